@@ -1,0 +1,47 @@
+"""memtrial puts AI memory systems on trial."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .adapters.memory.contract import About as About
+    from .adapters.memory.contract import Options as Options
+    from .adapters.memory.contract import Store as Store
+    from .adapters.memory.contract import System as System
+    from .core.errors import CallFailed as CallFailed
+    from .core.errors import InputError as InputError
+    from .core.errors import MemtrialError as MemtrialError
+    from .core.errors import OperatorError as OperatorError
+    from .core.records import ChatSession as ChatSession
+    from .core.records import Memory as Memory
+    from .core.records import Query as Query
+    from .core.records import Turn as Turn
+    from .core.records import Usage as Usage
+    from .core.spec import Spec as Spec
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `memtrial --help` loads nothing heavy.
+_PUBLIC = {
+    "About": ".adapters.memory.contract",
+    "Options": ".adapters.memory.contract",
+    "Store": ".adapters.memory.contract",
+    "System": ".adapters.memory.contract",
+    "CallFailed": ".core.errors",
+    "InputError": ".core.errors",
+    "MemtrialError": ".core.errors",
+    "OperatorError": ".core.errors",
+    "ChatSession": ".core.records",
+    "Memory": ".core.records",
+    "Query": ".core.records",
+    "Turn": ".core.records",
+    "Usage": ".core.records",
+    "Spec": ".core.spec",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'memtrial' has no attribute {name!r}")
+    return getattr(import_module(_PUBLIC[name], __name__), name)

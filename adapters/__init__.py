@@ -1,0 +1,1 @@
+"""The outside world: memory systems, models and the token meter."""

@@ -1,0 +1,1 @@
+"""Memory systems, a file each, behind one contract."""

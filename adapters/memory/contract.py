@@ -1,0 +1,116 @@
+"""The adapter contract: add a chat session, search, drop the store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
+
+from ...core.records import ChatSession, Memory, Query, Usage
+from ...core.spec import Checked, IngestUnit, Roles
+
+T = TypeVar("T")
+MaybeAsync: TypeAlias = T | Awaitable[T]
+
+
+class Options(Checked):
+    """Subclass it to declare what a system accepts under `options` in a spec. Never a key."""
+
+
+@dataclass(frozen=True)
+class About:
+    """What ran. A warning names a handicap. `metered`: no model call escapes the meter."""
+
+    version: str | None = None
+    mode: str | None = None
+    warnings: tuple[str, ...] = ()
+    metered: bool = False
+
+
+class Meter(Protocol):
+    """Counts the model calls that a system makes for one store."""
+
+    def route(self, base_url: str) -> str:
+        """A loopback address that passes requests on to `base_url` and counts them."""
+
+    def record(self, usage: Usage) -> None:
+        """Count a call that the system reports itself."""
+
+
+class Retried(Protocol):
+    def __call__(self, request: Callable[[], T], /) -> T: ...
+
+
+@dataclass
+class Store:
+    """One conversation's store, as the harness hands it to a system.
+
+    `name` is unique and safe in a URL. `path` is a folder for local data. `handle` is what `open`
+    returned. An adapter that needs several requests for one step sends each through `retried`, so
+    that a failed request is repeated and not the whole step.
+    """
+
+    name: str
+    path: Path
+    options: Any
+    handle: dict[str, Any]
+    meter: Meter
+    retried: Retried
+
+
+class System(ABC):
+    """A memory system. Any method but `check_setup` may be `async`.
+
+    One instance fills a store and another, perhaps in another process, searches it, so nothing
+    kept on `self` survives. An instance is made, called and closed on one thread.
+    """
+
+    Options: ClassVar[type[Options]] = Options
+    # Whether memories repeat turns word for word. None: tell from what searches return.
+    verbatim: ClassVar[bool | None] = None
+    roles: ClassVar[Roles] = "first-is-user"
+    unit: ClassVar[IngestUnit] = "session"
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    @abstractmethod
+    def add(self, session: ChatSession) -> MaybeAsync[None]:
+        """Store a chat session. After an error it may be called again with the same one."""
+
+    @abstractmethod
+    def search(self, query: Query) -> MaybeAsync[Iterable[Memory]]:
+        """Memories, best first. The harness cuts them to the budget."""
+
+    @abstractmethod
+    def drop(self) -> MaybeAsync[None]:
+        """Delete the store, if it exists. The harness removes `store.path` afterwards."""
+
+    @classmethod
+    def check_setup(cls, options: Any) -> None:
+        """Raise `OperatorError` if a key or package is missing. It must cost nothing."""
+        return None
+
+    def open(self) -> MaybeAsync[dict[str, Any] | None]:
+        """Create the store. What it returns is saved as `store.handle`: small JSON, no secret."""
+        return None
+
+    def settled(self) -> MaybeAsync[bool]:
+        """Whether everything added can be found. Polled after the last `add`, with a deadline."""
+        return True
+
+    def memories(self) -> MaybeAsync[Iterable[Memory] | None]:
+        """All that the store holds, or None if it cannot tell."""
+        return None
+
+    def consolidate(self) -> MaybeAsync[None]:
+        """Start whatever merges or summarises memories. Only probes call it."""
+        return None
+
+    def about(self) -> MaybeAsync[About]:
+        """Asked once the store has settled."""
+        return About()
+
+    def close(self) -> MaybeAsync[None]:
+        """Release connections and files. The store stays."""
+        return None

@@ -1,0 +1,1 @@
+"""Reader and judge models."""

@@ -1,0 +1,39 @@
+"""The `memtrial` command. Each command imports its work when it runs, so that --help is quick."""
+
+import os
+import sys
+
+import typer
+
+from .. import __version__
+from ..core.errors import MemtrialError
+
+app = typer.Typer(
+    help="Put AI memory systems on trial.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback(invoke_without_command=True)
+def _root(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    if version:
+        print(f"memtrial {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="memtrial")
+    except MemtrialError as error:
+        print(f"memtrial: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"memtrial: {place}{error.strerror or error}.", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Records, spec, settings and errors."""

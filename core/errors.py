@@ -1,0 +1,47 @@
+"""The errors that memtrial raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class MemtrialError(Exception):
+    """Ends a command with its message and no traceback."""
+
+    exit_status = 1
+
+
+class InputError(MemtrialError):
+    """Bad input or set-up. The message says what, where and what to do."""
+
+    exit_status = 2
+
+
+class OperatorError(InputError):
+    """A bad key, an unknown model or an empty account: stops the trial and is nobody's score."""
+
+
+class Stopped(MemtrialError):
+    """The trial stopped early and can be resumed."""
+
+
+class CallFailed(Exception):
+    """One call to a model or a system failed. It becomes a failure row, not a stop."""
+
+    def __init__(self, message: str, *, retry: bool = False, wait: float | None = None) -> None:
+        super().__init__(message)
+        self.retry = retry
+        self.wait = wait
+
+
+class TimedOut(CallFailed):
+    """A call outlasted its timeout."""
+
+
+class Overflow(CallFailed):
+    """The prompt does not fit the model's window."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message about a misspelt name, or nothing."""
+    close = get_close_matches(word.lower(), list(known), n=1)
+    return f' Did you mean "{close[0]}"?' if close else ""

@@ -1,0 +1,42 @@
+"""What a results folder says about itself, in `trial.json`."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from .spec import Spec
+
+FORMAT_VERSION = 1
+
+
+class DatasetInfo(BaseModel):
+    """`format` is locomo, longmemeval or memtrial. The counts are those of the whole dataset."""
+
+    name: str
+    format: str
+    sha256: str
+    conversations: int
+    questions: int
+    note: str = ""
+
+
+class ProtocolInfo(BaseModel):
+    name: str
+    prompt_hashes: dict[str, str]
+    departures: list[str] = []
+
+
+class Metadata(BaseModel):
+    format_version: int = FORMAT_VERSION
+    id: str
+    spec: Spec
+    dataset: DatasetInfo
+    protocol: ProtocolInfo
+    # The settings that were really sent to the reader and the judge, by role.
+    models: dict[str, dict[str, str | float | int]] = {}
+    packages: dict[str, str]
+    git_commit: str | None = None
+    created: datetime
+    finished: datetime | None = None
+    # The id of the trial whose stored answers or contexts this one replays.
+    replay_of: str | None = None

@@ -1,0 +1,100 @@
+"""What passes between a dataset, a system and a model."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One message. An image's caption is part of `text`; the harness sets `role`."""
+
+    id: str
+    speaker: str
+    text: str
+    role: Literal["user", "assistant"] = "user"
+
+
+@dataclass(frozen=True, slots=True)
+class ChatSession:
+    """Turns spoken on one occasion. Dates are naive throughout: datasets give no time zone."""
+
+    id: str
+    date: datetime | None
+    turns: tuple[Turn, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """`evidence` holds turn ids. The right answer to an `unanswerable` question is to decline."""
+
+    id: str
+    text: str
+    reference: str
+    category: str
+    evidence: tuple[str, ...] = ()
+    date: datetime | None = None
+    unanswerable: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    """Chat sessions, oldest first, and their questions. Turn ids are unique within it."""
+
+    id: str
+    sessions: tuple[ChatSession, ...]
+    questions: tuple[Question, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """All that a system learns about a question. `budget` is None for "as shipped"."""
+
+    text: str
+    date: datetime | None = None
+    budget: int | None = None
+    top_k: int | None = None
+
+    @property
+    def limit(self) -> int | None:
+        """How many memories to ask for: `top_k`, or enough 8-token ones to fill the budget."""
+        return self.top_k or (self.budget and -(-self.budget // 8))
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """One search result. `source_ids` name the turns, or chat sessions, that it came from."""
+
+    text: str
+    source_ids: tuple[str, ...] = ()
+    date: datetime | None = None
+    speaker: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    user: str
+    system: str | None = None
+    json: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one model call used. None means not reported. Input includes the cached tokens."""
+
+    model: str
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int = 0
+    seconds: float = 0.0
+    kind: Literal["chat", "embedding"] = "chat"
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A billed reply. `error` says why it is no answer, such as a token cap that emptied it."""
+
+    text: str
+    usage: Usage
+    error: str | None = None
+    prompt_cut: bool = False

@@ -1,0 +1,147 @@
+"""The rows of a results folder. Each class is the schema of one kind of file."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+Stage = Literal["ingest", "retrieve", "answer", "judge"]
+ErrorType = Literal["ingest_failed", "retrieval_failed", "answer_failed", "timeout", "system_error"]
+
+
+@dataclass(slots=True, kw_only=True)
+class QuestionRow:
+    """A selected question, in dataset order. `evidence` holds its turns as a reader sees them."""
+
+    position: int
+    group_id: str
+    conversation_id: str
+    question_id: str
+    category: str
+    question: str
+    reference: str
+    date: datetime | None = None
+    unanswerable: bool = False
+    evidence_ids: list[str] = field(default_factory=list)
+    evidence: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True, kw_only=True)
+class IngestRow:
+    """One attempt to fill one store. An `interrupted` one is waste."""
+
+    system: str
+    run: int
+    conversation_id: str
+    store: str
+    outcome: Literal["filled", "failed", "interrupted"]
+    turns: int = 0
+    seconds: float | None = None
+    settle_seconds: float | None = None
+    version: str | None = None
+    mode: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    # The adapter's word on whether it returns turns word for word; None if it does not say.
+    verbatim: bool | None = None
+    # False: the system may call models that memtrial cannot see, so its cost is not 0.
+    metered: bool = False
+    error_type: ErrorType | None = None
+    error_message: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Row:
+    """One question for one system, budget and run. A failure is carried to the later stages."""
+
+    system: str
+    budget: int | None
+    run: int
+    question_id: str
+    error_type: ErrorType | None = None
+    error_message: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class RetrieveRow(Row):
+    """What reached the reader.
+
+    The evidence figures are shares of the question's evidence turns: null if it has none, and
+    after a failure. `delivered` is within the budget, `returned` is before the cut, and `stored`
+    is in the store's own listing, if it has one. The plain figures look for the turn's whole
+    text; the estimates use source ids where memories have them, and otherwise word overlap.
+    """
+
+    context: str = ""
+    context_tokens: int = 0
+    memories: int = 0
+    memories_returned: int = 0
+    # Of the memories returned, those that repeat the conversation word for word.
+    memories_quoted: int = 0
+    evidence_delivered: float | None = None
+    evidence_returned: float | None = None
+    evidence_stored: float | None = None
+    evidence_delivered_estimate: float | None = None
+    evidence_returned_estimate: float | None = None
+    evidence_stored_estimate: float | None = None
+    # The delivered estimate by word overlap alone, to measure it against the exact figure.
+    evidence_overlap: float | None = None
+    # The share of the chat sessions with evidence that have a turn in the context.
+    session_recall: float | None = None
+    retrieve_seconds: float | None = None
+    retried: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class AnswerRow(Row):
+    """`reader` is PROVIDER:MODEL, `extractive` or `imported`."""
+
+    prediction: str | None = None
+    reader: str | None = None
+    reader_input_tokens: int | None = None
+    reader_output_tokens: int | None = None
+    reader_seconds: float | None = None
+    prompt_cut: bool = False
+    imported_score: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class JudgeRow(Row):
+    """`metric` names how `score` was got, or is `system_failed` (0) or `judge_failed` (null)."""
+
+    score: float | None
+    metric: str
+    f1: float = 0.0
+    exact: float = 0.0
+    bleu1: float = 0.0
+    judge: str | None = None
+    judge_reply: str | None = None
+    judge_input_tokens: int | None = None
+    judge_output_tokens: int | None = None
+    judge_seconds: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class CallRow:
+    """One billed model call: a line of a journal in `calls/`.
+
+    In the stages `ingest` and `retrieve` a system made it, for `store`. In `answer` and `judge`
+    the harness did, and `request` is a digest of the model, its settings and the prompt.
+    """
+
+    stage: Stage
+    system: str
+    budget: int | None = None
+    run: int
+    conversation_id: str
+    question_id: str | None = None
+    store: str | None = None
+    model: str
+    kind: Literal["chat", "embedding"] = "chat"
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int = 0
+    seconds: float = 0.0
+    request: str | None = None
+    reply: str | None = None
+    # Why the reply is of no use. It was paid for, and resuming asks again.
+    error: str | None = None
+    prompt_cut: bool = False

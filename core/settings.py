@@ -1,0 +1,63 @@
+"""Keys and addresses, from the environment and from `.env` in the working folder."""
+
+import io
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+from pydantic import SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from .errors import OperatorError
+from .text import read_text, storable
+
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|AUTH_STRING", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+
+
+def dotenv() -> dict[str, str]:
+    path = Path(".env")
+    if not path.is_file():
+        return {}
+    values = dotenv_values(stream=io.StringIO(read_text(path)))
+    return {name.upper(): value.strip() for name, value in values.items() if value}
+
+
+class Environment(BaseSettings):
+    """Subclass it with one field per variable, named in lower case. The environment wins."""
+
+    model_config = SettingsConfigDict(env_ignore_empty=True, extra="ignore")
+
+    def __init__(self) -> None:
+        unset: dict[str, Any] = {
+            name.lower(): value for name, value in dotenv().items() if not os.environ.get(name)
+        }
+        super().__init__(**unset)
+
+    def require(self, field: str, user: str) -> str:
+        """The value of a variable that `user`, a system or a model, cannot work without."""
+        value = getattr(self, field)
+        if value is None:
+            raise OperatorError(f"{user} needs {field.upper()}. Set it in the environment or .env.")
+        return (value.get_secret_value() if isinstance(value, SecretStr) else str(value)).strip()
+
+
+def redact(text: str) -> str:
+    """Remove keys from text that came from outside, such as a server's error message."""
+    for name, value in (*dotenv().items(), *os.environ.items()):
+        if len(secret := value.strip()) >= 8 and _SECRET_NAME.search(name):
+            text = text.replace(secret, f"<{name}>")
+    return storable(_URL_PASSWORD.sub("<password>", text))
+
+
+def switch_telemetry_off() -> None:
+    """Dependencies read these when they are imported."""
+    os.environ.update(
+        DO_NOT_TRACK="1",
+        HF_HUB_DISABLE_TELEMETRY="1",
+        MEM0_TELEMETRY="False",
+        PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+        PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    )

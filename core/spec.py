@@ -1,0 +1,221 @@
+"""The spec: one validated object holding everything that can change a result."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from .errors import InputError, suggest
+
+PROVIDERS = ("openai", "anthropic", "openrouter", "ollama")
+DEFAULT_SYSTEMS = ("none", "window", "bm25", "bm25-context", "oracle")
+UNBUDGETED = ("none", "full", "oracle", "imported")
+# These move no score, so they may change when a trial is resumed.
+FREE_FIELDS = (
+    *("concurrency", "ingest_concurrency", "max_cost", "prices"),
+    *("keep_stores", "dask", "patience"),
+)
+
+Metric = Literal["judge", "f1", "exact", "bleu1"]
+Roles = Literal["first-is-user", "second-is-user", "all-user"]
+IngestUnit = Literal["turn", "pair", "session"]
+T = TypeVar("T")
+
+
+def _not_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | int | dict) else value
+
+
+Count = Annotated[int, BeforeValidator(_not_bool), Field(ge=1, lt=2**31)]
+OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+
+
+class Checked(BaseModel):
+    """A frozen model that refuses a misspelt key with a suggestion."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, value: Any) -> Any:
+        value = cls.from_text(value) if isinstance(value, str) else value
+        for key in value if isinstance(value, dict) else ():
+            if key not in cls.model_fields:
+                known = f" Known keys: {', '.join(cls.model_fields) or 'none'}."
+                hint = suggest(str(key), cls.model_fields) or known
+                raise ValueError(f'unknown key "{key}".{hint}')
+        return value
+
+    @classmethod
+    def from_text(cls, text: str) -> object:
+        """The fields that a bare string stands for."""
+        return text
+
+    @classmethod
+    def parse(cls, value: object, where: str) -> Self:
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:
+            first = error.errors()[0]
+            path = ".".join(str(part) for part in first["loc"] if isinstance(part, str))
+            message = first["msg"].removeprefix("Value error, ").rstrip(".")
+            place = ": ".join(filter(None, (where, path, message)))
+            raise InputError(place if place.endswith("?") else f"{place}.") from None
+
+
+class ModelSpec(Checked):
+    """A reader or a judge. A setting left at None is not sent, unless the protocol sets it."""
+
+    model: str
+    temperature: float | None = Field(None, ge=0)
+    max_tokens: Count | None = None
+    reasoning_effort: str | None = None
+    seed: int | None = None
+
+    @classmethod
+    def from_text(cls, text: str) -> object:
+        return {"model": text}
+
+    @field_validator("model")
+    @classmethod
+    def _names_a_provider(cls, model: str) -> str:
+        provider, _, name = model.partition(":")
+        if not name:
+            raise ValueError(f'"{model}" is not PROVIDER:MODEL, such as openai:gpt-4o-mini')
+        if provider not in PROVIDERS:
+            hint = suggest(provider, PROVIDERS) or f" Providers: {', '.join(PROVIDERS)}."
+            raise ValueError(f'unknown provider "{provider}".{hint}')
+        return model
+
+    @property
+    def provider(self) -> str:
+        return self.model.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.model.partition(":")[2]
+
+
+class SystemSpec(Checked):
+    """A system and how it is used. A knob left at None takes the adapter's recommendation."""
+
+    name: str = Field(min_length=1)
+    label: str = Field("", max_length=200)
+    options: dict[str, JsonValue] = {}
+    roles: Roles | None = None
+    unit: IngestUnit | None = None
+    stores: Literal["one", "per-speaker"] = "one"
+    top_k: Count | None = None
+    rerank: str | None = None
+    # Set by `import` and `rescore`: what was made elsewhere and is never computed here.
+    given: Literal["contexts", "answers", "scores"] | None = None
+    given_runs: Count | None = None
+
+    @classmethod
+    def from_text(cls, text: str) -> object:
+        return {"name": text}
+
+    @model_validator(mode="after")
+    def _label_defaults_to_name(self) -> Self:
+        if not self.label:
+            object.__setattr__(self, "label", self.name.rpartition(":")[2] or self.name)
+        return self
+
+
+class Price(Checked):
+    """US dollars per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(0, ge=0)
+    cached_input: float | None = Field(None, ge=0)
+
+
+class Patience(Checked):
+    """How long a call may take and how often it is tried. Times are in seconds."""
+
+    attempts: Count = 5
+    first_wait: float = Field(0.5, ge=0)
+    model_timeout: float = Field(90, gt=0)
+    search_timeout: float = Field(60, gt=0)
+    add_timeout: float = Field(600, gt=0)
+    settle_timeout: float = Field(3600, gt=0)
+
+
+class Spec(Checked):
+    dataset: str = Field("demo", min_length=1)
+    systems: OneOrMany[SystemSpec] = Field(
+        tuple(SystemSpec(name=name) for name in DEFAULT_SYSTEMS), min_length=1
+    )
+    budgets: OneOrMany[int | Literal["vendor"]] = Field((2048,), min_length=1)
+    runs: Annotated[Count, Field(le=1000)] = 1
+    limit: Count | None = None
+    offset: int = Field(0, ge=0, lt=2**31)
+    questions: Count | None = None
+    categories: OneOrMany[str] = ()
+    seed: int = 0
+    reader: ModelSpec | None = None
+    judge: ModelSpec | None = None
+    protocol: str | None = None
+    metrics: dict[str, Metric] = {}
+    prompts: dict[str, str] = {}
+
+    concurrency: Annotated[Count, Field(le=4096)] = 16
+    ingest_concurrency: Annotated[Count, Field(le=256)] = 4
+    max_cost: float | None = Field(None, ge=0)
+    prices: dict[str, Price] = {}
+    keep_stores: bool = False
+    dask: str | None = None
+    patience: Patience = Patience()
+
+    @field_validator("budgets", mode="before")
+    @classmethod
+    def _tokens_or_vendor(cls, value: object) -> object:
+        budgets: list[int | str] = []
+        for budget in value if isinstance(value, list | tuple) else [value]:
+            text = str(budget).strip().lower()
+            if text != "vendor" and not (text.isdecimal() and 0 < int(text) < 2**29):
+                raise ValueError(f'"{budget}" is not a positive number of tokens or "vendor"')
+            budgets.append(text if text == "vendor" else int(text))
+        return tuple(dict.fromkeys(budgets))
+
+    @field_validator("categories")
+    @classmethod
+    def _in_one_order(cls, categories: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted(set(categories)))
+
+    @field_validator("systems")
+    @classmethod
+    def _labels_differ(cls, systems: tuple[SystemSpec, ...]) -> tuple[SystemSpec, ...]:
+        by_label: dict[str, SystemSpec] = {}
+        for system in systems:
+            if by_label.setdefault(system.label, system) != system:
+                raise ValueError(f'two systems are labelled "{system.label}". Give each a label')
+        return tuple(by_label.values())
+
+    def system(self, label: str) -> SystemSpec:
+        return next(system for system in self.systems if system.label == label)
+
+    def budgets_of(self, system: SystemSpec) -> tuple[int | None, ...]:
+        """None stands for `vendor`, and for a system that takes no budget."""
+        if system.name in UNBUDGETED:
+            return (None,)
+        return tuple(None if budget == "vendor" else budget for budget in self.budgets)
+
+    def runs_of(self, system: SystemSpec) -> range:
+        return range(1, (system.given_runs or self.runs) + 1)

@@ -1,0 +1,1 @@
+"""Dataset loaders, pinned downloads and the bundled data."""

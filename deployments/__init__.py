@@ -1,0 +1,1 @@
+"""Preset specs and what serves them."""

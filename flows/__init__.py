@@ -1,0 +1,1 @@
+"""Prefect flows: the shape of the DAG and nothing else."""

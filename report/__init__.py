@@ -1,0 +1,1 @@
+"""One summary, rendered in several formats."""

@@ -1,0 +1,1 @@
+"""Metrics, judges, protocols, statistics, cost and gates."""

@@ -1,0 +1,35 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from memtrial.core.settings import switch_telemetry_off
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+switch_telemetry_off()
+
+# No test may reach a real service with the developer's own keys.
+OUTSIDE = re.compile(
+    "(OPENAI|ANTHROPIC|OPENROUTER|OLLAMA|ZEP|STATEWAVE|HINDSIGHT|LETTA|SUPERMEMORY|MEMOS|MEMOBASE"
+    "|MIRIX|MEMORYBEAR)_|MEM0_(?!TELEMETRY)|MEMTRIAL_(?!TEST_|LIVE_)|PREFECT_(API|HOME|PROFILE)"
+)
+for name in filter(OUTSIDE.match, list(os.environ)):
+    del os.environ[name]
+PUBLIC_DATA = (
+    os.environ.get("MEMTRIAL_TEST_DATA") and Path(os.environ["MEMTRIAL_TEST_DATA"]).resolve()
+)
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not PUBLIC_DATA:
+        pytest.skip("MEMTRIAL_TEST_DATA does not name a folder with the public datasets")
+    return PUBLIC_DATA

@@ -1,0 +1,1 @@
+"""A trial without Prefect: its folder, its stages, plan, check and import."""
