@@ -33,3 +33,13 @@ def public_data():
     if not PUBLIC_DATA:
         pytest.skip("MEMTRIAL_TEST_DATA does not name a folder with the public datasets")
     return PUBLIC_DATA
+
+
+@pytest.fixture
+def model_server(monkeypatch):
+    from tests.servers.models import ModelServer
+
+    with ModelServer() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server

@@ -1,0 +1,171 @@
+"""What the loopback model server refuses: faults to order, and what the real services refuse."""
+
+import asyncio
+import re
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+ANTHROPIC_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One way for a call to go wrong. Errors take the shape of the protocol that was spoken."""
+
+    kind: str
+    http_status: int = 200
+    message: str = "A fault made to order."
+    headers: dict = field(default_factory=dict)
+    body: object = None
+    details: dict = field(default_factory=dict)
+
+    @classmethod
+    def status(cls, status, message=message, *, headers=None, body=None, **details):
+        """`body`, text or JSON, replaces the usual error. `details` are its code, type or param."""
+        return cls("status", status, message, headers or {}, body, details)
+
+    @classmethod
+    def retry_after(cls, seconds):
+        return cls.status(429, "Rate limit reached.", headers={"Retry-After": str(seconds)})
+
+    @classmethod
+    def empty_account(cls):
+        return cls("empty_account")
+
+    @classmethod
+    def unknown_model(cls):
+        return cls("unknown_model")
+
+    @classmethod
+    def overflow(cls):
+        return cls("overflow")
+
+    @classmethod
+    def hang(cls):
+        """No reply until the client gives up."""
+        return cls("hang")
+
+    @classmethod
+    def drop(cls):
+        return cls("drop")
+
+    @classmethod
+    def malformed(cls):
+        return cls.status(200, body='{"id": "chatcmpl-1", "choi')
+
+    @classmethod
+    def error_in_200(cls, code=502):
+        """How OpenRouter reports a failure once the model has started."""
+        return cls.status(200, body={"error": {"code": code, "message": "The provider failed."}})
+
+    @classmethod
+    def capped(cls):
+        """A billed reply whose token cap was used up before any text."""
+        return cls("capped")
+
+    @classmethod
+    def cut_prompt(cls):
+        """A reply to an eighth of the prompt."""
+        return cls("cut_prompt")
+
+    @classmethod
+    def no_usage(cls):
+        return cls("no_usage")
+
+    async def respond(self, request, call):
+        anthropic = "anthropic-version" in call.headers
+        if self.kind == "hang":
+            await asyncio.Event().wait()
+        if self.kind == "drop":
+            request.transport.abort()
+            return web.Response()
+        fault = self if self.kind == "status" else _named(self.kind, call.model, anthropic)
+        status, body = fault.http_status, fault.body
+        if body is None and anthropic:
+            error = {"type": ANTHROPIC_TYPES.get(status, "api_error"), "message": fault.message}
+            body = {"type": "error", "error": error | fault.details}
+        elif body is None:
+            kind = "server_error" if status >= 500 else "invalid_request_error"
+            error = {"message": fault.message, "type": kind, "param": None, "code": None}
+            body = {"error": error | fault.details}
+        content = {"text": body} if isinstance(body, str) else {"data": body}
+        return web.json_response(**content, status=status, headers=fault.headers)
+
+
+def _named(kind, model, anthropic):
+    if anthropic:
+        limit = {"error_code": "enforced_spend_limit_reached"}
+        return {
+            "empty_account": Fault.status(429, "The spend limit was reached.", details=limit),
+            "unknown_model": Fault.status(404, f"model: {model}"),
+            "overflow": Fault.status(400, "prompt is too long: 250000 tokens > 200000 maximum"),
+        }[kind]
+    quota, window = "insufficient_quota", "This model's maximum context length is 8192 tokens."
+    return {
+        "empty_account": Fault.status(429, "You exceeded your quota.", type=quota, code=quota),
+        "unknown_model": Fault.status(404, f"No model `{model}` exists.", code="model_not_found"),
+        "overflow": Fault.status(400, window, code="context_length_exceeded", param="messages"),
+    }[kind]
+
+
+def refusal(call):
+    """The fault that the real service would find with this request, if any."""
+    if call.kind == "models":
+        return None
+    for name in ("model", "input" if call.kind == "embeddings" else "messages"):
+        if not call.body.get(name):
+            return Fault.status(400, f"{name}: Field required", param=name)
+    rules = {"chat": _chat, "messages": _messages, "embeddings": _embeddings}
+    return rules[call.kind](call.body, call)
+
+
+def _chat(body, call):
+    reasons = re.match(r"o\d|gpt-5", call.model)
+    if reasons and "max_tokens" in body:
+        return _unsupported("max_tokens", "unsupported_parameter")
+    if (reasons and body.get("temperature", 1) != 1) or (body.get("temperature") or 0) > 2:
+        return _unsupported("temperature", "unsupported_value")
+    if call.model.startswith("gpt-4") and "reasoning_effort" in body:
+        return _unsupported("reasoning_effort", "unsupported_parameter")
+    wants_json = (body.get("response_format") or {}).get("type") == "json_object"
+    if wants_json and "json" not in call.prompt.lower():
+        message = "'messages' must contain the word 'json' to use 'response_format'."
+        return Fault.status(400, message, param="messages")
+    return None
+
+
+def _unsupported(name, code):
+    return Fault.status(400, f"'{name}' is not supported with this model.", code=code, param=name)
+
+
+def _messages(body, call):
+    version = call.headers.get("anthropic-version")
+    if not version:
+        return Fault.status(400, "anthropic-version: header is required")
+    if "max_tokens" not in body:
+        return Fault.status(400, "max_tokens: Field required")
+    if any(message["role"] not in ("user", "assistant") for message in body["messages"]):
+        return Fault.status(400, 'messages: Unexpected role. Use the "system" parameter.')
+    refused = ["seed", "response_format", "reasoning_effort", "max_completion_tokens"]
+    if version != "2023-06-01" or re.match(r"claude-(opus-4-[7-9]|[a-z]+-[5-9])", call.model):
+        refused += ["temperature", "top_p", "top_k"]
+    for name in filter(body.__contains__, refused):
+        return Fault.status(400, f"{name}: Extra inputs are not permitted")
+    return None
+
+
+def _embeddings(body, call):
+    texts = body["input"] if isinstance(body["input"], list) else [body["input"]]
+    if len(texts) > 2048 or "" in texts:
+        return Fault.status(400, "'input' takes up to 2048 texts, none empty.", param="input")
+    return Fault.overflow() if max(map(len, texts)) > 8192 * 4 else None

@@ -1,0 +1,276 @@
+"""A loopback model server that speaks OpenAI's and Anthropic's protocols, with faults to order.
+
+    with ModelServer() as server:
+        server.fault = lambda call: Fault.status(500) if call.model == "judge" else None
+
+As its own process, with figures at GET /stats: python -m tests.servers.models --port 8000
+"""
+
+import argparse
+import asyncio
+import base64
+import json
+import math
+import re
+import struct
+import threading
+import time
+import zlib
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from tests.servers.model_rules import Fault, refusal
+
+KEY = "sk-loopback-7c1f0b5e9a"
+MODELS = ("reader", "judge", "gpt-4o-mini", "gpt-5-mini", "text-embedding-3-small")
+
+
+@dataclass
+class Call:
+    """`kind` is chat, messages, embeddings or models. `status` stays None without a reply."""
+
+    kind: str
+    model: str
+    prompt: str
+    body: dict
+    headers: dict = field(repr=False)
+    time: float
+    status: int | None = None
+
+
+def default_reply(call):
+    """A verdict from a judge and a few of the prompt's words from any other model."""
+    number = zlib.crc32(call.prompt.encode(errors="replace"))
+    if "judge" not in call.model and not call.model.startswith("gpt-4o-2024"):
+        words = call.prompt[-2000:].split() or ["nothing"]
+        return " ".join(words[number % len(words) :][:4])
+    if "FABRICATION" in call.prompt:
+        verdicts = ("FABRICATION", "REFUSAL")
+    elif "INCORRECT" not in call.prompt and "WRONG" in call.prompt:
+        verdicts = ("WRONG", "CORRECT")
+    elif "CORRECT" not in call.prompt and re.search(r"\byes\W+or\W+no\b", call.prompt, re.I):
+        verdicts = ("no", "yes")
+    else:
+        verdicts = ("INCORRECT", "CORRECT")
+    verdict = verdicts[number % 3 > 0]
+    return json.dumps({"label": verdict}) if "response_format" in call.body else verdict
+
+
+def embed(text, dimensions):
+    """A bag of words, so that texts which share words are close."""
+    vector = [0.0] * dimensions
+    for word in re.findall(r"\w+", text.lower()) or [""]:
+        vector[zlib.crc32(word.encode()) % dimensions] += 1
+    length = math.hypot(*vector)
+    return [value / length for value in vector]
+
+
+def tokens(text):
+    return -(-len(text) // 4)
+
+
+def text_of(value):
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(text_of, value)))
+    if isinstance(value, dict):
+        return text_of(value.get("content") or value.get("text"))
+    return "" if value is None else str(value)
+
+
+class ModelServer:
+    """`calls` logs the billable routes; `lookups` logs the models routes, which take faults too.
+
+    Any model name is served, unless `models` is set to a list of names.
+    """
+
+    def __init__(self, latency=0.0, port=0, keep_calls=True):
+        self.latency = latency
+        self.reply = default_reply
+        self.fault = lambda call: None
+        self.key = KEY
+        self.models = None
+        self.calls, self.lookups = [], []
+        self.port, self.keep_calls = port, keep_calls
+        self.in_flight = 0
+        self.reset()
+
+    def reset(self):
+        self.calls.clear()
+        self.count = self.peak = 0
+        self.first = self.last = None
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def env(self):
+        return {
+            "OPENAI_API_KEY": KEY,
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "ANTHROPIC_API_KEY": KEY,
+            "ANTHROPIC_BASE_URL": self.url,
+        }
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        return self
+
+    def __exit__(self, *_):
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _start(self):
+        app = web.Application(client_max_size=2**26)
+        app.router.add_post("/v1/{kind:chat}/completions", self._billable)
+        app.router.add_post("/v1/{kind:messages|embeddings}", self._billable)
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_get("/v1/models/{model:.+}", self._models)
+        app.router.add_route("*", "/stats", self._stats)
+        self._runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05
+        )
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
+        self.port = self._runner.addresses[0][1]
+
+    async def _stats(self, request):
+        """`first` is when the first call arrived and `last` when the last one ended."""
+        stats = {"calls": self.count, "peak": self.peak, "first": self.first, "last": self.last}
+        if request.method == "DELETE":
+            self.reset()
+        return web.json_response(stats)
+
+    def _fault_for(self, call):
+        given = call.headers.get("x-api-key") or call.headers.get("authorization", "")
+        if self.key and given.removeprefix("Bearer ") != self.key:
+            return Fault.status(401, f"Incorrect API key provided: {given}", code="invalid_api_key")
+        if call.model and self.models is not None and call.model not in self.models:
+            return Fault.unknown_model()
+        return refusal(call) or self.fault(call)
+
+    async def _models(self, request):
+        name = request.match_info.get("model", "")
+        call = Call("models", name, "", {}, _headers(request), time.time())
+        self.lookups.append(call)
+        listed = [
+            {"id": model, "object": "model", "type": "model", "created": 0, "owned_by": "loopback"}
+            for model in ([name] if name else self.models or MODELS)
+        ]
+        body = listed[0] if name else {"object": "list", "data": listed, "has_more": False}
+        fault = self._fault_for(call)
+        response = await fault.respond(request, call) if fault else web.json_response(body)
+        call.status = response.status
+        return response
+
+    async def _billable(self, request):
+        try:
+            body = json.loads(await request.read())
+        except ValueError:
+            body = {}
+        prompt = text_of([body.get("system"), body.get("messages"), body.get("input")])
+        kind, model = request.match_info["kind"], body.get("model", "")
+        call = Call(kind, model, prompt, body, _headers(request), time.time())
+        if self.keep_calls:
+            self.calls.append(call)
+        self.count += 1
+        self.first = self.first or call.time
+        self.in_flight += 1
+        self.peak = max(self.peak, self.in_flight)
+        try:
+            fault = self._fault_for(call)
+            await asyncio.sleep(self.latency)
+            if fault and fault.kind not in ("capped", "cut_prompt", "no_usage"):
+                response = await fault.respond(request, call)
+            else:
+                response = self._answer(call, fault and fault.kind)
+            call.status = None if fault and fault.kind == "drop" else response.status
+            return response
+        finally:
+            self.in_flight -= 1
+            self.last = time.time()
+
+    def _answer(self, call, fault):
+        read = tokens(call.prompt) // (8 if fault == "cut_prompt" else 1)
+        if call.kind == "embeddings":
+            body, events = _embeddings(call, read), None
+        else:
+            text = "" if fault == "capped" else self.reply(call)
+            cap = call.body.get("max_tokens") or call.body.get("max_completion_tokens") or 16
+            written = cap if fault == "capped" else tokens(text)
+            build = _message if call.kind == "messages" else _completion
+            body, events = build(call, text, read, written, fault == "capped")
+        if fault == "no_usage":
+            del body["usage"]
+        if not call.body.get("stream"):
+            return web.json_response(body)
+        return web.Response(text="".join(events), content_type="text/event-stream")
+
+
+def _headers(request):
+    return {name.lower(): value for name, value in request.headers.items()}
+
+
+def _embeddings(call, read):
+    texts = call.body["input"] if isinstance(call.body["input"], list) else [call.body["input"]]
+    vectors = [embed(str(text), call.body.get("dimensions") or 1536) for text in texts]
+    if call.body.get("encoding_format") == "base64":
+        vectors = [base64.b64encode(struct.pack(f"<{len(v)}f", *v)).decode() for v in vectors]
+    data = [{"object": "embedding", "index": i, "embedding": v} for i, v in enumerate(vectors)]
+    usage = {"prompt_tokens": read, "total_tokens": read}
+    return {"object": "list", "model": call.model, "data": data, "usage": usage}
+
+
+def _completion(call, text, read, written, capped):
+    head = {"id": "chatcmpl-1", "created": int(call.time), "model": call.model}
+    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    choice = {"index": 0, "finish_reason": "length" if capped else "stop"}
+    message = {"role": "assistant", "content": text}
+
+    def events():
+        chunk = head | {"object": "chat.completion.chunk"}
+        yield f"data: {json.dumps(chunk | {'choices': [choice | {'delta': message}]})}\n\n"
+        if call.body.get("stream_options", {}).get("include_usage"):
+            yield f"data: {json.dumps(chunk | {'choices': [], 'usage': usage})}\n\n"
+        yield "data: [DONE]\n\n"
+
+    choices = [choice | {"message": message}]
+    return head | {"object": "chat.completion", "choices": choices, "usage": usage}, events()
+
+
+def _message(call, text, read, written, capped):
+    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": call.model}
+    stop = {"stop_reason": "max_tokens" if capped else "end_turn", "stop_sequence": None}
+    usage = {"input_tokens": read, "output_tokens": written}
+    steps = {
+        "message_start": {"message": head | {"content": [], "usage": usage | {"output_tokens": 1}}},
+        "content_block_start": {"index": 0, "content_block": {"type": "text", "text": ""}},
+        "content_block_delta": {"index": 0, "delta": {"type": "text_delta", "text": text}},
+        "content_block_stop": {"index": 0},
+        "message_delta": {"delta": stop, "usage": {"output_tokens": written}},
+        "message_stop": {},
+    }
+    events = (f"event: {k}\ndata: {json.dumps({'type': k} | v)}\n\n" for k, v in steps.items())
+    content = [{"type": "text", "text": text}] if text else []
+    return head | stop | {"content": content, "usage": usage}, events
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Prints its address, then serves until stopped.")
+    parser.add_argument("--port", type=int, default=0)
+    parser.add_argument("--latency", type=float, default=0.0, help="seconds per call")
+    arguments = parser.parse_args()
+    with ModelServer(arguments.latency, arguments.port, keep_calls=False) as server:
+        server.key = None
+        print(server.url, flush=True)
+        threading.Event().wait()
+
+
+if __name__ == "__main__":
+    main()
