@@ -1,11 +1,16 @@
 """Reading a user's text file, however it was saved."""
 
 import codecs
+import re
 from pathlib import Path
 
 from .errors import InputError
 
 MAX_BYTES = 16 * 2**20
+# Bytes that Windows-1252 lacks, whole words of another script, or UTF-8 mixed in.
+_NOT_WESTERN = re.compile(
+    rb"[\0\x81\x8d\x8f\x90\x9d]|[\xa1-\xff]{4}|\xc3[\x80-\xbf]|\xe2\x80|\xef\xbb\xbf"
+)
 
 
 def detect_encoding(head: bytes) -> str:
@@ -19,6 +24,18 @@ def detect_encoding(head: bytes) -> str:
     return "utf-8-sig"
 
 
+def encoding_of(content: bytes, path: Path) -> str:
+    """Unicode, or else Windows-1252 if it reads as Western text. `content` may be just the head."""
+    encoding = detect_encoding(content)
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(content, final=len(content) < MAX_BYTES)
+    except UnicodeError:
+        if encoding != "utf-8-sig" or _NOT_WESTERN.search(content):
+            raise InputError(f"{path}: not text in a known encoding. Save it as UTF-8.") from None
+        return "cp1252"
+    return encoding
+
+
 def read_text(path: Path) -> str:
     """A small file such as a spec or a prompt, with Unix line ends."""
     try:
@@ -28,13 +45,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB.")
-    try:
-        text = content.decode(detect_encoding(content))
-    except UnicodeError:
-        try:
-            text = content.decode("cp1252")
-        except UnicodeError:
-            raise InputError(f"{path}: not a text file. Save it as UTF-8.") from None
+    text = content.decode(encoding_of(content, path), "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
