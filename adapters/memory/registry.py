@@ -29,6 +29,7 @@ BUILT_IN = {
     "bm25-context": Entry(".bm25:BM25Context", "built in", "BM25 helped by neighbouring turns"),
     "full": Entry(".baselines:Full", "built in", "The whole conversation"),
     "oracle": Entry(".baselines:Oracle", "built in", "The evidence turns: perfect retrieval"),
+    "rest": Entry(".rest:Rest", "built in", "Your own service, over three HTTP routes"),
 }
 
 
