@@ -1,0 +1,276 @@
+"""The summary of a trial. It is computed once; every format only renders it.
+
+Its JSON is `report --json`. An entry is a system at a budget; `budget` is None for `vendor` and for
+a system that takes none. Scores and shares lie in 0..1, and None always means "no figure", never 0.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from ..core.metadata import Metadata
+
+Key = tuple[str, int | None]
+Cause = Literal[
+    "system_failed",
+    "not_stored",
+    "not_retrieved",
+    "cut_by_budget",
+    "reader_missed",
+    "not_declined",
+    "wrong_key",
+    "unknown",
+]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Entry(Part):
+    system: str
+    budget: int | None
+
+    @property
+    def key(self) -> Key:
+        return self.system, self.budget
+
+
+class Gate(Part):
+    """A failed gate's `detail` ends with the remedy."""
+
+    name: str
+    passed: bool
+    detail: str
+
+
+class Coverage(Entry):
+    """`completed` rows reached the judge stage; `scored` ones, failures included, have a score."""
+
+    run: int
+    expected: int
+    completed: int
+    scored: int
+    failed: int
+    judge_failed: int
+
+
+class Score(Entry):
+    """`metric` is score, f1, exact, bleu1, evidence_recall, evidence_recall_estimate (for systems
+    that rewrite text, whose evidence_recall has no mean) or session_recall (LongMemEval)."""
+
+    metric: str
+    category: str
+    n: int
+    runs: int
+    by_run: list[float]
+    mean: float | None
+    stddev: float | None
+    ci_low: float | None
+    ci_high: float | None
+
+
+class Headline(Part):
+    """The metric and category that rank this trial, and their name in a sentence."""
+
+    metric: str
+    category: str
+    title: str
+
+
+class Standing(Entry):
+    """A line of the leaderboard: by budget, best first, with the reference lines last.
+
+    Ranks count within a budget, and systems that cannot be told apart share one. `unranked` says
+    why `rank` is None. With `estimate`, the figure is evidence_recall_estimate. When errata are
+    left out, `official` is the mean with them.
+    """
+
+    rank: int | None = None
+    unranked: str | None = None
+    reference: bool = False
+    estimate: bool = False
+    mean: float | None
+    ci_low: float | None
+    ci_high: float | None
+    official: float | None = None
+
+
+class Pair(Part):
+    """b minus a on the same questions. With one conversation there is no interval and no p."""
+
+    a: str
+    b: str
+    budget: int | None
+    difference: float
+    ci_low: float | None
+    ci_high: float | None
+    p: float | None
+    p_adjusted: float | None
+    n: int
+    significant: bool
+
+
+class Detectable(Part):
+    """The smallest true difference that a test at this budget would show 4 times in 5.
+
+    `with_endless_runs` is what is left of it without noise between runs; that takes two runs to
+    know. `advice` says all this in a sentence.
+    """
+
+    budget: int | None
+    difference: float
+    with_endless_runs: float | None
+    advice: str
+
+
+class ContextSize(Entry):
+    """Measured on what reached the reader, in tokens."""
+
+    mean_tokens: float
+    max_tokens: int
+    mean_memories: float
+
+
+class Blame(Entry):
+    """Rows, over all runs, that scored below one half, by cause. Every cause is a key."""
+
+    rows: int
+    wrong: int
+    causes: dict[Cause, int]
+    estimate: bool
+
+
+class Agreement(Part):
+    """Word overlap against exact evidence recall, on the rows of systems that quote."""
+
+    rows: int
+    same: float
+    exact_mean: float
+    estimate_mean: float
+
+
+class Spend(Part):
+    """`note` says why figures are None: the calls were not metered, or a price or count is not
+    known."""
+
+    calls: float | None = 0
+    input_tokens: float | None = 0
+    output_tokens: float | None = 0
+    dollars: float | None = 0
+    note: Literal["not metered", "unknown"] | None = None
+
+    @property
+    def tokens(self) -> float | None:
+        if self.input_tokens is None or self.output_tokens is None:
+            return None
+        return self.input_tokens + self.output_tokens
+
+
+class Cost(Entry):
+    """What one run costs, without waste. One ingest serves every budget, and each shows it.
+
+    A query is `retrieve` (the system's own calls) and `reader`. `accuracy` is the overall score.
+    After n questions about one conversation, a correct answer has cost
+    (ingest_dollars_per_conversation + n * query_dollars_per_question) / (n * accuracy).
+    """
+
+    ingest: Spend
+    retrieve: Spend
+    reader: Spend
+    judge: Spend
+    accuracy: float | None
+    ingest_tokens_per_conversation: float | None
+    ingest_dollars_per_conversation: float | None
+    query_tokens_per_question: float | None
+    query_dollars_per_question: float | None
+    dollars_per_correct: float | None
+
+
+class BreakEven(Entry):
+    """How many questions about one conversation pay back its ingest, against a baseline."""
+
+    baseline: str
+    baseline_budget: int | None
+    by_tokens: int | Literal["never", "unknown"]
+    by_dollars_per_correct: int | Literal["never", "unknown"]
+
+
+class Latency(Entry):
+    """In seconds, without time queued in the harness. Ingest is the mean for a conversation."""
+
+    retrieve_p50: float | None
+    retrieve_p95: float | None
+    reader_p50: float | None
+    ingest_seconds: float | None
+    settle_seconds: float | None
+
+
+class SystemInfo(Part):
+    """`system` is the label and `name` the adapter. `knobs` holds what the spec sets."""
+
+    system: str
+    name: str
+    reference: bool
+    given: str | None
+    version: str | None
+    mode: str | None
+    knobs: dict[str, JsonValue]
+    rewrites: bool
+    metered: bool
+    handicaps: list[str]
+
+
+class ErrataNote(Part):
+    """The scores leave out `left_out` questions whose answer key is known to be wrong."""
+
+    left_out: int
+    credit: str
+
+
+class Summary(Part):
+    """When a gate fails, everything from `scores` to `latency` is empty unless incomplete
+    figures were asked for; then they are there, and nothing has a rank."""
+
+    verified: bool
+    gates: list[Gate]
+    warnings: list[str]
+    coverage: list[Coverage]
+
+    scores: list[Score] = []
+    leaderboard: list[Standing] = []
+    pairs: list[Pair] = []
+    detectable: list[Detectable] = []
+    context: list[ContextSize] = []
+    blame: list[Blame] = []
+    agreement: Agreement | None = None
+    cost: list[Cost] = []
+    break_even: list[BreakEven] = []
+    latency: list[Latency] = []
+
+    verdict: str
+    # VERIFIED, or INCOMPLETE — VERIFICATION FAILED.
+    stamp: str
+    # Short qualifiers that belong beside the stamp, such as "directional: one run".
+    labels: list[str]
+    headline: Headline
+    # In the order to show them: the roll-ups, then the dataset's own.
+    categories: list[str]
+    conversations: int
+    questions: int
+    reader: str
+    judge: str
+    # Every call that was paid for, and the part of it that served no row.
+    spent: Spend
+    waste: Spend
+    prices_dated: str
+    retried: int
+    errata: ErrataNote | None = None
+    systems: list[SystemInfo]
+    departures: list[str]
+    metadata: Metadata
+    reproduce: str
+
+    def score(self, key: Key, metric: str, category: str) -> Score | None:
+        wanted = (key, metric, category)
+        return next((s for s in self.scores if (s.key, s.metric, s.category) == wanted), None)
