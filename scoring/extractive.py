@@ -1,0 +1,93 @@
+"""The reader that needs no model: it quotes the sentence that best matches the question."""
+
+import math
+import re
+from collections import Counter
+from datetime import date, timedelta
+from functools import lru_cache
+from itertools import chain
+
+from ..core.context import MONTHS
+from ..core.words import terms
+from .metrics.refusal import DECLINE
+
+MOST_WORDS = 25
+MOST_CHARACTERS = 200
+# Longer lines get a small cache of their own, which bounds the caches in bytes too.
+LONG_LINE = 4000
+
+_LINE = re.compile(
+    rf"(?:\[(\d\d?) ({'|'.join(MONTHS)}) (\d{{1,4}})(?: \d\d:\d\d)?\] ?)?(?:[^:.!?]{{1,40}}: )?(.*)"
+)
+_SENTENCE_END = re.compile(r"(?<=[.!?।؟])\s+|(?<=[。！？])")
+_ASKS_WHEN = re.compile(
+    r"\W*(?:when|(?:(?:on|in) )?(?:what|which) (?:date|day|month|year))\b", re.IGNORECASE
+)
+_RELATIVE = re.compile(r"\b(?:yesterday|tomorrow|last (?:night|week|month|year))\b", re.IGNORECASE)
+
+
+def extract(question: str, context: str) -> str:
+    """A sentence of the best line, or its date if the question asks when.
+
+    A line scores the question's terms that it holds, each weighted by its rarity in the context.
+    Ties go to the earlier line, which the system ranked higher. It declines only an empty context.
+    """
+    lines = [line for line in context.split("\n") if line and not line.isspace()]
+    if not lines:
+        return DECLINE
+    wanted = frozenset(terms(question))
+    matches = [
+        wanted.intersection(_terms(line) if len(line) < LONG_LINE else _long_terms(line))
+        for line in lines
+    ]
+    frequency = Counter(chain.from_iterable(matches))
+    weights = {term: math.log(1 + len(lines) / count) for term, count in frequency.items()}
+    # fsum, because the order of a set differs between processes and a plain sum would show it.
+    best = max(dict.fromkeys(matches), key=lambda match: math.fsum(map(weights.__getitem__, match)))
+    line = lines[matches.index(best)]
+
+    parts = _LINE.match(line)
+    assert parts, "every part of the pattern is optional"
+    day, month, year, text = parts.groups()
+    sentence = max(
+        filter(str.strip, _SENTENCE_END.split(text)),
+        key=lambda sentence: (
+            not sentence.endswith("?"),
+            len(wanted.intersection(terms(sentence))),
+        ),
+        default=line,
+    )
+    if day and _ASKS_WHEN.match(question):
+        try:
+            return _date_meant(sentence, date(int(year), MONTHS.index(month) + 1, int(day)))
+        except (ValueError, OverflowError):
+            return f"{day} {month} {year}"
+    return " ".join(sentence.split()[:MOST_WORDS])[:MOST_CHARACTERS]
+
+
+def _date_meant(sentence: str, spoken: date) -> str:
+    relative = _RELATIVE.search(sentence)
+    match relative and relative[0].lower():
+        case "yesterday" | "last night":
+            return _spell(spoken - timedelta(days=1))
+        case "tomorrow":
+            return _spell(spoken + timedelta(days=1))
+        case "last week":
+            return f"The week before {_spell(spoken)}"
+        case "last month":
+            return _spell(spoken.replace(day=1) - timedelta(days=1)).partition(" ")[2]
+        case "last year":
+            return str(spoken.year - 1)
+    return _spell(spoken)
+
+
+def _spell(day: date) -> str:
+    return f"{day.day} {MONTHS[day.month - 1]} {day.year}"
+
+
+def _distinct_terms(line: str) -> tuple[str, ...]:
+    return tuple(set(terms(line)))
+
+
+_terms = lru_cache(maxsize=8192)(_distinct_terms)
+_long_terms = lru_cache(maxsize=64)(_distinct_terms)

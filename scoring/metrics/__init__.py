@@ -1,0 +1,22 @@
+"""The metrics that need no model. A new one is a file, and a line in `METRICS`."""
+
+from collections.abc import Callable
+
+from ...core.records import Question
+from .bleu1 import bleu1
+from .exact import exact
+from .f1 import f1
+from .refusal import declines
+
+METRICS: dict[str, Callable[[Question, str], float]] = {
+    "f1": f1,
+    "exact": exact,
+    "bleu1": bleu1,
+}
+
+
+def measure(question: Question, prediction: str) -> dict[str, float]:
+    """Every metric. An unanswerable question has no reference, so all follow the phrase rule."""
+    if question.unanswerable:
+        return dict.fromkeys(METRICS, float(declines(prediction)))
+    return {name: metric(question, prediction) for name, metric in METRICS.items()}

@@ -1,0 +1,14 @@
+"""Exact match."""
+
+from ...core.records import Question
+from .tokens import reference_of, tokens
+
+
+def exact(question: Question, prediction: str) -> float:
+    """1 if prediction and reference are the same tokens in the same order, without stemming."""
+    reference = reference_of(question)
+    if wanted := tokens(reference):
+        return float(tokens(prediction) == wanted)
+    # Normalising leaves nothing of a reference such as "A", and an empty answer is not that.
+    given = prediction.strip().lower()
+    return float(bool(given) and given == reference.strip().lower())
