@@ -1,0 +1,189 @@
+"""Counting the model calls that a system makes, by passing them through a loopback address."""
+
+import asyncio
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies
+
+from ..core.errors import OperatorError
+from ..core.records import Usage
+from ..core.settings import redact
+from .models.failures import Refusal
+from .models.loop import background_loop
+from .models.providers import Variables
+from .models.replies import dig, parse_json, read_usage
+
+if TYPE_CHECKING:
+    import httpx
+    from aiohttp import web
+
+LOOPBACK = "127.0.0.1"
+# These describe one connection or one encoding of the body. A redirect would escape the meter.
+NOT_PASSED_ON = {
+    *("host", "connection", "keep-alive", "transfer-encoding", "content-length", "expect"),
+    *("accept-encoding", "content-encoding", "proxy-authorization", "location"),
+}
+_starting = threading.Lock()
+
+
+class StoreMeter:
+    """The meter of one store. `record` and `before` may be called from another thread.
+
+    A system may swallow the error that it is sent, so the harness looks here after each step:
+    `operator_error` is a bad key, an unknown model or an empty account, and `stopped` is what
+    `before` or `record` raised.
+    """
+
+    def __init__(self, record: Callable[[Usage], None], before: Callable[[], None]) -> None:
+        self.operator_error: OperatorError | None = None
+        self.stopped: Exception | None = None
+        self.before = before
+        self._record = record
+        self._tokens: dict[str, str] = {}
+
+    def route(self, base_url: str) -> str:
+        base_url = base_url.rstrip("/")
+        with _starting:
+            server = _pass_through(os.getpid())
+            token = self._tokens.setdefault(base_url, secrets.token_urlsafe(24))
+            server.routes[token] = _Route(self, base_url, _provider_at(base_url))
+        return f"http://{LOOPBACK}:{server.port}/{token}{urlsplit(base_url).path}"
+
+    def record(self, usage: Usage) -> None:
+        self._record(usage)
+
+    def close(self) -> None:
+        """Refuse further calls. One that is in flight is still recorded."""
+        with _starting:
+            while self._tokens:
+                del _pass_through(os.getpid()).routes[self._tokens.popitem()[1]]
+
+
+@dataclass(frozen=True)
+class _Route:
+    meter: StoreMeter
+    base_url: str
+    provider: str | None
+
+    def target(self, path: str, query: str) -> str | None:
+        """The upstream address of a request, unless it lies outside the base URL."""
+        base = urlsplit(self.base_url)
+        steps = path.lower().replace("%2e", ".").replace("%2f", "/").split("/")
+        if ".." in steps or not f"{path}/".startswith(f"{base.path}/"):
+            return None
+        return base._replace(path=path, query="&".join(filter(None, (base.query, query)))).geturl()
+
+    def count(self, path: str, sent: bytes, response: "httpx.Response", seconds: float) -> None:
+        provider = self.provider or ("anthropic" if path.endswith("/messages") else "openai")
+        body = parse_json(response.content)
+        model = f"{provider}:{dig(parse_json(sent), 'model') or dig(body, 'model') or 'unknown'}"
+        usage = dig(body, "usage") or _streamed_usage(response.content if body is None else b"")
+        if response.is_success and (usage or not dig(body, "error")):
+            embeds = "embed" in path.rpartition("/")[2]
+            self.meter.record(read_usage(usage, model, seconds, "embedding" if embeds else "chat"))
+        elif error := Refusal.read(response.status_code, response.content).operator_error(model):
+            self.meter.operator_error = error
+
+
+def _provider_at(base_url: str) -> str | None:
+    """OpenRouter and Ollama speak OpenAI's protocol, but have prices of their own."""
+    variables = Variables()
+    for provider in ("openrouter", "ollama"):
+        if variables.base_url(provider).removesuffix("/v1") == base_url.removesuffix("/v1"):
+            return provider
+    return None
+
+
+def _streamed_usage(events: bytes) -> dict[str, Any]:
+    """Counts in a stream are running totals, and Anthropic spreads them over two events."""
+    usage: dict[str, Any] = {}
+    for line in events.splitlines():
+        if line.startswith(b"data:") and b'"usage"' in line:
+            event = parse_json(line[5:])
+            for holder in (event, dig(event, "message"), dig(event, "response")):
+                if isinstance(found := dig(holder, "usage"), dict):
+                    usage |= {name: count for name, count in found.items() if count is not None}
+    return usage
+
+
+class _PassThrough:
+    """Replies are read whole, streamed ones too, so that each is recorded before it is sent on."""
+
+    def __init__(self) -> None:
+        import httpx
+        from aiohttp import web
+
+        self.routes: dict[str, _Route] = {}
+        self._client = httpx.AsyncClient(
+            timeout=httpx.Timeout(600, connect=10), limits=httpx.Limits(max_connections=None)
+        )
+        app = web.Application(client_max_size=2**28)
+        app.router.add_route("*", "/{path:.*}", self._forward)
+        runner = web.AppRunner(app, access_log=None)
+
+        async def start() -> None:
+            await runner.setup()
+            await web.TCPSite(runner, LOOPBACK, 0).start()
+
+        asyncio.run_coroutine_threadsafe(start(), background_loop("meter")).result()
+        self.port: int = runner.addresses[0][1]
+        _keep_loopback_off_the_proxy()
+
+    async def _forward(self, request: "web.Request") -> "web.Response":
+        import httpx
+        from aiohttp import web
+
+        token, slash, rest = request.rel_url.raw_path[1:].partition("/")
+        route = self.routes.get(token)
+        target = route and route.target(slash + rest, request.rel_url.raw_query_string)
+        if not (route and target):
+            return _error(410, "this address is not, or no longer, metered")
+        sent = await request.read()
+        headers = [(k, v) for k, v in request.headers.items() if k.lower() not in NOT_PASSED_ON]
+        try:
+            route.meter.before()
+        except Exception as error:
+            route.meter.stopped = error
+            return _error(400, str(error))
+        started = time.monotonic()
+        try:
+            response = await self._client.request(
+                request.method, target, content=sent, headers=headers
+            )
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            return _error(502, f"no reply from {route.base_url}: {error!r}")
+        try:
+            if request.method == "POST" and not rest.endswith(("count_tokens", "input_tokens")):
+                route.count(slash + rest, sent, response, time.monotonic() - started)
+        except Exception as error:
+            route.meter.stopped = error
+            return _error(400, str(error))
+        headers = [(k, v) for k, v in response.headers.multi_items() if k not in NOT_PASSED_ON]
+        return web.Response(status=response.status_code, body=response.content, headers=headers)
+
+
+@cache
+def _pass_through(process: int) -> _PassThrough:
+    return _PassThrough()
+
+
+def _error(status: int, message: str) -> "web.Response":
+    from aiohttp import web
+
+    error = {"type": "meter_error", "message": redact(f"memtrial's meter: {message}")}
+    return web.json_response({"type": "error", "error": error}, status=status)
+
+
+def _keep_loopback_off_the_proxy() -> None:
+    """A system's SDK would otherwise ask the user's proxy for this machine's loopback."""
+    proxies = getproxies()
+    if proxies.keys() & {"http", "all"} and proxies.get("no") != "*":
+        exempt = ",".join(filter(None, (proxies.get("no"), LOOPBACK)))
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = exempt

@@ -1,0 +1,79 @@
+"""Whose fault a provider's error is: the operator's, one prompt's, or a passing one."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import CallFailed, OperatorError, Overflow
+from ...core.retry import is_transient, retry_after
+from ...core.settings import redact
+from .replies import dig, parse_json
+
+# Providers report an empty account as a 429 or a 400 too, so the status alone does not tell.
+EMPTY_ACCOUNT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|billing_(not_active|error|hard_limit)"
+    r"|spend_limit_(exceeded|reached)|credit balance is too low"
+)
+BAD_KEY = re.compile(r"invalid_api_key|api key not valid")
+UNKNOWN_MODEL = re.compile(r"model_not_found|not a valid model|invalid model (id|name)")
+TOO_LONG = re.compile(
+    r"context[ _](length|window|size|limit)|(prompt|input) is too long|string_above_max_length"
+    r"|maximum number of tokens allowed|longer than the maximum model length"
+)
+SETTING = re.compile(
+    r"\b(temperature|max_tokens|max_completion_tokens|(reasoning_)?effort|seed|response_format"
+    r"|output_config)\b|does not support (thinking|chat)|not a chat model"
+)
+MODERATED = re.compile(r"moderat|flagged|content[ _](filter|policy)")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An error reply. `labels` holds its message and codes, in lower case."""
+
+    status: int
+    message: str
+    labels: str
+
+    @classmethod
+    def read(cls, status: int, content: bytes) -> "Refusal":
+        body = parse_json(content)
+        body = dig(body, 0) or body
+        error: Any = dig(body, "error") or dig(body, "choices", 0, "error") or body
+        code = dig(error, "code")
+        if status < 300:
+            # OpenRouter has sent its 200 by the time that the model fails.
+            status = code if isinstance(code, int) and code >= 400 else 502
+        message = error if isinstance(error, str) else dig(error, "message")
+        message = str(message or content.decode(errors="replace"))
+        codes = (code, dig(error, "type"), dig(error, "param"), dig(error, "details", "error_code"))
+        labels = " ".join(str(label) for label in (message[:2000], *codes) if label).lower()
+        return cls(status, " ".join(redact(message).split())[:300], labels)
+
+    def operator_error(self, model: str) -> OperatorError | None:
+        """A bad key, an unknown model or an empty account."""
+        if self.status == 402 or EMPTY_ACCOUNT.search(self.labels):
+            return self.blame(
+                model, "the account is out of credit", "Add credit or raise its limit"
+            )
+        if self.status in (404, 405) or (self.status < 500 and UNKNOWN_MODEL.search(self.labels)):
+            return self.blame(model, "the model was not found", "Check its name and the base URL")
+        denied = self.status == 403 and not MODERATED.search(self.labels)
+        if self.status == 401 or denied or (self.status == 400 and BAD_KEY.search(self.labels)):
+            variable = f"{model.partition(':')[0].upper()}_API_KEY"
+            return self.blame(model, "the key was refused", f"Check {variable}")
+        return None
+
+    def failure(self, model: str, headers: Mapping[str, str]) -> OperatorError | CallFailed:
+        if error := self.operator_error(model):
+            return error
+        text = f"{model}: HTTP {self.status}: {self.message}"
+        if self.status == 413 or (self.status in (400, 422, 500) and TOO_LONG.search(self.labels)):
+            return Overflow(text)
+        if self.status in (400, 422) and SETTING.search(self.labels):
+            return self.blame(model, "a setting was refused", "Change the model's settings")
+        return CallFailed(text, retry=is_transient(self.status), wait=retry_after(headers))
+
+    def blame(self, model: str, cause: str, remedy: str) -> OperatorError:
+        return OperatorError(f"{model}: {cause} (HTTP {self.status}: {self.message}). {remedy}.")

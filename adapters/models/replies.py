@@ -1,0 +1,87 @@
+"""Reading text and usage from OpenAI's and Anthropic's replies, trusting no field to be there."""
+
+import json
+import re
+from typing import Any, Literal
+
+from ...core.context import CHARACTERS_PER_TOKEN
+from ...core.records import Prompt, Reply, Usage
+from ...core.settings import redact
+from ...core.text import storable
+
+# Open reasoning models may think aloud in the text, and be cut off before they finish.
+THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
+CAPPED = ("length", "max_tokens", "model_context_window_exceeded")
+BROKEN_OFF = ("content_filter", "refusal", "error")
+
+
+def parse_json(content: bytes) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError):
+        return None
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """What lies at a path in JSON, or None."""
+    for step in path:
+        if isinstance(step, int):
+            value = value[step] if isinstance(value, list) and step < len(value) else None
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def read_usage(
+    usage: Any, model: str, seconds: float, kind: Literal["chat", "embedding"] = "chat"
+) -> Usage:
+    def count(*paths: str) -> int | None:
+        found = (dig(usage, *path.split(".")) for path in paths)
+        return next((n for n in found if type(n) is int and 0 <= n < 2**31), None)
+
+    read = count("prompt_tokens", "input_tokens")
+    written = count("completion_tokens", "output_tokens")
+    cached = count("prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens")
+    if read is not None and count("prompt_tokens") is None and cached is None:
+        # Anthropic leaves cached tokens out of `input_tokens`; OpenAI includes them.
+        cached = count("cache_read_input_tokens") or 0
+        read += cached + (count("cache_creation_input_tokens") or 0)
+    if not read:
+        # No prompt has 0 tokens: servers that do not count send zeros.
+        return Usage(model, None, written or None, 0, seconds, kind)
+    written = 0 if kind == "embedding" else written
+    return Usage(model, read, written, min(cached or 0, read), seconds, kind)
+
+
+def read_reply(body: Any, prompt: Prompt, model: str, seconds: float) -> Reply | None:
+    """None when the body is no reply and shows no sign of having been billed."""
+    usage = read_usage(dig(body, "usage"), model, seconds)
+    choice = dig(body, "choices", 0)
+    content = dig(choice, "message", "content") or dig(body, "content")
+    ended = dig(choice, "finish_reason") or dig(body, "stop_reason")
+    if isinstance(content, list):
+        blocks = (dig(block, "text") for block in content if dig(block, "type") == "text")
+        content = "".join(block for block in blocks if isinstance(block, str))
+    text = storable(THINKING.sub("", content).strip()) if isinstance(content, str) else ""
+    if dig(body, "error") or dig(choice, "error"):
+        ended = "error"
+    if usage.input_tokens is None and (ended == "error" or not (text or ended)):
+        return None
+    error = None
+    if ended in BROKEN_OFF:
+        error = f"{model} broke off its reply: {ended}"
+    elif not text and ended in CAPPED:
+        error = f"{model} used up its token cap before it answered. Raise its max_tokens."
+    elif not text:
+        error = redact(f"{model} sent no text: {dig(choice, 'message', 'refusal') or ended}")[:300]
+    return Reply(text, usage, error, was_cut(prompt, usage.input_tokens))
+
+
+def was_cut(prompt: Prompt, reported: int | None) -> bool:
+    """Whether the provider read fewer tokens than the prompt can have under any tokenizer."""
+    text = f"{prompt.system or ''} {prompt.user}"
+    estimate = len(text) / CHARACTERS_PER_TOKEN
+    if reported is None or estimate < 256 or reported > 0.8 * estimate:
+        return False
+    # The estimate can be far too high, but a word is at least one token.
+    return reported < len(text.split())
