@@ -31,6 +31,8 @@ class CallFailed(Exception):
         super().__init__(message)
         self.retry = retry
         self.wait = wait
+        # Set once repeating this very call is unsafe or was tried; its task may still be retried.
+        self.final = False
 
 
 class TimedOut(CallFailed):

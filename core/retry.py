@@ -62,7 +62,7 @@ def policy(patience: Patience, breaker: Breaker) -> dict[str, Any]:
 
     def failure(state: RetryCallState) -> CallFailed | None:
         error = state.outcome.exception() if state.outcome else None
-        return error if isinstance(error, CallFailed) and error.retry else None
+        return error if isinstance(error, CallFailed) and error.retry and not error.final else None
 
     def wait(state: RetryCallState) -> float:
         asked = (error := failure(state)) and error.wait

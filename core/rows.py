@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from .records import Question
+
 Stage = Literal["ingest", "retrieve", "answer", "judge"]
 ErrorType = Literal["ingest_failed", "retrieval_failed", "answer_failed", "timeout", "system_error"]
 
@@ -23,6 +25,20 @@ class QuestionRow:
     unanswerable: bool = False
     evidence_ids: list[str] = field(default_factory=list)
     evidence: list[str] = field(default_factory=list)
+    # Of the conversation. Some published reader prompts need them.
+    speakers: list[str] = field(default_factory=list)
+    last_date: datetime | None = None
+
+    def as_question(self) -> Question:
+        return Question(
+            id=self.question_id,
+            text=self.question,
+            reference=self.reference,
+            category=self.category,
+            evidence=tuple(self.evidence_ids),
+            date=self.date,
+            unanswerable=self.unanswerable,
+        )
 
 
 @dataclass(slots=True, kw_only=True)

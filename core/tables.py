@@ -4,7 +4,7 @@ import types
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import pyarrow as pa
 
@@ -33,7 +33,7 @@ def schema_of(kind: type) -> pa.Schema:
 
 
 def to_table(kind: type[R], rows: Sequence[R]) -> pa.Table:
-    schema = schema_of(kind)
+    schema = schema_of(cast(type, kind))
     return pa.table({name: [getattr(row, name) for row in rows] for name in schema.names}, schema)
 
 

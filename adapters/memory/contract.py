@@ -89,7 +89,12 @@ class System(ABC):
     @classmethod
     def check_setup(cls, options: Any) -> None:
         """Raise `OperatorError` if a key or package is missing. It must cost nothing."""
-        return None
+        return
+
+    @classmethod
+    def inner_models(cls, options: Any) -> tuple[str, ...]:
+        """The models that it calls at the user's expense. A cost cap needs their prices."""
+        return ()
 
     def open(self) -> MaybeAsync[dict[str, Any] | None]:
         """Create the store. What it returns is saved as `store.handle`: small JSON, no secret."""

@@ -1,0 +1,230 @@
+"""Calls a system for one store, with the harness's timeouts, retries and timing."""
+
+import asyncio
+import inspect
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar
+
+from tenacity import Retrying
+
+from ...core.errors import CallFailed, MemtrialError, TimedOut
+from ...core.records import ChatSession, Memory, Query
+from ...core.retry import Breaker, policy
+from ...core.spec import Patience
+from ...core.text import storable
+from .contract import About, Meter, Options, Store, System
+from .failures import classify
+
+T = TypeVar("T")
+POLL = 0.2
+CLOSE_TIMEOUT = 30
+
+
+class _Host:
+    """A thread that owns one instance of a system, so that a call that hangs can be left behind."""
+
+    def __init__(self, make: Callable[[], System]) -> None:
+        self._make = make
+        self._calls: SimpleQueue[tuple[str, tuple[Any, ...], Future[Any]]] = SimpleQueue()
+        threading.Thread(target=self._serve, name="memtrial-store", daemon=True).start()
+
+    def submit(self, method: str, *args: Any) -> Future[tuple[Any, float]]:
+        future: Future[tuple[Any, float]] = Future()
+        self._calls.put((method, args, future))
+        return future
+
+    def _serve(self) -> None:
+        system, method = None, ""
+        runner = asyncio.Runner()
+        while method != "close":
+            method, args, future = self._calls.get()
+            try:
+                if system is None and method != "close":
+                    system = self._make()
+                started = time.perf_counter()
+                value = getattr(system, method)(*args) if system is not None else None
+                if inspect.isawaitable(value) or inspect.isasyncgen(value):
+                    value = runner.run(_resolve(value))
+                if isinstance(value, Iterator):
+                    value = list(value)
+                future.set_result((value, time.perf_counter() - started))
+            except BaseException as error:
+                future.set_exception(error)
+        runner.close()
+
+
+async def _resolve(value: Any) -> Any:
+    return [item async for item in value] if inspect.isasyncgen(value) else await value
+
+
+class Driver:
+    """Every method raises `CallFailed`, or a `MemtrialError` that should stop the trial.
+
+    `check` is polled during a call, and ends it by raising.
+    """
+
+    def __init__(
+        self,
+        system: type[System],
+        *,
+        name: str,
+        path: Path,
+        options: Options,
+        meter: Meter,
+        handle: dict[str, Any] | None = None,
+        patience: Patience = Patience(),  # noqa: B008 (frozen)
+        breaker: Breaker | None = None,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.system = system
+        self.store = Store(name, path, options, handle or {}, meter, self._retried)
+        self.patience = patience
+        self.breaker = breaker or Breaker(system.__name__)
+        self._check = check
+        self._policy = policy(patience, self.breaker)
+        self._host: _Host | None = None
+        self._busy = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def open(self) -> dict[str, Any]:
+        self.store.path.mkdir(parents=True, exist_ok=True)
+        handle = self._call("open", timeout=self.patience.search_timeout)[0] or {}
+        try:
+            self.store.handle = json.loads(json.dumps(dict(handle)))
+        except (TypeError, ValueError):
+            raise CallFailed("open() must return a dict that JSON can hold, or None") from None
+        return self.store.handle
+
+    def add(self, session: ChatSession) -> None:
+        self._call("add", session, timeout=self.patience.add_timeout)
+
+    def settle(self) -> float:
+        """Wait until the store has settled, and return the seconds that it took."""
+        started = time.monotonic()
+        while self._call("settled", timeout=self.patience.add_timeout)[0] is False:
+            waited = time.monotonic() - started
+            if waited > self.patience.settle_timeout:
+                raise TimedOut(f"not settled after {waited:.0f} s (patience.settle_timeout)")
+            self._sleep(min(0.05 + waited / 4, 5))
+        return time.monotonic() - started
+
+    def search(self, query: Query) -> tuple[list[Memory], float]:
+        """The memories, and the seconds that the successful try took."""
+        found, seconds = self._call("search", query, timeout=self.patience.search_timeout)
+        return _checked(found, "search"), seconds
+
+    def memories(self) -> list[Memory] | None:
+        found = self._call("memories", timeout=self.patience.add_timeout)[0]
+        return None if found is None else _checked(found, "memories")
+
+    def consolidate(self) -> None:
+        self._call("consolidate", timeout=self.patience.add_timeout)
+
+    def about(self) -> About:
+        about = self._call("about", timeout=self.patience.search_timeout)[0]
+        if not isinstance(about, About):
+            raise CallFailed("about() must return a memtrial.About")
+        return about
+
+    def drop(self) -> None:
+        self._call("drop", timeout=self.patience.search_timeout)
+
+    def close(self) -> None:
+        """The next call gets a new instance. A system that is stuck is not waited for."""
+        if self._host:
+            wait([self._host.submit("close")], timeout=0 if self._busy else CLOSE_TIMEOUT)
+        self._host, self._busy = None, False
+
+    def _call(self, method: str, *args: Any, timeout: float) -> tuple[Any, float]:
+        self.breaker.check()
+        started = time.monotonic()
+        try:
+            result = Retrying(**self._policy, sleep=self._sleep)(self._try, method, args, timeout)
+        except CallFailed as error:
+            # A refusal of one request says nothing about the next.
+            if error.retry:
+                self.breaker.failed(str(error), started)
+            raise
+        self.breaker.succeeded()
+        return result
+
+    def _try(self, method: str, args: tuple[Any, ...], timeout: float) -> tuple[Any, float]:
+        self._check()
+        self._host = self._host or _Host(lambda: self.system(self.store))
+        self._busy = True
+        future = self._host.submit(method, *args)
+        deadline = time.monotonic() + timeout
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(min(POLL, timeout))
+                break
+            self._check()
+            if time.monotonic() > deadline:
+                self.close()
+                late = TimedOut(f"{method} took more than {timeout:g} s", retry=True)
+                # The write may still land, so this store can't be trusted with it again.
+                late.final = method == "add"
+                raise late
+        self._busy = False
+        if (error := future.exception()) is not None:
+            raise classify(error, self.breaker.name) from None
+        return future.result()
+
+    def _retried(self, request: Callable[[], T]) -> T:
+        def once() -> T:
+            self._check()
+            try:
+                return request()
+            except MemtrialError:
+                raise
+            except Exception as error:
+                raise classify(error, self.breaker.name) from None
+
+        try:
+            return Retrying(**self._policy, sleep=self._sleep)(once)
+        except CallFailed as error:
+            error.final = True
+            raise
+
+    def _sleep(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self._check()
+            time.sleep(min(POLL, left))
+
+
+def _checked(found: object, method: str) -> list[Memory]:
+    if not isinstance(found, list | tuple):
+        raise CallFailed(f"{method}() returned {type(found).__name__}, not a list of Memory")
+    memories = [_cleaned(memory, method) for memory in found]
+    return [memory for memory in memories if memory.text and not memory.text.isspace()]
+
+
+def _cleaned(memory: object, method: str) -> Memory:
+    if not isinstance(memory, Memory) or not isinstance(memory.text, str):
+        raise CallFailed(f"{method}() must return memtrial.Memory objects that hold text")
+    text, ids, date, speaker = memory.text, memory.source_ids, memory.date, memory.speaker
+    if not (date is None or isinstance(date, datetime)):
+        raise CallFailed(f"{method}() returned a date that is not a datetime: {date!r:.40}")
+    plain_speaker = speaker is None or (isinstance(speaker, str) and speaker.isascii())
+    if type(ids) is tuple and text.isascii() and plain_speaker and not (date and date.tzinfo):
+        return memory
+    return Memory(
+        storable(text),
+        (ids,) if isinstance(ids, str) else tuple(map(str, ids or ())),
+        date and date.replace(tzinfo=None),
+        speaker and storable(str(speaker)),
+    )
