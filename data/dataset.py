@@ -11,9 +11,11 @@ from ..core.errors import InputError
 from ..core.records import Conversation
 from . import locomo, longmemeval, own
 from .dates import Dates
-from .jsonfile import read_json
+from .fields import Row, quoted
+from .files import kind_of
+from .own_tables import read_conversations, with_sibling
 from .pins import sha256_of
-from .row import Row, quoted
+from .rows import read_objects
 
 FORMATS = (locomo.FORMAT, longmemeval.FORMAT, own.FORMAT)
 
@@ -23,7 +25,11 @@ class Dataset:
 
     def __init__(self, name: str, files: Sequence[Path], sha256: str | None = None) -> None:
         self.name = name
-        self.files = list(files)
+        tables = [path for path in files if kind_of(path) != "json"]
+        self._documents = [path for path in files if path not in tables]
+        tables = with_sibling(tables) if tables else []
+        self._from_tables = read_conversations(tables)
+        self.files = [*self._documents, *tables]
         self._sha256 = sha256
         first = next(self._records(), None)
         if first is None:
@@ -68,8 +74,9 @@ class Dataset:
             raise InputError(f"{self.files[0]}: the dataset has no questions.")
 
     def _records(self) -> Iterator[Row]:
-        for path in self.files:
-            yield from read_json(path)
+        for path in self._documents:
+            yield from read_objects(path, tuple(mark for each in FORMATS for mark in each.marks))
+        yield from self._from_tables
 
 
 def _tidy(conversation: Conversation, record: Row) -> Conversation:

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from dateutil import parser
 
-from .row import Row, quoted
+from .fields import Row, quoted
 
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?) ?([./-]) ?(\d\d?) ?\2 ?(\d{4}|\d\d)(?!\d)")
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[./年년-] ?(\d\d?) ?[./月월-] ?(\d\d?)[日일.]?")

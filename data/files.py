@@ -50,7 +50,7 @@ def kind_of(path: Path) -> Literal["json", "workbook", "csv"]:
         raise InputError(f"{path} is empty.")
     if head.startswith("version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Run: git lfs pull")
-    return "json" if head.startswith(("{", "[", "//", "/*")) else "csv"
+    return "json" if head.startswith(("{", "[", "//", "/*", "```json")) else "csv"
 
 
 def data_files(folder: Path) -> list[Path]:

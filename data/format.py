@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..core.records import Conversation
 from .dates import Dates
-from .row import Row
+from .fields import Row
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, TextIO
 import ijson
 
 from ..core.errors import InputError
+from .fields import Row
 from .files import open_text
-from .row import Row
 
 MAX_DEPTH = 64
 MAX_RECORD_CHARACTERS = 64_000_000
@@ -18,6 +18,8 @@ _PIECE = 2**18
 _SURROGATE = re.compile(r"\\u[dD]")
 # An escaped backslash or a whole pair, to keep; or half a pair, which the parser mishandles.
 _ESCAPE = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
+# A string, to keep; or the NaN that Python writes for a missing value.
+_NAN = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|\bNaN\b')
 # What the parser cannot take: Python converts no integer of more than 4,300 digits.
 _UNPARSED = (ijson.JSONError, ValueError, ArithmeticError, SystemError)
 
@@ -89,8 +91,14 @@ def _events(path: Path) -> Iterator[tuple[int, int, list[tuple[str, Any]]]]:
 
 
 def _pieces(text: TextIO) -> Iterator[str]:
+    starts_line = True
     while piece := text.readline(_PIECE):
-        if not piece.endswith("\n"):
+        # A string never spans lines, so at the start of one we know that we are outside it.
+        if starts_line and piece.startswith("```"):
+            piece = "\n"
+        if starts_line and "NaN" in piece:
+            piece = _NAN.sub(lambda match: match[1] or "null", piece)
+        if not (starts_line := piece.endswith("\n")):
             # Don't end inside an escape.
             for _ in range(_PIECE):
                 if "\\" not in piece[-6:] or not (more := text.read(1)):

@@ -4,8 +4,8 @@ import re
 
 from ..core.records import ChatSession, Conversation, Question, Turn
 from .dates import Dates
+from .fields import Row, quoted
 from .format import Format
-from .row import Row, quoted
 
 # The file has only the numbers, and the paper lists the names in another order.
 CATEGORIES = {
@@ -40,6 +40,7 @@ def _conversation(sample: Row, dates: Dates) -> Conversation:
 
 
 def _turn(row: Row, speaker_b: str) -> Turn:
+    row.require("text", "blip_caption")
     text, speaker = row.text("text"), row.text("speaker", required=True)
     if caption := row.text("blip_caption"):
         text = f"{text} [image: {caption}]".lstrip()

@@ -4,8 +4,8 @@ from collections import Counter
 
 from ..core.records import ChatSession, Conversation, Question, Turn
 from .dates import Dates
+from .fields import Row
 from .format import Format
-from .row import Row
 
 
 def _conversation(record: Row, dates: Dates) -> Conversation:

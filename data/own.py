@@ -1,13 +1,14 @@
 """memtrial's own format, for the user's conversations and the demo."""
 
 import re
+import unicodedata
 from collections.abc import Container
 
 from ..core.records import ChatSession, Conversation, Question, Turn
 from .dates import Dates
+from .fields import Row, field_name, quoted
 from .format import Format
 from .locomo import CATEGORIES
-from .row import Row, field_name, quoted
 
 CONVERSATION = ("conversation_id", "conversation")
 SESSION = ("session_id", "session")
@@ -35,8 +36,9 @@ def _conversation(record: Row, dates: Dates) -> Conversation:
             row.claim("turn", turn_id, turn_places)
             turns.append(Turn(turn_id, row.text(*SPEAKER, required=True), row.text(*TEXT)))
         sessions.append(ChatSession(session_id, dates.read(session, *DATE), tuple(turns)))
+    spoken = {turn.id for session in sessions for turn in session.turns if turn.text}
     questions = tuple(
-        _question(row, f"{name}:{number}", turn_places, dates)
+        _question(row, f"{name}:{number}", spoken, dates)
         for number, row in enumerate(record.rows("questions"))
     )
     return Conversation(name, tuple(sessions), questions)
@@ -58,11 +60,11 @@ def _question(row: Row, default_id: str, turns: Container[str], dates: Dates) ->
         )
     evidence = []
     for cited in filter(None, row.texts("evidence", "evidence_ids")):
-        for turn in _split(cited, turns):
+        for turn in _split(unicodedata.normalize("NFC", cited), turns):
             if turn not in turns:
                 raise row.error(
                     f"question {quoted(name)} has the evidence {quoted(turn)}, "
-                    "but its conversation has no turn with that id."
+                    "but its conversation has no such turn, or an empty one."
                 )
             evidence.append(turn)
     date = dates.read(row, *DATE)

@@ -2,8 +2,10 @@
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import datetime, time
+from decimal import Decimal
 from functools import lru_cache
 
 from ..core.errors import InputError, suggest
@@ -83,7 +85,7 @@ class Row:
             raise self.error(f'"{names[0]}" is longer than the limit of {MAX_ID} characters.')
         if not text and default is None:
             raise self.error(f'"{names[0]}" is empty.')
-        return text or default or ""
+        return unicodedata.normalize("NFC", text or default or "")
 
     def number(self, *names: str) -> float | None:
         """Takes a decimal comma and a percent sign too, and reads true and false as 1 and 0."""
@@ -127,6 +129,8 @@ class Row:
             kind = "a list" if isinstance(value, list) else "an object"
             raise self.error(f'"{name}" must be text or a number, not {kind}.')
         # Spreadsheets hold whole numbers as floats, and days as their midnight.
+        if isinstance(value, Decimal):
+            return str(value).removesuffix(".0")
         if isinstance(value, float):
             return f"{value:.15g}"
         if isinstance(value, datetime) and value.time() == time():
