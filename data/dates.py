@@ -79,6 +79,9 @@ def _parse(text: str, day_first: bool) -> datetime:
         if re.match(r"\d{4}-\d\d-\d\d", text):
             # dateutil would read 2024-13-01 as the 13th of January.
             datetime.fromisoformat(text[:10])
+    if not (_DAY_AND_MONTH.search(text) or re.search(r"\d{4}-\d\d-\d\d|[A-Za-z]{3}", text)):
+        # Neither an order that we know nor a month's name: dateutil would guess.
+        raise ValueError(text)
     # dateutil fills what is missing from a default, so a whole date is the same under two.
     one, other = (
         parser.parse(text, default=default, dayfirst=day_first, ignoretz=True)

@@ -6,9 +6,10 @@ import unicodedata
 from dataclasses import dataclass
 from datetime import datetime, time
 from decimal import Decimal
+from difflib import get_close_matches
 from functools import lru_cache
 
-from ..core.errors import InputError, suggest
+from ..core.errors import InputError
 from ..core.text import storable
 
 _REPEATED = object()
@@ -59,7 +60,7 @@ class Row:
 
     def require(self, *names: str) -> None:
         if not self.has(*names):
-            near = [name for name in self.fields if suggest(name, names[:1])]
+            near = get_close_matches(names[0], list(self.fields)[:100], n=1, cutoff=0.8)
             hint = f" Is {quoted(near[0])} a misspelling?" if near else ""
             raise self.error(f'"{names[0]}" is missing.{hint}')
 

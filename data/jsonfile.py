@@ -20,7 +20,7 @@ _SURROGATE = re.compile(r"\\u[dD]")
 _ESCAPE = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 # A string, to keep; or the NaN that Python writes for a missing value.
 _NAN = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|\bNaN\b')
-# What the parser cannot take: Python converts no integer of more than 4,300 digits.
+# Besides its own error, the parser passes on Python's for a number that is too large.
 _UNPARSED = (ijson.JSONError, ValueError, ArithmeticError, SystemError)
 
 
@@ -111,6 +111,6 @@ def _pieces(text: TextIO) -> Iterator[str]:
 
 
 def _why(error: Exception) -> str:
-    reason = error.args[0] if isinstance(error, ijson.JSONError) else "a number is too large"
+    reason = error.args[0] if isinstance(error, ijson.JSONError) else "a value cannot be read"
     text = reason.decode(errors="replace") if isinstance(reason, bytes) else str(reason)
     return text.partition("\n")[0].rpartition("error: ")[2].rstrip(".")
