@@ -7,6 +7,7 @@ import typer
 
 from .. import __version__
 from ..core.errors import MemtrialError
+from .audit import audit_judge
 
 app = typer.Typer(
     help="Put AI memory systems on trial.",
@@ -16,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("audit-judge")(audit_judge)
 
 
 @app.callback(invoke_without_command=True)

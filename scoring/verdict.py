@@ -21,6 +21,8 @@ YES_NO = Labels("YES", ("NO",))
 
 LONGEST_REPLY = 20_000
 _KEYS = ("label", "verdict", "grade", "judgment", "judgement", "classification", "result")
+_THINKING = re.compile(r"<(?:think|thinking|judge_thinking)>", re.IGNORECASE)
+_END_OF_THINKING = re.compile(r"</(?:think|thinking|judge_thinking)>", re.IGNORECASE)
 _MARKUP = re.compile(r"</?\w+>|[*_`#>\"'“”‘’\[\](){}]")
 _HEADING = rf"(?:(?:final|my|the) )?(?:{'|'.join(_KEYS)}|answer)(?: is:?| ?[:=-]) ?"
 _SUBJECT = r"(?:the|this|that|it)(?: \w+){0,2} is "
@@ -39,8 +41,8 @@ def read_verdict(reply: str, labels: Labels) -> bool | None:
     In order: a JSON field; a line that holds only a label; then prose, in which a label counts
     only if it opens the reply, is written in capitals, or ends "The answer is ...".
     """
-    text = reply.rpartition("</think>")[2]
-    if "<think>" in text or len(text) > LONGEST_REPLY:
+    text = _END_OF_THINKING.split(reply)[-1]
+    if _THINKING.search(text) or len(text) > LONGEST_REPLY:
         return None
     if fields := list(_json_fields(text)):
         return _agreed({_read_text(str(field), labels) for field in fields})

@@ -1,26 +1,26 @@
 """A protocol applied to a spec: its prompts, its metrics and what it sends to the models."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
-from importlib.resources import files
+from pathlib import Path
 from typing import Literal
 
+from ..adapters.models.providers import reasons_like_openai, settings_sent
 from ..core.errors import InputError, suggest
 from ..core.metadata import ProtocolInfo
 from ..core.records import Prompt, Question
 from ..core.spec import ModelSpec, Spec
-from ..data.upstream import Render, Slots
-from ..scoring import protocols
+from ..data.upstream import PROMPTS, Render, Slots, Upstream
 from ..scoring.protocols import PROTOCOLS, Definition, Sampling
 from ..scoring.verdict import read_verdict
 from .template import Template
 
 JUDGED = ("judge", "refusal_judge")
-# Reasoning models refuse a temperature, and so does the current version of Anthropic's API.
-_NO_TEMPERATURE = re.compile(r"^anthropic:|[:/](?:o\d|gpt-[5-9]|claude)")
+_OWN_PROMPTS = Path(__file__).parents[1] / "scoring" / "prompts"
 # A small cap empties the reply of a model that thinks first, so only these are sent one.
 _NEVER_THINKS = re.compile(r"[:/](?:chat)?gpt-[34]")
+_END_OF_THINKING = re.compile(r"[<\[]/mem_thinking[>\]]")
 
 
 def load_protocol(spec: Spec, dataset_format: str) -> "Protocol":
@@ -35,8 +35,8 @@ def load_protocol(spec: Spec, dataset_format: str) -> "Protocol":
 class Protocol:
     def __init__(self, name: str, definition: Definition, spec: Spec) -> None:
         self.name = name
-        self.reader = _with_sampling(spec.reader, definition.reader)
-        self.judge = _with_sampling(spec.judge, definition.judge)
+        self.reader = _with_cap(spec.reader, definition.reader)
+        self.judge = _with_cap(spec.judge, definition.judge)
         self._definition = definition
         self._spec = spec
         for key in sorted(spec.prompts.keys() - definition.prompts.keys()):
@@ -49,7 +49,7 @@ class Protocol:
         return ProtocolInfo(
             name=self.name,
             prompt_hashes={key: source.digest for key, source in self._sources.items()},
-            departures=[*self._definition.departures],
+            departures=[*self._definition.departures, *self._changes()],
         )
 
     def counts(self, question: Question) -> bool:
@@ -74,9 +74,9 @@ class Protocol:
         return self._prompt("reader")(slots)
 
     def read_answer(self, reply: str) -> str:
-        """The answer in a reader's reply, without the thinking that some models put before it."""
-        if reply.lstrip().startswith("<think>"):
-            reply = reply.rpartition("</think>")[2]
+        """The answer in a reader's reply, without the thinking that a protocol asks for first."""
+        # Where nothing follows the thinking, the thinking is all the answer there is.
+        reply = _END_OF_THINKING.split(reply)[-1].strip() or reply
         marker = self._definition.answer_marker
         return (reply.rpartition(marker)[2] if marker else reply).strip()
 
@@ -109,11 +109,32 @@ class Protocol:
         )
         return read_verdict(reply, labels)
 
-    def _source(self, key: str) -> Template:
-        if key in self._spec.prompts:
-            return Template(key, self._spec.prompts[key])
-        file = files(protocols.__package__) / "prompts" / self._definition.prompts[key]
-        return Template(key, file.read_text(encoding="utf-8"))
+    def _source(self, key: str) -> Template | Upstream:
+        # The user's `judge` also stands for each `judge.CATEGORY` that they do not give.
+        for name in (key, key.partition(".")[0]):
+            if name in self._spec.prompts:
+                return Template(name, self._spec.prompts[name])
+        source = self._definition.prompts[key]
+        if source in PROMPTS:
+            return PROMPTS[source]
+        return Template(key, (_OWN_PROMPTS / source).read_text(encoding="utf-8"))
+
+    def _changes(self) -> Iterator[str]:
+        """How the spec departs from the protocol."""
+        definition = self._definition
+        for key in sorted(self._spec.prompts):
+            yield f'The prompt "{key}" is the user\'s own.'
+        for category, metric in sorted(self._spec.metrics.items()):
+            if metric != (usual := definition.metrics.get(category, definition.metric)):
+                yield f"{category} is scored by {metric}, not by {usual}."
+        if not any(source in PROMPTS for source in definition.prompts.values()):
+            return
+        if self.judge is None:
+            yield "No judge was named, so this protocol's judge prompts are not used."
+        else:
+            yield from _compare("judge", self.judge, definition.judge)
+        if self.reader:
+            yield from _compare("reader", self.reader, definition.reader)
 
     def _prompt(self, key: str) -> Render:
         if key not in self._loaded:
@@ -121,12 +142,19 @@ class Protocol:
         return self._loaded[key]
 
 
-def _with_sampling(model: ModelSpec | None, sampling: Sampling) -> ModelSpec | None:
-    if model is None or model.reasoning_effort:
-        return model
-    settings: dict[str, float | None] = {}
-    if model.temperature is None and not _NO_TEMPERATURE.search(model.model):
-        settings["temperature"] = sampling.temperature
-    if model.max_tokens is None and _NEVER_THINKS.search(model.model):
-        settings["max_tokens"] = sampling.max_tokens
-    return model.model_copy(update=settings)
+def _with_cap(model: ModelSpec | None, sampling: Sampling) -> ModelSpec | None:
+    """The protocols' temperature, 0, needs no filling in: every model that takes it is sent it."""
+    if model and model.max_tokens is None and _NEVER_THINKS.search(model.model):
+        return model.model_copy(update={"max_tokens": sampling.max_tokens})
+    return model
+
+
+def _compare(role: str, model: ModelSpec, upstream: Sampling) -> Iterator[str]:
+    snapshots = rf"(.*/)?{re.escape(upstream.model or '')}(-\d{{4}}-\d\d-\d\d)?"
+    if upstream.model and not re.fullmatch(snapshots, model.name):
+        yield f"The {role} is {model.model}. Upstream's is {upstream.model}."
+    sent = settings_sent(model)
+    if upstream.max_tokens and sent["max_tokens"] != upstream.max_tokens:
+        yield f"The {role}'s token cap is {sent['max_tokens']}, not {upstream.max_tokens}."
+    if sent.get("temperature") != 0 and (model.temperature or not reasons_like_openai(model)):
+        yield f"The {role}'s temperature is {sent.get('temperature', 'its default')}, not 0."
