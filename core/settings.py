@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 from pydantic import SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from .errors import OperatorError
+from .errors import InputError, OperatorError
 from .text import read_text, storable
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|AUTH_STRING", re.IGNORECASE)
+_SETTING_NAME = re.compile(r"MEMTRIAL_|_(KEY|TOKEN|URL|HOST)\b", re.IGNORECASE)
+_SHELL_SET = re.compile(r"^ *(set +|\$env:)(?=\w+ *=)", re.IGNORECASE | re.MULTILINE)
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 
@@ -21,8 +24,17 @@ def dotenv() -> dict[str, str]:
     path = Path(".env")
     if not path.is_file():
         return {}
-    values = dotenv_values(stream=io.StringIO(read_text(path)))
-    return {name.upper(): value.strip() for name, value in values.items() if value}
+    lines = []
+    for entry in parse_stream(io.StringIO(_SHELL_SET.sub("", read_text(path)))):
+        text = entry.original.string
+        if entry.value is not None:
+            lines.append(text)
+        elif (entry.error or entry.key) and _SETTING_NAME.search(text):
+            # Skipping an address would send the calls elsewhere. The line may hold a key.
+            line = entry.original.line + text[: -len(text.lstrip())].count("\n")
+            raise InputError(f".env, line {line}: write NAME=value, and close any quote.")
+    values = dotenv_values(stream=io.StringIO("".join(lines)))
+    return {name.upper(): value.strip().strip("“”‘’") for name, value in values.items() if value}
 
 
 class Environment(BaseSettings):

@@ -12,9 +12,8 @@ from ..core.records import Conversation
 from . import locomo, longmemeval, own
 from .dates import Dates
 from .fields import Row, quoted
-from .files import kind_of
+from .files import kind_of, sha256_of
 from .own_tables import read_conversations, with_sibling
-from .pins import sha256_of
 from .rows import read_objects
 
 FORMATS = (locomo.FORMAT, longmemeval.FORMAT, own.FORMAT)

@@ -2,12 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..core.errors import InputError, suggest
+from .dataset import Dataset
+from .files import data_files
 
-if TYPE_CHECKING:
-    from .dataset import Dataset
+__all__ = ["NAMED", "Dataset", "open_dataset"]
 
 NAMED = {
     "demo": "Bundled, model-written conversations with questions in LoCoMo's five categories",
@@ -44,22 +44,21 @@ DOWNLOADS = {
 }
 
 
-def open_dataset(name_or_path: str) -> "Dataset":
+def open_dataset(name_or_path: str) -> Dataset:
     """A named dataset, a file, a folder of files, or `turns.csv,questions.csv`."""
-    from .dataset import Dataset
-    from .pins import Pin, fetch
-
     if name_or_path == "demo":
         return Dataset("demo", _files(Path(__file__).with_name("demo")))
     if name_or_path in DOWNLOADS:
+        from .pins import Pin, fetch
+
         url, sha256 = DOWNLOADS[name_or_path]
         return Dataset(name_or_path, [fetch(Pin(url, sha256, url.rpartition("/")[2]))], sha256)
-    paths = paths_of(name_or_path)
+    paths = _paths(name_or_path)
     name = ",".join(path.absolute().name for path in paths)
     return Dataset(name, [file for path in paths for file in _files(path)])
 
 
-def paths_of(text: str) -> list[Path]:
+def _paths(text: str) -> list[Path]:
     """The files or folders that the name of a user's dataset stands for."""
     for names in ([text], text.split(",")):
         paths = [Path(os.path.expanduser(name.strip())) for name in names if name.strip()]  # noqa: PTH111
@@ -72,8 +71,6 @@ def paths_of(text: str) -> list[Path]:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    from .files import data_files
-
     if not (files := data_files(path)):
         raise InputError(f"{path} holds no JSON, JSONL, CSV or xlsx file.")
     return files

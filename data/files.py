@@ -1,6 +1,7 @@
 """Opening a user's data file, whatever its name, compression and encoding."""
 
 import gzip
+import hashlib
 import io
 import zlib
 from collections.abc import Iterator
@@ -38,6 +39,14 @@ def open_text(path: Path) -> Iterator[TextIO]:
                 yield text
         except UnicodeError:
             raise InputError(f"{path}: its encoding is mixed or cut. Save it as UTF-8.") from None
+
+
+def sha256_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
 
 
 def kind_of(path: Path) -> Literal["json", "workbook", "csv"]:

@@ -1,12 +1,12 @@
 """Files that are downloaded once and checked against a pinned SHA-256."""
 
-import hashlib
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.settings import Environment, redact
+from .files import sha256_of
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,6 @@ class Pin:
 class _Places(Environment):
     memtrial_cache_dir: Path | None = None
     memtrial_mirror_url: str | None = None
-
-
-def sha256_of(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
 
 
 def fetch(pin: Pin, path: Path | None = None) -> Path:
