@@ -9,7 +9,9 @@ from dateutil import parser
 
 from .fields import Row, quoted
 
-_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?) ?([./-]) ?(\d\d?) ?\2 ?(\d{4}|\d\d)(?!\d)")
+# Not 24-01-05, where the year could as well come first.
+_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?) ?([./-]) ?(\d\d?) ?\2 ?(\d{4}|(?<!-)\d\d)(?!\d)")
+_MONTH = re.compile(r"\d{4}-\d\d-\d\d|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.I)
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[./年년-] ?(\d\d?) ?[./月월-] ?(\d\d?)[日일.]?")
 _WEEKDAY = re.compile(r"\(\w+\)")
 _ZONE = re.compile(r"(?<=[\dm ])(Z|(UTC|GMT)([+-][\d:]+)?|[A-Z]{1,3}[SD]T|[CEW]ET)$")
@@ -79,7 +81,7 @@ def _parse(text: str, day_first: bool) -> datetime:
         if re.match(r"\d{4}-\d\d-\d\d", text):
             # dateutil would read 2024-13-01 as the 13th of January.
             datetime.fromisoformat(text[:10])
-    if not (_DAY_AND_MONTH.search(text) or re.search(r"\d{4}-\d\d-\d\d|[A-Za-z]{3}", text)):
+    if not (_DAY_AND_MONTH.search(text) or _MONTH.search(text)):
         # Neither an order that we know nor a month's name: dateutil would guess.
         raise ValueError(text)
     # dateutil fills what is missing from a default, so a whole date is the same under two.

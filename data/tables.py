@@ -141,6 +141,8 @@ def _sheet_cells(path: Path, computed: Any, typed: Any) -> Iterator[Sequence[obj
 def _value(cell: Any, formula: object) -> object:
     # The type "str" marks a formula whose result is text, which may be empty.
     value = formula if cell.value is None and cell.data_type != "str" else cell.value
+    if isinstance(value, int | float) and str(cell.number_format).endswith("%"):
+        return f"{value * 100:.15g}%"
     return _unescape(value) if isinstance(value, str) else value
 
 

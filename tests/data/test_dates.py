@@ -26,7 +26,17 @@ def test_spellings_of_one_moment(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["May 2023", "18 May", "13:56", "2023", "2023-13-01", "31/02/2023", "soon", "1 2 3", "1/2"],
+    [
+        "May 2023",
+        "18 May",
+        "13:56",
+        "2023",
+        "2023-13-01",
+        "31/02/2023",
+        "soon",
+        "1 2 3",
+        "24-01-05",
+    ],
 )
 def test_nothing_is_filled_in_or_guessed(text):
     with pytest.raises(InputError, match=r"turns.csv, row 7: .* is not a date"):

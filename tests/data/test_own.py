@@ -4,6 +4,7 @@ import unicodedata
 from datetime import datetime
 
 import pytest
+from openpyxl import load_workbook
 
 from memtrial.core.errors import InputError
 from memtrial.data import jsonfile
@@ -99,6 +100,13 @@ def test_four_ways_to_name_two_tables(clean):
     before = open_dataset("pair/chat.csv").sha256
     save("pair/quiz.csv", as_csv(QUESTIONS[:2]))
     assert open_dataset("pair/chat.csv").sha256 != before
+
+
+def test_a_percentage_in_a_workbook_is_what_was_typed():
+    book = load_workbook(save_workbook("b.xlsx", turns=TURNS, questions=QUESTIONS))
+    book["questions"]["D2"].value, book["questions"]["D2"].number_format = 0.07, "0%"
+    book.save("b.xlsx")
+    assert read("b.xlsx")[0].questions[0].reference == "7%"
 
 
 def test_a_sibling_is_not_guessed():
