@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .adapters.memory.conformance import check_conformance as check_conformance
     from .adapters.memory.contract import About as About
     from .adapters.memory.contract import Options as Options
     from .adapters.memory.contract import Store as Store
@@ -18,11 +19,17 @@ if TYPE_CHECKING:
     from .core.records import Turn as Turn
     from .core.records import Usage as Usage
     from .core.spec import Spec as Spec
+    from .scoring.comparison import Comparison as Comparison
+    from .scoring.summary import Summary as Summary
+    from .trial.compare import compare_trials as compare_trials
+    from .trial.results import Trial as Trial
+    from .trial.results import open_trial as open_trial
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that `memtrial --help` loads nothing heavy.
 _PUBLIC = {
+    "check_conformance": ".adapters.memory.conformance",
     "About": ".adapters.memory.contract",
     "Options": ".adapters.memory.contract",
     "Store": ".adapters.memory.contract",
@@ -37,6 +44,11 @@ _PUBLIC = {
     "Turn": ".core.records",
     "Usage": ".core.records",
     "Spec": ".core.spec",
+    "Comparison": ".scoring.comparison",
+    "Summary": ".scoring.summary",
+    "compare_trials": ".trial.compare",
+    "Trial": ".trial.results",
+    "open_trial": ".trial.results",
 }
 __all__ = list(_PUBLIC)
 

@@ -8,6 +8,10 @@ import typer
 from .. import __version__
 from ..core.errors import MemtrialError
 from .audit import audit_judge
+from .compare import compare
+from .export import export
+from .report import report
+from .sql import sql
 
 app = typer.Typer(
     help="Put AI memory systems on trial.",
@@ -17,6 +21,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(report)
+app.command()(compare)
+app.command()(export)
+app.command()(sql)
 app.command("audit-judge")(audit_judge)
 
 

@@ -1,0 +1,37 @@
+"""memtrial compare"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from .options import Json
+
+
+def compare(
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR...", help="Results folders. The first is the baseline.")
+    ],
+    json: Json = False,
+    fail_on_regression: Annotated[
+        bool, Option("--fail-on-regression", help="Exit 1 on a significant drop or an outage.")
+    ] = False,
+    min_drop: Annotated[
+        float, Option(metavar="SHARE", help="A regression must also exceed this, such as 0.02.")
+    ] = 0.0,
+    force: Annotated[
+        bool, Option("--force", help="Compare across datasets, readers, judges or protocols.")
+    ] = False,
+) -> None:
+    """Compare the systems of one trial, or trials with the first."""
+    from ..report.terminal import print_comparison
+    from ..trial.compare import compare_trials
+
+    comparison = compare_trials(folders, force, min_drop)
+    if json:
+        sys.stdout.buffer.write(comparison.model_dump_json(indent=2).encode() + b"\n")
+    else:
+        print_comparison(comparison)
+    worse = comparison.regressions or comparison.outages
+    raise Exit(1 if comparison.unverified or (fail_on_regression and worse) else 0)

@@ -1,0 +1,205 @@
+"""The tables of the terminal and Markdown reports, as plain text cells."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ..scoring.summary import Entry, Pair, Standing, Summary
+from . import wording as w
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The first `keys` columns say whose row it is; the rest are figures."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    keys: int = 2
+
+
+def leaderboard(summary: Summary) -> Grid:
+    metric, category = summary.headline.metric, summary.headline.category
+    beside = {"score": ("score", category)}
+    if metric == "score":
+        others = ("overall", "adversarial", "task_averaged", "abstention")
+        shown = [name for name in others if name in summary.categories and name != category]
+        # Without adversarial questions, overall repeats the headline.
+        shown = [] if shown == ["overall"] else shown
+        beside = {w.category_name(name): ("score", name) for name in shown}
+        beside["recall"] = ("evidence_recall", category)
+    beside["session recall"] = ("session_recall", category)
+    tokens = {size.key: size.mean_tokens for size in summary.context}
+    columns = {
+        "official": [w.share(standing.official) for standing in summary.leaderboard],
+        **{
+            name: [w.figure(summary, standing, *what) for standing in summary.leaderboard]
+            for name, what in beside.items()
+        },
+        "tokens": [w.count(tokens.get(standing.key)) for standing in summary.leaderboard],
+    }
+    columns = {name: cells for name, cells in columns.items() if set(cells) - {w.NOTHING}}
+    return Grid(
+        f"Leaderboard: {summary.headline.title}",
+        ["rank", "system", "budget", metric.rpartition("_")[2], "95% interval", *columns],
+        [
+            [
+                w.rank_name(summary, standing),
+                *_whose(summary, standing),
+                w.figure(summary, standing, metric, category),
+                w.interval(standing.ci_low, standing.ci_high),
+                *(cells[line] for cells in columns.values()),
+            ]
+            for line, standing in enumerate(summary.leaderboard)
+        ],
+        keys=3,
+    )
+
+
+def categories(summary: Summary) -> Grid:
+    metric = summary.headline.metric
+    roll_ups = ("overall", "non_adversarial", "task_averaged", "abstention")
+    own = [name for name in summary.categories if name not in roll_ups]
+    rows = {
+        entry: [w.figure(summary, entry, metric, name) for name in own]
+        for entry in summary.leaderboard
+        if len(own) > 1
+    }
+    return _grid(summary, f"By category: {w.METRICS[metric]}", [*map(w.category_name, own)], rows)
+
+
+def spread(summary: Summary) -> Grid:
+    headline, rows = summary.headline, {}
+    for entry in summary.leaderboard:
+        score = w.score_or_estimate(summary, entry, headline.metric, headline.category)
+        if score and score.runs > 1:
+            ends = w.share(min(score.by_run)), w.share(max(score.by_run))
+            rows[entry] = [str(score.runs), w.share(score.mean), f"{score.stddev:.4f}", *ends]
+    header = ["runs", "mean", "stddev", "lowest", "highest"]
+    return _grid(summary, "Spread between runs", header, rows)
+
+
+def metrics(summary: Summary) -> Grid:
+    names, category = ("score", "f1", "exact", "bleu1"), summary.headline.category
+    rows = {
+        entry: [w.figure(summary, entry, name, category) for name in names]
+        for entry in summary.leaderboard
+    }
+    title = f"Score beside the lexical metrics: {w.category_name(category)}"
+    return _grid(summary, title, [w.METRICS[name] for name in names], rows)
+
+
+def pairs(summary: Summary) -> Grid:
+    return differences("Paired differences", summary.pairs)
+
+
+def differences(title: str, pairs: Sequence[Pair]) -> Grid:
+    return Grid(
+        title,
+        ["a", "b", "budget", "b - a", "95% interval", "p (Holm)"],
+        [
+            [
+                *(pair.a, pair.b, str(pair.budget or w.NOTHING), w.signed(pair.difference)),
+                *(w.signed_interval(pair.ci_low, pair.ci_high), w.p_value(pair.p_adjusted)),
+            ]
+            for pair in pairs
+        ],
+        keys=3,
+    )
+
+
+def blame(summary: Summary) -> Grid:
+    causes = [cause for cause in w.CAUSES if any(each.causes[cause] for each in summary.blame)]
+    rows = [
+        [
+            *_whose(summary, each),
+            w.count(each.wrong),
+            *("~" * each.estimate + w.count(each.causes[cause]) for cause in causes),
+        ]
+        for each in (summary.blame if causes else ())
+    ]
+    header = ["system", "budget", "wrong", *(w.CAUSES[cause] for cause in causes)]
+    return Grid("Why answers were wrong: rows over all runs", header, rows)
+
+
+def cost(summary: Summary) -> Grid:
+    rows = [
+        [
+            *_whose(summary, each),
+            w.spend_dollars(each.ingest),
+            w.spend_dollars(each.retrieve, each.reader),
+            w.spend_dollars(each.judge),
+            w.NOTHING if each.dollars_per_correct is None else w.money(each.dollars_per_correct),
+        ]
+        for each in (summary.cost if summary.spent.calls else ())
+    ]
+    header = ["system", "budget", "ingest", "query", "judge", "per correct"]
+    return Grid("Cost of one run", header, rows)
+
+
+def tokens(summary: Summary) -> Grid:
+    rows = [
+        [
+            *_whose(summary, each),
+            *map(w.spend_tokens, (each.ingest, each.retrieve, each.reader, each.judge)),
+        ]
+        for each in (summary.cost if summary.spent.calls else ())
+    ]
+    header = ["system", "budget", "ingest", "retrieve", "reader", "judge"]
+    return Grid("Tokens of one run", header, rows)
+
+
+def break_even(summary: Summary) -> Grid:
+    rows = [
+        [*_whose(summary, e), e.baseline, str(e.by_tokens), str(e.by_dollars_per_correct)]
+        for e in summary.break_even
+    ]
+    header = ["system", "budget", "against", "by tokens", "by dollars per correct"]
+    return Grid("Questions about one conversation that pay back its ingest", header, rows, keys=3)
+
+
+def latency(summary: Summary) -> Grid:
+    rows = [
+        [
+            *_whose(summary, e),
+            *map(w.seconds, (e.retrieve_p50, e.retrieve_p95, e.ingest_seconds, e.settle_seconds)),
+        ]
+        for e in summary.latency
+    ]
+    header = ["system", "budget", "retrieve p50", "retrieve p95", "ingest", "settling"]
+    return Grid("Latency", header, rows)
+
+
+def coverage(summary: Summary, only_short: bool = False) -> Grid:
+    counts = ["run", "expected", "completed", "scored", "failed", "judge_failed"]
+    rows = [
+        [*_whose(summary, line), *(w.count(getattr(line, name)) for name in counts)]
+        for line in summary.coverage
+        if not only_short or line.failed or not line.scored == line.completed == line.expected
+    ]
+    header = ["system", "budget", *(name.replace("_", " ") for name in counts)]
+    return Grid(
+        "Coverage where rows are missing or failed" if only_short else "Coverage", header, rows
+    )
+
+
+def systems(summary: Summary) -> Grid:
+    rows = [
+        [
+            *(each.system, each.name, each.version or w.NOTHING, each.mode or w.NOTHING),
+            json.dumps(each.knobs, ensure_ascii=False) if each.knobs else w.NOTHING,
+        ]
+        for each in summary.systems
+    ]
+    return Grid("Systems", ["system", "adapter", "version", "mode", "knobs"], rows, keys=5)
+
+
+def _whose(summary: Summary, entry: Entry) -> list[str]:
+    return [entry.system, w.budget_name(summary, entry)]
+
+
+def _grid(
+    summary: Summary, title: str, header: list[str], rows: Mapping[Standing, list[str]]
+) -> Grid:
+    lines = [[*_whose(summary, entry), *cells] for entry, cells in rows.items()]
+    return Grid(title, ["system", "budget", *header], lines)

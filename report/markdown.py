@@ -1,0 +1,83 @@
+"""The summary as Markdown, for a README, a pull request or a Prefect artifact."""
+
+import re
+from collections.abc import Iterable
+
+from ..scoring.summary import Summary
+from . import grids
+from . import wording as w
+from .grids import Grid
+
+# Inline markup, an underscore at the edge of a word, and what would become a link or a block.
+_MARKUP = re.compile(
+    r"[\\`*\[\]|]|(?<![^\W_])_|_(?![^\W_])|~(?![\d.,]+$)|\$(?![\d.,]+$)"
+    r"|:(?=//)|(?<=www)\.|^[#+-](?![\d.])"
+)
+
+
+def escape(text: str) -> str:
+    """Text that Markdown shows as it is, on one line."""
+    text = _MARKUP.sub(r"\\\g<0>", w.printable(text).strip())
+    text = re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def render_markdown(summary: Summary) -> str:
+    metadata = summary.metadata
+    failed = [f"{gate.name}: {gate.detail}" for gate in summary.gates if not gate.passed]
+    notes = w.leaderboard_notes(summary) + [each.advice for each in summary.detectable]
+    tables = (
+        *(grids.pairs, grids.categories, grids.spread, grids.metrics, grids.blame, grids.cost),
+        *(grids.tokens, grids.break_even, grids.latency, grids.coverage, grids.systems),
+    )
+    gates = [f"{g.name} {'passed' if g.passed else 'FAILED'}: {g.detail}" for g in summary.gates]
+    packages = ", ".join(f"{name} {version}" for name, version in metadata.packages.items())
+    record = [
+        f"Trial {metadata.id}, started {metadata.created:%Y-%m-%d %H:%M %Z}",
+        f"Dataset SHA-256: {metadata.dataset.sha256}",
+        metadata.dataset.note,
+        *(f"Departs from upstream: {departure}" for departure in summary.departures),
+        f"Packages: {packages}",
+        f"Commit: {metadata.git_commit}" if metadata.git_commit else "",
+        w.spending(summary) if summary.spent.calls else "",
+    ]
+    blocks = [
+        "# memtrial report",
+        f"**{escape(summary.verdict)}**",
+        " · ".join([f"**{summary.stamp}**", *map(escape, summary.labels)]),
+        escape(w.setting(summary)),
+        _bullets(failed),
+        _table(grids.leaderboard(summary)),
+        _bullets(notes if summary.leaderboard else ()),
+        _bullets(summary.warnings, "Warnings"),
+        *(_table(table(summary)) for table in tables),
+        _bullets(gates, "Gates"),
+        _bullets(record, "Record"),
+        "To reproduce it:",
+        f"    {w.printable(summary.reproduce)}",
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def leaderboard_rows(summary: Summary) -> list[dict[str, str]]:
+    return _records(grids.leaderboard(summary))
+
+
+def coverage_rows(summary: Summary) -> list[dict[str, str]]:
+    return _records(grids.coverage(summary))
+
+
+def _records(grid: Grid) -> list[dict[str, str]]:
+    return [dict(zip(grid.header, map(escape, row), strict=True)) for row in grid.rows]
+
+
+def _table(grid: Grid) -> str:
+    rule = ["---" if n < grid.keys else "---:" for n in range(len(grid.header))]
+    header, *rows = ([escape(cell) for cell in row] for row in (grid.header, *grid.rows))
+    lines = (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    return f"## {escape(grid.title)}\n\n" + "\n".join(lines) if rows else ""
+
+
+def _bullets(lines: Iterable[str], title: str = "") -> str:
+    bullets = "\n".join(f"- {escape(line)}" for line in lines if line)
+    return f"## {title}\n\n{bullets}" if title and bullets else bullets

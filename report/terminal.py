@@ -1,0 +1,119 @@
+"""The summary in a terminal. Text is never read as markup, and no name or number is cut."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from ..scoring.comparison import Comparison
+from ..scoring.summary import Summary
+from . import grids
+from . import wording as w
+from .grids import Grid
+
+_PROSE_WIDTH = 100
+_FLIPS_SHOWN = 25
+
+
+def print_summary(summary: Summary, console: Console | None = None) -> None:
+    console = console or Console()
+    _say(console, summary.stamp, "bold green" if summary.verified else "bold red")
+    if summary.labels:
+        _say(console, "; ".join(summary.labels), "yellow")
+    _say(console, w.setting(summary), "dim")
+    console.print()
+    _say(console, summary.verdict, "bold")
+    for gate in summary.gates:
+        if not gate.passed:
+            # On one line, so that the command in it can be copied.
+            console.print(Text(w.printable(f"{gate.name}: {gate.detail}"), "red"), soft_wrap=True)
+    if summary.leaderboard:
+        print_grid(console, grids.leaderboard(summary))
+        console.print()
+        for note in w.leaderboard_notes(summary) + [d.advice for d in summary.detectable[-1:]]:
+            _say(console, note, "dim")
+    for grid in (grids.categories, grids.spread, grids.cost, grids.break_even):
+        print_grid(console, grid(summary))
+    print_grid(console, grids.coverage(summary, only_short=True))
+    notes = [w.spending(summary)] if summary.spent.calls else []
+    notes += [f"Departs from upstream: {departure}" for departure in summary.departures]
+    if notes or summary.warnings:
+        console.print()
+    for note in notes:
+        _say(console, note, "dim")
+    for warning in summary.warnings:
+        _say(console, f"Warning: {warning}", "yellow")
+
+
+def print_comparison(comparison: Comparison, console: Console | None = None) -> None:
+    console = console or Console()
+    if comparison.stamp:
+        _say(console, comparison.stamp, "bold red")
+    _say(console, comparison.verdict, "bold")
+    for (a, b), pairs in comparison.by_trials().items():
+        print_grid(console, grids.differences(a if a == b else f"a: {a}, b: {b}", pairs))
+    for drop in comparison.regressions:
+        console.print()
+        _say(console, f"Regression: {drop.describe()}", "bold red")
+        lost = [flip for flip in drop.flipped if flip.b < flip.a]
+        for flip in lost[:_FLIPS_SHOWN]:
+            _say(console, f"  {flip.question_id} ({flip.a:.2f} to {flip.b:.2f}) {flip.question}")
+        gained = len(drop.flipped) - len(lost)
+        more = " --json lists them all." if gained or len(lost) > _FLIPS_SHOWN else ""
+        _say(console, f"Questions that flipped: {len(lost):,} lost, {gained:,} gained.{more}")
+    for kind, lines in (("Outage", comparison.outages), ("Warning", comparison.warnings)):
+        for line in lines:
+            _say(console, f"{kind}: {line}", "yellow")
+
+
+def print_table(table: pa.Table, console: Console | None = None) -> None:
+    """The result of a query."""
+    columns = (column.to_pylist() for column in table.columns)
+    rows = [["NULL" if v is None else str(v) for v in row] for row in zip(*columns, strict=True)]
+    print_grid(console or Console(), Grid("", table.column_names, rows, keys=table.num_columns))
+
+
+def print_grid(console: Console, grid: Grid) -> None:
+    """Columns that don't fit continue in a table below."""
+    if not grid.rows:
+        return
+    table = [[w.printable(cell) for cell in row] for row in (grid.header, *grid.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= console.width else 1
+    if grid.title:
+        console.print()
+        _say(console, grid.title, "bold")
+    for part, columns in enumerate(_split(widths, grid.keys, gap, console.width)):
+        lines = [
+            (" " * gap).join(_pad(row[n], widths[n], n < grid.keys) for n in columns).rstrip()
+            for row in table
+        ]
+        console.print(Text("\n" * bool(part) + lines[0], "dim"), soft_wrap=True)
+        console.print(Text("\n".join(lines[1:])), soft_wrap=True)
+
+
+def _split(widths: Sequence[int], keys: int, gap: int, room: int) -> Iterator[list[int]]:
+    columns = list(range(keys))
+    # Beside a name that fills the line, splitting would only repeat it.
+    hopeless = sum(widths[:keys]) > room * 2 // 3
+    for column in range(keys, len(widths)):
+        needed = sum(widths[n] + gap for n in columns) + widths[column]
+        if needed > room and len(columns) > keys and not hopeless:
+            yield columns
+            columns = list(range(keys))
+        columns.append(column)
+    yield columns
+
+
+def _pad(cell: str, width: int, left: bool) -> str:
+    space = " " * (width - cell_len(cell))
+    return cell + space if left else space + cell
+
+
+def _say(console: Console, text: str, style: str = "") -> None:
+    width = min(console.width, _PROSE_WIDTH)
+    lines = textwrap.fill(w.printable(text), width, break_long_words=False, break_on_hyphens=False)
+    console.print(Text(lines, style), soft_wrap=True)

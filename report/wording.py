@@ -1,0 +1,181 @@
+"""Sentences, names and number formats that every report shares. They return plain text."""
+
+import re
+
+from ..scoring.summary import Cause, Entry, Score, Spend, Standing, Summary
+
+NOTHING = "–"
+METRICS = {
+    "score": "score",
+    "f1": "F1",
+    "exact": "exact match",
+    "bleu1": "BLEU-1",
+    "evidence_recall": "evidence recall",
+    "evidence_recall_estimate": "evidence recall (estimate)",
+    "session_recall": "session recall",
+}
+CAUSES: dict[Cause, str] = {
+    "system_failed": "system failed",
+    "not_stored": "not stored",
+    "not_retrieved": "not retrieved",
+    "cut_by_budget": "cut by budget",
+    "reader_missed": "reader missed it",
+    "not_declined": "did not decline",
+    "wrong_key": "wrong answer key",
+    "unknown": "unknown",
+}
+SHARED_RANKS = "Ranks count within a budget. Systems that can't be told apart share a rank."
+REFERENCE_LINES = {
+    "none": "has no context",
+    "full": "has the whole conversation",
+    "oracle": "is handed the evidence",
+}
+# Control characters and those that reorder text could repaint a terminal or disguise a name.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelled out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def share(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:.3f}"
+
+
+def signed(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:+.3f}"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return NOTHING if low is None else f"{share(low)}–{share(high)}"
+
+
+def signed_interval(low: float | None, high: float | None) -> str:
+    return NOTHING if low is None else f"{signed(low)} to {signed(high)}"
+
+
+def p_value(p: float | None) -> str:
+    return NOTHING if p is None else "<0.0001" if p < 0.0001 else f"{p:.4f}"
+
+
+def count(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:,.0f}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def money(dollars: float | None) -> str:
+    """Cents, or three significant digits below a dollar, so that no cost reads as zero."""
+    if dollars is None:
+        return "unknown"
+    if not 0 < dollars < 1:
+        return f"${dollars:,.2f}" if dollars else "$0"
+    return f"${dollars:.{2 - int(f'{dollars:.2e}'.partition('e')[2])}f}"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    return f"{value:,.1f} s" if value >= 1 else f"{value * 1000:.{0 if value >= 0.01 else 1}f} ms"
+
+
+def spend_dollars(*spends: Spend) -> str:
+    unknown = [spend.note or "unknown" for spend in spends if spend.dollars is None]
+    return unknown[0] if unknown else money(sum(spend.dollars or 0 for spend in spends))
+
+
+def spend_tokens(*spends: Spend) -> str:
+    unknown = [spend.note or "unknown" for spend in spends if spend.tokens is None]
+    return unknown[0] if unknown else count(sum(spend.tokens or 0 for spend in spends))
+
+
+def category_name(category: str) -> str:
+    return category.replace("_", "-")
+
+
+def entry_name(entry: Entry) -> str:
+    return f"{entry.system} at {entry.budget}" if entry.budget else entry.system
+
+
+def budget_name(summary: Summary, entry: Entry) -> str:
+    spec = summary.metadata.spec
+    system = spec.system(entry.system)
+    shipped = "vendor" in spec.budgets and system.name not in (*REFERENCE_LINES, "imported")
+    return str(entry.budget or ("vendor" if shipped else NOTHING))
+
+
+def rank_name(summary: Summary, standing: Standing) -> str:
+    if standing.rank is None:
+        return "ref" if standing.reference else NOTHING
+    place = (standing.budget, standing.rank)
+    shared = sum((other.budget, other.rank) == place for other in summary.leaderboard) > 1
+    return f"{standing.rank}{'=' * shared}"
+
+
+def figure(summary: Summary, entry: Entry, metric: str, category: str) -> str:
+    """A mean. An estimate is marked ~, and a meaningless score is n/a."""
+    declining = category in ("adversarial", "abstention")
+    if declining and summary.reader == "extractive" and "recall" not in metric:
+        return "n/a"
+    score = score_or_estimate(summary, entry, metric, category)
+    if score is None:
+        return NOTHING
+    return ("~" if score.metric.endswith("_estimate") else "") + share(score.mean)
+
+
+def score_or_estimate(summary: Summary, entry: Entry, metric: str, category: str) -> Score | None:
+    estimate = summary.score(entry.key, f"{metric}_estimate", category)
+    return estimate or summary.score(entry.key, metric, category)
+
+
+def setting(summary: Summary) -> str:
+    """What was run, in a sentence."""
+    metadata = summary.metadata
+    runs = max(line.run for line in summary.coverage)
+    return (
+        f"{metadata.dataset.name}: {plural(summary.questions, 'question')} in "
+        f"{plural(summary.conversations, 'conversation')}, {plural(runs, 'run')}. Reader: "
+        f"{summary.reader}. Judge: {summary.judge}. Protocol: {metadata.protocol.name}."
+    )
+
+
+def leaderboard_notes(summary: Summary) -> list[str]:
+    """How to read the leaderboard."""
+    board, notes = summary.leaderboard, []
+    if sum(standing.rank is not None for standing in board) > 1:
+        notes.append(SHARED_RANKS)
+    if lines := [f"{s.system} {REFERENCE_LINES[s.name]}" for s in summary.systems if s.reference]:
+        notes.append(f"Reference lines are not ranked: {', '.join(lines)}.")
+    if summary.verified:
+        notes += [
+            f"{entry_name(standing)} is unranked: {standing.unranked}."
+            for standing in board
+            if standing.unranked and not standing.reference
+        ]
+    else:
+        notes.append("These figures cover only the rows that have a score.")
+    if any(score.metric.endswith("_estimate") for score in summary.scores):
+        notes.append("~ marks an estimate, from source ids or word overlap.")
+    if summary.errata:
+        notes.append(
+            f"Left out: {plural(summary.errata.left_out, 'question')} with a wrong answer key, "
+            f"according to {summary.errata.credit}. The official figure includes them."
+        )
+    return notes
+
+
+def spending(summary: Summary) -> str:
+    """All that was paid for, in a sentence or two."""
+    spent, waste = summary.spent, summary.waste
+    text = f"Metered in all: {plural(int(spent.calls or 0), 'call')}, {_cost(spent)}"
+    if waste.calls:
+        text += f", of which waste: {plural(int(waste.calls), 'call')}, {_cost(waste)}"
+    own = ", or the spec's" if summary.metadata.spec.prices else ""
+    return f"{text}. List prices of {summary.prices_dated}{own}."
+
+
+def _cost(spend: Spend) -> str:
+    return "cost unknown" if spend.dollars is None else money(spend.dollars)

@@ -1,0 +1,224 @@
+"""From a trial's views to its summary."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_args
+
+from ..core.metadata import Metadata
+from ..core.spec import SystemSpec
+from . import caveats
+from .cost import break_evens, cost_of, spend
+from .gates import check_gates
+from .leaderboard import find_detectable, rank, verdict
+from .prices import PRICES_DATED
+from .reproduce import reproduce
+from .sample import Sample, read_sample
+from .statistics import Estimate
+from .summary import (
+    Agreement,
+    Blame,
+    Cause,
+    ContextSize,
+    Coverage,
+    Headline,
+    Latency,
+    Score,
+    Standing,
+    Summary,
+    SystemInfo,
+)
+from .tallies import CallTally, SystemTally, Tally
+from .views import Connection, query, read_sql
+
+REFERENCES = ("none", "full", "oracle")
+ROLL_UPS = ("overall", "non_adversarial", "task_averaged", "abstention")
+VERIFIED, INCOMPLETE = "VERIFIED", "INCOMPLETE — VERIFICATION FAILED"
+
+
+@dataclass
+class Aggregate:
+    """`folder` is the results folder as it would be typed, for the remedies of failed gates."""
+
+    connection: Connection
+    metadata: Metadata
+    folder: str
+
+    def __post_init__(self) -> None:
+        self.spec = self.metadata.spec
+        self.longmemeval = self.metadata.dataset.format == "longmemeval"
+        self.connection.execute(f"SET VARIABLE longmemeval = {self.longmemeval}")
+        self.connection.execute(read_sql("facts"))
+        self.tallies = [Tally(**row) for row in query(self.connection, "tallies")]
+        found = {row["system"]: SystemTally(**row) for row in query(self.connection, "systems")}
+        self.systems = {system.label: found[system.label] for system in self.spec.systems}
+        conversations = self.connection.sql("SELECT conversation_id FROM questions").fetchall()
+        self.conversations, self.questions = len(set(conversations)), len(conversations)
+
+    @cached_property
+    def calls(self) -> list[CallTally]:
+        return [CallTally(**row) for row in query(self.connection, "spend")]
+
+    @cached_property
+    def scores(self) -> list[Score]:
+        scores = []
+        for row in query(self.connection, "scores"):
+            error, clusters = row.pop("standard_error"), row.pop("clusters")
+            low, high = Estimate(row["mean"], error, clusters, row["n"]).interval()
+            if row["metric"] == "evidence_recall_estimate":
+                blank = dict.fromkeys(("mean", "stddev", "ci_low", "ci_high"))
+                exact = {"metric": "evidence_recall", "n": 0, "by_run": []}
+                scores.append(Score(**row | blank | exact))
+            scores.append(Score(**row, ci_low=low, ci_high=high))
+        return scores
+
+    @cached_property
+    def categories(self) -> list[str]:
+        found = {row[0] for row in self.connection.sql("SELECT category FROM members").fetchall()}
+        hidden = {"non_adversarial"} if self.longmemeval else set()
+        own = sorted(found - set(ROLL_UPS), key=lambda name: (name == "adversarial", name))
+        return [name for name in ROLL_UPS if name in found - hidden] + own
+
+    @cached_property
+    def extractive(self) -> bool:
+        """Whether every answer is the extractive reader's."""
+        return not self.spec.reader and all(
+            tally.extractive or self.spec.system(tally.system).given not in ("answers", "scores")
+            for tally in self.tallies
+        )
+
+    @cached_property
+    def headline(self) -> Headline:
+        category = "non_adversarial" if "non_adversarial" in self.categories else "overall"
+        recall = self.extractive and any(
+            score.metric == "evidence_recall" and score.category == category
+            for score in self.scores
+        )
+        metric = "evidence_recall" if recall else "score"
+        title = f"{category.replace('_', '-')} {metric.replace('_', ' ')}"
+        return Headline(metric=metric, category=category, title=title)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return read_sample(self.connection, self.headline)
+
+    def summary(self, allow_incomplete: bool = False) -> Summary:
+        spec, metadata = self.spec, self.metadata
+        coverage = [Coverage(**row) for row in query(self.connection, "coverage")]
+        gates = check_gates(metadata, coverage, self.tallies, self.folder)
+        failed = [gate.name for gate in gates if not gate.passed]
+        figures = self._figures(not failed) if allow_incomplete or not failed else {}
+        if failed:
+            names = " and ".join(filter(None, (", ".join(failed[:-1]), failed[-1])))
+            sentence = f"No ranking: the {names} gate{'s' * (len(failed) > 1)} failed."
+        else:
+            sentence = verdict(figures["leaderboard"], figures["pairs"], self.headline)
+        warnings = list(
+            caveats.warnings(metadata, self.tallies, self.systems, self.calls, self.conversations)
+        )
+        if self.extractive and {"adversarial", "abstention"} & set(self.categories):
+            warnings.append(
+                "The extractive reader never declines, so its score on adversarial or "
+                "unanswerable questions is meaningless."
+            )
+        kept = all(system.given == "scores" for system in spec.systems)
+        answered = "extractive" if self.extractive else "imported"
+        return Summary(
+            verified=not failed,
+            gates=gates,
+            warnings=warnings,
+            coverage=coverage,
+            **figures,
+            verdict=sentence,
+            stamp=INCOMPLETE if failed else VERIFIED,
+            labels=list(caveats.labels(metadata, self.tallies, self.conversations, self.questions)),
+            headline=self.headline,
+            categories=self.categories,
+            conversations=self.conversations,
+            questions=self.questions,
+            reader=spec.reader.model if spec.reader else answered,
+            judge="imported" if kept else spec.judge.model if spec.judge else "none (F1)",
+            spent=spend(self.calls),
+            waste=spend(call for call in self.calls if call.waste),
+            prices_dated=PRICES_DATED,
+            retried=sum(tally.retried for tally in self.tallies),
+            systems=[_describe(system, self.systems[system.label]) for system in spec.systems],
+            departures=metadata.protocol.departures,
+            metadata=metadata,
+            reproduce=reproduce(metadata),
+        )
+
+    def _figures(self, verified: bool) -> dict[str, Any]:
+        standings = [self._standing(tally, verified) for tally in self.tallies]
+        board, pairs = rank(standings, self.sample)
+        costs = [
+            cost_of(tally, self.systems[tally.system], self.calls, self.spec, self.conversations)
+            for tally in self.tallies
+        ]
+        agreement = [Agreement(**row) for row in query(self.connection, "agreement")]
+        return {
+            "scores": self.scores,
+            "leaderboard": board,
+            "pairs": pairs,
+            "detectable": find_detectable(board, self.sample),
+            "context": [ContextSize(**dict(tally)) for tally in self.tallies if tally.retrieved],
+            "blame": _blame(self.tallies, self.systems),
+            "agreement": agreement[0] if agreement else None,
+            "cost": costs,
+            "break_even": break_evens(costs, {s.label: s.name for s in self.spec.systems}),
+            "latency": [
+                Latency(**dict(self.systems[tally.system]) | dict(tally))
+                for tally in self.tallies
+                if tally.retrieve_p50 is not None or tally.reader_p50 is not None
+            ],
+        }
+
+    def _standing(self, tally: Tally, verified: bool) -> Standing:
+        reference = self.spec.system(tally.system).name in REFERENCES
+        estimate = self.headline.metric != "score" and self.systems[tally.system].rewrites
+        metric = "evidence_recall_estimate" if estimate else self.headline.metric
+        wanted = (tally.key, metric, self.headline.category)
+        score = next((s for s in self.scores if (s.key, s.metric, s.category) == wanted), None)
+        reasons = (
+            not verified and "verification failed",
+            tally.outage,
+            reference and "reference line",
+            not score and f"no {self.headline.title}",
+            estimate and "an estimate, not comparable with exact recall",
+        )
+        return Standing(
+            system=tally.system,
+            budget=tally.budget,
+            unranked=next((reason for reason in reasons if reason), None),
+            reference=reference,
+            estimate=estimate,
+            mean=score.mean if score else None,
+            ci_low=score.ci_low if score else None,
+            ci_high=score.ci_high if score else None,
+        )
+
+
+def _blame(tallies: Sequence[Tally], systems: Mapping[str, SystemTally]) -> list[Blame]:
+    return [
+        Blame(
+            system=tally.system,
+            budget=tally.budget,
+            rows=tally.scored,
+            wrong=sum(tally.blame.values()),
+            causes={cause: tally.blame.get(cause, 0) for cause in get_args(Cause)},
+            estimate=systems[tally.system].rewrites,
+        )
+        for tally in tallies
+        if tally.scored
+    ]
+
+
+def _describe(system: SystemSpec, tally: SystemTally) -> SystemInfo:
+    apart = {"name", "label", "given", "given_runs"}
+    return SystemInfo(
+        **dict(tally),
+        name=system.name,
+        reference=system.name in REFERENCES,
+        given=system.given,
+        knobs=system.model_dump(mode="json", exclude_defaults=True, exclude=apart),
+    )

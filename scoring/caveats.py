@@ -1,0 +1,101 @@
+"""What a reader must know before quoting a figure: labels beside the stamp, and warnings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..core.metadata import Metadata
+from .prices import price_of
+from .summary import Entry
+from .tallies import CallTally, SystemTally, Tally
+
+
+def name_of(entry: Entry) -> str:
+    return f"{entry.system} at {entry.budget}" if entry.budget else entry.system
+
+
+def labels(
+    metadata: Metadata, tallies: Sequence[Tally], conversations: int, questions: int
+) -> Iterator[str]:
+    spec, dataset = metadata.spec, metadata.dataset
+    if any(tally.runs == 1 for tally in tallies):
+        every = all(tally.runs == 1 for tally in tallies)
+        yield "directional: one run" + ("" if every else " for some systems")
+    narrowed = conversations < dataset.conversations or spec.questions or spec.categories
+    if narrowed and questions < dataset.questions:
+        yield f"smoke: {questions:,} of {dataset.questions:,} questions"
+    if "vendor" in spec.budgets:
+        yield "vendor budgets: not an equal-cost comparison"
+    if any(system.name == "imported" for system in spec.systems):
+        yield "imported: no budget enforced"
+    if any(tally.extractive for tally in tallies):
+        yield "extractive reader: no model answered"
+    if any(tally.kept_scores for tally in tallies):
+        yield "judge not verified"
+    if metadata.replay_of:
+        yield "replay of stored answers or contexts"
+
+
+def warnings(
+    metadata: Metadata,
+    tallies: Sequence[Tally],
+    systems: Mapping[str, SystemTally],
+    calls: Sequence[CallTally],
+    conversations: int,
+) -> Iterator[str]:
+    spec = metadata.spec
+    if conversations == 1:
+        yield "With one conversation, no interval across conversations exists, and no test."
+    if spec.reader and spec.judge and _model(spec.reader.name) == _model(spec.judge.name):
+        yield (
+            f"The reader and the judge are the same model, {spec.judge.name}, which may favour "
+            "its own answers."
+        )
+    for tally in tallies:
+        yield from _about_entry(tally, metadata)
+    for label, system in systems.items():
+        yield from (f"{label}: {handicap}" for handicap in system.handicaps)
+        if system.rewrites:
+            yield f"{label} rewrites text, so its evidence recall and its blame are estimates."
+        own = [tally for tally in tallies if tally.system == label]
+        whole = all(tally.completed == tally.rows for tally in own)
+        stores = conversations * own[0].runs
+        if whole and not spec.system(label).given and system.attempted < stores:
+            yield f"{label}: an ingest record is missing or damaged, so its ingest cost is unknown."
+    if cut := sum(tally.prompt_cut for tally in tallies):
+        yield (
+            f"On {cut:,} rows the provider counted far fewer prompt tokens than were sent: it cut "
+            "the prompt. Raise the model's context window."
+        )
+    if retried := sum(tally.retried for tally in tallies):
+        yield f"{retried:,} rows were retried after a system's failure (--retry-failed)."
+    for model in sorted({call.model for call in calls if call.dollars is None}):
+        if price_of(model, spec.prices):
+            yield f"Some calls to {model} reported no token counts, so their cost is unknown."
+        else:
+            yield f"The price of {model} is unknown. Set it under prices in the spec."
+
+
+def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:
+    name, system = name_of(tally), metadata.spec.system(tally.system)
+    outcome = " It is shown, unranked." if tally.outage else ""
+    if failed := sum(tally.errors.values()):
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(tally.errors.items()))
+        yield f"{name} failed on {failed:,} of {tally.rows:,} rows ({kinds}), scored 0.{outcome}"
+    if tally.reader_failed:
+        yield (
+            f"The reader failed on {tally.reader_failed:,} of the {tally.rows:,} rows of {name}, "
+            f"scored 0. Resuming asks again.{outcome}"
+        )
+    if tally.retrieved and not tally.returned_any and system.name not in ("none", "oracle"):
+        yield f"{name} returned nothing for every question. Try it with memtrial check."
+    if tally.kept_scores:
+        yield f"{name} keeps the scores that it was imported with: judge not verified."
+    if tally.repeated_runs and system.name == "imported" and system.given != "contexts":
+        yield (
+            f"The runs of {name} repeat the same answers, so their spread shows the judge's "
+            "variation only."
+        )
+
+
+def _model(name: str) -> str:
+    """OpenRouter puts the maker before the name."""
+    return name.rpartition("/")[2]

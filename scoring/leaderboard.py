@@ -1,0 +1,132 @@
+"""Ranks within each budget, what the trial can detect, and the verdict."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from math import sqrt
+from statistics import median
+
+from .sample import Sample, as_pairs
+from .statistics import detectable, estimate, run_noise
+from .summary import Detectable, Headline, Pair, Standing
+
+# More runs are worth their cost when endless ones would shrink the detectable difference this far.
+_RUNS_HELP = 0.8
+
+
+def rank(standings: Sequence[Standing], sample: Sample) -> tuple[list[Standing], list[Pair]]:
+    """A system's rank is 1 plus the number of systems that are significantly better.
+
+    It is never ahead of a system with a higher mean, which a wide interval could otherwise do.
+    """
+    ordered = sorted(standings, key=_order)
+    ranks, pairs = {}, []
+    for group in _contests(standings).values():
+        family = as_pairs(
+            [
+                (a.key, b.key, found)
+                for a, b in combinations(group, 2)
+                if (found := sample.difference(a.key, b.key))
+            ]
+        )
+        losers = [p.a if p.difference > 0 else p.b for p in family if p.significant]
+        place = 1
+        for standing in sorted(group, key=_order):
+            ranks[standing.key] = place = max(place, 1 + losers.count(standing.system))
+        pairs += family
+    return [each.model_copy(update={"rank": ranks.get(each.key)}) for each in ordered], pairs
+
+
+def find_detectable(standings: Sequence[Standing], sample: Sample) -> list[Detectable]:
+    """From the median pair at each budget. A lone system is set against an independent twin."""
+    found = []
+    for budget, group in _contests(standings).items():
+        variances, floors, clusters = [], [], 0
+        for a, b in list(combinations(group, 2)) or [(group[0], group[0])]:
+            lone = a is b
+            difference = (
+                estimate(sample.means(a.key), sample.clusters)
+                if lone
+                else sample.difference(a.key, b.key)
+            )
+            if not difference or not difference.standard_error:
+                continue
+            clusters = difference.clusters
+            variances.append(difference.standard_error**2 * (2 if lone else 1))
+            noise = [run_noise(sample.values[each.key], sample.clusters) for each in (a, b)]
+            if noise[0] is not None and noise[1] is not None:
+                floors.append(max(variances[-1] - noise[0] - noise[1], 0))
+        if variances:
+            now = round(detectable(sqrt(median(variances)), clusters), 9)
+            floor = round(detectable(sqrt(median(floors)), clusters), 9) if floors else None
+            advice = _advice(budget, now, floor)
+            found.append(
+                Detectable(budget=budget, difference=now, with_endless_runs=floor, advice=advice)
+            )
+    return found
+
+
+def verdict(board: Sequence[Standing], pairs: Sequence[Pair], headline: Headline) -> str:
+    """One sentence about the largest budget of a verified trial."""
+    contests = _contests(board)
+    if not contests:
+        reasons = [f"{s.system}: {s.unranked}" for s in board if not s.reference]
+        why = "; ".join(dict.fromkeys(reasons)) or "the trial has only reference lines"
+        return f"No system is ranked ({why})."
+    budget = max(contests, key=lambda budget: (len(contests[budget]) > 1, budget or 0))
+    apart = [s.system for s in board if s.budget == budget and s.unranked and not s.reference]
+    aside = f"; {', '.join(apart)} {'are' if apart[1:] else 'is'} unranked" if apart else ""
+    at = f"At {budget:,} tokens, " if budget else ""
+    own = [pair for pair in pairs if pair.budget == budget]
+    return f"{at}{_outcome(contests[budget], own, headline.title)}{aside}."
+
+
+def _outcome(ranked: Sequence[Standing], pairs: Sequence[Pair], title: str) -> str:
+    first, *others = ranked
+    if not others:
+        interval = _interval(first.ci_low, first.ci_high)
+        return f"{first.system} reaches {first.mean:.3f} on {title}{interval}"
+    if first.ci_low is None:
+        return (
+            f"{first.system} has the highest {title}, {first.mean:.3f}, but one "
+            "conversation cannot show that any system is better"
+        )
+    if tied := [each for each in (first, *others) if each.rank == 1][1:]:
+        *some, last = (f"{each.system} ({each.mean:.3f})" for each in (first, *tied))
+        lead = "share the lead" if len(tied) < len(others) else "cannot be told apart"
+        return f"{', '.join(some)} and {last} {lead} on {title}"
+    second = others[0]
+    lead = f"{first.system} leads on {title} with {first.mean:.3f}"
+    for pair in pairs:
+        if {pair.a, pair.b} == {first.system, second.system}:
+            sign = 1 if pair.b == first.system else -1
+            ends = sorted(sign * (end or 0) for end in (pair.ci_low, pair.ci_high))
+            lead += f", {sign * pair.difference:.3f} ahead of {second.system}{_interval(*ends)}"
+    return lead
+
+
+def _contests(standings: Sequence[Standing]) -> dict[int | None, list[Standing]]:
+    contests: dict[int | None, list[Standing]] = {}
+    for standing in standings:
+        if not standing.unranked:
+            contests.setdefault(standing.budget, []).append(standing)
+    return contests
+
+
+def _order(s: Standing) -> tuple[object, ...]:
+    figure = -1 if s.mean is None else s.mean
+    return s.reference, s.budget is None, s.budget or 0, s.unranked is not None, -figure
+
+
+def _interval(low: float | None, high: float | None) -> str:
+    return "" if low is None else f" (95% interval {low:.3f} to {high:.3f})"
+
+
+def _advice(budget: int | None, now: float, floor: float | None) -> str:
+    at = f"At {budget:,} tokens, this" if budget else "This"
+    start = f"{at} trial can detect a difference of about {now:.3f}."
+    if floor is None:
+        return f"{start} More conversations would lower that; a second run shows if runs would."
+    if floor < _RUNS_HELP * now:
+        limit = f"to {floor:.3f} at best" if floor >= 0.0005 else "as it is all noise between runs"
+        return f"{start} More runs would lower that, {limit}."
+    return f"{start} More runs would barely help; only more conversations would."

@@ -1,0 +1,105 @@
+"""Intervals and tests, clustered by conversation.
+
+Questions about one conversation share its store and its difficulty, so they are not independent.
+The standard error is Liang and Zeger's sandwich estimator with the G / (G - 1) correction, read
+against Student's t with G - 1 degrees of freedom, for G conversations. Each question is averaged
+over runs first.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+# scipy.stats takes a second to import.
+from scipy.special import stdtr, stdtrit
+
+ALPHA = 0.05
+POWER = 0.8
+# A difference smaller than this comes from the order of a sum.
+_ROUNDING = 1e-12
+
+Values = NDArray[np.float64]
+Clusters = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean of `n` questions. With one cluster it has no standard error."""
+
+    mean: float
+    standard_error: float | None
+    clusters: int
+    n: int
+
+    def interval(self, lowest: float = 0.0) -> tuple[float, float] | tuple[None, None]:
+        """The 95% interval, cut to the values that are possible."""
+        if self.standard_error is None:
+            return None, None
+        margin = _quantile(self.clusters - 1, 1 - ALPHA / 2) * self.standard_error
+        low, high = max(self.mean - margin, lowest), min(self.mean + margin, 1.0)
+        return round(low, 12), round(high, 12)
+
+    @property
+    def p(self) -> float | None:
+        """Two-sided, against a mean of 0."""
+        if abs(self.mean) < _ROUNDING:
+            return 1.0
+        if self.standard_error is None:
+            return None
+        if self.standard_error < _ROUNDING:
+            return 0.0
+        return float(2 * stdtr(self.clusters - 1, -abs(self.mean) / self.standard_error))
+
+
+def estimate(values: Values, clusters: Clusters) -> Estimate | None:
+    """The mean of the values that are not NaN, if there are any."""
+    known = ~np.isnan(values)
+    values, clusters = values[known], clusters[known]
+    if not len(values):
+        return None
+    mean, count = float(values.mean()), int(np.count_nonzero(np.bincount(clusters)))
+    residuals = np.bincount(clusters, values - mean) / len(values)
+    error = sqrt(float(residuals @ residuals) * count / (count - 1)) if count > 1 else None
+    return Estimate(mean, error, count, len(values))
+
+
+def over_runs(values: Values) -> Values:
+    """Each question's mean, from a row for each run. NaN where no run has a value."""
+    with np.errstate(invalid="ignore"):
+        means: Values = np.nansum(values, axis=0) / (~np.isnan(values)).sum(axis=0)
+    return means
+
+
+def run_noise(values: Values, clusters: Clusters) -> float | None:
+    """The part of a mean's variance that more runs would remove. One run cannot show it."""
+    if len(values) < 2:
+        return None
+    means = over_runs(values)
+    totals = np.array([np.bincount(clusters, np.nan_to_num(run - means)) for run in values])
+    n = np.count_nonzero(~np.isnan(means))
+    return float(totals.var(axis=0, ddof=1).sum() / len(values) / n**2)
+
+
+def detectable(standard_error: float, clusters: int) -> float:
+    """The true difference that one two-sided test would find with probability POWER."""
+    t = _quantile(clusters - 1, 1 - ALPHA / 2) + _quantile(clusters - 1, POWER)
+    return min(t * standard_error, 1.0)
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Holm's step-down adjustment, which holds the chance of any false alarm at ALPHA."""
+    tests = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
+    adjusted: list[float | None] = [None] * len(p_values)
+    highest = 0.0
+    for step, (p, index) in enumerate(tests):
+        adjusted[index] = highest = max(highest, min(p * (len(tests) - step), 1.0))
+    return adjusted
+
+
+@cache
+def _quantile(degrees: int, probability: float) -> float:
+    return float(stdtrit(degrees, probability))

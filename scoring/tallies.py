@@ -1,0 +1,67 @@
+"""The counts behind a summary, as the queries of the same names return them."""
+
+from .summary import Entry, Part
+
+MAX_FAILED = 0.05
+
+
+class Tally(Entry):
+    """An entry's rows over all runs. `errors` are the system's own, by type."""
+
+    runs: int
+    rows: int
+    completed: int
+    scored: int
+    correct: float
+    reader_failed: int
+    errors: dict[str, int]
+    blame: dict[str, int]
+    retried: int
+    prompt_cut: int
+    kept_scores: int
+    extractive: int
+    over_budget: int
+    retrieved: int
+    returned_any: int
+    mean_tokens: float | None
+    max_tokens: int | None
+    mean_memories: float | None
+    retrieve_p50: float | None
+    retrieve_p95: float | None
+    reader_p50: float | None
+    repeated_runs: int
+    # A digest of the completed questions, for each way that they differ between runs.
+    question_sets: list[str]
+
+    @property
+    def outage(self) -> str | None:
+        """Why this entry's figure says more about failures than about memory."""
+        for who, failed in (("", sum(self.errors.values())), ("the reader ", self.reader_failed)):
+            if failed > MAX_FAILED * self.rows:
+                return f"{who}failed on {failed / self.rows:.1%} of its rows"
+        return None
+
+
+class SystemTally(Part):
+    """`filled` and `attempted` count conversations over all runs."""
+
+    system: str
+    rewrites: bool
+    metered: bool
+    filled: int
+    attempted: int
+    ingest_seconds: float | None
+    settle_seconds: float | None
+    version: str | None
+    mode: str | None
+    handicaps: list[str]
+
+
+class CallTally(Entry):
+    stage: str
+    model: str
+    waste: bool
+    calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    dollars: float | None

@@ -1,0 +1,75 @@
+"""The DuckDB views over a trial's tables, and the queries in `sql/` that read them."""
+
+import tempfile
+import uuid
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from ..core.spec import Spec
+from .prices import price_of
+
+Connection = duckdb.DuckDBPyConnection
+
+
+def read_sql(name: str) -> str:
+    return (Path(__file__).parent / "sql" / f"{name}.sql").read_text(encoding="utf-8")
+
+
+def query(connection: Connection, name: str) -> list[dict[str, Any]]:
+    """Floats are rounded, so that the order in which threads add them up does not show."""
+    result = connection.execute(read_sql(name))
+    names = [column[0] for column in result.description]
+    return [
+        {n: round(v, 12) if isinstance(v, float) else v for n, v in zip(names, row, strict=True)}
+        for row in result.fetchall()
+    ]
+
+
+def connect(tables: Mapping[str, Any]) -> Connection:
+    """`tables` are Arrow tables or datasets. No name or path of the user's becomes SQL."""
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            # The default is the working folder, which may be read-only.
+            "temp_directory": str(Path(tempfile.gettempdir(), f"memtrial-{uuid.uuid4().hex}")),
+        }
+    )
+    connection.execute("SET enable_progress_bar = false")
+    for name, table in tables.items():
+        connection.register(name, table)
+    connection.execute(read_sql("views"))
+    return connection
+
+
+def spec_tables(
+    spec: Spec, models: Collection[str], errata: Collection[str]
+) -> dict[str, pa.Table]:
+    """The small tables that the views need besides the folder's files."""
+    entries = [(system, budget) for system in spec.systems for budget in spec.budgets_of(system)]
+    expected = [
+        (entry, system.label, budget, run, system.given)
+        for entry, (system, budget) in enumerate(entries)
+        for run in spec.runs_of(system)
+    ]
+    prices = [
+        (model, p.input, p.output, p.input if p.cached_input is None else p.cached_input)
+        for model in sorted(models)
+        if (p := price_of(model, spec.prices))
+    ]
+    text, whole, real = pa.string(), pa.int64(), pa.float64()
+    return {
+        "expected": _table(expected, entry=whole, system=text, budget=whole, run=whole, given=text),
+        "prices": _table(prices, model=text, input=real, output=real, cached_input=real),
+        "errata": _table([(each,) for each in sorted(errata)], question_id=text),
+    }
+
+
+def _table(rows: Collection[tuple[object, ...]], **types: pa.DataType) -> pa.Table:
+    records = [dict(zip(types, row, strict=True)) for row in rows]
+    return pa.Table.from_pylist(records, pa.schema(types))

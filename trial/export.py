@@ -1,0 +1,53 @@
+"""Exporting a trial's rows to a file or a stream."""
+
+import uuid
+from pathlib import Path
+from typing import IO
+
+from ..core.errors import InputError
+from ..report import export
+from .results import Selection, Trial
+
+
+def export_rows(trial: Trial, format: str, file: IO[bytes], only: Selection) -> None:
+    if format == "longmemeval" and len(trial.selected(only)) > 1:
+        raise InputError(
+            f"{trial.path} has several answers to each question, and the official scorer would "
+            "count them all. Choose with --system, --budget and --run."
+        )
+    rows = trial.stream_rows(only)
+    if format == "xlsx":
+        from ..report.xlsx import write_xlsx
+
+        write_xlsx(trial.summary(allow_incomplete=True), rows, file)
+    else:
+        writers = {
+            "jsonl": export.write_jsonl,
+            "csv": export.write_csv,
+            "longmemeval": export.write_longmemeval,
+        }
+        writers[format](rows, file)
+
+
+def export_to(trial: Trial, format: str, path: Path, only: Selection) -> None:
+    """An export that fails leaves an existing file as it was."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file after -o.")
+    if path.exists() and not path.is_file():
+        with path.open("wb") as file:
+            return export_rows(trial, format, file, only)
+    path, home = path.resolve(), trial.path.resolve()
+    own = path.name == "trial.json" or path.suffix == ".parquet" or home / "calls" in path.parents
+    if own and home in path.parents:
+        raise InputError(f"{path} belongs to the trial. Name another file after -o.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            export_rows(trial, format, file, only)
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}.") from None
+    finally:
+        partial.unlink(missing_ok=True)
+    return None

@@ -1,0 +1,203 @@
+"""Reading a results folder: its summary, its tables and its reports. Needs no key or Prefect."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from ..core.errors import InputError
+from ..core.rows import Stage
+from ..scoring.aggregate import Aggregate
+from ..scoring.reproduce import SPEC_FILE, needs_file, spec_fields
+from ..scoring.summary import ErrataNote, Summary
+from ..scoring.views import Connection, connect, spec_tables
+from .folder import Folder, Unit
+from .shards import write_atomically
+from .sources import STAGES, as_dataset, read_calls, read_questions, views_script
+
+Place = str | PathLike[str]
+_ROWS = "SELECT * EXCLUDE (entry, position) FROM rows"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of a trial's rows. None stands for all; the budget is a number or "vendor"."""
+
+    system: str | None = None
+    budget: int | str | None = None
+    run: int | None = None
+
+
+class Trial:
+    """A results folder. Open it again to see what a running trial has written since."""
+
+    def __init__(self, path: Place) -> None:
+        self.path = Path(path).expanduser()
+        self._folder = Folder(self.path.absolute())
+        self.metadata = Folder(self.path).metadata()
+        self._without: dict[Path, Aggregate] = {}
+
+    def summary(self, allow_incomplete: bool = False, errata: Place | None = None) -> Summary:
+        """With a file of `errata`, the scores leave those questions out."""
+        official = self.aggregate.summary(allow_incomplete)
+        if errata is None:
+            return official
+        from ..data.errata import credit_for
+
+        aggregate = self._aggregate_without(Path(errata))
+        summary = aggregate.summary(allow_incomplete)
+        means = {standing.key: standing.mean for standing in official.leaderboard}
+        left_out = len(aggregate.connection.table("errata"))
+        return summary.model_copy(
+            update={
+                "errata": ErrataNote(left_out=left_out, credit=credit_for(Path(errata))),
+                "labels": [*summary.labels, f"without {left_out:,} errata: not the official score"],
+                "leaderboard": [
+                    standing.model_copy(update={"official": means[standing.key]})
+                    for standing in summary.leaderboard
+                ],
+            }
+        )
+
+    def sql(self, query: str) -> pa.Table:
+        """DuckDB over the trial's views."""
+        try:
+            result = self.connection.sql(query)
+            return pa.table({}) if result is None else result.to_arrow_table()
+        except duckdb.Error as error:
+            views = ", ".join(("rows", "calls", "questions", "systems", *STAGES))
+            raise InputError(f"{str(error).rstrip()}\nThe views are {views}.") from None
+
+    def rows(self) -> pa.Table:
+        """A row for each expected question, with its context. See also `stream_rows`."""
+        return self.stream_rows().read_all()
+
+    def stream_rows(self, only: Selection | None = None) -> pa.RecordBatchReader:
+        """The rows in batches, holding only one run of one system and budget in memory."""
+        lines, connection = self.selected(only or Selection()), connect(self._tables)
+        schema = connection.sql(f"{_ROWS} LIMIT 0").to_arrow_table().schema
+        return pa.RecordBatchReader.from_batches(schema, self._batches(connection, lines))
+
+    def selected(self, only: Selection) -> pa.Table:
+        """The system, budget and run of each pass over the questions that `only` names."""
+        lines = self._tables["expected"]
+        for name, wanted in vars(only).items():
+            if wanted is not None:
+                values = [str(value or "vendor") for value in lines[name].to_pylist()]
+                if str(wanted) not in values:
+                    known = ", ".join(dict.fromkeys(values))
+                    raise InputError(f'{self.path} has no {name} "{wanted}". Choose from: {known}.')
+                lines = lines.filter([value == str(wanted) for value in values])
+        return lines
+
+    def questions(self) -> pa.Table:
+        return self.sql("FROM questions ORDER BY position")
+
+    def calls(self) -> pa.Table:
+        """Every metered call, with its price and whether it was waste."""
+        return self.sql("FROM calls ORDER BY ALL")
+
+    def scores(self, allow_incomplete: bool = False) -> pa.Table:
+        """The summary's scores."""
+        return pa.Table.from_pylist([dict(s) for s in self.summary(allow_incomplete).scores])
+
+    def write_report(self, summary: Summary, errata: Place | None = None) -> Path:
+        """Write the summary as JSON, Markdown and HTML, and return the page's path."""
+        import yaml
+
+        from ..report.markdown import render_markdown
+
+        stem = report_path(self.path, summary).with_suffix("")
+        files = {
+            "views.sql": views_script(self._tables),
+            f"{stem.name}.md": render_markdown(summary),
+        }
+        if needs_file(self.metadata.spec):
+            files[SPEC_FILE] = yaml.safe_dump(spec_fields(self.metadata.spec), sort_keys=False)
+        # Last, so that it is current only when all the others are.
+        files[f"{stem.name}.json"] = as_json(summary)
+        for name, text in files.items():
+            write_atomically(self._folder.path / name, text.encode())
+        return report_path(self.path, summary)
+
+    def has_report(self, summary: Summary) -> bool:
+        """Whether the folder's report is already this summary's."""
+        page = report_path(self._folder.path, summary)
+        others = (page, page.with_suffix(".md"), page.with_name("views.sql"))
+        try:
+            current = page.with_suffix(".json").read_bytes() == as_json(summary).encode()
+        except OSError:
+            return False
+        return current and all(path.is_file() for path in others)
+
+    @cached_property
+    def connection(self) -> Connection:
+        return connect(self._tables)
+
+    @cached_property
+    def aggregate(self) -> Aggregate:
+        return Aggregate(self.connection, self.metadata, shlex.quote(str(self.path)))
+
+    @cached_property
+    def _shards(self) -> dict[Stage, list[Path]]:
+        return {stage: self._folder.shards(stage) for stage, _ in STAGES.values()}
+
+    @cached_property
+    def _tables(self) -> dict[str, Any]:
+        tables = {
+            name: as_dataset(self._shards[stage], kind) for name, (stage, kind) in STAGES.items()
+        }
+        tables |= {"questions": read_questions(self._folder), "journal": read_calls(self._folder)}
+        models = tables["journal"]["model"].unique().to_pylist()
+        return tables | spec_tables(self.metadata.spec, models, ())
+
+    def _aggregate_without(self, errata: Path) -> Aggregate:
+        from ..data.errata import read_errata
+
+        if errata not in self._without:
+            questions = self._folder.questions()
+            wrong = read_errata(errata, questions)
+            if len(wrong) == len(questions):
+                raise InputError(f"{errata} lists every question of the trial, so none is left.")
+            table = spec_tables(self.metadata.spec, (), wrong)["errata"]
+            connection = connect(self._tables | {"errata": table})
+            self._without[errata] = Aggregate(connection, self.metadata, self.aggregate.folder)
+        return self._without[errata]
+
+    def _batches(self, connection: Connection, expected: pa.Table) -> Iterator[pa.RecordBatch]:
+        groups = self._tables["questions"]["group_id"].unique().to_pylist()
+        intact = {path for paths in self._shards.values() for path in paths}
+        for index, line in enumerate(expected.to_pylist()):
+            units = [Unit(line["system"], line["run"], group, line["budget"]) for group in groups]
+            connection.register("expected", expected.slice(index, 1))
+            for name, (stage, kind) in STAGES.items():
+                paths = (self._folder.shard(stage, unit) for unit in units)
+                connection.register(name, as_dataset(filter(intact.__contains__, paths), kind))
+            yield from connection.sql(f"{_ROWS} ORDER BY position").to_arrow_reader(256)
+
+
+def open_trial(path: Place) -> Trial:
+    return Trial(path)
+
+
+def write_report(path: Place, allow_incomplete: bool = False) -> Summary:
+    """Aggregate a trial, and write report.json, report.md, report.html and views.sql into it."""
+    trial = open_trial(path)
+    summary = trial.summary(allow_incomplete)
+    trial.write_report(summary)
+    return summary
+
+
+def report_path(folder: Path, summary: Summary) -> Path:
+    """A report without errata never replaces the official one."""
+    return folder / ("report-without-errata.html" if summary.errata else "report.html")
+
+
+def as_json(summary: Summary) -> str:
+    return summary.model_dump_json(indent=2) + "\n"
