@@ -30,6 +30,18 @@ BUILT_IN = {
     "full": Entry(".baselines:Full", "built in", "The whole conversation"),
     "oracle": Entry(".baselines:Oracle", "built in", "The evidence turns: perfect retrieval"),
     "rest": Entry(".rest:Rest", "built in", "Your own service, over three HTTP routes"),
+    "mem0": Entry(".mem0:Mem0", "run live", "The mem0 library, with local Qdrant"),
+    "mem0-cloud": Entry(".mem0_cloud:Mem0Cloud", "contract-tested only", "The Mem0 platform"),
+    "mem0-server": Entry(".mem0_server:Mem0Server", "contract-tested only", "Self-hosted Mem0"),
+    "hindsight": Entry(".hindsight:Hindsight", "run live", "A Hindsight server"),
+    "letta": Entry(".letta:Letta", "run live", "Letta's archival search, without an agent"),
+    "zep": Entry(".zep:Zep", "contract-tested only", "Zep Cloud's temporal graph"),
+    "statewave": Entry(".statewave:Statewave", "contract-tested only", "Statewave's compiled context"),
+    "supermemory": Entry(".supermemory:Supermemory", "contract-tested only", "Supermemory's hosted API"),
+    "memos": Entry(".memos:MemOS", "contract-tested only", "A self-hosted MemOS server"),
+    "memobase": Entry(".memobase:Memobase", "contract-tested only", "Memobase's profile and events"),
+    "mirix": Entry(".mirix:Mirix", "contract-tested only", "A MIRIX server"),
+    "memorybear": Entry(".memorybear:MemoryBear", "contract-tested only", "A MemoryBear server"),
 }
 
 

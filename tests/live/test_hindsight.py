@@ -1,0 +1,44 @@
+import pytest
+
+from memtrial.adapters.memory.conformance import check_conformance
+from memtrial.adapters.memory.hindsight import NO_RERANKER
+from memtrial.core.errors import CallFailed, OperatorError
+from memtrial.core.records import Query
+from tests.adapters.memory.stores import CAT, MAY, UNDATED, ScratchStore
+from tests.servers.models import Fault
+
+pytestmark = pytest.mark.live
+
+
+@pytest.fixture
+def store(hindsight, tmp_path):
+    store = ScratchStore("hindsight", tmp_path)
+    yield store
+    store.drop()
+
+
+def test_it_keeps_the_contract(hindsight):
+    check_conformance("hindsight")
+
+
+def test_a_repeated_write_stores_nothing_twice_and_nothing_is_dated_today(store, inner_model):
+    store.fill(CAT, CAT, UNDATED)
+    memories = store.memories()
+    assert sorted(m.source_ids[0] for m in memories if m.source_ids) == ["D1:1", "D1:1", "D2:1"]
+    assert {memory.date and memory.date.date() for memory in memories} == {MAY.date(), None}
+    assert "Biscuit" in store.search(Query("the cat called Biscuit"))[0].text
+    assert store.about.warnings == (NO_RERANKER,)
+    assert len(store.usage) == len(inner_model.calls)
+
+
+def test_an_extraction_that_cannot_be_read_fails_the_write(store, inner_model):
+    inner_model.reply = lambda call: '{"facts": "none"}'
+    with pytest.raises(CallFailed):
+        store.fill(CAT)
+
+
+@pytest.mark.parametrize("fault", [Fault.status(401), Fault.unknown_model(), Fault.empty_account()])
+def test_a_refusal_by_the_servers_model_provider_stops_the_trial(store, inner_model, fault):
+    inner_model.fault = lambda call: fault
+    with pytest.raises(OperatorError, match="model provider"):
+        store.fill(CAT)
