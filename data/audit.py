@@ -39,6 +39,7 @@ _MONTH = "|".join(MONTHS)
 _DAY_FIRST = re.compile(rf"\b(\d\d?) ({_MONTH}),? (\d{{4}})\b")
 _MONTH_FIRST = re.compile(rf"\b({_MONTH}) (\d\d?),? (\d{{4}})\b")
 _RANGE = re.compile(r"\d\s*(?:[-–,]|and|to|or)\s*\d\d?\b")
+_UNIT = re.compile(r"(?!hundred|thousand|million|dozen|quarter|third|half)[a-z]*\.?")
 _NO_ITEM = re.compile(r"[\d;:()\"]|\b(?:and|or|but|then|yes|no)\b", re.IGNORECASE)
 
 
@@ -148,7 +149,7 @@ def reword(question: Question) -> str:
     if question.text.lower().startswith(("how many", "how long")):
         first, space, rest = text.partition(" ")
         for number, word in enumerate(_NUMBERS):
-            if first.lower() in (word, str(number)) and " " not in rest:
+            if first.lower() in (word, str(number)) and _UNIT.fullmatch(rest):
                 return (word if first.isdigit() else str(number)) + space + rest
     items = [item.strip() for item in text.rstrip(".").split(",")]
     # Two items may be a town and its country, and a long one may be a clause.

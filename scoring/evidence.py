@@ -19,6 +19,7 @@ ANCHOR = 16
 CACHED_CHARACTERS = 4_000_000
 
 _WORD_START = re.compile(r"(?<![A-Za-z0-9])\S")
+_INSIDE_WORD = re.compile(r"(?<=[A-Za-z0-9])[A-Za-z0-9]")
 _PREFIX_ENDS = tuple(':])>|"：')
 
 
@@ -128,11 +129,14 @@ class Evidence:
             return self._follow(Memory(line))
         prefix = len(render(rest[0])) - len(one_line(rest[0].text))
         trace = self._follow(replace(rest[0], text=line[prefix:]))
+        # What is left of one turn can read like another, such as "No" of "No way".
+        quoted = trace.quoted & self._trace(rest[0]).quoted
         return replace(
             trace,
+            quoted=quoted,
             cited=frozenset(),
             possible=None if trace.possible is None else trace.possible | trace.cited,
-            sessions=frozenset(self._turns[turn][1].id for turn in trace.quoted),
+            sessions=frozenset(self._turns[turn][1].id for turn in quoted),
         )
 
     def _follow(self, memory: Memory) -> _Trace:
@@ -173,7 +177,7 @@ class Evidence:
             position = start + 1
             for turn in candidates:
                 end = start + len(turn)
-                if text.startswith(turn, start) and not text[end : end + 1].isalnum():
+                if text.startswith(turn, start) and not _INSIDE_WORD.match(text, end):
                     yield turn
                     position = last_end = end
                     break

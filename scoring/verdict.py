@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
 
@@ -24,13 +25,9 @@ _KEYS = ("label", "verdict", "grade", "judgment", "judgement", "classification",
 _THINKING = re.compile(r"<(?:think|thinking|judge_thinking)>", re.IGNORECASE)
 _END_OF_THINKING = re.compile(r"</(?:think|thinking|judge_thinking)>", re.IGNORECASE)
 _MARKUP = re.compile(r"</?\w+>|[*_`#>\"'“”‘’\[\](){}]")
-_HEADING = rf"(?:(?:final|my|the) )?(?:{'|'.join(_KEYS)}|answer)(?: is:?| ?[:=-]) ?"
-_SUBJECT = r"(?:the|this|that|it)(?: \w+){0,2} is "
-_NEGATION = re.compile(r"\b(?:not|never|isnt|wasnt)[ -](?:an? )?$", re.IGNORECASE)
 _DOUBT = re.compile(
-    r"\b(?:not|never|neither|nor|non|\w+nt(?<=[sot]nt)|cannot|unable|unsure|unclear|whether|if"
-    r"|either|maybe|perhaps|possibly|might|may|could|would|almost|nearly|half|mostly|partly"
-    r"|partially|hardly|somewhat)\b",
+    r"\b(?:not|never|neither|nor|(?:is|was|do|does|ca|could|would|should)nt|cannot|unable|unsure"
+    r"|unclear|whether|if|either|maybe|perhaps|possibly|might|may|could)\b",
     re.IGNORECASE,
 )
 
@@ -38,15 +35,15 @@ _DOUBT = re.compile(
 def read_verdict(reply: str, labels: Labels) -> bool | None:
     """Whether the judge accepts. None if the reply is empty, hedged or says both.
 
-    In order: a JSON field; a line that holds only a label; then prose, in which a label counts
-    only if it opens the reply, is written in capitals, or ends "The answer is ...".
+    A JSON field decides alone. Otherwise every statement of a verdict must agree, and a label that
+    is only mentioned, as in "the correct answer is Lyon", states nothing.
     """
     text = _END_OF_THINKING.split(reply)[-1]
     if _THINKING.search(text) or len(text) > LONGEST_REPLY:
         return None
-    if fields := list(_json_fields(text)):
-        return _agreed({_read_text(str(field), labels) for field in fields})
-    return _read_text(text, labels)
+    fields = [str(field) for field in _json_fields(text)]
+    verdicts = {verdict for part in fields or [text] for verdict in _stated(part, labels) or [None]}
+    return verdicts.pop() if len(verdicts) == 1 else None
 
 
 def _json_fields(text: str) -> Iterator[object]:
@@ -62,31 +59,43 @@ def _json_fields(text: str) -> Iterator[object]:
             yield from (value for key, value in pairs if key.lower() in _KEYS)
 
 
-def _read_text(text: str, labels: Labels) -> bool | None:
-    word = rf"\b({'|'.join((labels.accept, *labels.reject))})\b"
-    lines = [" ".join(line.split()).strip("-+ ") for line in _MARKUP.sub("", text).splitlines()]
-    alone = re.compile(rf"\W*(?:{_HEADING})?{word}[^\w?]*", re.IGNORECASE)
+def _stated(text: str, labels: Labels) -> set[bool | None]:
+    lines = (" ".join(line.split()) for line in _MARKUP.sub("", text).splitlines())
     prose = "\n".join(filter(None, lines))
-    found = [match[1] for line in lines if (match := alone.fullmatch(line))]
-    opening = re.match(rf"(?:{_HEADING})?{word}(?:[.,;:!]| [-–—]| because|$)", prose, re.IGNORECASE)
-    verdicts: set[bool | None] = {
-        label.upper() == labels.accept for label in found + ([opening[1]] if opening else [])
-    }
-    if not found:
-        stated = rf"(?:^|[.!,] )(?:{_HEADING}|{_SUBJECT})?(?:not (?:an? )?|an? )?{word}"
-        stated += r"(?=[.,;:!]| because|$)"
-        mentions = [*re.finditer(word, prose), *re.finditer(stated, prose, re.I | re.M)]
-        verdicts |= {_in_prose(prose, mention, labels) for mention in mentions}
-    return _agreed(verdicts)
+    statement, conclusion, rejection = _patterns(labels)
+    verdicts: set[bool | None] = set()
+    for found in statement.finditer(prose):
+        accepts = found["label"].upper() == labels.accept
+        if found["negated"] or found["denied"]:
+            verdicts.add(False if accepts else None)
+        else:
+            verdicts.add(accepts)
+    last_clause = re.split(r"[.!?;,\n]", prose.rstrip(".!"))[-1]
+    if (last := conclusion.search(last_clause)) and not _DOUBT.search(last_clause):
+        verdicts.add(last["label"] == labels.accept)
+    if True in verdicts and rejection.search(prose):
+        verdicts.add(False)
+    return verdicts
 
 
-def _in_prose(prose: str, mention: re.Match[str], labels: Labels) -> bool | None:
-    clause = re.split(r"[.!?:;,\n]", prose[max(0, mention.start(1) - 200) : mention.start(1)])[-1]
-    accepts = mention[1].upper() == labels.accept
-    if negation := _NEGATION.search(clause):
-        return False if accepts and not _DOUBT.search(clause[: negation.start()]) else None
-    return None if _DOUBT.search(clause) or prose.startswith("?", mention.end(1)) else accepts
-
-
-def _agreed(verdicts: set[bool | None]) -> bool | None:
-    return verdicts.pop() if len(verdicts) == 1 else None
+@cache
+def _patterns(labels: Labels) -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
+    """A statement; a reply's last words, such as "mark it as CORRECT"; a rejection in capitals."""
+    label = f"(?P<label>{'|'.join((labels.accept, *labels.reject))})"
+    statement = rf"""
+        (?: ^\W{{0,4}} | (?<=[.!]\s) | (?<=[,;]\s)(?=so\s|label:) )
+        (?: (?:so|therefore|thus|hence|overall),?\s )?
+        (?: (?:(?:final|my|the)\s)? (?:{"|".join(_KEYS)}|answer) \s?[:=-]\s?
+          | (?P<subject>it|this|that|(?:the|this)\s(?:\w+\s)?(?:answer|response|{"|".join(_KEYS)}))
+            \s is :? \s?
+        )?
+        (?P<negated>not\s|nt\s)? (?:an?\s)? {label}
+        (?: (?P<denied>:\s?(?:no|false|0)(?=[.,]|$))
+          | (?= [^\w?]*$ | [.!:;] | \s[-–—]\s | \s(?:because|the|it)\b | ,(?(subject)(?!\sbut\b)) )
+        )
+    """
+    return (
+        re.compile(statement, re.VERBOSE | re.IGNORECASE | re.MULTILINE),
+        re.compile(rf"(?:\b(?:is|as|should be)|[:–—-]) {label}$"),
+        re.compile(rf"(?<!not )\b(?:{'|'.join(labels.reject)})\b"),
+    )

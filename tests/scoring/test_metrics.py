@@ -1,0 +1,92 @@
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memtrial.core.records import Question
+from memtrial.data.datasets import open_dataset
+from memtrial.scoring.metrics import measure
+
+
+def scores(prediction, reference, category="single_hop"):
+    unanswerable = category == "adversarial"
+    return measure(Question("q", "?", reference, category, unanswerable=unanswerable), prediction)
+
+
+@pytest.mark.parametrize(
+    ("prediction", "reference", "category", "f1"),
+    [
+        ("In 2022.", "2022", "temporal", 0.6667),
+        ("She painted the sunsets", "painting and a sunset", "single_hop", 0.8),
+        ("dog dog dog", "dog", "single_hop", 0.5),
+        ("self-care", "self care", "single_hop", 0),
+        ("Mel’s dog", "Mel's dog", "single_hop", 0.5),
+        ("camping, chess, golf", "pottery, camping", "multi_hop", 0.5),
+        ("camping, chess, golf", "pottery, camping", "single_hop", 0.4),
+        ("pottery and camping", "pottery, camping", "multi_hop", 0.6667),
+        ("Likely no", "Likely no; she prefers tea", "open_domain", 1),
+        ("Likely no", "Likely no; she prefers tea", "single_hop", 0.5714),
+        ("That is NOT mentioned.", "", "adversarial", 1),
+        ("I don't know", "", "adversarial", 0),
+        ("", "", "single_hop", 0),
+    ],
+)
+def test_f1_matches_the_official_scorer(prediction, reference, category, f1):
+    assert scores(prediction, reference, category)["f1"] == pytest.approx(f1, abs=5e-5)
+
+
+@pytest.mark.parametrize("model", ["gpt-4o-mini", "gpt-4.1-mini"])
+def test_f1_equals_the_official_f1_on_every_published_answer(public_data, model):
+    conversations = open_dataset(str(public_data / "locomo10.json")).conversations()
+    questions = {question.id: question for one in conversations for question in one.questions}
+    lines = (public_data / "answers" / f"locomo-{model}.jsonl").read_bytes().splitlines()
+    rows = list(map(json.loads, lines))
+    assert len(rows) == 3 * 1540
+    ours = [measure(questions[row["question_id"]], row["hypothesis"])["f1"] for row in rows]
+    assert ours == pytest.approx([row["official_f1"] for row in rows], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("prediction", "reference", "category", "f1"),
+    [
+        ("她住在北京。", "北京", "single_hop", 4 / 7),
+        ("上海", "北京", "single_hop", 0),
+        ("2022年", "2022", "temporal", 2 / 3),
+        ("แมวดำ", "แมว", "single_hop", 0.75),
+        ("서울에서", "서울", "single_hop", 2 / 3),
+        ("«Барсик»", "барсик", "single_hop", 1),
+        ("दिल्ली।", "दिल्ली", "single_hop", 1),
+        ("游泳、跑步、下棋", "跑步，游泳", "multi_hop", 1),
+    ],
+)
+def test_f1_gives_partial_credit_in_other_scripts(prediction, reference, category, f1):
+    assert scores(prediction, reference, category)["f1"] == pytest.approx(f1)
+
+
+@pytest.mark.parametrize(
+    ("prediction", "reference", "exact"),
+    [
+        ("The Red car.", "red car", 1),
+        ("car red", "red car", 0),
+        ("red cars", "red car", 0),
+        ("a", "A", 1),
+        ("", "A", 0),
+        ("", "", 0),
+    ],
+)
+def test_exact_match_ignores_only_case_articles_and_punctuation(prediction, reference, exact):
+    assert scores(prediction, reference)["exact"] == exact
+
+
+def test_bleu1_clips_repeats_and_penalises_brevity():
+    assert scores("dog dog dog cat", "dog cat")["bleu1"] == 0.5
+    assert scores("dog", "big red dog")["bleu1"] == pytest.approx(math.exp(-2))
+
+
+@given(st.text(), st.text(), st.sampled_from(["multi_hop", "open_domain", "adversarial", "other"]))
+def test_every_metric_lies_between_0_and_1(prediction, reference, category):
+    figures = scores(prediction, reference, category)
+    assert set(figures) == {"f1", "exact", "bleu1"}
+    assert all(0 <= value <= 1 for value in figures.values())
