@@ -11,8 +11,9 @@ from ..core.context import MONTHS
 from ..core.errors import InputError
 from ..core.records import Question
 from ..core.text import read_text
+from .files import sha256_of
 from .locomo import CATEGORIES
-from .pins import Pin, fetch, sha256_of
+from .pins import Pin, fetch
 
 BUNDLED = "bundled"
 KINDS = ("vague", "specific", "right")

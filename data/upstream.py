@@ -13,7 +13,8 @@ from ..core.digest import digest
 from ..core.errors import InputError
 from ..core.records import Prompt
 from ..core.settings import Environment
-from .pins import Pin, fetch, sha256_of
+from .files import sha256_of
+from .pins import Pin, fetch
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _DATED = re.compile(rf"\[(\d\d?) ({'|'.join(MONTHS)}) (\d{{1,4}})( \d\d:\d\d)?\]")
