@@ -8,6 +8,7 @@ import typer
 from .. import __version__
 from ..core.errors import MemtrialError
 from .audit import audit_judge
+from .check import check
 from .compare import compare
 from .export import export
 from .report import report
@@ -25,6 +26,7 @@ app.command()(report)
 app.command()(compare)
 app.command()(export)
 app.command()(sql)
+app.command("check")(check)
 app.command("audit-judge")(audit_judge)
 
 

@@ -7,7 +7,7 @@ from ...core.errors import CallFailed
 
 def to_wire(date: datetime | None) -> str | None:
     """RFC 3339, which needs a zone."""
-    return date and date.replace(tzinfo=UTC).isoformat().replace("+00:00", "Z")
+    return f"{date.isoformat()}Z" if date else None
 
 
 def from_wire(value: object) -> datetime | None:

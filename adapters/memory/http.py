@@ -1,9 +1,11 @@
 """A small JSON client for adapters. It never retries: the harness does."""
 
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
@@ -17,20 +19,21 @@ T = TypeVar("T")
 TIMEOUT = httpx.Timeout(3600, connect=10)
 
 
-class StatusError(Exception):
+class StatusError(httpx.HTTPStatusError):
     """A reply other than 2xx. The harness tells from `status_code` whether to retry or stop."""
 
     def __init__(self, response: httpx.Response) -> None:
-        super().__init__(_describe(response, f"HTTP {response.status_code}"))
+        message = _describe(response, f"HTTP {response.status_code}")
+        super().__init__(message, request=response.request, response=response)
         self.status_code = response.status_code
-        self.response = response
 
 
 class Client:
     """JSON over HTTP under one address. Redirects are not followed, so a key stays there."""
 
     def __init__(self, base_url: str, headers: Mapping[str, str] | None = None) -> None:
-        self._http = connect(base_url=base_url, headers=headers)
+        self._base_url = base_url
+        self._http = connect(headers=headers)
 
     def request(
         self,
@@ -43,7 +46,9 @@ class Client:
         reply: bool = True,
     ) -> Any:
         """The reply's JSON. None if it is empty, unwanted, or a 404 that `missing_ok` allows."""
-        response = self._http.request(method, path, json=body, params=params or None)
+        # Joined as text: httpx would read a path that begins with // as naming a host.
+        url = f"{self._base_url}/{path.removeprefix('/')}"
+        response = self._http.request(method, url, json=body, params=params or None)
         if missing_ok and response.status_code == 404:
             return None
         if not response.is_success:
@@ -74,16 +79,48 @@ def connect(**settings: Any) -> httpx.Client:
     return httpx.Client(verify=_ssl_context(), timeout=TIMEOUT, **settings)
 
 
+def raise_refusal(response: httpx.Response) -> None:
+    """A response hook for SDKs whose own errors lose Retry-After or bury the reason."""
+    if not response.is_success:
+        response.read()
+        raise StatusError(response)
+
+
+@contextmanager
+def missing_ok() -> Iterator[None]:
+    """For deleting through an SDK: what is already gone is no error."""
+    try:
+        yield
+    except Exception as error:
+        if getattr(error, "status_code", None) != 404:
+            raise
+
+
 def address(environment: Environment, field: str, user: str) -> str:
     """The base URL in a variable that `user` needs, without a final slash."""
     value = environment.require(field, user)
     try:
-        url = httpx.URL(value)
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
+        url = urlsplit(value)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not value.isprintable() or set(value) & set(" ?#"):
         raise OperatorError(f"{field.upper()} must be an address such as http://localhost:8000.")
     return value.rstrip("/")
+
+
+def key(environment: Environment, field: str, user: str) -> str:
+    """The key in a variable that `user` needs. One that no header can carry is a mistake."""
+    value = environment.require(field, user)
+    if not (value and value.isascii() and value.isprintable()):
+        raise OperatorError(f"{field.upper()} is blank or holds a stray character. Copy it again.")
+    return value
+
+
+def bearer(environment: Environment, field: str, user: str) -> dict[str, str]:
+    """The header for an optional key."""
+    given = getattr(environment, field) is not None
+    return {"Authorization": f"Bearer {key(environment, field, user)}"} if given else {}
 
 
 def present(**fields: Any) -> dict[str, Any]:

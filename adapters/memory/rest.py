@@ -17,11 +17,12 @@ from ...core.spec import Checked, Count
 from . import contract
 from .contract import About, Store, System
 from .dates import from_wire
-from .http import Client, address, expect
+from .http import Client, address, bearer, expect, key
 from .ledger import Ledger
 from .splitting import batches
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_DOCUMENT: JsonValue = {name: f"{{{name}}}" for name in ("id", "text", "speaker", "timestamp")}
 _OF_A_DOCUMENT = {"store", "id", "text", "speaker", "role", "timestamp", "unix_time", "session"}
 _OF_A_QUERY = {"store", "query", "limit", "budget", "timestamp", "unix_time"}
 
@@ -78,9 +79,7 @@ class Fields(Checked):
 class RestOptions(contract.Options):
     open: Route | None = None
     add: Route = Route(path="/stores/{store}/documents", body={"documents": "{documents}"})
-    document: JsonValue = Field(
-        {name: f"{{{name}}}" for name in ("id", "text", "speaker", "timestamp")}
-    )
+    document: JsonValue = Field(_DOCUMENT)
     settled: Status | None = None
     search: Route = Route(
         path="/stores/{store}/search", body={"query": "{query}", "limit": "{limit}"}
@@ -91,6 +90,13 @@ class RestOptions(contract.Options):
     vendor_limit: Count = 10
     max_limit: Count | None = None
     token_header: str | None = Field(None, pattern=r"^[A-Za-z][A-Za-z0-9-]*$")
+
+    @field_validator("token_header")
+    @classmethod
+    def _does_not_name_a_host(cls, header: str | None) -> str | None:
+        if header and header.lower() == "host":
+            raise ValueError("the host comes from MEMTRIAL_REST_URL")
+        return header
 
     @model_validator(mode="before")
     @classmethod
@@ -139,17 +145,15 @@ class Rest(System):
     @classmethod
     def check_setup(cls, options: Any) -> None:
         address(Settings(), "memtrial_rest_url", "rest")
+        bearer(Settings(), "memtrial_rest_token", "rest")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self.options: RestOptions = store.options
-        settings, headers = Settings(), {}
-        if settings.memtrial_rest_token:
-            token, header = (
-                settings.require("memtrial_rest_token", "rest"),
-                self.options.token_header,
-            )
-            headers = {header: token} if header else {"Authorization": f"Bearer {token}"}
+        settings = Settings()
+        headers = bearer(settings, "memtrial_rest_token", "rest")
+        if headers and self.options.token_header:
+            headers = {self.options.token_header: key(settings, "memtrial_rest_token", "rest")}
         self.client = Client(address(settings, "memtrial_rest_url", "rest"), headers)
         self.ledger = Ledger(store.path)
 
@@ -199,7 +203,7 @@ class Rest(System):
         values = {"store": self.store.name, **values}
         # Dots are escaped too: a value of ".." would climb out of the route.
         escaped = {
-            name: quote(str(values[name]), safe="").replace("..", "%2E%2E")
+            name: quote(str(values[name]), safe="").replace(".", "%2E")
             for name in _placeholders(route.path)
         }
         path, body = _fill(route.path, escaped), _fill(route.body, values)
@@ -212,9 +216,10 @@ class Rest(System):
         if not isinstance(text, str):
             raise CallFailed(f'a search result has no text at "{fields.text}"')
         ids = [] if ids is None else ids if isinstance(ids, list) else [ids]
+        ids = expect(list[str | int], ids, f'"{fields.source_ids}" of a search result')
         return Memory(
             text,
-            tuple(expect(list[str], ids, f'"{fields.source_ids}" of a search result')),
+            tuple(map(str, ids)),
             from_wire(_pick(result, fields.timestamp)),
             expect(str, _pick(result, fields.speaker) or "", f'"{fields.speaker}"') or None,
         )

@@ -44,6 +44,12 @@ def split_turns(turns: Iterable[Turn], size: int) -> list[Turn]:
     ]
 
 
+def turn_batches(turns: Iterable[Turn], size: int, overhead: int = 1) -> Iterator[list[Turn]]:
+    """Runs of turns whose lines, with `overhead` characters added to each, fit in `size`."""
+    parts = split_turns(turns, size - overhead)
+    return batches(parts, size=size, measure=lambda turn: len(line(turn)) + overhead)
+
+
 def batches(
     items: Iterable[T],
     count: int | None = None,

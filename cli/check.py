@@ -1,0 +1,45 @@
+"""`memtrial check`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+
+import typer
+
+from . import options
+
+
+def check(
+    source: options.Source = None,
+    systems: options.Systems = None,
+    reader: options.Reader = None,
+    judge: options.Judge = None,
+    as_json: options.Json = False,
+) -> None:
+    """Test keys and reachability, and a write-then-recall round trip for each system."""
+    from ..adapters.memory.conformance import worst
+    from ..trial.check import check as run_checks
+    from ..trial.specfile import read_request
+
+    spec = read_request(source, options.given(systems=systems, reader=reader, judge=judge)).spec
+    output, checks = sys.stdout, []
+    # Whatever an adapter prints must not land in the JSON.
+    with redirect_stdout(sys.stderr):
+        for done in run_checks(spec):
+            checks.append(done)
+            if not as_json:
+                lines = [f"{done.status:<8} {done.kind} {done.name}"]
+                for finding in done.findings:
+                    mark = "" if finding.status == "PASS" else f"{finding.status.lower()}: "
+                    lines.append(f"{'':<9}{finding.name:<10} {mark}{finding.detail}")
+                print(*map(_printable, lines), sep="\n", file=output, flush=True)
+    status = worst([finding for done in checks for finding in done.findings])
+    if as_json:
+        print(json.dumps({"status": status, "checks": list(map(asdict, checks))}, indent=2))
+    raise typer.Exit(0 if status == "PASS" else 1)
+
+
+def _printable(line: str) -> str:
+    """A server's error message must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in line)

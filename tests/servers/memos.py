@@ -1,0 +1,59 @@
+"""The MemOS server's /product routes, written from its request models."""
+
+from tests.servers.memory import MemoryServer, keyword_search, route
+
+
+class MemOSServer(MemoryServer):
+    credentials = ("Authorization", "Bearer {}")
+
+    def __init__(self, lag=0):
+        super().__init__(lag)
+        self.outcome = "completed"
+        self.ready = set()
+
+    @property
+    def env(self):
+        return {"MEMOS_URL": self.url, "MEMOS_TOKEN": self.key}
+
+    @route("GET", "/health")
+    def health(self, request):
+        return {"status": "healthy", "version": "1.0.1"}
+
+    @route("POST", "/product/add")
+    def add(self, request):
+        [cube] = request.json["writable_cube_ids"]
+        today = {"chat_time": "09:00 AM on 01 January, 2099"}
+        made = [
+            {"memory": message["content"], "metadata": {"sources": [today | message]}}
+            for message in request.json["messages"]
+            if self.outcome != "empty"
+        ]
+        self.stores.setdefault(cube, []).extend(made)
+        return {"data": made}
+
+    @route("GET", "/product/scheduler/status")
+    def status(self, request):
+        if not self.indexed(user := request.params["user_id"]):
+            return {"data": [{"task_id": "1", "status": "in_progress"}]}
+        self.ready.add(user)
+        return {"data": [{"task_id": "1", "status": self.outcome}]}
+
+    @route("POST", "/product/search")
+    def search(self, request):
+        [cube] = request.json["readable_cube_ids"]
+        held = self.stores.get(cube, []) if cube in self.ready else []
+        query, limit = request.json["query"], request.json.get("top_k", 10)
+        return cubes(keyword_search(query, held, limit, lambda item: item["memory"]))
+
+    @route("POST", "/product/get_memory")
+    def get_memory(self, request):
+        return cubes(self.stores.get(request.json["mem_cube_id"], []))
+
+    @route("POST", "/product/delete_memory")
+    def delete(self, request):
+        self.stores.pop(request.json["user_id"], None)
+        return {"data": {"status": "success"}}
+
+
+def cubes(memories):
+    return {"data": {"text_mem": [{"memories": memories}], "pref_mem": [{"memories": []}]}}
