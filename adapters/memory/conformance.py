@@ -119,7 +119,7 @@ class _Examination:
             seconds = driver.settle()
             about = driver.about()
         said = [f"settled in {seconds:.1f} s", about.version, about.mode]
-        said += [f"warning: {warning}" for warning in about.warnings]
+        self.findings += [Finding("warning", "PASS", redact(text)) for text in about.warnings]
         return "PASS", "; ".join(filter(None, said))
 
     def recall(self) -> tuple[Status, str]:
@@ -142,7 +142,8 @@ class _Examination:
         return "PASS", "two stores cannot see each other"
 
     def dates(self) -> tuple[Status, str]:
-        found = [memory for memories in self.recalled.values() for memory in memories]
+        if not (found := [memory for memories in self.recalled.values() for memory in memories]):
+            return "PASS", "nothing to date"
         year = sentinels.ASKED.year
         if late := [m.date for m in found if m.date and m.date.year > year]:
             return "PARTIAL", f"a fact from {year} came back dated {late[0].date()}"
