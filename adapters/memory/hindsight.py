@@ -71,8 +71,8 @@ class Hindsight(System):
         self._bank = store.name
         self._ledger = Ledger(store.path)
         self._log = RequestLog(self.client, store)
-        self._unlogged = False
-        self._recalls = 0
+        # What this instance has done since it last read the whole log.
+        self._wrote = self._recalled = False
 
     async def open(self) -> None:
         await self.client.acreate_bank(self._bank)
@@ -87,7 +87,7 @@ class Hindsight(System):
             # A document is replaced when its id is used again, so a retry stores nothing twice.
             "document_id": session.id,
         }
-        self._unlogged = True
+        self._wrote = True
         try:
             reply = await self.client.aretain_batch(self._bank, [item])
         except ApiException as error:
@@ -128,7 +128,7 @@ class Hindsight(System):
         return found
 
     async def consolidate(self) -> None:
-        self._unlogged = True
+        self._wrote = True
         await self.client.banks.trigger_consolidation(self._bank)
 
     async def about(self) -> About:
@@ -142,7 +142,7 @@ class Hindsight(System):
         await asyncio.sleep(LOG_DELAY)
         entries = await self._log.read()
         self._log.count(entries)
-        self._unlogged, self._recalls = False, 0
+        self._wrote = self._recalled = False
         models = sorted({f"{entry.provider}:{entry.model}" for entry in entries})
         stats = await self.client.banks.get_agent_stats(self._bank, refresh=True)
         left = stats.failed_operations or stats.failed_consolidation or stats.pending_consolidation
@@ -167,12 +167,11 @@ class Hindsight(System):
             await self.client.aclose()  # type: ignore[no-untyped-call]
 
     async def _catch_up(self) -> None:
-        """Count this instance's calls. Another may be searching the bank for another budget."""
-        if self._unlogged or self._recalls:
+        """Recalls are counted here, since waiting for the log in `search` would be timed."""
+        if self._wrote or self._recalled:
             await asyncio.sleep(LOG_DELAY)
-            entries = await self._log.read(None if self._unlogged else "recall")
-            self._log.count(entries, None if self._unlogged else self._recalls)
-            self._unlogged, self._recalls = False, 0
+            self._log.count(await self._log.read(None if self._wrote else "recall"))
+            self._wrote = self._recalled = False
 
     async def _idle(self) -> bool:
         stats = await self.client.banks.get_agent_stats(self._bank, refresh=True)
@@ -180,7 +179,7 @@ class Hindsight(System):
         return not (stats.pending_operations or operations.get("processing"))
 
     async def _recall(self, query: Query) -> list[RecallResult]:
-        self._recalls += 1
+        self._recalled = True
         reply = await self.client.arecall(
             self._bank,
             query.text,

@@ -43,19 +43,14 @@ class RequestLog:
                 break
         return list(entries.values())[::-1]
 
-    def count(self, entries: Iterable[LLMRequestEntry], operations: int | None = None) -> None:
-        """Record the entries not yet counted, of at most so many operations."""
+    def count(self, entries: Iterable[LLMRequestEntry]) -> None:
+        """Record the entries not yet counted."""
         path = self._store.path / "counted-calls"
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")), path.open("a+", encoding="utf-8") as file:
             file.seek(0)
             counted = set(file.read().split())
-            by_operation: dict[str, list[LLMRequestEntry]] = {}
-            for entry in entries:
-                if entry.id not in counted:
-                    by_operation.setdefault(entry.trace_id or entry.id, []).append(entry)
-            taken = list(by_operation.values())[:operations]
-            for entry in (entry for operation in taken for entry in operation):
+            for entry in (entry for entry in entries if entry.id not in counted):
                 # Noted first, since a meter that stops the trial has recorded the call.
                 print(entry.id, file=file, flush=True)
                 if usage := _usage(entry):

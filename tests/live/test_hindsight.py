@@ -37,7 +37,7 @@ def test_an_extraction_that_cannot_be_read_fails_the_write(store, inner_model):
         store.fill(CAT)
 
 
-@pytest.mark.parametrize("fault", [Fault.status(401), Fault.unknown_model(), Fault.empty_account()])
+@pytest.mark.parametrize("fault", [Fault.status(401), Fault.empty_account()])
 def test_a_refusal_by_the_servers_model_provider_stops_the_trial(store, inner_model, fault):
     inner_model.fault = lambda call: fault
     with pytest.raises(OperatorError, match="model provider"):

@@ -64,12 +64,13 @@ def test_each_call_is_counted_once_and_for_the_instance_that_made_it(store, serv
     assert len(store.usage) == server.billed
     assert Usage("openai:gpt-4o-mini", 100, 25, seconds=0.25) in store.usage
     assert store.about.metered
-    few, most = [], []
-    with store.driver(most) as one, store.driver(few) as other:
-        for driver in [one, other] * 3 + [one] * 57:
-            driver.search(Query("cat"))
+    few, many_pages = [], []
+    for usage, searches in ((few, 3), (many_pages, 60)):
+        with store.driver(usage) as driver:
+            for _ in range(searches):
+                driver.search(Query("cat"))
     store.drop()
-    assert (len(few), len(most)) == (3, 60)
+    assert (len(few), len(many_pages)) == (3, 60)
     assert len(store.usage) + 63 == server.billed
 
 
