@@ -11,14 +11,14 @@ from .grids import Grid
 # Inline markup, an underscore at the edge of a word, and what would become a link or a block.
 _MARKUP = re.compile(
     r"[\\`*\[\]|]|(?<![^\W_])_|_(?![^\W_])|~(?![\d.,]+$)|\$(?![\d.,]+$)"
-    r"|:(?=//)|(?<=www)\.|^[#+-](?![\d.])"
+    r"|:(?=//)|(?<=www)\.|^[#+-](?!\d)"
 )
 
 
 def escape(text: str) -> str:
     """Text that Markdown shows as it is, on one line."""
     text = _MARKUP.sub(r"\\\g<0>", w.printable(text).strip())
-    text = re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
+    text = re.sub(r"^(\d+)([.)](?: |$))", r"\1\\\2", text)
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

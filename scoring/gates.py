@@ -28,14 +28,23 @@ def check_gates(
             "Import a file that has every question, or narrow the selection with --category or "
             f"--limit. If the import was interrupted, run: {resume}"
         )
+    missing = sum(line.expected - line.completed for line in short)
+    repeated = sum(tally.rows for tally in tallies) - rows
+    whose = ", ".join(dict.fromkeys(line.system for line in short))
+    uncovered = f"{unjudged:,} of {rows:,} rows have no score. Run: {rescore}"
+    if repeated:
+        uncovered = (
+            f"{repeated:,} rows are there twice. Delete the shards that were copied in, then run: "
+            f"{resume}"
+        )
+    elif missing:
+        uncovered = f"Rows of {whose}: {missing:,} missing. {complete}"
     return [
         _gate(
             "coverage",
-            all(line.scored == line.completed == line.expected for line in coverage),
+            not (missing or repeated or unjudged),
             f"All {rows:,} expected rows are scored.",
-            f"{_shortfall(short)} {complete}"
-            if short
-            else f"{unjudged:,} of {rows:,} rows have no score. Run: {rescore}",
+            uncovered,
         ),
         _gate(
             "same_questions",
@@ -74,16 +83,6 @@ def check_gates(
 
 def _gate(name: str, passed: bool, if_passed: str, if_failed: str) -> Gate:
     return Gate(name=name, passed=passed, detail=if_passed if passed else if_failed)
-
-
-def _shortfall(lines: Sequence[Coverage]) -> str:
-    missing = sum(max(line.expected - line.completed, 0) for line in lines)
-    extra = sum(max(line.completed - line.expected, 0) for line in lines)
-    systems = ", ".join(dict.fromkeys(line.system for line in lines))
-    faults = [f"{missing:,} missing"] if missing else []
-    if extra:
-        faults.append(f"{extra:,} repeated (delete any shard that was copied in)")
-    return f"Rows of {systems}: {' and '.join(faults)}."
 
 
 def _absent_metadata(metadata: Metadata) -> list[str]:

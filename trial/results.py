@@ -67,6 +67,8 @@ class Trial:
 
     def sql(self, query: str) -> pa.Table:
         """DuckDB over the trial's views."""
+        if not query.strip():
+            raise InputError('the query is empty. Try "FROM rows LIMIT 5".')
         try:
             result = self.connection.sql(query)
             return pa.table({}) if result is None else result.to_arrow_table()
@@ -115,7 +117,7 @@ class Trial:
 
         stem = report_path(self.path, summary).with_suffix("")
         files = {
-            "views.sql": views_script(self._tables),
+            "views.sql": views_script(self._tables, self._shards),
             f"{stem.name}.md": render_markdown(summary),
         }
         if needs_file(self.metadata.spec):
@@ -153,6 +155,9 @@ class Trial:
         tables = {
             name: as_dataset(self._shards[stage], kind) for name, (stage, kind) in STAGES.items()
         }
+        # Read once. Only the contexts are too large for that.
+        for name in tables.keys() - {"retrievals"}:
+            tables[name] = tables[name].to_table().combine_chunks()
         tables |= {"questions": read_questions(self._folder), "journal": read_calls(self._folder)}
         models = tables["journal"]["model"].unique().to_pylist()
         return tables | spec_tables(self.metadata.spec, models, ())

@@ -66,7 +66,8 @@ def _blocks(paths: Iterable[Path]) -> Iterator[bytes]:
 def _parse(lines: bytes) -> pa.Table:
     table = pj.read_json(
         io.BytesIO(lines),
-        pj.ReadOptions(use_threads=False, block_size=len(lines) + 1),
+        # A line must fit in a block. One that doesn't is left to `_salvage`.
+        pj.ReadOptions(block_size=_BLOCK // 8 if len(lines) > _BLOCK else len(lines) + 1),
         pj.ParseOptions(explicit_schema=schema_of(CallRow), unexpected_field_behavior="ignore"),
     )
     table.validate(full=True)
@@ -88,12 +89,12 @@ def _salvage(lines: list[bytes]) -> list[pa.Table]:
         return _salvage(lines[:half]) + _salvage(lines[half:]) if half else []
 
 
-def views_script(tables: Mapping[str, Any]) -> str:
+def views_script(tables: Mapping[str, Any], shards: Mapping[Stage, list[Path]]) -> str:
     """SQL that gives plain DuckDB the same views, when it is started in the folder."""
     bodies = {"questions": "FROM 'questions.parquet'"}
-    for name, (stage, _) in STAGES.items():
+    for name, (stage, kind) in STAGES.items():
         pattern = f"FROM read_parquet('{stage}/*.parquet', union_by_name = true)"
-        bodies[name] = pattern if tables[name].files else _values(tables[name].to_table())
+        bodies[name] = pattern if shards[stage] else _values(schema_of(kind).empty_table())
     calls = tables["journal"]
     columns = ", ".join(f"'{name}': '{kind}'" for name, kind in _types(calls).items())
     bodies["journal"] = (

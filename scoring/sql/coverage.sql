@@ -1,9 +1,10 @@
+-- Questions are counted once, so that a repeated row cannot stand in for a missing one.
 SELECT system, budget, run,
        (SELECT count(*) FROM questions) AS expected,
-       count(*) FILTER (completed) AS completed,
-       count(score) FILTER (completed) AS scored,
-       count(error_type) FILTER (completed) AS failed,
-       count(*) FILTER (completed AND score IS NULL) AS judge_failed
+       count(DISTINCT position) FILTER (completed) AS completed,
+       count(DISTINCT position) FILTER (completed AND score IS NOT NULL) AS scored,
+       count(DISTINCT position) FILTER (completed AND error_type IS NOT NULL) AS failed,
+       count(DISTINCT position) FILTER (completed AND score IS NULL) AS judge_failed
 FROM facts JOIN expected USING (entry, run)
 GROUP BY entry, system, budget, run
 ORDER BY entry, run
