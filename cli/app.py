@@ -11,6 +11,7 @@ from .audit import audit_judge
 from .check import check
 from .compare import compare
 from .export import export
+from .importing import import_
 from .report import report
 from .sql import sql
 
@@ -24,6 +25,7 @@ app = typer.Typer(
 )
 app.command()(report)
 app.command()(compare)
+app.command("import")(import_)
 app.command()(export)
 app.command()(sql)
 app.command("check")(check)
