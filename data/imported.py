@@ -10,6 +10,7 @@ from .fields import Row, quoted
 from .rows import read_rows
 
 ANSWER = ("hypothesis", "prediction")
+_OUTCOME = ("prediction", "metric", "error_type")
 MAX_RUNS = 1000
 
 
@@ -51,9 +52,12 @@ def read_imported(path: Path, keep_scores: bool) -> Imported:
                 f"the question {quoted(question_id)} is repeated in run {run} (first at "
                 f'{earlier.place}). Remove one, or tell them apart with "run".'
             )
+        # The export of an unfinished trial lists the questions that it has not reached, too.
+        if row.has("prediction") and row.has("metric") and not any(map(row.text, _OUTCOME)):
+            continue
         entries[run, question_id] = _entry(row, keep_scores)
-    if first is None:
-        raise InputError(f"{path} has no rows.")
+    if first is None or not entries:
+        raise InputError(f"{path} has no answers or contexts.")
     return Imported(
         "scores" if keep_scores else "answers" if first.has(*ANSWER) else "contexts", entries
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from ..core.context import count_tokens
 from ..core.errors import InputError
@@ -26,6 +27,7 @@ from .specfile import Request, read_request
 from .stage import whose
 
 log = logging.getLogger("memtrial")
+R = TypeVar("R", AnswerRow, RetrieveRow)
 
 
 @contextmanager
@@ -143,21 +145,20 @@ class _Shards:
 
     def _require_nothing_lost(self, folder: Folder) -> None:
         """Importing a system again may add rows, but not change or remove any."""
-        saved = [
-            *((folder.shard("answer", u), AnswerRow, rows) for u, rows in self._answers.items()),
-            *(
-                (folder.shard("retrieve", u), RetrieveRow, rows)
-                for u, rows in self._contexts.items()
-            ),
-        ]
-        for path, kind, rows in saved:
-            new = {row.question_id: _content(row) for row in rows}
-            for old in read_shard(path, kind) if read_stamp(path) else ():
-                if new.get(old.question_id) != _content(old):
-                    raise InputError(
-                        f'{folder.path} already has "{old.system}", and the file changes or lacks '
-                        f"its row for {quoted(old.question_id)}. Choose another --system or folder."
-                    )
+        for unit, contexts in self._contexts.items():
+            _require_kept(folder, folder.shard("retrieve", unit), RetrieveRow, contexts)
+        for unit, answers in self._answers.items():
+            _require_kept(folder, folder.shard("answer", unit), AnswerRow, answers)
+
+
+def _require_kept(folder: Folder, shard: Path, kind: type[R], rows: Sequence[R]) -> None:
+    new = {row.question_id: _content(row) for row in rows}
+    for old in read_shard(shard, kind) if read_stamp(shard) else ():
+        if new.get(old.question_id) != _content(old):
+            raise InputError(
+                f'{folder.path} already has "{old.system}", and the file changes or lacks its '
+                f"row for {quoted(old.question_id)}. Choose another --system or folder."
+            )
 
 
 def _content(row: AnswerRow | RetrieveRow) -> object:

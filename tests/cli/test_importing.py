@@ -106,6 +106,13 @@ def test_a_missing_question_fails_coverage_until_it_is_imported(take):
     assert take(ANSWERS)[0] == 0
 
 
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_an_export_imports_with_its_gaps(take, memtrial, format):
+    before = take(ANSWERS[:2])[1]["coverage"]
+    memtrial("export", "t", "--format", format, "-o", "exported")
+    assert take(Path("exported").read_bytes(), folder="again")[1]["coverage"] == before
+
+
 def test_the_runs_come_from_the_file(take):
     status, report, _ = take([row | {"run": run} for run in (1, 2) for row in ANSWERS])
     assert (status, score(report)["by_run"]) == (0, [0.5, 0.5])
