@@ -60,7 +60,7 @@ class Row:
 
     def require(self, *names: str) -> None:
         if not self.has(*names):
-            near = get_close_matches(names[0], list(self.fields)[:100], n=1, cutoff=0.8)
+            near = get_close_matches(names[0], list(self.fields)[:100], n=1, cutoff=0.85)
             hint = f" Is {quoted(near[0])} a misspelling?" if near else ""
             raise self.error(f'"{names[0]}" is missing.{hint}')
 

@@ -26,7 +26,7 @@ def _conversation(record: Row, dates: Dates) -> Conversation:
         turns = []
         for number, row in enumerate(record.as_rows(history, "haystack_sessions"), 1):
             row.require("content")
-            role, text = row.text("role", required=True), row.text("content")
+            role, text = row.text("role", required=True).lower(), row.text("content")
             turn_id = f"{session_id}:{number}"
             turns.append(Turn(turn_id, role, text, "assistant" if role == "assistant" else "user"))
             if row.flag("has_answer"):
