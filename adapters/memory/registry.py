@@ -27,6 +27,8 @@ BUILT_IN = {
     "window": Entry(".baselines:Window", "built in", "The most recent turns"),
     "bm25": Entry(".bm25:BM25", "built in", "Keyword search over turns"),
     "bm25-context": Entry(".bm25:BM25Context", "built in", "BM25 helped by neighbouring turns"),
+    "dense": Entry(".dense:Dense", "built in", "Embedding search over turns"),
+    "hybrid": Entry(".hybrid:Hybrid", "built in", "Keywords and embeddings together"),
     "full": Entry(".baselines:Full", "built in", "The whole conversation"),
     "oracle": Entry(".baselines:Oracle", "built in", "The evidence turns: perfect retrieval"),
     "rest": Entry(".rest:Rest", "built in", "Your own service, over three HTTP routes"),
