@@ -109,24 +109,27 @@ class Trial:
         """The summary's scores."""
         return pa.Table.from_pylist([dict(s) for s in self.summary(allow_incomplete).scores])
 
-    def write_report(self, summary: Summary, errata: Place | None = None) -> Path:
-        """Write the summary as JSON, Markdown and HTML, and return the page's path."""
+    def write_report(self, summary: Summary, errata: Place | None = None) -> None:
+        """Write the summary as JSON, Markdown and HTML. `errata` is the file it was made with."""
         import yaml
 
+        from ..report.html import render_html
         from ..report.markdown import render_markdown
 
-        stem = report_path(self.path, summary).with_suffix("")
-        files = {
-            "views.sql": views_script(self._tables, self._shards),
-            f"{stem.name}.md": render_markdown(summary),
-        }
-        if needs_file(self.metadata.spec):
-            files[SPEC_FILE] = yaml.safe_dump(spec_fields(self.metadata.spec), sort_keys=False)
+        page = report_path(self._folder.path, summary)
+        aggregate = self.aggregate if errata is None else self._aggregate_without(Path(errata))
+
+        def save(path: Path, text: str) -> None:
+            write_atomically(path, text.encode())
+
+        # The quick ones first, so that a read-only folder is found before the page is drawn.
+        save(page.with_name("views.sql"), views_script(self._tables, self._shards))
+        save(page.with_suffix(".md"), render_markdown(summary))
+        if needs_file(spec := self.metadata.spec):
+            save(page.with_name(SPEC_FILE), yaml.safe_dump(spec_fields(spec), sort_keys=False))
+        save(page, render_html(summary, aggregate.connection))
         # Last, so that it is current only when all the others are.
-        files[f"{stem.name}.json"] = as_json(summary)
-        for name, text in files.items():
-            write_atomically(self._folder.path / name, text.encode())
-        return report_path(self.path, summary)
+        save(page.with_suffix(".json"), as_json(summary))
 
     def has_report(self, summary: Summary) -> bool:
         """Whether the folder's report is already this summary's."""

@@ -1,0 +1,198 @@
+"""The data of the question browser: three gzipped blocks, which `templates/browser.js` reads.
+
+`rows` is JSON. Its columns have a slot for each question, run and entry, nested in that order.
+`lines` has each distinct line of the contexts, after a newline. `contexts` is 32-bit integers: for
+each slot where its line numbers start, then for each slot how many there are (-1 if the context is
+not held), then the line numbers. Only `rows` is unpacked when the page opens.
+"""
+
+import base64
+import gzip
+import json
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from markupsafe import Markup
+
+from ..scoring.summary import Summary
+from ..scoring.views import Connection
+from . import wording as w
+
+MOST_ROWS = 50_000
+# In characters: all the contexts that are read, their distinct lines, and one answer or reply.
+MOST_CONTEXT = 600_000_000
+MOST_LINES = 16_000_000
+LONGEST_TEXT = 2_000
+
+_SLOT = "(number * $runs + run - 1) * $entries + entry"
+_QUESTIONS = """
+CREATE OR REPLACE TEMP TABLE browsed AS
+SELECT place // $step AS number, *
+FROM (SELECT row_number() OVER (ORDER BY position) - 1 AS place, * FROM questions)
+WHERE place % $step = 0
+"""
+_ROWS = f"""
+SELECT {_SLOT} AS slot, score, metric, blame, context_tokens AS tokens,
+       coalesce(evidence_recall, evidence_recall_estimate) AS recall,
+       prediction AS answer, judge_reply AS reply,
+       nullif(concat_ws(': ', error_type, error_message), '') AS error
+FROM rows JOIN (SELECT position, number FROM browsed) USING (position)
+WHERE run <= $runs
+"""
+_CONTEXTS = f"""
+SELECT {_SLOT} AS slot, context
+FROM (
+    SELECT entry, number, r.run, context
+    FROM retrievals AS r
+    JOIN expected AS e
+        ON (r.system = e.system AND r.budget IS NOT DISTINCT FROM e.budget AND r.run = e.run)
+    JOIN browsed USING (question_id)
+    WHERE r.run <= $runs AND number % $step = 0 AND context IS NOT NULL
+)
+"""
+
+
+@dataclass(frozen=True)
+class Browser:
+    """`holds` states the selection. The lists are the choices of the filters."""
+
+    holds: str
+    categories: list[str]
+    systems: list[str]
+    budgets: list[str]
+    entries: list[str]
+    runs: int
+    data: dict[str, Markup]
+
+
+def browse(summary: Summary, connection: Connection) -> Browser:
+    """Whole runs are left out before questions are, and contexts before answers."""
+    entries = [line for line in summary.coverage if line.run == 1]
+    all_runs, in_a_run = (
+        max(line.run for line in summary.coverage),
+        len(entries) * summary.questions,
+    )
+    runs = min(max(MOST_ROWS // in_a_run, 1), all_runs)
+    step = ceil(summary.questions / max(MOST_ROWS // len(entries), 1))
+    connection.execute(_QUESTIONS, {"step": step})
+    questions = connection.sql("FROM browsed ORDER BY number").to_arrow_table().to_pylist()
+    shape = {"runs": runs, "entries": len(entries)}
+    slots = len(questions) * runs * len(entries)
+    rows = _read_rows(connection, shape, slots)
+
+    context_step = max(ceil(4 * sum(filter(None, rows["tokens"])) / MOST_CONTEXT), 1)
+    contexts = None
+    while not contexts and context_step < 2 * len(questions):
+        contexts = _read_contexts(connection, shape | {"step": context_step}, slots)
+        context_step *= 1 if contexts else 2
+    lines, numbers = contexts or (b"", np.full(2 * slots, -1, "<i4").tobytes())
+
+    categories = sorted({question["category"] for question in questions})
+    systems = [each.system for each in summary.systems]
+    rewriters = {each.system for each in summary.systems if each.rewrites}
+    budgets = {
+        e.key: w.budget_name(summary, e) for e in sorted(entries, key=lambda e: -(e.budget or 0))
+    }
+    choices = [name for name in dict.fromkeys(budgets.values()) if name != w.NOTHING]
+    document = {
+        "questions": [_question(question, categories) for question in questions],
+        "entries": [
+            {
+                "name": w.printable(w.entry_name(each)),
+                "system": systems.index(each.system),
+                "budget": choices.index(name) if (name := budgets[each.key]) in choices else None,
+                "estimate": each.system in rewriters,
+            }
+            for each in entries
+        ],
+        "runs": runs,
+        "rows": rows,
+        "causes": w.CAUSES,
+    }
+    return Browser(
+        holds=_holds(runs, all_runs, step, step * context_step if contexts else None),
+        categories=categories,
+        systems=systems,
+        budgets=choices,
+        entries=[w.entry_name(each) for each in entries],
+        runs=runs,
+        data={
+            "rows": _pack(json.dumps(document, separators=(",", ":")).encode()),
+            "lines": _pack(lines),
+            "contexts": _pack(numbers),
+        },
+    )
+
+
+def _question(row: dict[str, Any], categories: list[str]) -> dict[str, Any]:
+    same = {name: row[name] for name in ("category", "reference", "evidence", "unanswerable")}
+    number = categories.index(row["category"])
+    return {"id": row["question_id"], "text": row["question"], "category_number": number, **same}
+
+
+def _read_rows(connection: Connection, shape: dict[str, int], slots: int) -> dict[str, list[Any]]:
+    table = connection.sql(_ROWS, params=shape).to_arrow_table()
+    # A system that was imported with fewer runs leaves slots empty.
+    places = np.full(slots, -1)
+    places[table["slot"].to_numpy()] = np.arange(len(table))
+    table = table.drop_columns("slot").take(pa.array(places, mask=places < 0))
+    rows: dict[str, list[Any]] = table.to_pydict()
+    for name in ("answer", "reply", "error"):
+        rows[name] = [t if not t or len(t) <= LONGEST_TEXT else _cut(t) for t in rows[name]]
+    return rows
+
+
+def _cut(text: str) -> str:
+    return f"{text[:LONGEST_TEXT]} […and {len(text) - LONGEST_TEXT:,} more characters]"
+
+
+def _read_contexts(
+    connection: Connection, shape: dict[str, int], slots: int
+) -> tuple[bytes, bytes] | None:
+    """None as soon as the distinct lines are too many. Holds one batch of contexts at a time."""
+    numbered: dict[bytes, int] = {}
+    starts, lengths = np.zeros(slots), np.full(slots, -1)
+    blocks, size, characters = [], 0, 0
+    for batch in connection.sql(_CONTEXTS, params=shape).to_arrow_reader(256):
+        contexts = batch["context"].cast(pa.binary()).dictionary_encode()
+        split = pc.split_pattern(contexts.dictionary, b"\n")
+        lines = split.values.dictionary_encode()
+        distinct = lines.dictionary.to_pylist()
+        characters += sum(len(line) for line in distinct if line not in numbered)
+        if characters > MOST_LINES:
+            return None
+        numbers = np.array([numbered.setdefault(line, len(numbered)) for line in distinct])
+        slot, context = batch["slot"].to_numpy(), contexts.indices.to_numpy()
+        offsets = split.offsets.to_numpy()
+        starts[slot], lengths[slot] = size + offsets[context], np.diff(offsets)[context]
+        blocks.append(numbers[lines.indices.to_numpy()])
+        size += len(lines)
+    return b"\n".join([b"", *numbered]), np.concatenate([starts, lengths, *blocks]).astype(
+        "<i4"
+    ).tobytes()
+
+
+def _pack(content: bytes) -> Markup:
+    """Base64, so that no text can end the element that holds it."""
+    return Markup(base64.b64encode(gzip.compress(content, 1, mtime=0)).decode())
+
+
+def _holds(runs: int, all_runs: int, step: int, context_step: int | None) -> str:
+    text = (
+        "This page holds every question"
+        if step == 1
+        else f"This page holds one question in {step:,}"
+    )
+    if runs < all_runs:
+        text += f" of {'the first run' if runs == 1 else f'the first {runs} runs'} of {all_runs}"
+    if context_step != step:
+        some = (
+            f"the contexts of one question in {context_step:,}" if context_step else "no contexts"
+        )
+        text += f", with {some}"
+    whole = (runs, step, context_step) == (all_runs, 1, 1)
+    return f"{text}." if whole else f"{text}, to stay small. memtrial export gives every row."

@@ -1,0 +1,64 @@
+"""The report as one page that needs nothing but itself."""
+
+from typing import Any
+
+from ..scoring.summary import Cause, Summary
+from ..scoring.views import Connection
+from . import charts_trial, grids
+from . import wording as w
+from .browser import browse
+from .html_base import render
+
+MEANINGS: dict[Cause, str] = {
+    "system_failed": "The system or the reader gave an error.",
+    "not_stored": "The evidence is missing from the store's own listing.",
+    "not_retrieved": "The search did not return all of the evidence.",
+    "cut_by_budget": "The search returned it, but beyond the budget.",
+    "reader_missed": "All of the evidence reached the reader.",
+    "not_declined": "The question has no answer, and one was given.",
+    "wrong_key": "The errata list the reference as wrong.",
+    "unknown": "There is no evidence or context to tell by.",
+}
+
+
+def render_html(summary: Summary, connection: Connection) -> str:
+    """`connection` has the trial's views, from which the question browser is filled."""
+    return render(
+        "report.html",
+        s=summary,
+        shown=charts_trial,
+        grids=grids,
+        meanings=MEANINGS,
+        payback=_payback(summary),
+        browser=browse(summary, connection),
+    )
+
+
+def _payback(summary: Summary) -> dict[str, Any] | None:
+    """What the slider computes with: for each unit, the ingest and the cost of a question."""
+    if not any(
+        c.query_tokens_per_question or c.ingest_tokens_per_conversation for c in summary.cost
+    ):
+        return None
+    styles = charts_trial.styles(summary)
+    entries = [
+        {
+            "system": w.printable(cost.system),
+            "budget": cost.budget,
+            "colour": styles[cost.system],
+            "accuracy": cost.accuracy,
+            "dollars": [cost.ingest_dollars_per_conversation, cost.query_dollars_per_question],
+            "tokens": [cost.ingest_tokens_per_conversation, cost.query_tokens_per_question],
+            "unknown": cost.ingest.note or cost.retrieve.note or cost.reader.note or "unknown",
+        }
+        for cost in summary.cost
+    ]
+    return {
+        "entries": entries,
+        "budgets": sorted({cost.budget for cost in summary.cost if cost.budget}, reverse=True),
+        "priced": any(
+            cost.query_dollars_per_question or cost.ingest_dollars_per_conversation
+            for cost in summary.cost
+        ),
+        "questions": max(round(summary.questions / summary.conversations), 1),
+    }
