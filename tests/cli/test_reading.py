@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -111,6 +112,12 @@ def test_export_has_a_row_for_each_expected_question(memtrial):
     assert memtrial("export", "t", "-o", "out/rows.csv")[:2] == (0, "")
     with Path("out/rows.csv").open(newline="") as file:
         assert [r["context"] for r in csv.DictReader(file)] == [r["context"] for r in rows]
+
+
+def test_an_xlsx_export_is_a_workbook_with_the_rows(memtrial):
+    assert memtrial("export", "t", "-o", "rows.xlsx")[0] == 0
+    with zipfile.ZipFile("rows.xlsx") as book:
+        assert any(b"conv-3:14" in book.read(name) for name in book.namelist())
 
 
 def test_the_longmemeval_export_has_one_answer_for_every_question(memtrial):
