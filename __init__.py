@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .core.records import Turn as Turn
     from .core.records import Usage as Usage
     from .core.spec import Spec as Spec
+    from .deployments.local import run as run
     from .scoring.comparison import Comparison as Comparison
     from .scoring.summary import Summary as Summary
     from .trial.compare import compare_trials as compare_trials
@@ -44,6 +45,7 @@ _PUBLIC = {
     "Turn": ".core.records",
     "Usage": ".core.records",
     "Spec": ".core.spec",
+    "run": ".deployments.local",
     "Comparison": ".scoring.comparison",
     "Summary": ".scoring.summary",
     "compare_trials": ".trial.compare",
