@@ -83,6 +83,7 @@ class ModelPool:
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(concurrency)
         )
+        self._turnstile = asyncio.Lock()
         self._batches: set[_Batch] = set()
         self._error: BaseException | None = None
 
@@ -149,6 +150,10 @@ class ModelPool:
     async def _call(self, spec: ModelSpec, name: str, prompt: Prompt, batch: _Batch) -> None:
         # The slot is kept between attempts, so a provider that asks us to wait gets fewer calls.
         async with self._slots[spec.provider]:
+            # One start per turn of the loop. Calls that start together are all built before any
+            # is sent, come back together, and so hold each other up in every round.
+            async with self._turnstile:
+                await asyncio.sleep(0)
             try:
                 result = await self._retry(self._models[spec], name, prompt, batch)
                 if isinstance(result, Reply):

@@ -1,0 +1,90 @@
+"""A real Ollama server with a toy model, so only what must hold for any model is asserted."""
+
+import json
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from memtrial.adapters.models.pool import ModelPool
+from memtrial.adapters.models.providers import check_model
+from memtrial.core.errors import OperatorError
+from memtrial.core.records import Prompt
+from memtrial.core.spec import ModelSpec, Patience
+from tests.live.conftest import service
+from tests.live.trials import journalled, memtrial
+
+pytestmark = pytest.mark.live
+both_sdks = pytest.mark.parametrize("provider", ["ollama", "anthropic"])
+
+
+@pytest.fixture(scope="module")
+def ollama_url(tmp_path_factory):
+    with service("ollama", tmp_path_factory, PYTHON=sys.executable) as port:
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(autouse=True)
+def ollama(ollama_url, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", ollama_url)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", ollama_url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
+
+
+def ask(model, prompt):
+    spec = ModelSpec(model=model, max_tokens=12, temperature=0)
+    with closing(ModelPool(1, Patience())) as pool:
+        return pool.ask(spec, {"": prompt}, before=lambda: None, billed=lambda *_: None)[""]
+
+
+@both_sdks
+def test_a_question_is_answered_within_the_token_cap(provider):
+    assert "model found" in check_model(ModelSpec(model=f"{provider}:smollm2"))
+    # The second time, most of the prompt is in Ollama's cache and must still be counted.
+    for _ in range(2):
+        prompt = Prompt("What is the capital of France?", "Answer the user's questions. " * 50)
+        reply = ask(f"{provider}:smollm2", prompt)
+        assert "Paris" in reply.text and not (reply.error or reply.prompt_cut)
+        assert reply.usage.input_tokens > 250 and 0 < reply.usage.output_tokens <= 12
+
+
+@both_sdks
+def test_a_model_that_was_not_pulled_is_the_operators_mistake(provider):
+    with pytest.raises(OperatorError, match="not found"):
+        check_model(ModelSpec(model=f"{provider}:absent"))
+    with pytest.raises(OperatorError, match="not found"):
+        ask(f"{provider}:absent", Prompt("Hello"))
+
+
+def test_a_prompt_that_ollama_cuts_is_noticed():
+    reply = ask("ollama:smollm2", Prompt("The garden was quiet that day. " * 1000))
+    assert reply.prompt_cut and reply.usage.input_tokens <= 1024
+
+
+def test_a_conversation_goes_through_a_live_reader_and_judge(public_data, tmp_path):
+    spec = {
+        "dataset": str(public_data / "locomo10.json"),
+        "limit": 1,
+        "questions": 4,
+        "systems": ["bm25"],
+        "budgets": [256],
+        "reader": {"model": "anthropic:smollm2", "max_tokens": 24, "temperature": 0},
+        "judge": {"model": "ollama:smollm2", "max_tokens": 8},
+        "concurrency": 1,
+    }
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    command = [sys.executable, "-m", "memtrial", "run", "spec.yaml", "-o", "trial"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode in (0, 1) and "Traceback" not in result.stderr, result.stderr
+
+    rows = list(map(json.loads, memtrial("export", "trial", "--format", "jsonl").splitlines()))
+    assert len(rows) == 4 and all(row["prediction"] and not row["error_type"] for row in rows)
+    calls = journalled(tmp_path / "trial")
+    assert [call["model"] for call in calls].count("anthropic:smollm2") == 4
+    assert [call["model"] for call in calls].count("ollama:smollm2") >= 4
+    assert all(call["input_tokens"] and call["output_tokens"] for call in calls)
+    # An unreadable verdict is never a zero, and blocks the ranking.
+    unjudged = [row["metric"] == "judge_failed" for row in rows]
+    assert [row["score"] is None for row in rows] == unjudged
+    assert result.returncode == any(unjudged)
