@@ -1,3 +1,4 @@
+import httpx
 import pytest
 
 from memtrial.adapters.memory.conformance import check_conformance
@@ -5,6 +6,7 @@ from memtrial.adapters.memory.hindsight import NO_RERANKER
 from memtrial.core.errors import CallFailed, OperatorError
 from memtrial.core.records import Query
 from tests.adapters.memory.stores import CAT, MAY, UNDATED, ScratchStore
+from tests.live.trials import assert_metered_exactly, journalled, run_conv_26
 from tests.servers.models import Fault
 
 pytestmark = pytest.mark.live
@@ -15,6 +17,16 @@ def store(hindsight, tmp_path):
     store = ScratchStore("hindsight", tmp_path)
     yield store
     store.drop()
+
+
+def test_conv_26_runs_end_to_end_with_every_call_metered(
+    hindsight, inner_model, public_data, tmp_path
+):
+    folder = tmp_path / "trial"
+    assert len(run_conv_26(public_data, folder, "hindsight")) == 199
+    assert_metered_exactly(folder, inner_model)
+    assert sum(call["stage"] == "retrieve" for call in journalled(folder)) == 199
+    assert httpx.get(f"{hindsight}/v1/default/banks").json()["banks"] == []
 
 
 def test_it_keeps_the_contract(hindsight):
@@ -37,8 +49,7 @@ def test_an_extraction_that_cannot_be_read_fails_the_write(store, inner_model):
         store.fill(CAT)
 
 
-@pytest.mark.parametrize("fault", [Fault.status(401), Fault.empty_account()])
-def test_a_refusal_by_the_servers_model_provider_stops_the_trial(store, inner_model, fault):
-    inner_model.fault = lambda call: fault
+def test_a_refusal_by_the_servers_model_provider_stops_the_trial(store, inner_model):
+    inner_model.fault = lambda call: Fault.status(401)
     with pytest.raises(OperatorError, match="model provider"):
         store.fill(CAT)

@@ -111,3 +111,10 @@ def test_a_wrong_key_stops_the_trial(store, monkeypatch):
     monkeypatch.setenv("HINDSIGHT_API_KEY", "another-key")
     with pytest.raises(OperatorError, match="401"):
         store.fill(CAT)
+
+
+@pytest.mark.parametrize("reason", ["insufficient_quota", "model_not_found"])
+def test_a_refusal_by_the_servers_model_provider_stops_the_trial(store, server, reason):
+    server.fault = first(1, Fault(500, body={"detail": f"Extraction: {reason}"}), "/memories")
+    with pytest.raises(OperatorError, match=reason):
+        store.fill(CAT)
