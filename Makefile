@@ -9,10 +9,10 @@ demo: .venv/installed
 	"$(BIN)/memtrial" run
 
 test: .venv/installed
-	"$(BIN)/pytest" -q -n 2 --dist loadfile
+	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile
 
 test-slow: .venv/installed
-	"$(BIN)/pytest" -q -n 2 --dist loadfile -m slow
+	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile -m slow
 
 check: lint types imports
 

@@ -1,5 +1,6 @@
 """The `memtrial` command. Each command imports its work when it runs, so that --help is quick."""
 
+import logging
 import os
 import sys
 
@@ -9,10 +10,14 @@ from .. import __version__
 from ..core.errors import MemtrialError
 from .audit import audit_judge
 from .check import check
+from .clean import clean
 from .compare import compare
 from .export import export
 from .importing import import_
+from .listing import listing
 from .report import report
+from .rescore import rescore
+from .run import run
 from .sql import sql
 
 app = typer.Typer(
@@ -23,13 +28,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(help="Run a trial, or resume the one in DIR. With no argument: the offline demo.")(run)
+app.command("plan", help="Say what `run` would take in calls, dollars and time. Spends nothing.")(
+    run
+)
 app.command()(report)
+app.command()(rescore)
 app.command()(compare)
 app.command("import")(import_)
 app.command()(export)
 app.command()(sql)
 app.command("check")(check)
 app.command("audit-judge")(audit_judge)
+app.command("list")(listing)
+app.command()(clean)
 
 
 @app.callback(invoke_without_command=True)
@@ -40,6 +52,9 @@ def _root(version: bool = typer.Option(False, "--version", help="Print the versi
 
 
 def main() -> None:
+    log = logging.getLogger("memtrial")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
     try:
         app(prog_name="memtrial")
     except MemtrialError as error:

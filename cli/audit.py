@@ -11,6 +11,7 @@ from . import options
 
 if TYPE_CHECKING:
     from ..trial.audit import Audit
+    from ..trial.specfile import given
 
 LABELS = {
     "vague": "False accepts, vague answers",
@@ -41,9 +42,7 @@ def audit_judge(
     from ..core.spec import Spec
     from ..trial.audit import audit
 
-    fields = options.given(
-        judge=judge, protocol=protocol, concurrency=concurrency, max_cost=max_cost
-    )
+    fields = given(judge=judge, protocol=protocol, concurrency=concurrency, max_cost=max_cost)
     result = audit(
         Spec.parse(fields, ""),
         output or Path("results", f"audit-{datetime.now():%Y%m%d-%H%M%S}"),

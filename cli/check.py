@@ -20,9 +20,9 @@ def check(
     """Test keys and reachability, and a write-then-recall round trip for each system."""
     from ..adapters.memory.conformance import worst
     from ..trial.check import check as run_checks
-    from ..trial.specfile import read_request
+    from ..trial.specfile import given, read_request
 
-    spec = read_request(source, options.given(systems=systems, reader=reader, judge=judge)).spec
+    spec = read_request(source, given(systems=systems, reader=reader, judge=judge)).spec
     output, checks = sys.stdout, []
     # Whatever an adapter prints must not land in the JSON.
     with redirect_stdout(sys.stderr):

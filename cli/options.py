@@ -34,8 +34,3 @@ Concurrency = Annotated[
     int | None, Option(metavar="N", help="Calls in flight per provider. [default: 16]")
 ]
 MaxCost = Annotated[float | None, Option(metavar="USD", help="Stop when this much is spent.")]
-
-
-def given(**options: object) -> dict[str, object]:
-    """The options that were typed, as fields of a spec."""
-    return {name: value for name, value in options.items() if value is not None and value != []}

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 
 from memtrial.core.settings import switch_telemetry_off
+from tests.browser import chromium, page  # noqa: F401
+from tests.commands import SuiteServer, run_command
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -43,3 +45,25 @@ def model_server(monkeypatch):
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         yield server
+
+
+SERVER = pytest.StashKey[SuiteServer]()
+
+
+def pytest_configure(config):
+    server = config.stash[SERVER] = SuiteServer(owned=not hasattr(config, "workerinput"))
+    config.add_cleanup(server.stop)
+    if server.owned and config.getoption("numprocesses", None):
+        server.start()
+
+
+@pytest.fixture(scope="session")
+def prefect_server(pytestconfig):
+    """The address of the one Prefect server that the whole suite shares."""
+    return pytestconfig.stash[SERVER].wait()
+
+
+@pytest.fixture
+def memtrial(prefect_server, capfd):
+    """`memtrial("run", "-o", "trial")` runs a command in this process and returns its Result."""
+    return lambda *arguments: run_command(arguments, capfd)

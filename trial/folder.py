@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from pydantic import ValidationError
 
@@ -55,6 +56,29 @@ class Folder:
 
     def journals(self, stage: Stage | None = None) -> list[Path]:
         return sorted((self.path / "calls").glob(f"{stage or '*'}/*.jsonl"))
+
+    def reports(self) -> list[Path]:
+        return [self.path / f"report.{kind}" for kind in ("json", "md", "html")]
+
+    def status(self) -> str:
+        """As of the last report."""
+        try:
+            verified = json.loads((self.path / "report.json").read_bytes())["verified"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return "unfinished"
+        return "verified" if verified else "incomplete"
+
+    def check_vacant(self) -> None:
+        """A new trial may share a folder with other files, but overwrites none."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Choose a folder with -o.")
+        own = (*get_args(Stage), "calls", "stores", "work", "questions.parquet", "views.sql")
+        for path in (*(self.path / name for name in own), *self.reports()):
+            if path.exists():
+                raise InputError(
+                    f"{self.path} is not a trial, but holds {path.name}, which a trial would "
+                    "overwrite. Choose another folder with -o."
+                )
 
     def is_trial(self) -> bool:
         return (self.path / "trial.json").exists()

@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import os
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +12,7 @@ from typing import Literal
 
 from ...core.digest import digest
 from ...core.errors import InputError, suggest
-from ...core.settings import redact, switch_telemetry_off
+from ...core.settings import dotenv, redact, switch_telemetry_off
 from .contract import System
 
 
@@ -38,10 +39,16 @@ BUILT_IN = {
     "hindsight": Entry(".hindsight:Hindsight", "run live", "A Hindsight server"),
     "letta": Entry(".letta:Letta", "run live", "Letta's archival search, without an agent"),
     "zep": Entry(".zep:Zep", "contract-tested only", "Zep Cloud's temporal graph"),
-    "statewave": Entry(".statewave:Statewave", "contract-tested only", "Statewave's compiled context"),
-    "supermemory": Entry(".supermemory:Supermemory", "contract-tested only", "Supermemory's hosted API"),
+    "statewave": Entry(
+        ".statewave:Statewave", "contract-tested only", "Statewave's compiled context"
+    ),
+    "supermemory": Entry(
+        ".supermemory:Supermemory", "contract-tested only", "Supermemory's hosted API"
+    ),
     "memos": Entry(".memos:MemOS", "contract-tested only", "A self-hosted MemOS server"),
-    "memobase": Entry(".memobase:Memobase", "contract-tested only", "Memobase's profile and events"),
+    "memobase": Entry(
+        ".memobase:Memobase", "contract-tested only", "Memobase's profile and events"
+    ),
     "mirix": Entry(".mirix:Mirix", "contract-tested only", "A MIRIX server"),
     "memorybear": Entry(".memorybear:MemoryBear", "contract-tested only", "A MemoryBear server"),
 }
@@ -95,7 +102,8 @@ def _run_file(path: Path) -> object:
     if not path.is_file() or spec is None or spec.loader is None:
         raise InputError(f"{path}: no such adapter file.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # As for a script, the files beside it can be imported.
+    # Its own SDKs find their keys, and as for a script, the files beside it can be imported.
+    os.environ.update(dotenv() | dict(os.environ))
     sys.path.append(str(path.resolve().parent))
     spec.loader.exec_module(module)
     return module

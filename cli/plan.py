@@ -1,0 +1,58 @@
+"""Printing a plan."""
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..trial.plan import CALL_SECONDS, plan
+from ..trial.specfile import Request
+
+
+def print_plan(request: Request, folder: Path, retry_failed: bool, json: bool) -> None:
+    planned = plan(request, folder, retry_failed)
+    if json:
+        print(planned.model_dump_json(indent=2))
+        return
+    console = Console(highlight=False, markup=False)
+    console.print(
+        f"{planned.questions:,} questions in {planned.conversations:,} conversations: "
+        f"{planned.rows:,} rows. Still to do:\n"
+    )
+    systems = _table("system", "stores to fill", "tokens to ingest", "searches", "ingest cost")
+    for s in planned.systems:
+        figures = (f"{n:,}" for n in (s.stores, s.tokens, s.searches))
+        systems.add_row(Text(s.system), *figures, _money(s.dollars))
+    models = _table("model", "calls", "tokens in", "tokens out", "cost")
+    for m in planned.models:
+        figures = (f"{n:,}" for n in (m.calls, m.input_tokens, m.output_tokens))
+        models.add_row(Text(f"{m.role} {m.model}"), *figures, _money(m.dollars))
+    for table in (systems, models):
+        if table.rows:
+            console.print(table, "")
+    known = sum(s.dollars or 0 for s in planned.systems) + sum(
+        m.dollars or 0 for m in planned.models
+    )
+    cost = _money(known) + (" plus what is unknown" if planned.dollars is None else "")
+    minutes = planned.seconds / 60
+    time = f"{minutes:,.0f} min" if minutes >= 2 else f"{planned.seconds:.0f} s"
+    console.print(f"{planned.calls:,} reader and judge calls, about {time}. Cost: {cost}.")
+    console.print(
+        f"Tokens are characters / 4. A call is taken to last {CALL_SECONDS:g} s, and a system's "
+        "own cost is unknown, until the folder holds calls to measure."
+    )
+
+
+def _table(first: str, *figures: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column(first, overflow="fold")
+    for name in figures:
+        table.add_column(name, justify="right", no_wrap=True)
+    return table
+
+
+def _money(dollars: float | None) -> str:
+    if dollars is None:
+        return "unknown"
+    return f"${dollars:.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"

@@ -1,0 +1,70 @@
+"""Running an attempt with progress on standard error, and printing its result."""
+
+import os
+import sys
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from ..trial.attempt import Attempt
+
+
+def run_and_report(
+    prepared: "AbstractContextManager[Attempt]", flow: str, json: bool = False
+) -> None:
+    """Exits 1 unless the trial is verified."""
+    # Prefect's log goes to its server; the terminal gets the progress and the result.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    from ..deployments.local import run_flow
+    from ..report.terminal import print_summary
+    from ..scoring.summary import Summary
+
+    with prepared as attempt, _Bars() as bars:
+        attempt.on_progress = bars.show
+        run_flow(attempt, flow)
+    folder = attempt.folder.path
+    summary = Summary.model_validate_json((folder / "report.json").read_bytes())
+    if json:
+        print(summary.model_dump_json(indent=2))
+    else:
+        print_summary(summary)
+    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    print(f"Report: {shown / 'report.html'}", file=sys.stderr if json else sys.stdout)
+    raise typer.Exit(0 if summary.verified else 1)
+
+
+class _Bars:
+    """A bar per stage on a terminal; elsewhere a line for each quarter of a stage."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
+
+        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        self._progress = Progress(
+            *columns,
+            console=Console(stderr=True),
+            transient=True,
+            refresh_per_second=4,
+            disable=not sys.stderr.isatty(),
+        )
+        self._bars: dict[str, TaskID] = {}
+
+    def __enter__(self) -> "_Bars":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._progress.disable:
+            self._progress.stop()
+
+    def show(self, stage: str, done: int, total: int) -> None:
+        if not self._progress.disable:
+            if stage not in self._bars:
+                self._progress.start()
+                self._bars[stage] = self._progress.add_task(stage, total=total)
+            self._progress.update(self._bars[stage], completed=done)
+        elif done == total or (total > 100 and done and done % (total // 4) == 0):
+            print(f"{stage}: {done}/{total} tasks", file=sys.stderr)

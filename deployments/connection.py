@@ -1,0 +1,96 @@
+"""Finding the Prefect server that a command should use, or starting a temporary one."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..core.settings import dotenv, redact, switch_telemetry_off
+from .server import is_up, prefect_home, running_server
+
+log = logging.getLogger("memtrial")
+
+
+def address_file() -> Path:
+    """Where `memtrial serve` leaves its address for `memtrial run`."""
+    return prefect_home() / "memtrial-serve.url"
+
+
+@contextmanager
+def prefect_importable() -> Iterator[None]:
+    """Prefect reads `.env` in the working folder too, and fails unless it is UTF-8."""
+    switch_telemetry_off()
+    with ExitStack() as stack:
+        try:
+            with suppress(OSError):
+                Path(".env").read_text(encoding="utf-8")
+        except UnicodeError:
+            os.environ.update(dotenv() | dict(os.environ))
+            stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
+        yield
+
+
+def configured_url() -> str | None:
+    """The server that PREFECT_API_URL or a Prefect profile names. It must answer."""
+    from prefect.client.orchestration import get_client
+    from prefect.settings import get_current_settings
+
+    if url := get_current_settings().api.url:
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise InputError(
+                    redact(f"No Prefect server answers at {url} ({error}). ")
+                    + "Start it, or unset PREFECT_API_URL to use a temporary one."
+                )
+    return url
+
+
+@contextmanager
+def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """`meanwhile` is slow preparation that can be done while a temporary server starts."""
+    with ExitStack() as stack:
+        stack.enter_context(prefect_importable())
+        server = None
+        url = (configured_url() if _may_be_configured() else None) or _served()
+        if url is None:
+            log.info("Starting a temporary Prefect server. `memtrial serve` saves this wait.")
+            server = stack.enter_context(running_server())
+            url = server.api_url
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        meanwhile()
+        if server:
+            server.wait()
+            stack.callback(flush)
+        stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
+        yield
+
+
+def _may_be_configured() -> bool:
+    """Asking Prefect takes an import, which a temporary server should not have to wait for."""
+    if os.environ.keys() & {"PREFECT_API_URL", "PREFECT_PROFILES_PATH"}:
+        return True
+    files = (prefect_home() / "profiles.toml", *map(Path, (".env", "prefect.toml")))
+    project = Path("pyproject.toml")
+    return any(map(Path.exists, files)) or (
+        project.is_file() and b"tool.prefect" in project.read_bytes()
+    )
+
+
+def _served() -> str | None:
+    with suppress(OSError):
+        url = address_file().read_text(encoding="utf-8")
+        return url if is_up(url) else None
+    return None
+
+
+def flush() -> None:
+    """Send what Prefect has queued while the server is still there to take it."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    APILogWorker.drain_all(timeout=5)
+    EventsWorker.drain_all(timeout=5)

@@ -1,0 +1,61 @@
+"""Running a trial from this process, as a Prefect flow run."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import Stopped
+from ..core.spec import Spec
+from ..trial.attempt import Attempt
+from ..trial.prepare import new_folder, prepare
+from ..trial.results import Trial, open_trial
+from ..trial.specfile import as_request, read_request
+from .connection import connected
+
+
+def run(
+    spec: Spec | Mapping[str, Any] | str | Path | None = None,
+    output: str | Path | None = None,
+    *,
+    retry_failed: bool = False,
+) -> Trial:
+    """Run a spec, a spec file or a preset, or resume the trial in `output`.
+
+    A failed gate does not raise: see `summary().verified`. Bad input raises `InputError`.
+    """
+    if isinstance(spec, Spec):
+        request = as_request(spec)
+    elif isinstance(spec, Mapping):
+        request = as_request(Spec.parse(dict(spec), "spec"))
+    else:
+        request = read_request(spec and str(spec), {})
+    folder = Path(output) if output else new_folder()
+    with prepare(request, folder, retry_failed) as attempt:
+        run_flow(attempt, "benchmark")
+    return open_trial(folder)
+
+
+def run_flow(attempt: Attempt, name: str) -> None:
+    """Work through the attempt and write its report. Raises whatever stopped it early."""
+
+    def warm_up() -> None:
+        import_module("..flows.attempt", __package__)
+        attempt.load_models()
+
+    with connected(warm_up):
+        from prefect.exceptions import TerminationSignal
+
+        from ..flows.attempt import begun
+
+        folder = attempt.folder.path
+        try:
+            state = begun.with_options(name=name)(
+                f"{name} {folder.name}", str(folder), attempt.id, return_state=True
+            )
+        except (KeyboardInterrupt, TerminationSignal):
+            raise Stopped(f"Stopped. To resume: memtrial run -o {folder}") from None
+    if isinstance(state.data, BaseException):
+        raise state.data
+    if state.is_cancelled() or state.is_crashed():
+        raise Stopped(f"{state.message or state.name} To resume: memtrial run -o {folder}")

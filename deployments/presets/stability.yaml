@@ -1,0 +1,5 @@
+# LoCoMo at 2048 tokens, five runs (paid models)
+dataset: locomo
+runs: 5
+reader: anthropic:claude-haiku-4-5
+judge: openai:gpt-4o-2024-08-06

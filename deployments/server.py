@@ -1,0 +1,134 @@
+"""A Prefect server on loopback, as a child process that never outlives its parent."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from ..core.errors import InputError
+from ..core.settings import switch_telemetry_off
+
+HOST = "127.0.0.1"
+START_SECONDS = 180
+STOP_SECONDS = 5
+# By default the server records 15 task runs a second, and falls minutes behind a trial.
+SETTINGS = {
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+}
+
+
+def prefect_home() -> Path:
+    return Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
+
+
+def is_up(api_url: str) -> bool:
+    with suppress(httpx.HTTPError, httpx.InvalidURL):
+        return httpx.get(f"{api_url}/health", timeout=5, trust_env=False, verify=False).is_success
+    return False
+
+
+class Server:
+    """Starts at once; `wait` returns when it answers. A `temporary` one has no UI or scheduler."""
+
+    def __init__(self, port: int, temporary: bool) -> None:
+        switch_telemetry_off()
+        self.url = f"http://{HOST}:{_free(port)}"
+        self.api_url = f"{self.url}/api"
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        own = {"PREFECT_UI_API_URL": self.api_url, "PREFECT_SERVER_UI_ENABLED": str(not temporary)}
+        self._process = subprocess.Popen(
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                __name__,
+                self.url.rpartition(":")[2],
+                str(int(temporary)),
+            ],
+            env=SETTINGS | dict(os.environ) | own,
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            # Ctrl-C must not reach it: a flow needs the server to end in good order.
+            start_new_session=True,
+        )
+
+    def wait(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not is_up(self.api_url):
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self._log.seek(0)
+                last = self._log.read().decode(errors="replace").strip().splitlines()[-3:]
+                raise InputError(
+                    f"Prefect's server did not start, with its database in {prefect_home()}: "
+                    + " ".join(last)
+                )
+            time.sleep(0.05)
+
+    def stop(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+        try:
+            self._process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._log.close()
+
+
+@contextmanager
+def running_server(port: int = 0, temporary: bool = True) -> Iterator[Server]:
+    server = Server(port, temporary)
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+def _free(port: int) -> int:
+    try:
+        with socket.create_server((HOST, port)) as probe:
+            return int(probe.getsockname()[1])
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Port {port} can't be used ({error}). Choose another with --port."
+        ) from None
+
+
+def _serve(port: int, temporary: bool) -> None:
+    import gc
+
+    # Starting builds hundreds of thousands of objects that all stay.
+    gc.disable()
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    app = create_app(ephemeral=temporary, final=True)
+    gc.freeze()
+    gc.enable()
+    server = uvicorn.Server(
+        uvicorn.Config(app, HOST, port, log_level="error", timeout_graceful_shutdown=1)
+    )
+
+    def stop_with_parent() -> None:
+        sys.stdin.buffer.raw.read()  # type: ignore[attr-defined]
+        server.should_exit = True
+        time.sleep(STOP_SECONDS)
+        os._exit(0)
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    server.run()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), sys.argv[2] == "1")

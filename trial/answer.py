@@ -1,0 +1,112 @@
+"""The answer stage: the reader answers each question from its context."""
+
+from collections.abc import Sequence
+
+from ..adapters.models.providers import settings_sent
+from ..core.digest import digest
+from ..core.errors import CallFailed, Overflow
+from ..core.rows import AnswerRow, CallRow, QuestionRow, RetrieveRow
+from ..core.spec import ModelSpec
+from ..scoring.extractive import extract
+from .asking import ask
+from .attempt import Attempt
+from .folder import Folder, Unit
+from .journal import Journal
+from .shards import Stamp, read_shard, read_stamp
+from .stage import CACHED, Outcome, save, whose
+
+
+def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
+    folder, reader = attempt.folder, attempt.protocol.reader
+    upstream = read_stamp(folder.shard("retrieve", unit))
+    if upstream is None:
+        return Outcome(failure="its contexts are missing")
+    key = digest(attempt.metadata.id, unit.stem, reader and settings_sent(reader), upstream.digest)
+    stamp = read_stamp(folder.shard("answer", unit))
+    # An overflow is the system's own failure, which stands until the user asks.
+    if (
+        stamp
+        and stamp.key == key
+        and not stamp.failed
+        and not (reader and attempt.terms.retry_failed)
+    ):
+        return CACHED
+
+    questions = {question.question_id: question for question in attempt.groups[unit.group]}
+    found = read_shard(folder.shard("retrieve", unit), RetrieveRow)
+    contexts = {row.question_id: row.context for row in found if not row.error_type}
+    rows = {
+        row.question_id: AnswerRow(
+            **whose(unit, row.question_id),
+            error_type=row.error_type,
+            error_message=row.error_message,
+            reader=reader.model if reader else "extractive",
+        )
+        for row in found
+    }
+    failures = []
+    if reader is None:
+        for id, context in contexts.items():
+            attempt.guard.check_running()
+            rows[id].prediction = extract(questions[id].question, context)
+    else:
+        for id, reply in _ask(attempt, unit, reader, questions, contexts, again).items():
+            if failure := _fill_in(rows[id], reply, attempt):
+                failures.append(failure)
+    changed = save_answers(folder, unit, list(rows.values()), key, upstream.digest) != stamp
+    return Outcome.of(failures, "of its reader calls") if changed or failures else CACHED
+
+
+def save_answers(
+    folder: Folder, unit: Unit, rows: Sequence[AnswerRow], key: str = "", upstream: str = ""
+) -> Stamp:
+    content = [
+        (row.question_id, row.prediction, row.imported_score, row.error_type, row.error_message)
+        for row in rows
+    ]
+    failed = sum(row.error_type == "answer_failed" for row in rows)
+    stamp = Stamp(key, upstream, digest(content), failed)
+    save(folder, "answer", unit, AnswerRow, rows, stamp)
+    return stamp
+
+
+def _ask(
+    attempt: Attempt,
+    unit: Unit,
+    reader: ModelSpec,
+    questions: dict[str, QuestionRow],
+    contexts: dict[str, str],
+    again: bool,
+) -> dict[str, CallRow | CallFailed]:
+    prompts = {
+        id: attempt.protocol.reader_prompt(
+            questions[id].as_question(),
+            context,
+            speakers=questions[id].speakers,
+            last_date=questions[id].last_date,
+        )
+        for id, context in contexts.items()
+    }
+
+    def blank(id: str) -> CallRow:
+        conversation = questions[id].conversation_id
+        return CallRow(stage="answer", **whose(unit, id), conversation_id=conversation, model="")
+
+    journal = Journal(attempt.folder.journal("answer", unit))
+    return ask(
+        attempt.pool, attempt.guard, journal, reader, prompts, blank=blank, redo_useless=not again
+    )
+
+
+def _fill_in(row: AnswerRow, reply: CallRow | CallFailed, attempt: Attempt) -> CallFailed | None:
+    """Returns the failure, if it is the reader's."""
+    if isinstance(reply, CallRow):
+        row.reader_input_tokens, row.reader_output_tokens = reply.input_tokens, reply.output_tokens
+        row.reader_seconds, row.prompt_cut = reply.seconds, reply.prompt_cut
+        if not reply.error:
+            row.prediction = attempt.protocol.read_answer(reply.reply or "")
+            return None
+        reply = CallFailed(reply.error)
+    row.error_message = str(reply)
+    row.error_type = "system_error" if isinstance(reply, Overflow) else "answer_failed"
+    return None if isinstance(reply, Overflow) else reply

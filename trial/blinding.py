@@ -1,0 +1,69 @@
+"""What a system may see of a conversation: turns under neutral ids, and nothing of the answers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..adapters.memory.baselines import Oracle, OracleQuery
+from ..adapters.memory.contract import System
+from ..core.records import ChatSession, Conversation, Memory, Query, Question, Turn
+from ..core.spec import IngestUnit, Roles
+
+_TURNS_PER_ADD = {"turn": 1, "pair": 2}
+
+
+class Blinded:
+    """A dataset's own ids can give evidence away, so a turn is known as `D<session>:<turn>`."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._sessions = conversation.sessions
+        self._real: dict[str, str] = {}
+        self._neutral: dict[str, str] = {}
+        for s, session in enumerate(conversation.sessions, 1):
+            self._real[f"D{s}"] = session.id
+            for t, turn in enumerate(session.turns, 1):
+                self._real[f"D{s}:{t}"] = turn.id
+                self._neutral[turn.id] = f"D{s}:{t}"
+        self._revealed: dict[Memory, Memory] = {}
+        spoken = (turn.speaker for session in conversation.sessions for turn in session.turns)
+        self.speakers = list(dict.fromkeys(spoken))
+
+    def users(self, roles: Roles) -> set[str]:
+        """The speakers who get the role `user`. A chat with an assistant names its own."""
+        if roles == "all-user":
+            return set(self.speakers)
+        ordered = sorted(self.speakers, key=lambda name: name.lower() == "assistant")
+        return set(ordered[:1] if roles == "first-is-user" else ordered[1:2])
+
+    def sessions(self, users: set[str], unit: IngestUnit) -> Iterator[ChatSession]:
+        """What to pass to each `add`."""
+        for s, session in enumerate(self._sessions, 1):
+            turns = tuple(
+                Turn(
+                    f"D{s}:{t}",
+                    turn.speaker,
+                    turn.text,
+                    "user" if turn.speaker in users else "assistant",
+                )
+                for t, turn in enumerate(session.turns, 1)
+            )
+            size = _TURNS_PER_ADD.get(unit, len(turns) or 1)
+            for part, start in enumerate(range(0, len(turns), size), 1):
+                id = f"D{s}" if unit == "session" else f"D{s}.{part}"
+                yield ChatSession(id, session.date, turns[start : start + size])
+
+    def query(
+        self, system: type[System], question: Question, budget: int | None, top_k: int | None
+    ) -> Query:
+        if system is Oracle:
+            evidence = frozenset(self._neutral[turn] for turn in question.evidence)
+            return OracleQuery(question.text, question.date, evidence=evidence)
+        return Query(question.text, question.date, budget, top_k)
+
+    def reveal(self, memory: Memory) -> Memory:
+        """The memory with the dataset's own ids. Ids that we never gave out are dropped."""
+        if (revealed := self._revealed.get(memory)) is None:
+            real = (self._real.get(str(id).partition(".")[0]) for id in memory.source_ids)
+            revealed = self._revealed[memory] = replace(
+                memory, source_ids=tuple(filter(None, real))
+            )
+        return revealed

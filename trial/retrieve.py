@@ -1,0 +1,167 @@
+"""The retrieve stage: search each store at every budget, cut to fit, then drop the store."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, zip_longest
+from typing import Any
+
+from ..adapters.memory.registry import is_file
+from ..core.context import count_tokens, fit
+from ..core.digest import digest
+from ..core.errors import CallFailed, TimedOut
+from ..core.records import Memory, Query, Question
+from ..core.retry import GivenUp
+from ..core.rows import ErrorType, QuestionRow, RetrieveRow
+from ..scoring.evidence import Evidence
+from .attempt import Attempt
+from .blinding import Blinded
+from .folder import Folder, Unit
+from .pending import conversations_of, pending, retrieve_key, saved_rows
+from .shards import Stamp
+from .stage import CACHED, Outcome, save, whose
+from .stores import OpenStore, Stores
+from .systems import load_adapter
+
+Tiers = dict[Unit, list[QuestionRow]]
+Found = dict[Unit, dict[str, RetrieveRow]]
+
+
+def retrieve(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
+    folder, metadata, questions = attempt.folder, attempt.metadata, attempt.groups[unit.group]
+    stores = Stores(attempt, unit)
+    lacking = pending(folder, metadata, unit, questions, attempt.terms.retry_failed or again)
+    if again:
+        lacking = {tier: rows for tier, rows in lacking.items() if tier in attempt.retryable}
+    found: Found = {tier: {} for tier in lacking}
+    failures: list[CallFailed] = []
+    for conversation_id in conversations_of(lacking):
+        own = {
+            tier: [row for row in rows if row.conversation_id == conversation_id]
+            for tier, rows in lacking.items()
+        }
+        failures += _search_conversation(stores, conversation_id, own, found)
+    for tier, new in found.items():
+        old = {row.question_id: row for row in saved_rows(folder, metadata, tier)}
+        for id in old.keys() & new.keys():
+            new[id].retried = old[id].retried or not again
+        rows = old | new
+        ordered = [rows[question.question_id] for question in questions]
+        save_contexts(folder, tier, ordered, retrieve_key(metadata, tier))
+    outcome = Outcome.of(failures, "of its searches") if lacking else CACHED
+    if outcome.retry and not again:
+        attempt.retryable.update(lacking)
+    elif not attempt.spec.keep_stores:
+        _drop(stores)
+    return outcome
+
+
+def context_row(
+    unit: Unit, question: Question, memories: Sequence[Memory], evidence: Evidence
+) -> RetrieveRow:
+    """Enforce the budget and record what was delivered. Source ids are the dataset's own."""
+    context = fit(memories, unit.budget)
+    figures: dict[str, Any] = evidence.figures(question, memories, context)
+    return RetrieveRow(
+        **whose(unit, question.id),
+        context=context.text,
+        context_tokens=count_tokens(context.text),
+        memories=context.delivered,
+        memories_returned=len(memories),
+        **figures,
+    )
+
+
+def save_contexts(folder: Folder, unit: Unit, rows: Sequence[RetrieveRow], key: str = "") -> None:
+    contexts = {context: digest(context) for context in {row.context for row in rows}}
+    content = [(r.question_id, contexts[r.context], r.error_type, r.error_message) for r in rows]
+    failed = sum(row.error_type is not None for row in rows)
+    save(folder, "retrieve", unit, RetrieveRow, rows, Stamp(key, "", digest(content), failed))
+
+
+def _search_conversation(
+    stores: Stores, conversation_id: str, tiers: Tiers, found: Found
+) -> list[CallFailed]:
+    attempt, record = stores.attempt, stores.latest()[conversation_id]
+    asked = [(tier, row.as_question()) for tier, rows in tiers.items() for row in rows]
+    if record.row.outcome == "failed":
+        for tier, question in asked:
+            found[tier][question.id] = _failed(
+                tier, question, record.row.error_type, record.row.error_message
+            )
+        return []
+
+    conversation = attempt.conversation(conversation_id)
+    blinded, evidence = Blinded(conversation), Evidence(conversation)
+    adapter = load_adapter(attempt.spec.system(stores.unit.system), attempt.terms.adapter_files)
+    breaker = attempt.breakers[stores.unit.system]
+    failures = []
+    with OpenStore(stores, adapter, record, "retrieve", attempt.guard.check) as store:
+        listing = _listing(store, blinded)
+        stored: dict[str, dict[str, Any]] = {}
+        for tier, question in asked:
+            store.call.budget, store.call.question_id = tier.budget, question.id
+            query = blinded.query(adapter.system, question, tier.budget, adapter.spec.top_k)
+            try:
+                memories, seconds = _search(store, query)
+            except CallFailed as error:
+                store.check()
+                failures.append(error)
+                found[tier][question.id] = _failed(tier, question, _kind(error), str(error))
+                continue
+            row = context_row(tier, question, list(map(blinded.reveal, memories)), evidence)
+            row.retrieve_seconds = seconds
+            if listing is not None:
+                if question.id not in stored:
+                    stored[question.id] = evidence.stored(question, listing)
+                for name, share in stored[question.id].items():
+                    setattr(row, name, share)
+            found[tier][question.id] = row
+        store.check_meter()
+    if len(failures) == len(asked):
+        breaker.failed(str(failures[0]), time.monotonic())
+    return failures
+
+
+def _search(store: OpenStore, query: Query) -> tuple[list[Memory], float]:
+    spec = store.adapter.spec
+    results = [store.driver(part).search(query) for part in store.record.parts]
+    memories, seconds = results[0][0], sum(seconds for _, seconds in results)
+    if len(results) > 1:
+        # Scores of different stores can't be compared, so their ranks take turns.
+        in_turn = chain.from_iterable(zip_longest(*(found for found, _ in results)))
+        memories = list(dict.fromkeys(filter(None, in_turn)))
+    if spec.rerank:
+        from ..adapters.rerank import rerank
+
+        started = time.perf_counter()
+        memories = rerank(spec.rerank, query.text, memories)
+        seconds += time.perf_counter() - started
+    return memories[: spec.top_k], seconds
+
+
+def _listing(store: OpenStore, blinded: Blinded) -> list[Memory] | None:
+    """What the store holds serves only to lay blame, so failing to list it costs no score."""
+    with suppress(CallFailed):
+        parts = [store.driver(part).memories() for part in store.record.parts]
+        if None not in parts:
+            return [blinded.reveal(memory) for part in parts for memory in part or ()]
+    return None
+
+
+def _kind(error: CallFailed) -> ErrorType:
+    if isinstance(error, GivenUp):
+        return "system_error"
+    return "timeout" if isinstance(error, TimedOut) else "retrieval_failed"
+
+
+def _failed(unit: Unit, question: Question, kind: ErrorType | None, why: str | None) -> RetrieveRow:
+    return RetrieveRow(**whose(unit, question.id), error_type=kind, error_message=why)
+
+
+def _drop(stores: Stores) -> None:
+    spec, named = stores.attempt.spec.system(stores.unit.system), stores.attempt.terms.adapter_files
+    if not is_file(spec.name) or spec.name in named:
+        for record in stores.records():
+            if not record.dropped:
+                stores.drop(load_adapter(spec, named), record)

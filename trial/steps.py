@@ -1,0 +1,72 @@
+"""The DAG of an attempt as data: which stage runs on which unit, after what, in which lane."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from ..core.rows import Stage
+from .answer import answer
+from .attempt import Attempt
+from .folder import Unit
+from .ingest import ingest
+from .judge import judge
+from .retrieve import retrieve
+from .stage import Outcome
+
+STAGES: dict[Stage, Callable[[Attempt, Unit, bool], Outcome]] = {
+    "ingest": ingest,
+    "retrieve": retrieve,
+    "answer": answer,
+    "judge": judge,
+}
+WIDEST_MODEL_LANE = 32
+
+
+@dataclass(frozen=True)
+class Lane:
+    """At most `width` of a lane's steps run at once, and no lane waits for another's."""
+
+    name: str
+    width: int
+
+
+@dataclass(frozen=True)
+class Step:
+    stage: Stage
+    unit: Unit
+    lane: Lane
+    then: list["Step"] = field(default_factory=list)
+
+    def walk(self) -> Iterator["Step"]:
+        yield self
+        for step in self.then:
+            yield from step.walk()
+
+
+def first_steps(attempt: Attempt) -> list[Step]:
+    """For each run, conversation and system: ingest, retrieve, then answer and judge per budget."""
+    spec = attempt.spec
+    questions = sum(map(len, attempt.groups.values())) / len(attempt.groups)
+    # Enough tasks to keep every slot busy while one ends and the next begins.
+    width = min(int(spec.concurrency / questions) + 2 * attempt.terms.processes, WIDEST_MODEL_LANE)
+    steps = []
+    for system in spec.systems:
+        stores = Lane(f"stores of {system.label}", spec.ingest_concurrency)
+        for run in spec.runs_of(system):
+            for group in attempt.groups:
+                unit = Unit(system.label, run, group)
+                tiers = [replace(unit, budget=budget) for budget in spec.budgets_of(system)]
+                chain = [Step("judge", tier, Lane("judge", width)) for tier in tiers]
+                if "answer" in attempt.terms.stages and system.given in (None, "contexts"):
+                    chain = [Step("answer", s.unit, Lane("answer", width), [s]) for s in chain]
+                if "ingest" in attempt.terms.stages and not system.given:
+                    chain = [Step("ingest", unit, stores, [Step("retrieve", unit, stores, chain)])]
+                steps += chain
+    return steps
+
+
+def work_through(attempt: Attempt) -> None:
+    """Run the steps one by one, without Prefect. For work that calls no model and no system."""
+    for first in first_steps(attempt):
+        for step in first.walk():
+            STAGES[step.stage](attempt, step.unit, False)
+    attempt.finish()
