@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from ..core.errors import InputError
 from .options import Folder, Json
 
 
@@ -22,6 +23,9 @@ def report(
     errata: Annotated[
         Path | None, Option(metavar="FILE", help="Leave out these, not LoCoMo's pinned list.")
     ] = None,
+    dashboard: Annotated[
+        Path | None, Option(metavar="FILE", help="Also draw the main charts, as .png or .svg.")
+    ] = None,
 ) -> None:
     """Aggregate a trial and render its report."""
     from ..report.markdown import render_markdown
@@ -34,6 +38,15 @@ def report(
 
         errata = published_errata(trial.metadata.dataset)
     summary = trial.summary(allow_incomplete, errata)
+    if dashboard:
+        from ..report.dashboard import render_dashboard
+        from ..trial.shards import write_atomically
+
+        picture = render_dashboard(summary, dashboard)
+        try:
+            write_atomically(dashboard, picture)
+        except OSError as error:
+            raise InputError(f"{dashboard}: {error.strerror}. Name another file.") from None
     if json or markdown:
         sys.stdout.buffer.write((as_json(summary) if json else render_markdown(summary)).encode())
     else:

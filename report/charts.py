@@ -44,10 +44,10 @@ class Point:
 
 @dataclass(frozen=True)
 class Series:
-    """`style` numbers a colour and a shape. None is the grey of a reference line."""
+    """`style` numbers a colour and a shape. A negative one is grey, for a reference line."""
 
     name: str
-    style: int | None
+    style: int
     points: Sequence[Point]
 
     @property
@@ -88,7 +88,11 @@ def short(value: float) -> str:
 
 
 def dollars(value: float) -> str:
-    return f"${short(value)}"
+    return (
+        f"${value:.2f}"
+        if value > 0 and round(value, 2) == round(value, 10) < 1
+        else f"${short(value)}"
+    )
 
 
 def seconds(value: float) -> str:
@@ -119,5 +123,9 @@ def logarithmic(
     if len(powers) < 2:
         powers = range(floor(log(low, base)), ceil(log(high, base)) + 1)
     marks = [float(base) ** power for power in powers][:: ceil(len(powers) / _MOST_TICKS)]
+    if base == 10 and len(marks) == 2:
+        marks = sorted(
+            marks + [m for m in (0.3 * marks[0], 3 * marks[0], 3 * marks[1]) if low < m < high]
+        )
     ticks = [(mark, name(mark)) for mark in marks]
     return Axis(title, min(low, marks[0]), max(high, marks[-1]), ticks, logarithmic=True)

@@ -36,11 +36,14 @@ class Heat:
     cells: dict[Key, list[Cell]]
 
 
-def styles(*summaries: Summary) -> dict[str, int | None]:
+def styles(*summaries: Summary) -> dict[str, int]:
     """A system keeps its colour and shape in every chart."""
     systems = {each.system: each.reference for summary in summaries for each in summary.systems}
     ranked = [name for name, reference in systems.items() if not reference]
-    return {name: ranked.index(name) if name in ranked else None for name in systems}
+    grey = [name for name in systems if name not in ranked]
+    return {
+        name: ranked.index(name) if name in ranked else -1 - grey.index(name) for name in systems
+    }
 
 
 def keyed(entries: Sequence[Entry]) -> dict[Key, Entry]:

@@ -35,7 +35,7 @@ def render_history(nights: Sequence[Night]) -> str:
     nights = sorted(nights, key=lambda night: night.date.timestamp())
     changed = _changed(nights)
     styles = charts_trial.styles(*(night.summary for night in nights))
-    tiers: dict[str, dict[Key, int | None]] = {}
+    tiers: dict[str, dict[Key, int]] = {}
     for night in reversed(nights):
         for tier in charts_trial.tiers(night.summary):
             own = {each.key: styles[each.system] for each in tier.standings}
@@ -64,9 +64,7 @@ def _changed(nights: Sequence[Night]) -> set[int]:
     return {n for (_, before), (n, after) in pairwise(settings) if before != after}
 
 
-def _plots(
-    nights: Sequence[Night], entries: Mapping[Key, int | None], changed: set[int]
-) -> list[Plot]:
+def _plots(nights: Sequence[Night], entries: Mapping[Key, int], changed: set[int]) -> list[Plot]:
     dates = [(n, f"{night.date:%m-%d}") for n, night in enumerate(nights)]
     x = Axis("", -0.5, len(nights) - 0.5, dates[:: -ceil(len(dates) / _DATES_SHOWN)])
     flags = [(n, night.status) for n, night in enumerate(nights) if night.status != "verified"]

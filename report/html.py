@@ -52,6 +52,8 @@ def _payback(summary: Summary) -> dict[str, Any] | None:
             "unknown": cost.ingest.note or cost.retrieve.note or cost.reader.note or "unknown",
         }
         for cost in summary.cost
+        # Nobody could use these two in place of a memory.
+        if summary.metadata.spec.system(cost.system).name not in ("none", "oracle")
     ]
     return {
         "entries": entries,

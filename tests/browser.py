@@ -1,4 +1,4 @@
-"""Chromium for `slow` tests. Import both fixtures: `from tests.browser import chromium, page`."""
+"""Chromium for `slow` tests: ask for the `page` fixture."""
 
 import shutil
 from urllib.parse import urlsplit

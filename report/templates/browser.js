@@ -1,4 +1,4 @@
-const PAGE = 20;
+const PAGE = 15;
 const form = byId("filters");
 const control = (name) => byId(`filter-${name}`);
 
@@ -24,7 +24,6 @@ async function readContexts() {
   };
 }
 
-const recallOf = (row) => rows.recall[row];
 const outcomeOf = (row) =>
   rows.score[row] === null ? "unscored" : rows.score[row] >= 0.5 ? "right" : "wrong";
 const LOOKS = { right: ["good", "✓"], wrong: ["bad", "✗"], unscored: ["quiet", "?"] };
@@ -48,7 +47,7 @@ function readFilters() {
 function matches(n, { category, run, right, wrong, blamed, text, blame }) {
   const question = questions[n];
   const fits = (row) => blame === "evidence"
-    ? recallOf(row) !== null && recallOf(row) < 1
+    ? rows.recall[row] !== null && rows.recall[row] < 1
     : blame === outcomeOf(row) || blame === rows.blame[row];
   return (category === null || question.category_number === category)
     && (right === null || outcomeOf(rowOf(n, right, run)) === "right")
@@ -72,7 +71,7 @@ function listLines(lines, evidence) {
 }
 
 function card(question, entry, row, context) {
-  const outcome = outcomeOf(row), score = rows.score[row], recall = recallOf(row);
+  const outcome = outcomeOf(row), score = rows.score[row], recall = rows.recall[row];
   const about = entry.estimate ? " (estimate)" : "";
   const verdict = score === null
     ? (rows.metric[row] ? "no verdict" : "not run yet")

@@ -4,7 +4,7 @@ const [slider, exactly, unit, budget] = ["slider", "questions", "unit", "budget"
 );
 const money = (dollars) =>
   "$" + dollars.toLocaleString("en-US", dollars < 1
-    ? { maximumSignificantDigits: 3 }
+    ? { minimumSignificantDigits: dollars ? 3 : 1, maximumSignificantDigits: 3 }
     : { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const atBudget = (value) => !value || String(value) === budget.value;
 
@@ -19,7 +19,7 @@ function costOf(entry, questions) {
 }
 
 function row({ entry, total, each, ingest, missing }, most, format) {
-  const bar = element("div", `bar ${entry.colour === null ? "grey" : `c${entry.colour % 8}`}`);
+  const bar = element("div", `bar ${entry.colour < 0 ? "grey" : `c${entry.colour % 8}`}`);
   for (const part of missing ? [] : [ingest, each - ingest]) {
     bar.appendChild(element("i")).style.width = `${(100 * part) / (most || 1)}%`;
   }
@@ -35,7 +35,8 @@ function row({ entry, total, each, ingest, missing }, most, format) {
 function finding(from, questions) {
   if (from === "never") return "never pays back.";
   if (from === "unknown") return "unknown.";
-  return `${questions >= Number(from) ? "paid back" : "not yet"}; it takes ${count(Number(from))}.`;
+  const since = `from question ${count(Number(from))} on.`;
+  return questions >= Number(from) ? `paid back, ${since}` : `not yet, but ${since}`;
 }
 
 function show() {

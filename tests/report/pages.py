@@ -1,0 +1,59 @@
+"""Trials and parsers that the tests of the pages share."""
+
+import base64
+import gzip
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+
+from memtrial.report.html import render_html
+from memtrial.trial.results import open_trial
+from tests.trials import build_trial, make_questions
+
+MARKUP = '</script></style></title><img src=x onerror=alert(1)><b id="hostile">\'{{ 7*7 }}&amp;<!--'
+
+
+def hostile_trial(path):
+    """Markup in every text that a user, a system or a model can supply."""
+    questions = [
+        replace(q, question=f"Q{MARKUP}", reference=f"R{MARKUP}", evidence=[f"E{MARKUP}"])
+        for q in make_questions(3, 5)
+    ]
+    questions[0] = replace(questions[0], category=f"C{MARKUP}", question_id=f"I{MARKUP}")
+
+    def edit(case):
+        case.answer.prediction = f"A{MARKUP}"
+        case.judge.judge_reply = f"J{MARKUP}"
+        case.retrieve.context = f"X{MARKUP}\nE{MARKUP}"
+
+    skills = {f"S{MARKUP}\x1b": 0.6, "toy": 0.8}
+    return build_trial(path, skills, questions=questions, edit=edit, dataset=f"D{MARKUP}")
+
+
+def page_of(path, allow_incomplete=False):
+    trial = open_trial(path)
+    return render_html(trial.summary(allow_incomplete), trial.connection)
+
+
+def unpack(html, name):
+    return gzip.decompress(base64.b64decode(re.search(f'id="data-{name}">([^<]*)<', html)[1]))
+
+
+class Parsed(HTMLParser):
+    """`tags` are (name, attributes). `sections` has the visible text of each by its id."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self._texts, self._section = [], {}, "top"
+        self.feed(html)
+        self.sections = {id: " ".join(" ".join(texts).split()) for id, texts in self._texts.items()}
+        self.text = " ".join(self.sections.values())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        if tag == "section":
+            self._section = dict(attributes).get("id", "unnamed")
+
+    def handle_data(self, data):
+        if not self.cdata_elem:
+            self._texts.setdefault(self._section, []).append(data)

@@ -1,0 +1,44 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from typer import Exit
+
+from memtrial.cli.report import report
+from memtrial.core.errors import InputError
+from memtrial.trial.results import open_trial
+from tests.report.pages import MARKUP, hostile_trial
+from tests.trials import build_trial
+
+
+def draw(folder, name):
+    with pytest.raises(Exit):
+        report(folder, dashboard=Path(name))
+    return Path(name).read_bytes()
+
+
+def words(svg):
+    return " ".join(" ".join(ElementTree.fromstring(svg).itertext()).split())
+
+
+def test_the_dashboard_has_the_figures_and_labels_and_keeps_text_as_text(tmp_path):
+    folder = hostile_trial(tmp_path / "t")
+    summary, text = open_trial(folder).summary(), words(draw(folder, "a.svg"))
+    assert "VERIFIED · directional: one run" in text
+    assert all(f"{line.mean:.3f}" in text for line in summary.leaderboard)
+    assert f"D{MARKUP}" in text
+    assert draw(folder, "new/a.PNG").startswith(b"\x89PNG")
+
+
+def test_the_dashboard_of_an_unverified_trial_has_no_ranking(tmp_path):
+    folder = build_trial(tmp_path / "t", {"a": 1}, conversations=2, edit=lambda c: c.fail_judge())
+    text = words(draw(folder, "a.svg"))
+    assert "VERIFICATION FAILED" in text
+    assert "Leaderboard" not in text
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "folder.svg"])
+def test_a_file_that_cannot_be_a_dashboard_is_refused(tmp_path, name):
+    Path("folder.svg").mkdir()
+    with pytest.raises(InputError, match=name):
+        draw(build_trial(tmp_path / "t", {"a": 1}, conversations=2), name)

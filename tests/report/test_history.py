@@ -1,0 +1,58 @@
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from memtrial.report.history import Night, render_history
+from memtrial.trial.results import open_trial
+from tests.report.pages import MARKUP, Parsed
+from tests.trials import build_trial
+
+
+@pytest.fixture(scope="module")
+def nights(tmp_path_factory):
+    def night(day, status, skill, edit=None):
+        path = build_trial(tmp_path_factory.mktemp("n"), {"a": skill}, conversations=3, edit=edit)
+        date = datetime(2026, 3, day, tzinfo=UTC)
+        return Night(f"night-{day}", date, status, open_trial(path).summary())
+
+    return [
+        night(1, "verified", 0.9),
+        night(2, "regressed", 0.1),
+        night(3, "outage", 0.9, lambda case: case.fail_judge()),
+        night(4, "verified", 0.9),
+    ]
+
+
+def classes(page):
+    return [attributes.get("class") for _, attributes in page.tags]
+
+
+def test_history_plots_score_cost_and_latency_and_marks_bad_nights(nights):
+    page = Parsed(render_history(nights[::-1]))
+    assert "4 nights to 2026-03-04, with 1 regression and 1 outage." in page.text
+    assert f"a at 2048, 2026-03-02: {nights[1].summary.leaderboard[0].mean:.3f}" in page.text
+    assert "a at 2048, 2026-03-03" not in page.text
+    # In each of three plots. The only line joins the two nights before the gap.
+    assert [*map(classes(page).count, ("flag regressed", "flag outage", "line"))] == [3, 3, 3]
+    assert {f"{night.name}/report.html" for night in nights} <= {
+        a.get("href") for _, a in page.tags
+    }
+
+
+def test_no_line_joins_nights_with_different_readers(nights):
+    other = nights[1].summary.model_copy(update={"reader": "ollama:other"})
+    page = Parsed(render_history([nights[0], replace(nights[1], summary=other)]))
+    assert "setting changed" in page.sections["nights"]
+    assert "line" not in classes(page)
+
+
+def test_a_hostile_name_stays_text_and_a_relative_link(nights):
+    page = Parsed(render_history([replace(nights[0], name=f"javascript:{MARKUP}")]))
+    assert f"javascript:{MARKUP}" in page.sections["nights"]
+    assert not [a for tag, a in page.tags if tag == "img" or (tag == "a" and ":" in a["href"])]
+
+
+def test_history_needs_no_figures(nights):
+    assert "No night has run yet" in render_history([])
+    assert "1 outage" in render_history([nights[2]])

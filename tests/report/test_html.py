@@ -1,0 +1,104 @@
+import pytest
+
+from memtrial.report import charts_trial
+from memtrial.report import wording as w
+from memtrial.trial.results import open_trial, write_report
+from tests.report.pages import MARKUP, Parsed, hostile_trial, page_of
+from tests.trials import build_trial
+
+
+@pytest.fixture(scope="module")
+def rich(tmp_path_factory):
+    path = tmp_path_factory.mktemp("rich")
+    build_trial(path, conversations=4, questions=5, runs=2, budgets=[512, 2048])
+    return write_report(path), Parsed((path / "report.html").read_text(encoding="utf-8"))
+
+
+def test_the_page_opens_with_the_stamp_the_verdict_and_the_largest_budget(rich):
+    summary, page = rich
+    assert f"VERIFIED {summary.verdict}" in page.sections["top"]
+    board = page.sections["leaderboard"]
+    assert board.index("2,048 tokens") < board.index("512 tokens") < board.index("Reference lines")
+    for line in summary.leaderboard:
+        assert f"{line.system} {line.mean:.3f} {w.interval(line.ci_low, line.ci_high)}" in board
+
+
+def test_a_full_trial_has_every_section_and_every_link_leads_to_one(rich):
+    _, page = rich
+    assert list(page.sections) == [
+        *("top", "leaderboard", "warnings", "context", "differences", "categories", "runs"),
+        *("blame", "metrics", "cost", "payback", "latency", "questions", "coverage", "record"),
+    ]
+    places = {f"#{attributes.get('id')}" for _, attributes in page.tags} | {"data:,"}
+    assert {a.get("href") or a.get("src") for _, a in page.tags} - {None} <= places
+
+
+def test_estimates_are_marked(rich):
+    summary, page = rich
+    estimate = summary.score(("toy", 2048), "evidence_recall_estimate", "non_adversarial")
+    assert f"~{estimate.mean:.3f}" in page.sections["leaderboard"]
+    assert page.sections["blame"].count("toy causes estimated") == 2
+
+
+def test_a_difference_is_shown_from_the_higher_mean(rich):
+    summary, page = rich
+    means = {line.key: line.mean for line in summary.leaderboard}
+    leads = charts_trial.leads(summary)
+    assert len(leads) == len(summary.pairs) == 6
+    for pair in leads:
+        lead = means[pair.b, pair.budget] - means[pair.a, pair.budget]
+        assert pair.difference == pytest.approx(lead)
+        assert pair.ci_low <= pair.difference <= pair.ci_high
+        assert f"{pair.b} minus {pair.a} +{lead:.3f}" in page.sections["differences"]
+
+
+def test_plots_use_the_measured_size_and_the_cost_without_the_judge(rich):
+    summary, _ = rich
+    plot = charts_trial.against_context(summary)
+    toy = next(series for series in plot.series if series.name == "toy")
+    assert [point.x for point in toy.points] == [512 // 3, 2048 // 3]
+    assert {name.split()[0] for _, name in plot.levels} == {"none", "full", "oracle"}
+    cost = next(each for each in summary.cost if each.key == ("toy", 512))
+    toy = next(s for s in charts_trial.against_cost(summary).series if s.name == "toy")
+    assert toy.points[0].x == pytest.approx(cost.ingest.dollars + cost.reader.dollars)
+
+
+def test_a_free_trial_is_labelled_and_has_no_empty_sections(tmp_path):
+    free = {"reader": None, "judge": None, "budgets": ["vendor"]}
+    page = Parsed(page_of(build_trial(tmp_path, {"a": 0.5}, conversations=1, **free)))
+    assert not {"cost", "payback", "runs", "differences"} & set(page.sections)
+    for label in ("extractive reader", "directional", "vendor budgets"):
+        assert label in page.sections["top"]
+    assert "no interval across conversations" in page.sections["warnings"]
+
+
+def test_an_unverified_trial_shows_its_failed_gates_and_no_ranking(tmp_path):
+    def edit(case):
+        if case.question.position == 3:
+            case.fail_judge()
+
+    build_trial(tmp_path, {"a": 0.9, "b": 0.1}, conversations=3, edit=edit)
+    page = Parsed(page_of(tmp_path))
+    assert "VERIFICATION FAILED" in page.sections["top"]
+    assert not {"leaderboard", "context", "categories", "blame", "cost"} & set(page.sections)
+    failed = [gate for gate in open_trial(tmp_path).summary().gates if not gate.passed]
+    assert failed
+    assert all(gate.detail in page.sections["failed"] for gate in failed)
+
+    page = Parsed(page_of(tmp_path, allow_incomplete=True))
+    assert page.sections["leaderboard"].startswith("Incomplete figures, not a ranking")
+    assert not [a for _, a in page.tags if a.get("class") in ("rank", "first")]
+
+
+def test_a_trial_without_any_row_has_a_page(tmp_path):
+    def edit(case):
+        case.retrieve = case.answer = case.judge = None
+
+    build_trial(tmp_path, {"a": 0.5}, conversations=2, edit=edit)
+    assert "0 of 20 expected rows" in Parsed(page_of(tmp_path, True)).sections["coverage"]
+
+
+def test_hostile_text_makes_no_element(tmp_path):
+    page = Parsed(page_of(hostile_trial(tmp_path)))
+    assert not [tag for tag, attributes in page.tags if tag == "img" or "onerror" in attributes]
+    assert f"S{MARKUP}\\x1b" in page.sections["leaderboard"]
