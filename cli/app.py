@@ -18,6 +18,7 @@ from .listing import listing
 from .report import report
 from .rescore import rescore
 from .run import run
+from .serve import serve
 from .sql import sql
 
 app = typer.Typer(
@@ -38,6 +39,7 @@ app.command()(compare)
 app.command("import")(import_)
 app.command()(export)
 app.command()(sql)
+app.command()(serve)
 app.command("check")(check)
 app.command("audit-judge")(audit_judge)
 app.command("list")(listing)

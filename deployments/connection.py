@@ -19,18 +19,14 @@ def address_file() -> Path:
     return prefect_home() / "memtrial-serve.url"
 
 
-@contextmanager
-def prefect_importable() -> Iterator[None]:
+def dotenv_suits_prefect() -> bool:
     """Prefect reads `.env` in the working folder too, and fails unless it is UTF-8."""
-    switch_telemetry_off()
-    with ExitStack() as stack:
-        try:
-            with suppress(OSError):
-                Path(".env").read_text(encoding="utf-8")
-        except UnicodeError:
-            os.environ.update(dotenv() | dict(os.environ))
-            stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
-        yield
+    try:
+        with suppress(OSError):
+            return "\0" not in Path(".env").read_text(encoding="utf-8")
+    except UnicodeError:
+        return False
+    return True
 
 
 def configured_url() -> str | None:
@@ -51,8 +47,11 @@ def configured_url() -> str | None:
 @contextmanager
 def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
     """`meanwhile` is slow preparation that can be done while a temporary server starts."""
+    switch_telemetry_off()
     with ExitStack() as stack:
-        stack.enter_context(prefect_importable())
+        if not dotenv_suits_prefect():
+            os.environ.update(dotenv() | dict(os.environ))
+            stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
         server = None
         url = (configured_url() if _may_be_configured() else None) or _served()
         if url is None:

@@ -1,0 +1,15 @@
+"""`memtrial serve`."""
+
+from typing import Annotated
+
+from typer import Option
+
+
+def serve(port: Annotated[int, Option(metavar="N", help="The server's port.")] = 4200) -> None:
+    """Start Prefect's server and UI on loopback, with every deployment.
+
+    If PREFECT_API_URL names a server, the deployments are served from that one.
+    """
+    from ..deployments.serve import serve
+
+    serve(port, lambda url: print(f"memtrial is serving at {url} (Ctrl-C stops it)", flush=True))

@@ -1,0 +1,81 @@
+"""Serving the deployments of `prefect.yaml` from this process, without a work pool."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from ..core.errors import InputError
+from ..core.settings import redact, switch_telemetry_off
+from .connection import address_file, configured_url, dotenv_suits_prefect, flush
+from .server import running_server
+
+if TYPE_CHECKING:
+    from prefect.deployments.runner import RunnerDeployment
+
+DEFINITION = Path(__file__).parents[1] / "prefect.yaml"
+SECONDS_BETWEEN_POLLS = 2
+log = logging.getLogger("memtrial")
+
+
+def serve(port: int, ready: Callable[[str], None]) -> None:
+    """Until Ctrl-C or SIGTERM. `ready` gets the UI's address once every deployment exists."""
+    if not dotenv_suits_prefect():
+        raise InputError(".env: Prefect's own processes can read it only as UTF-8. Save it so.")
+    switch_telemetry_off()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        if (api_url := configured_url()) is None:
+            log.info("Starting a Prefect server.")
+            server = stack.enter_context(running_server(port, temporary=False))
+            server.wait()
+            api_url = server.api_url
+            address_file().write_text(api_url, encoding="utf-8")
+            stack.callback(address_file().unlink, missing_ok=True)
+        _run_deployments(api_url, ready)
+
+
+def deployments() -> "list[RunnerDeployment]":
+    entries = yaml.safe_load(DEFINITION.read_text(encoding="utf-8"))["deployments"]
+    return [_deployment(**entry) for entry in entries]
+
+
+def _run_deployments(api_url: str, ready: Callable[[str], None]) -> None:
+    from prefect.runner import Runner
+    from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+    with temporary_settings({PREFECT_API_URL: api_url}):
+        runner = Runner("memtrial", query_seconds=SECONDS_BETWEEN_POLLS, prefetch_seconds=2)
+        for deployment in deployments():
+            runner.add_deployment(deployment)
+        ready(redact(get_current_settings().ui_url or api_url.removesuffix("/api")))
+        try:
+            asyncio.run(runner.start())
+        finally:
+            flush()
+
+
+def _deployment(
+    entrypoint: str,
+    work_pool: object,
+    schedules: list[dict[str, Any]] | None = None,
+    concurrency_limit: dict[str, Any] | None = None,
+    **rest: Any,
+) -> "RunnerDeployment":
+    from prefect.client.schemas.objects import ConcurrencyLimitConfig
+    from prefect.schedules import Schedule
+    from prefect.types.entrypoint import EntrypointType
+
+    deployment: RunnerDeployment = resolve_name(entrypoint).to_deployment(
+        entrypoint_type=EntrypointType.MODULE_PATH,
+        schedules=schedules and [Schedule(**schedule) for schedule in schedules],
+        concurrency_limit=concurrency_limit and ConcurrencyLimitConfig(**concurrency_limit),
+        **rest,
+    )
+    return deployment

@@ -1,0 +1,66 @@
+# The deployments, for `prefect deploy --all` and for `memtrial serve`.
+name: memtrial
+# memtrial is installed on the worker, so there is no code to pull.
+pull: []
+
+definitions:
+  work_pool: &pool
+    name: memtrial
+    job_variables:
+      # Relative paths start where the worker was started, not in a folder that is then deleted.
+      working_dir: "."
+
+deployments:
+  - name: adhoc
+    description: Any trial. With no parameter, the offline demo.
+    entrypoint: memtrial.flows.benchmark.benchmark
+    work_pool: *pool
+
+  - name: smoke
+    description: 20 LoCoMo questions with a paid reader and judge, to see that everything works.
+    entrypoint: memtrial.flows.benchmark.benchmark
+    parameters: { spec: smoke }
+    work_pool: *pool
+    triggers:
+      - type: event
+        name: Smoke-test a released system
+        expect: [memtrial.system.released]
+        parameters:
+          systems:
+            - "{{ event.payload.system }}"
+
+  - name: tiers
+    description: LoCoMo at budgets of 512 to 4096 tokens, with a paid reader and judge.
+    entrypoint: memtrial.flows.benchmark.benchmark
+    parameters: { spec: tiers }
+    work_pool: *pool
+
+  - name: public
+    description: LoCoMo at four budgets and ten runs, with a paid reader and judge. Plan it first.
+    entrypoint: memtrial.flows.benchmark.benchmark
+    parameters: { spec: public }
+    work_pool: *pool
+
+  - name: nightly
+    description: A fresh trial every night, compared with a baseline. Free as shipped.
+    entrypoint: memtrial.flows.nightly.nightly
+    work_pool: *pool
+    schedules:
+      - { cron: "0 2 * * *", timezone: UTC, slug: nightly }
+    concurrency_limit: { limit: 1, collision_strategy: CANCEL_NEW }
+
+  - name: aggregate
+    description: Check a trial's gates and write its report again.
+    entrypoint: memtrial.flows.aggregate.aggregate
+    work_pool: *pool
+    triggers:
+      - type: event
+        name: Aggregate a changed trial
+        expect: [memtrial.trial.changed]
+        parameters:
+          folder: "{{ event.payload.folder }}"
+
+  - name: rescore
+    description: Ask for a trial's missing verdicts, or replay it with other models.
+    entrypoint: memtrial.flows.rescore.rescore
+    work_pool: *pool
