@@ -36,8 +36,8 @@ LOG_DELAY = 0.8
 MODEL_REFUSED = re.compile(
     r"provider authentication|HTTP 40[124]|Error code: 40[124]|insufficient_quota|model_not_found"
 )
-NO_RERANKER = "hindsight ran without its reranking model: see HINDSIGHT_API_RERANKER_PROVIDER"
-UNCONSOLIDATED = "hindsight left facts unconsolidated, so observations are missing: see its log"
+NO_RERANKER = "ran without its reranking model: see HINDSIGHT_API_RERANKER_PROVIDER"
+UNCONSOLIDATED = "left facts unconsolidated, so observations are missing: see its log"
 
 
 class Variables(Environment):

@@ -22,7 +22,7 @@ except ImportError:
 MOST_RESULTS = 100
 # Letta embeds a passage whole, and OpenAI's embedders take 8,192 tokens.
 PASSAGE_CHARACTERS = 6000
-NO_AGENT = "letta ran as archival search only; a Letta agent may search many times for one answer"
+NO_AGENT = "ran as archival search only; a Letta agent may search many times for one answer"
 
 
 class Variables(Environment):

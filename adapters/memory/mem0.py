@@ -26,9 +26,9 @@ from .contract import About, Options, Store, System
 from .http import present
 from .mem0_format import backdated, import_mem0, read_results, writes
 
-NO_KEYWORDS = "mem0 ran without its keyword search: pip install fastembed"
+NO_KEYWORDS = "ran without its keyword search: pip install fastembed"
 NO_ENTITIES = (
-    "mem0 ran without its entity boosts: "
+    "ran without its entity boosts: "
     "pip install 'mem0ai[nlp]' && python -m spacy download en_core_web_sm"
 )
 

@@ -17,7 +17,7 @@ MOST_LISTED = 1000
 # The server answers a failed extraction like one that found nothing.
 # So many without one memory are no chance.
 EMPTY_WRITES = 10
-NOTHING_STORED = "mem0-server extracted nothing from a conversation. See its log for model errors."
+NOTHING_STORED = "the server extracted nothing from a conversation. See its log for model errors."
 
 
 class Variables(Environment):

@@ -5,13 +5,13 @@ A test asks for `hindsight` or `letta`, which sets the variables that reach that
 """
 
 import os
-import socket
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from tests.commands import free_port
 from tests.servers.extraction import extract
 from tests.servers.models import ModelServer
 
@@ -21,9 +21,7 @@ SERVICES = Path(__file__).parent / "services"
 @contextmanager
 def service(name, tmp_path_factory, **variables):
     """Run services/NAME.sh, installing it first if need be, and give its port."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
+    port = str(free_port())
     script = ["bash", str(SERVICES / f"{name}.sh")]
     env = os.environ | variables | {"PORT": port, "STATE": str(tmp_path_factory.mktemp(name))}
     try:

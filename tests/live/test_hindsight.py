@@ -20,10 +20,10 @@ def store(hindsight, tmp_path):
 
 
 def test_conv_26_runs_end_to_end_with_every_call_metered(
-    hindsight, inner_model, public_data, tmp_path
+    hindsight, inner_model, memtrial, public_data, tmp_path
 ):
     folder = tmp_path / "trial"
-    assert len(run_conv_26(public_data, folder, "hindsight")) == 199
+    assert len(run_conv_26(memtrial, public_data, folder, "hindsight")) == 199
     assert_metered_exactly(folder, inner_model)
     assert sum(call["stage"] == "retrieve" for call in journalled(folder)) == 199
     assert httpx.get(f"{hindsight}/v1/default/banks").json()["banks"] == []

@@ -9,8 +9,8 @@ from tests.live.trials import run_conv_26
 pytestmark = pytest.mark.live
 
 
-def test_part_of_conv_26_runs_end_to_end(letta, public_data, tmp_path):
-    rows = run_conv_26(public_data, tmp_path / "trial", "letta", "--questions", 20)
+def test_part_of_conv_26_runs_end_to_end(letta, memtrial, public_data, tmp_path):
+    rows = run_conv_26(memtrial, public_data, tmp_path / "trial", "letta", "--questions", 20)
     assert len(rows) == 20
     # Exact recall is known only for a system that quotes the turns.
     assert any(row["evidence_recall"] == 1 for row in rows)

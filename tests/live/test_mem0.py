@@ -9,13 +9,13 @@ pytestmark = pytest.mark.live
 
 
 def test_conv_26_runs_end_to_end_with_every_call_metered(
-    model_server, public_data, tmp_path, monkeypatch
+    model_server, memtrial, public_data, tmp_path, monkeypatch
 ):
     # Where fastembed is installed, mem0 would download its files.
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     model_server.reply = extract
     folder = tmp_path / "trial"
-    assert len(run_conv_26(public_data, folder, "mem0")) == 199
+    assert len(run_conv_26(memtrial, public_data, folder, "mem0")) == 199
     assert_metered_exactly(folder, model_server)
     calls = Counter((call["stage"], call["kind"]) for call in journalled(folder))
     # 419 turns in 19 sessions make 214 pairs.

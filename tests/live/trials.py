@@ -1,26 +1,16 @@
 """LoCoMo's first conversation through a real system, with `memtrial run`."""
 
 import json
-import subprocess
-import sys
 from collections import Counter
 
 from tests.servers.models import tokens
 
 
-def memtrial(*arguments):
-    result = subprocess.run(
-        [sys.executable, "-m", "memtrial", *map(str, arguments)], capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def run_conv_26(public_data, folder, system, *options):
+def run_conv_26(memtrial, public_data, folder, system, *options):
     """The exported rows. Each must have a context within its budget, dated in 2023."""
     dataset = ("--dataset", public_data / "locomo10.json", "--limit", 1)
-    memtrial("run", *dataset, "-s", system, *options, "-o", folder)
-    rows = list(map(json.loads, memtrial("export", folder, "--format", "jsonl").splitlines()))
+    memtrial("run", *dataset, "-s", system, *options, "-o", folder).ok()
+    rows = memtrial("export", folder, "--format", "jsonl").ok().rows
     assert {(row["conversation_id"], row["error_type"]) for row in rows} == {("conv-26", None)}
     assert all(0 < row["context_tokens"] <= row["budget"] for row in rows)
     assert all(" 2023" in row["context"].partition("]")[0] for row in rows)
