@@ -125,9 +125,8 @@ class JudgeRow(Row):
 
     score: float | None
     metric: str
-    f1: float = 0.0
-    exact: float = 0.0
-    bleu1: float = 0.0
+    # Every metric that needs no model, by name.
+    metrics: dict[str, float] = field(default_factory=dict)
     judge: str | None = None
     judge_reply: str | None = None
     judge_input_tokens: int | None = None

@@ -24,7 +24,6 @@ FREE_FIELDS = (
     *("keep_stores", "dask", "patience"),
 )
 
-Metric = Literal["judge", "f1", "exact", "bleu1"]
 Roles = Literal["first-is-user", "second-is-user", "all-user"]
 IngestUnit = Literal["turn", "pair", "session"]
 T = TypeVar("T")
@@ -172,7 +171,7 @@ class Spec(Checked):
     reader: ModelSpec | None = None
     judge: ModelSpec | None = None
     protocol: str | None = None
-    metrics: dict[str, Metric] = {}
+    metrics: dict[str, str] = {}
     prompts: dict[str, str] = {}
 
     concurrency: Annotated[Count, Field(le=4096)] = 16

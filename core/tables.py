@@ -22,6 +22,8 @@ def _arrow_type(hint: Any) -> pa.DataType:
     origin = get_origin(hint)
     if origin in (Union, types.UnionType):
         return _arrow_type(get_args(hint)[0])
+    if origin is dict:
+        return pa.map_(*map(_arrow_type, get_args(hint)))
     if origin is list:
         return pa.list_(_arrow_type(get_args(hint)[0]))
     return pa.string() if origin is Literal else _PLAIN[hint]
@@ -38,4 +40,4 @@ def to_table(kind: type[R], rows: Sequence[R]) -> pa.Table:
 
 
 def from_table(kind: type[R], table: pa.Table) -> list[R]:
-    return [kind(**row) for row in table.to_pylist()]
+    return [kind(**row) for row in table.to_pylist(maps_as_pydicts="strict")]

@@ -29,7 +29,7 @@ def run(
     elif isinstance(spec, Mapping):
         request = as_request(Spec.parse(dict(spec), "spec"))
     else:
-        request = read_request(spec and str(spec), {})
+        request = read_request(str(spec) if spec else None, {})
     folder = Path(output) if output else new_folder()
     with prepare(request, folder, retry_failed) as attempt:
         run_flow(attempt, "benchmark")
@@ -47,6 +47,7 @@ def run_flow(attempt: Attempt, name: str) -> None:
         from prefect.exceptions import TerminationSignal
 
         from ..flows.attempt import begun
+        from ..tasks.stages import error_of
 
         folder = attempt.folder.path
         try:
@@ -55,7 +56,7 @@ def run_flow(attempt: Attempt, name: str) -> None:
             )
         except (KeyboardInterrupt, TerminationSignal):
             raise Stopped(f"Stopped. To resume: memtrial run -o {folder}") from None
-    if isinstance(state.data, BaseException):
-        raise state.data
+    if error := error_of(state):
+        raise error
     if state.is_cancelled() or state.is_crashed():
         raise Stopped(f"{state.message or state.name} To resume: memtrial run -o {folder}")

@@ -74,7 +74,7 @@ def _deployment(
 
     deployment: RunnerDeployment = resolve_name(entrypoint).to_deployment(
         entrypoint_type=EntrypointType.MODULE_PATH,
-        schedules=schedules and [Schedule(**schedule) for schedule in schedules],
+        schedules=[Schedule(**schedule) for schedule in schedules] if schedules else None,
         concurrency_limit=concurrency_limit and ConcurrencyLimitConfig(**concurrency_limit),
         **rest,
     )

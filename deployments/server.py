@@ -120,7 +120,7 @@ def _serve(port: int, temporary: bool) -> None:
     )
 
     def stop_with_parent() -> None:
-        sys.stdin.buffer.raw.read()  # type: ignore[attr-defined]
+        os.read(sys.stdin.fileno(), 1)
         server.should_exit = True
         time.sleep(STOP_SECONDS)
         os._exit(0)

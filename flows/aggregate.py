@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from prefect import flow
+from prefect import State, flow
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError
 from ..report.markdown import coverage_rows, leaderboard_rows, render_markdown

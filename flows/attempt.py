@@ -7,12 +7,13 @@ from time import monotonic
 from typing import Any, cast
 from uuid import UUID
 
-from prefect import flow
+from prefect import State, flow
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
-from prefect.states import Failed, State
+from prefect.states import Failed
 
 from ..core.errors import MemtrialError
 from ..core.rows import Stage
+from ..tasks.stages import error_of
 from ..trial.attempt import Attempt
 from ..trial.steps import Step, first_steps
 from .aggregate import aggregate
@@ -34,7 +35,9 @@ def run_attempt(attempt: Attempt) -> State[Any]:
     except MemtrialError as error:
         stop = error
     gates: State[Any] = aggregate(str(attempt.folder.path), return_state=True)
-    return Failed(message=str(stop), data=stop) if stop else _own(gates)
+    if stop:
+        return Failed(message=str(stop), data=stop)
+    return State(type=gates.type, message=gates.message, data=error_of(gates))
 
 
 def run_prepared(prepare: Callable[[], AbstractContextManager[Attempt]]) -> State[Any]:
@@ -51,12 +54,6 @@ def run_prepared(prepare: Callable[[], AbstractContextManager[Attempt]]) -> Stat
 def begun(title: str, folder: str, attempt: str) -> State[Any]:
     """An attempt that a command or a script has already begun."""
     return run_attempt(Attempt.join(folder, attempt))
-
-
-def _own(state: State[Any]) -> State[Any]:
-    """The outcome of a subflow as this flow's, with its message."""
-    data = state.data if isinstance(state.data, BaseException) else None
-    return State(type=state.type, message=state.message, data=data)
 
 
 class _Progress:

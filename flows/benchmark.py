@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from prefect import flow
+from prefect import State, flow
 from prefect.runtime import flow_run
-from prefect.states import State
 
 from ..trial.prepare import new_folder, prepare
 from ..trial.specfile import given, read_request

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from prefect import flow
+from prefect import State, flow
 from prefect.events import emit_event
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError
 from ..trial.nights import check_night, close_night

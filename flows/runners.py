@@ -19,7 +19,7 @@ MOST_THREADS = 4096
 @contextmanager
 def task_runner(attempt: Attempt) -> Iterator[TaskRunner[Any]]:
     if attempt.spec.dask is None:
-        with ThreadPoolTaskRunner(max_workers=MOST_THREADS) as threads:
+        with ThreadPoolTaskRunner[Any](max_workers=MOST_THREADS) as threads:
             yield threads
     else:
         with _dask(attempt, attempt.spec.dask) as cluster:
@@ -29,8 +29,8 @@ def task_runner(attempt: Attempt) -> Iterator[TaskRunner[Any]]:
 @contextmanager
 def _dask(attempt: Attempt, address: str) -> Iterator[TaskRunner[Any]]:
     try:
-        import dask
-        from prefect_dask import DaskTaskRunner
+        from dask.base import annotate
+        from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
         raise InputError('--dask needs the extra "dask": pip install ".[dask]"') from None
     client_kwargs = {"timeout": CONNECT_SECONDS}
@@ -54,5 +54,5 @@ def _dask(attempt: Attempt, address: str) -> Iterator[TaskRunner[Any]]:
         workers = list(client.nthreads())
         attempt.share(len(workers))
         # A worker that joins later has no share of the provider limits, so it gets no task.
-        with dask.annotate(workers=workers):
+        with annotate(workers=workers):
             yield runner

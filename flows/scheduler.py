@@ -11,8 +11,8 @@ from prefect import allow_failure, tags
 from prefect.futures import PrefectFuture
 from prefect.task_runners import TaskRunner
 
-from ..core.errors import MemtrialError, Stopped
-from ..tasks.stages import TASKS, Incomplete
+from ..core.errors import Stopped
+from ..tasks.stages import TASKS, Incomplete, error_of
 from ..trial.attempt import GRACE, Attempt
 from ..trial.steps import Lane, Step
 
@@ -35,7 +35,7 @@ class Scheduler:
             self._submit_what_fits()
             while self._running.total():
                 step, future = self._next_ended()
-                if error := _error_of(future):
+                if error := _fatal_error(future):
                     errors.append(error)
                     self._attempt.guard.stop()
                 if not errors:
@@ -89,12 +89,9 @@ class Scheduler:
             self._attempt.leave()
 
 
-def _error_of(future: Future) -> BaseException | None:
+def _fatal_error(future: Future) -> BaseException | None:
     future.wait()
-    state = future.state
-    if state.is_completed() or isinstance(state.data, Incomplete):
+    if future.state.is_completed():
         return None
-    if isinstance(state.data, MemtrialError) or not state.is_failed():
-        return state.data if isinstance(state.data, MemtrialError) else Stopped(state.message)
-    result = future.result(raise_on_failure=False)
-    return result if isinstance(result, BaseException) else Stopped(state.message)
+    error = error_of(future.state) or Stopped(f"A task ended early: {future.state.message}")
+    return None if isinstance(error, Incomplete) else error

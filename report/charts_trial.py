@@ -73,7 +73,7 @@ def by_category(summary: Summary) -> Heat | None:
 
 
 def by_metric(summary: Summary) -> Heat | None:
-    metrics = ("score", "f1", "exact", "bleu1", "evidence_recall", "session_recall")
+    metrics = ("score", *w.LEXICAL, "evidence_recall", "session_recall")
     return _heat(summary, [(w.METRICS[name], name, summary.headline.category) for name in metrics])
 
 

@@ -80,7 +80,7 @@ def spread(summary: Summary) -> Grid:
 
 
 def metrics(summary: Summary) -> Grid:
-    names, category = ("score", "f1", "exact", "bleu1"), summary.headline.category
+    names, category = ("score", *w.LEXICAL), summary.headline.category
     rows = {
         entry: [w.figure(summary, entry, name, category) for name in names]
         for entry in summary.leaderboard

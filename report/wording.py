@@ -2,10 +2,12 @@
 
 import re
 
+from ..scoring import metrics
 from ..scoring.summary import Cause, Entry, Score, Spend, Standing, Summary
 
 NOTHING = "–"
-METRICS = {
+LEXICAL = tuple(metrics.METRICS)
+METRICS = {name: name for name in LEXICAL} | {
     "score": "score",
     "f1": "F1",
     "exact": "exact match",

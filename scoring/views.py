@@ -10,13 +10,17 @@ import duckdb
 import pyarrow as pa
 
 from ..core.spec import Spec
+from .metrics import METRICS
 from .prices import price_of
 
 Connection = duckdb.DuckDBPyConnection
 
 
 def read_sql(name: str) -> str:
-    return (Path(__file__).parent / "sql" / f"{name}.sql").read_text(encoding="utf-8")
+    """With the names of the registered metrics filled in."""
+    sql = (Path(__file__).parent / "sql" / f"{name}.sql").read_text(encoding="utf-8")
+    others = ", ".join(f"metrics['{metric}'] AS {metric}" for metric in METRICS if metric != "f1")
+    return sql.replace("{metrics}", "|".join(METRICS)).replace("{other_metrics}", others)
 
 
 def query(connection: Connection, name: str) -> list[dict[str, Any]]:

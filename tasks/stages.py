@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from prefect import Task, task
+from prefect import State, Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError, Stopped
 from ..core.rows import Stage
@@ -19,6 +19,13 @@ RETRY_DELAY = 1
 
 class Incomplete(Exception):
     """The task wrote its shard with failure rows. The trial goes on."""
+
+
+def error_of(state: State[Any]) -> BaseException | None:
+    """The exception that a task or flow run ended with. A failed gate has none."""
+    has_data = state.is_final() and state.data is not None
+    result = state.result(raise_on_failure=False) if has_data else None
+    return result if isinstance(result, BaseException) else None
 
 
 def _worth_retrying(_task: object, _run: object, state: State[Any]) -> bool:

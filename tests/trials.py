@@ -190,13 +190,13 @@ def _case(spec, unit, question, skill, luck):
         prediction=(question.reference or "Not mentioned.") if right else "At home",
         reader=spec.reader.model if spec.reader else "extractive",
     )
-    judge = JudgeRow(**key, score=float(right), metric="f1", f1=float(right))
-    judge.exact = judge.bleu1 = float(right and chance.random() < 0.6)
+    judge = JudgeRow(**key, score=float(right), metric="f1", metrics={"f1": float(right)})
+    judge.metrics["exact"] = judge.metrics["bleu1"] = float(right and chance.random() < 0.6)
     if spec.reader:
         answer.reader_input_tokens, answer.reader_output_tokens = size + 120, 8
         answer.reader_seconds = chance.uniform(0.4, 0.9)
     if spec.judge:
-        judge.metric, judge.judge, judge.f1 = "judge", spec.judge.model, 0.8 * right
+        judge.metric, judge.judge, judge.metrics["f1"] = "judge", spec.judge.model, 0.8 * right
         judge.judge_reply = "CORRECT" if right else "INCORRECT"
         judge.judge_input_tokens, judge.judge_output_tokens, judge.judge_seconds = 250, 2, 0.3
     return Case(unit, question, retrieve, answer, judge)

@@ -6,7 +6,7 @@ from ..core.errors import CallFailed
 from ..core.records import Prompt, Question
 from ..core.rows import AnswerRow, CallRow, JudgeRow
 from ..core.spec import ModelSpec
-from ..scoring.metrics import measure
+from ..scoring.metrics import METRICS, measure
 from .asking import ask
 from .attempt import Attempt
 from .folder import Unit
@@ -30,9 +30,14 @@ def judge(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
 
     questions = {row.question_id: row.as_question() for row in attempt.groups[unit.group]}
     keep_scores = attempt.spec.system(unit.system).given == "scores"
-    rows, prompts = {}, {}
+    # The journal may have been left behind when the folder was passed on.
+    before = read_shard(folder.shard("judge", unit), JudgeRow) if stamp and stamp.key == key else []
+    rows = {row.question_id: row for row in before}
+    prompts: dict[str, Prompt] = {}
     for answer in read_shard(folder.shard("answer", unit), AnswerRow):
         id = answer.question_id
+        if id in rows and rows[id].score is not None:
+            continue
         rows[id] = _measured(unit, answer, questions[id], protocol, keep_scores)
         if rows[id].score is None:
             prompt = protocol.judge_prompt(questions[id], answer.prediction or "")
@@ -55,11 +60,11 @@ def _measured(
     row = JudgeRow(**whose(unit, question.id), score=0.0, metric="system_failed")
     if answer.error_type:
         row.error_type, row.error_message = answer.error_type, answer.error_message
+        row.metrics = dict.fromkeys(METRICS, 0.0)
         return row
-    figures = measure(question, answer.prediction or "")
-    row.f1, row.exact, row.bleu1 = figures["f1"], figures["exact"], figures["bleu1"]
+    row.metrics = measure(question, answer.prediction or "")
     row.metric = "imported" if keep_scores else protocol.metric(question)
-    row.score = answer.imported_score if keep_scores else figures.get(row.metric)
+    row.score = answer.imported_score if keep_scores else row.metrics.get(row.metric)
     return row
 
 

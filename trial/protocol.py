@@ -12,6 +12,7 @@ from ..core.metadata import ProtocolInfo
 from ..core.records import Prompt, Question
 from ..core.spec import ModelSpec, Spec
 from ..data.upstream import PROMPTS, Render, Slots, Upstream
+from ..scoring.metrics import METRICS
 from ..scoring.protocols import PROTOCOLS, Definition, Sampling
 from ..scoring.verdict import read_verdict
 from .template import Template
@@ -28,6 +29,9 @@ def load_protocol(spec: Spec, dataset_format: str) -> "Protocol":
     if name not in PROTOCOLS:
         hint = suggest(name, PROTOCOLS)
         raise InputError(f'unknown protocol "{name}".{hint} See memtrial list protocols.')
+    for metric in set(spec.metrics.values()) - (known := {"judge", *METRICS}):
+        hint = suggest(metric, known) or f" Choose from: {', '.join(sorted(known))}."
+        raise InputError(f'metrics: unknown metric "{metric}".{hint}')
     definition = PROTOCOLS[name]
     return Protocol(name, definition.variants.get(dataset_format, definition), spec)
 

@@ -182,7 +182,7 @@ class _Examination:
                 return "FAIL", "dropping one store emptied another"
         self.drop_store(self.first)
         self.drop_store(self.first)
-        if not getattr(self.system, "deletes", True):
+        if not self.system.deletes:
             return "PASS", "it cannot delete, so its stores stay"
         # The harness removes a dropped store's folder, which is all that a local one needs.
         shutil.rmtree(self.folder / self.first, ignore_errors=True)

@@ -68,6 +68,8 @@ class System(ABC):
     Options: ClassVar[type[Options]] = Options
     # Whether memories repeat turns word for word. None: tell from what searches return.
     verbatim: ClassVar[bool | None] = None
+    # False if the service has no way to delete a store.
+    deletes: ClassVar[bool] = True
     roles: ClassVar[Roles] = "first-is-user"
     unit: ClassVar[IngestUnit] = "session"
 

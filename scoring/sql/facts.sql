@@ -1,7 +1,7 @@
 -- The rows without their text, read once for all the other queries.
 CREATE OR REPLACE TEMP TABLE facts AS
 SELECT entry, run, position, completed, retrieved, error_type, metric, reader, blame,
-       score, f1, exact, bleu1, evidence_recall, evidence_recall_estimate, session_recall,
+       score, COLUMNS('^({metrics})$'), evidence_recall, evidence_recall_estimate, session_recall,
        evidence_overlap, context_tokens, memories, memories_returned,
        retrieve_seconds, reader_seconds, retried, prompt_cut,
        hash(position, prediction) AS answer_hash

@@ -3,7 +3,7 @@
 WITH by_question AS (
     UNPIVOT (
         SELECT entry, position,
-               avg(COLUMNS('^(score|f1|exact|bleu1|.*_recall.*)$'))
+               avg(COLUMNS('^(score|{metrics}|.*_recall.*)$'))
         FROM facts WHERE completed GROUP BY entry, position
     ) ON COLUMNS(* EXCLUDE (entry, position)) INTO NAME metric VALUE value
 ), by_conversation AS (
@@ -27,7 +27,7 @@ WITH by_question AS (
     FROM (
         UNPIVOT (
             SELECT entry, run, category, stratum,
-                   avg(COLUMNS('^(score|f1|exact|bleu1|.*_recall.*)$'))
+                   avg(COLUMNS('^(score|{metrics}|.*_recall.*)$'))
             FROM facts JOIN members USING (position)
             WHERE completed GROUP BY entry, run, category, stratum
         ) ON COLUMNS(* EXCLUDE (entry, run, category, stratum)) INTO NAME metric VALUE value

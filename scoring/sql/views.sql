@@ -50,13 +50,13 @@ WITH wanted AS (
             AND v.run = w.run AND v.question_id = w.question_id)
 )
 SELECT system, budget, run, conversation_id, question_id, category, question, reference,
-       prediction, score, metric, f1,
+       prediction, score, metric, metrics['f1'] AS f1,
        CASE WHEN rewrites THEN NULL WHEN lost THEN 0 ELSE delivered END AS evidence_recall,
        context, context_tokens, error_type, error_message,
        memories, reader, judge,
        reader_input_tokens, reader_output_tokens, judge_input_tokens, judge_output_tokens,
        retrieve_seconds, reader_seconds, judge_seconds,
-       exact, bleu1,
+       {other_metrics},
        CASE WHEN NOT rewrites THEN NULL WHEN lost THEN 0 ELSE delivered END
            AS evidence_recall_estimate,
        if(lost, 0, session_recall) AS session_recall,

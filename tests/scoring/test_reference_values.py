@@ -31,7 +31,9 @@ def imported(path, questions, answers, format):
     for a in answers:
         key = {"system": path.name, "budget": None, "run": a.get("run", 1)}
         key["question_id"] = a["question_id"]
-        verdict = JudgeRow(**key, score=a["score"], metric="imported", f1=a.get("official_f1", 0))
+        verdict = JudgeRow(
+            **key, score=a["score"], metric="imported", metrics={"f1": a.get("official_f1", 0)}
+        )
         shards["answer", AnswerRow, key["run"]].append(AnswerRow(**key, prediction=a["hypothesis"]))
         shards["judge", JudgeRow, key["run"]].append(verdict)
     for (stage, kind, run), rows in shards.items():
