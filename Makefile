@@ -12,7 +12,7 @@ test: .venv/installed
 	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile
 
 test-slow: .venv/installed
-	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile -m slow
+	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile -m "slow or live"
 
 check: lint types imports
 

@@ -1,0 +1,67 @@
+"""Timing a command, and the servers that it needs."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+MEMTRIAL = (sys.executable, "-P", "-m", "memtrial")
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`megabytes` is the peak memory of the largest process."""
+
+    seconds: float
+    megabytes: float
+
+
+def measure(*command: object) -> Measured:
+    with tempfile.TemporaryFile() as output:
+        started = time.monotonic()
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - started
+        if status:
+            output.seek(0)
+            sys.exit(f"{command} failed:\n{output.read().decode()[-3000:]}")
+    return Measured(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A working folder with its own Prefect database."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.pop("PREFECT_API_URL", None)
+        os.environ["PREFECT_HOME"] = f"{folder}/prefect"
+        yield Path(folder)
+
+
+@contextmanager
+def background(*command: object, cwd: Path = ROOT) -> Iterator[str]:
+    """Runs a server and gives the first line that it prints."""
+    process = subprocess.Popen(
+        list(map(str, command)),
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    )
+    try:
+        assert process.stdout
+        yield process.stdout.readline().strip()
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])

@@ -1,0 +1,82 @@
+"""An operator's view of a Prefect server: its command line and its REST API."""
+
+import json
+import os
+from collections import Counter
+
+import httpx
+
+from tests.commands import finish, start, until
+
+MODELS = {"reader": "anthropic:claude-haiku-4-5", "judge": "openai:gpt-4o-2024-08-06"}
+FINAL = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
+
+
+def prefect(*arguments, **options):
+    return finish(start("--no-prompt", *arguments, module="prefect", **options))
+
+
+def own_server_environment(home):
+    """For a command that must not use the suite's server."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    return kept | {"PREFECT_HOME": str(home)}
+
+
+class Api:
+    def __init__(self, url):
+        self.url = url
+        self.client = httpx.Client(base_url=url, timeout=60, trust_env=False)
+
+    def get(self, path):
+        return self.client.get(path).raise_for_status().json()
+
+    def post(self, path, body=None):
+        reply = self.client.post(path, json=body if body is not None else {}).raise_for_status()
+        return json.loads(reply.content or "null")
+
+    def deployments(self):
+        flows = {flow["id"]: flow["name"] for flow in self.post("/flows/filter")}
+        return {f"{flows[d['flow_id']]}/{d['name']}": d for d in self.post("/deployments/filter")}
+
+    def launch(self, deployment, **parameters):
+        id = self.get(f"/deployments/name/{deployment}")["id"]
+        return self.post(f"/deployments/{id}/create_flow_run", {"parameters": parameters})["id"]
+
+    def ended(self, id, attempt=1):
+        def state():
+            run = self.get(f"/flow_runs/{id}")
+            over = run["state_type"] in FINAL
+            return over and (run["run_count"] >= attempt or attempt == 1) and run["state"]
+
+        return until(state, 200)
+
+    def run(self, deployment, **parameters):
+        return self.ended(self.launch(deployment, **parameters))
+
+    def runs_of(self, deployment):
+        id = self.get(f"/deployments/name/{deployment}")["id"]
+        return self.post("/flow_runs/filter", {"deployments": {"id": {"any_": [id]}}})
+
+    def tasks(self, id, count):
+        """The flow run's task runs, once the server has recorded the end of that many."""
+
+        def recorded():
+            tasks = self.post("/task_runs/filter", {"flow_runs": {"id": {"any_": [id]}}})
+            return sum(task["state_type"] in FINAL for task in tasks) >= count and tasks
+
+        return until(recorded)
+
+    def emit(self, event, payload):
+        from datetime import UTC, datetime
+        from uuid import uuid4
+
+        body = {"id": str(uuid4()), "occurred": datetime.now(UTC).isoformat(), "event": event}
+        resource = {"prefect.resource.id": "a-vendors-ci"}
+        self.post("/events", [body | {"resource": resource, "payload": payload}])
+
+    def events(self, name):
+        return self.post("/events/filter", {"filter": {"event": {"name": [name]}}})["events"]
+
+
+def states_by_stage(tasks):
+    return Counter((task["name"].split()[0], task["state_name"]) for task in tasks)

@@ -1,0 +1,66 @@
+import json
+import os
+import signal
+import socket
+
+import pytest
+
+from memtrial.deployments.server import is_up
+from tests.commands import finish, free_port, start, until
+from tests.deployments.operating import Api, own_server_environment
+
+SMALL = ("-s", "bm25", "--limit", 1, "--questions", 3)
+
+
+@pytest.mark.slow
+def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path):
+    port, environment = free_port(), own_server_environment(tmp_path / "home")
+    api = Api(f"http://127.0.0.1:{port}/api")
+    serve = start("serve", "--port", port, env=environment, start_new_session=True)
+    try:
+        assert f"http://127.0.0.1:{port}" in serve.stdout.readline()
+        assert "<html" in api.client.get(f"http://127.0.0.1:{port}/", follow_redirects=True).text
+        assert {"benchmark/adhoc", "nightly/nightly"} <= api.deployments().keys()
+        assert len(api.post("/automations/filter")) == 2
+
+        state = api.run("benchmark/adhoc", systems=["bm25"], limit=1, questions=3, output="a")
+        assert state["type"] == "COMPLETED"
+        assert json.loads((tmp_path / "a" / "report.json").read_text())["verified"]
+
+        command = finish(start("run", *SMALL, "-o", "b", env=environment)).ok()
+        assert "temporary" not in command.err
+        assert "benchmark b" in {run["name"] for run in api.post("/flow_runs/filter")}
+    finally:
+        os.killpg(serve.pid, signal.SIGINT)
+        stopped = finish(serve)
+    stopped.ok()
+    assert not is_up(api.url)
+    assert not (tmp_path / "home" / "memtrial-serve.url").exists()
+
+
+@pytest.mark.slow
+def test_a_server_does_not_outlive_a_killed_serve(tmp_path):
+    port = free_port()
+    serve = start("serve", "--port", port, env=own_server_environment(tmp_path / "home"))
+    assert "serving" in serve.stdout.readline()
+    serve.kill()
+    assert until(lambda: not is_up(f"http://127.0.0.1:{port}/api"), 30)
+
+
+def test_serve_on_a_port_in_use_says_so(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = finish(start("serve", "--port", port, env=own_server_environment(tmp_path)))
+    assert "Choose another with --port" in result.ok(2).err
+
+
+def test_a_configured_server_that_is_down_is_named(tmp_path):
+    url = f"http://127.0.0.1:{free_port()}/api"
+    result = finish(start("run", *SMALL, env=os.environ | {"PREFECT_API_URL": url})).ok(2)
+    assert f"No Prefect server answers at {url}" in result.err
+
+
+def test_a_run_works_beside_an_env_file_that_prefect_cannot_read(tmp_path, prefect_server):
+    (tmp_path / ".env").write_text("OPENAI_API_KEY=sk-unused-key\r\n", encoding="utf-16")
+    assert "VERIFIED" in finish(start("run", *SMALL, "-o", "trial")).ok().out
+    assert (tmp_path / "trial" / "report.html").exists()

@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from tests.commands import finish, free_port, start
+from tests.deployments.operating import MODELS
+
+pytestmark = pytest.mark.slow
+TRIAL = ("-s", "bm25", "-s", "window", "--questions", 6, "--concurrency", 4)
+ONE_PROVIDER = ("--reader", "openai:gpt-4o-mini", "--judge", MODELS["judge"])
+
+
+def rows(memtrial, folder):
+    exported = memtrial("export", folder, "--format", "jsonl").ok().rows
+    return [{k: v for k, v in row.items() if not k.endswith("seconds")} for row in exported]
+
+
+@pytest.fixture
+def cluster(model_server, tmp_path_factory):
+    """A scheduler and two worker processes, as on other machines."""
+    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    quiet = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    elsewhere = tmp_path_factory.mktemp("cluster")
+    with (elsewhere / "log").open("w") as log:
+        options = {"module": "dask", "cwd": elsewhere, "stdout": log, "stderr": log}
+        processes = [start("scheduler", "--port", port, *quiet, **options)] + [
+            start("worker", address, "--nthreads", 8, "--no-nanny", *quiet, **options)
+            for _ in range(2)
+        ]
+        try:
+            from distributed import Client
+
+            with Client(address, timeout=90, set_as_default=False) as client:
+                client.wait_for_workers(2, 90)
+            yield address
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+
+
+def test_two_local_workers_give_the_same_rows_within_the_provider_limit(memtrial, model_server):
+    model_server.latency = 0.05
+    finish(start("run", *TRIAL, *ONE_PROVIDER, "--dask", "local", "-o", "dask")).ok()
+    assert model_server.peak <= 4
+    assert len(model_server.calls) == 2 * 2 * 36
+    memtrial("run", *TRIAL, *ONE_PROVIDER, "-o", "threads").ok()
+    assert rows(memtrial, "dask") == rows(memtrial, "threads")
+
+
+def test_the_cost_cap_holds_over_a_whole_cluster(memtrial, model_server, cluster, tmp_path):
+    model_server.latency = 0.05
+    command = ("run", *TRIAL, *ONE_PROVIDER, "--dask", cluster, "-o", "trial")
+    assert "cost cap" in finish(start(*command, "--max-cost", 0.01)).ok(1).err
+    report = json.loads((tmp_path / "trial" / "report.json").read_text())
+    dearest_call = 0.003
+    assert 0.01 <= report["spent"]["dollars"] <= 0.01 + 4 * dearest_call
+    finish(start(*command, "--max-cost", 5)).ok()
+    assert len(model_server.calls) == 2 * 2 * 36
+    assert model_server.peak <= 4

@@ -1,0 +1,64 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.servers.memory import Fault, RestServer
+
+
+@pytest.fixture
+def rest(monkeypatch):
+    with RestServer() as server:
+        server.export(monkeypatch)
+        yield server
+
+
+@pytest.fixture
+def night(prefect_server):
+    from memtrial.flows.nightly import nightly
+
+    Path("night.yaml").write_text("systems: [rest]\nquestions: 8\n")
+    return lambda **given: nightly("night.yaml", "nights", **given, return_state=True)
+
+
+def searches_get(fault):
+    return lambda request: fault if request.path.endswith("/search") else None
+
+
+def verdicts():
+    found = {
+        path.parent: json.loads(path.read_text()) for path in Path("nights").glob("*/night.json")
+    }
+    return sorted(found.items(), key=lambda item: item[1]["date"])
+
+
+def test_each_night_is_compared_with_the_last_good_one(night, rest):
+    assert night().is_completed()
+    rest.fault = searches_get(Fault(400))
+    assert night().name == "Outage"
+    rest.fault = searches_get(Fault(200, body={"results": []}))
+    assert night().name == "Regression"
+    # The regressed night has not become the baseline, and only min_drop lets this one pass.
+    assert night(min_drop=0.99).is_completed()
+
+    (first, _), *later = verdicts()
+    assert [verdict["status"] for _, verdict in later] == ["outage", "regressed", "verified"]
+    assert {verdict["baseline"] for _, verdict in later} == {str(first)}
+    history = Path("nights/history.html").read_text()
+    assert all(f"{folder.name}/report.html" in history for folder, _ in verdicts())
+
+    pinned = night(baseline=str(first))
+    assert (pinned.name, str(first) in pinned.message) == ("Regression", True)
+
+
+def test_every_night_asks_again_and_the_same_scores_do_not_alarm(night, rest, model_server):
+    for nights in (1, 2):
+        assert night(reader="openai:gpt-4o-mini", max_cost=1, min_drop=0).is_completed()
+        assert len(model_server.calls) == nights * 6 * 8
+
+
+def test_a_paid_nightly_needs_a_cost_cap(night, rest, model_server):
+    state = night(reader="openai:gpt-4o-mini")
+    assert state.is_failed()
+    assert "needs a max_cost" in state.message
+    assert not model_server.calls
