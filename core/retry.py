@@ -31,6 +31,7 @@ class Breaker:
         self.failures = 0
         self.first = self.last = 0.0
         self.reason = ""
+        self._blamed: set[str] = set()
 
     @property
     def patient(self) -> bool:
@@ -38,12 +39,18 @@ class Breaker:
 
     def succeeded(self) -> None:
         self.failures = 0
+        self._blamed.clear()
 
-    def failed(self, reason: str, started: float) -> None:
-        """Count a call that began at monotonic time `started` and has used up its retries."""
+    def failed(self, reason: str, started: float, about: str | None = None) -> None:
+        """Count a call that began at monotonic time `started` and has used up its retries.
+
+        Failures `about` the same input count once: the input may be at fault.
+        """
         if not self.failures:
             self.first = started
-        self.failures += 1
+        self.failures += about not in self._blamed
+        if about is not None:
+            self._blamed.add(about)
         self.last = time.monotonic()
         self.reason = reason
 

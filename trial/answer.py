@@ -23,18 +23,21 @@ def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         return Outcome(failure="its contexts are missing")
     key = digest(attempt.metadata.id, unit.stem, reader and settings_sent(reader), upstream.digest)
     stamp = read_stamp(folder.shard("answer", unit))
+    is_current = stamp is not None and stamp.key == key
     # An overflow is the system's own failure, which stands until the user asks.
-    if (
-        stamp
-        and stamp.key == key
-        and not stamp.failed
-        and not (reader and attempt.terms.retry_failed)
-    ):
+    if stamp and is_current and not stamp.failed and not (reader and attempt.terms.retry_failed):
         return CACHED
 
     questions = {question.question_id: question for question in attempt.groups[unit.group]}
     found = read_shard(folder.shard("retrieve", unit), RetrieveRow)
-    contexts = {row.question_id: row.context for row in found if not row.error_type}
+    # The journal may have been left behind when the folder was passed on.
+    before = read_shard(folder.shard("answer", unit), AnswerRow) if is_current else []
+    kept = {row.question_id: row for row in before if not row.error_type}
+    contexts = {
+        row.question_id: row.context
+        for row in found
+        if not row.error_type and row.question_id not in kept
+    }
     rows = {
         row.question_id: AnswerRow(
             **whose(unit, row.question_id),
@@ -43,7 +46,7 @@ def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
             reader=reader.model if reader else "extractive",
         )
         for row in found
-    }
+    } | kept
     failures = []
     if reader is None:
         for id, context in contexts.items():

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,10 +16,12 @@ from pydantic import BaseModel, TypeAdapter
 from ..adapters.models.pool import ModelPool
 from ..core.digest import slug
 from ..core.errors import InputError, OperatorError, Stopped
+from ..core.facts import Material
 from ..core.records import Conversation
 from ..core.retry import Breaker
-from ..core.rows import Stage
+from ..core.rows import CallRow, Stage
 from ..data.datasets import open_dataset
+from .blinding import Blinded
 from .folder import Folder, Unit
 from .guard import Guard
 from .journal import Journal
@@ -29,6 +32,11 @@ _CONVERSATION = TypeAdapter(Conversation)
 # Seconds that the calls in flight get, after a stop, to bring in the replies that are paid for.
 GRACE = 10
 STORES_LOST = 5
+_PAID_ELSEWHERE = {
+    "contexts": ("ingest", "retrieve"),
+    "answers": ("ingest", "retrieve", "answer"),
+    "scores": ("ingest", "retrieve", "answer"),
+}
 
 
 class Terms(BaseModel):
@@ -47,13 +55,17 @@ class Attempt:
     def __init__(self, folder: Folder, id: str, terms: Terms) -> None:
         self.folder, self.id, self.terms = folder, id, terms
         self.work = folder.path / "work" / id
-        self.metadata = folder.metadata()
+        self.metadata = folder.metadata(None)
         self.spec = self.metadata.spec
         self.protocol = load_protocol(self.spec, self.metadata.dataset.format)
         self.groups = by_group(folder.questions())
         self.guard = Guard(self.work, self.spec.max_cost, self.spec.prices)
-        # Counts the stores of a system that failed one after another.
-        self.breakers = {s.label: Breaker(s.label, STORES_LOST) for s in self.spec.systems}
+        # Count the conversations that a system lost one after another, by system and stage.
+        self.breakers = {
+            (system.label, stage): Breaker(system.label, STORES_LOST)
+            for system in self.spec.systems
+            for stage in ("ingest", "retrieve")
+        }
         # The shards whose failures a task's retry may ask for again.
         self.retryable: set[Unit] = set()
         self.on_progress: Callable[[Stage, int, int], None] = lambda stage, done, total: None
@@ -69,7 +81,7 @@ class Attempt:
             for partial in (folder.path / stage).glob(".*.partial"):
                 partial.unlink()
         attempt = cls(Folder(folder.path.resolve()), uuid.uuid4().hex, terms)
-        attempt.guard.start(call for path in folder.journals() for call in Journal(path).read())
+        attempt.guard.start(attempt._paid_here())
         cls._joined[attempt.id] = attempt
         try:
             yield attempt
@@ -132,12 +144,32 @@ class Attempt:
     def stage_conversations(self, ids: Collection[str]) -> None:
         """Copy these from the dataset to the folder, where any worker can read them one by one."""
         if ids:
-            for conversation in open_dataset(self.spec.dataset).conversations():
+            for conversation in self._conversations():
                 if conversation.id in ids:
                     self._staged(conversation.id).write_bytes(_CONVERSATION.dump_json(conversation))
 
     def conversation(self, id: str) -> Conversation:
         return _CONVERSATION.validate_json(self._staged(id).read_bytes())
+
+    def _paid_here(self) -> Iterator[CallRow]:
+        """A replay also holds the calls that made what it replays, which another trial paid for."""
+        given = {s.label: _PAID_ELSEWHERE[s.given] for s in self.spec.systems if s.given}
+        for path in self.folder.journals():
+            for call in Journal(path).read():
+                if call.stage not in given.get(call.system, ()):
+                    yield call
+
+    def blinded(self, id: str) -> Blinded:
+        return Blinded(self.conversation(id), own_ids=self.metadata.kind != "benchmark")
+
+    @cached_property
+    def material(self) -> Material:
+        return self.folder.material()
+
+    def _conversations(self) -> Iterator[Conversation]:
+        if self.metadata.kind == "benchmark":
+            return open_dataset(self.spec.dataset).conversations()
+        return (each for group in self.material.groups().values() for each in group)
 
     def _staged(self, id: str) -> Path:
         return self.work / f"conversation-{slug(id)}.json"

@@ -1,5 +1,6 @@
 """What a system may see of a conversation: turns under neutral ids, and nothing of the answers."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,42 +10,54 @@ from ..core.records import ChatSession, Conversation, Memory, Query, Question, T
 from ..core.spec import IngestUnit, Roles
 
 _TURNS_PER_ADD = {"turn": 1, "pair": 2}
+_PLAIN_ID = re.compile(r"(?!D\d+$)[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+def speakers_of(conversation: Conversation) -> list[str]:
+    """As they first speak, but whoever the dataset makes or calls the assistant comes last."""
+    assists = {
+        turn.speaker: turn.role == "assistant" or turn.speaker.lower() == "assistant"
+        for session in conversation.sessions
+        for turn in session.turns
+    }
+    return sorted(assists, key=assists.__getitem__)
 
 
 class Blinded:
-    """A dataset's own ids can give evidence away, so a turn is known as `D<session>:<turn>`."""
+    """A dataset's own ids can give evidence away, so a turn is known as `D<session>:<turn>`.
 
-    def __init__(self, conversation: Conversation) -> None:
+    A fact's id gives nothing away. With `own_ids` it is kept, if any service would take it.
+    """
+
+    def __init__(self, conversation: Conversation, own_ids: bool = False) -> None:
         self._sessions = conversation.sessions
         self._real: dict[str, str] = {}
         self._neutral: dict[str, str] = {}
         for s, session in enumerate(conversation.sessions, 1):
             self._real[f"D{s}"] = session.id
             for t, turn in enumerate(session.turns, 1):
-                self._real[f"D{s}:{t}"] = turn.id
-                self._neutral[turn.id] = f"D{s}:{t}"
+                known_as = turn.id if own_ids and _PLAIN_ID.fullmatch(turn.id) else f"D{s}:{t}"
+                self._real[known_as], self._neutral[turn.id] = turn.id, known_as
         self._revealed: dict[Memory, Memory] = {}
-        spoken = (turn.speaker for session in conversation.sessions for turn in session.turns)
-        self.speakers = list(dict.fromkeys(spoken))
+        self.speakers = speakers_of(conversation)
 
     def users(self, roles: Roles) -> set[str]:
-        """The speakers who get the role `user`. A chat with an assistant names its own."""
+        """The speakers who get the role `user`."""
         if roles == "all-user":
             return set(self.speakers)
-        ordered = sorted(self.speakers, key=lambda name: name.lower() == "assistant")
-        return set(ordered[:1] if roles == "first-is-user" else ordered[1:2])
+        return set(self.speakers[:1] if roles == "first-is-user" else self.speakers[1:2])
 
     def sessions(self, users: set[str], unit: IngestUnit) -> Iterator[ChatSession]:
         """What to pass to each `add`."""
         for s, session in enumerate(self._sessions, 1):
             turns = tuple(
                 Turn(
-                    f"D{s}:{t}",
+                    self._neutral[turn.id],
                     turn.speaker,
                     turn.text,
                     "user" if turn.speaker in users else "assistant",
                 )
-                for t, turn in enumerate(session.turns, 1)
+                for turn in session.turns
             )
             size = _TURNS_PER_ADD.get(unit, len(turns) or 1)
             for part, start in enumerate(range(0, len(turns), size), 1):

@@ -11,10 +11,11 @@ from .attempt import Attempt
 from .blinding import Blinded
 from .folder import Unit
 from .pending import conversations_of, pending
-from .shards import Stamp, read_stamp, write_shard
+from .shards import Stamp, read_shard, read_stamp, write_shard
 from .stage import CACHED, Outcome
 from .stores import OpenStore, StoreRecord, Stores
 from .systems import Adapter, load_adapter
+from .visibility import sample_writes
 
 
 def ingest(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
@@ -47,14 +48,15 @@ def _ingest_one(
     stores: Stores, adapter: Adapter, record: StoreRecord, again: bool
 ) -> CallFailed | None:
     attempt, row = stores.attempt, record.row
-    breaker = attempt.breakers[row.system]
+    breaker = attempt.breakers[row.system, "ingest"]
     row.verbatim = adapter.system.verbatim
     failure = None
     started = time.monotonic()
     with OpenStore(stores, adapter, record, "ingest", attempt.guard.check) as store:
         try:
             breaker.check()
-            _fill(stores, store, Blinded(attempt.conversation(row.conversation_id)))
+            attempt.breakers[row.system, "retrieve"].check()
+            _fill(stores, store, attempt.blinded(row.conversation_id))
             row.outcome = "filled"
             breaker.succeeded()
         except CallFailed as error:
@@ -62,13 +64,17 @@ def _ingest_one(
             row.outcome, row.error_message = "failed", str(error)
             row.error_type = "timeout" if isinstance(error, TimedOut) else "ingest_failed"
             if not again and not isinstance(error, GivenUp):
-                breaker.failed(str(error), time.monotonic())
+                # Only a timeout was failing all along; a long ingest may fail at its very end.
+                since = started if isinstance(error, TimedOut) else time.monotonic()
+                breaker.failed(str(error), since, row.conversation_id)
         row.seconds = time.monotonic() - started
         # A system may have swallowed a model call that the meter refused.
         store.check_meter()
         if failure:
             store.check()
     stores.save(record)
+    if not failure and attempt.metadata.kind == "benchmark":
+        sample_writes(stores, adapter, record)
     return failure
 
 
@@ -103,5 +109,9 @@ def _save_shard(stores: Stores) -> bool:
     stamp = read_stamp(path)
     if not rows or (stamp and stamp.key == key):
         return False
+    if stamp:
+        # A row outlives its record, which stays behind when a folder is passed on without stores.
+        recorded = {row.store for row in rows}
+        rows = [row for row in read_shard(path, IngestRow) if row.store not in recorded] + rows
     write_shard(path, IngestRow, rows, Stamp(key=key))
     return True

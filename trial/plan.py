@@ -1,6 +1,6 @@
 """What a trial would still take: calls, tokens, dollars and time. Spends and writes nothing."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from math import ceil
 from pathlib import Path
 from statistics import mean
@@ -77,7 +77,7 @@ def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
     for unit in every if any(roles.values()) else ():
         planner.count_calls(unit)
     models = [planner.model(role, model) for role, model in roles.items() if model]
-    busy: dict[str, float] = Counter()
+    busy: dict[str, float] = defaultdict(float)
     for each in models:
         busy[each.model.partition(":")[0]] += each.seconds
     costs = [each.dollars for each in systems] + [each.dollars for each in models]
@@ -128,6 +128,9 @@ class _Planner:
         again = self._searched_again.get(unit, set())
         contexts = {row.question_id: row for row in _rows(folder, "retrieve", unit, RetrieveRow)}
         answers = {row.question_id: row for row in _rows(folder, "answer", unit, AnswerRow)}
+        if self._retry_failed and given in (None, "contexts"):
+            # An overflow is asked for again too.
+            answers = {id: row for id, row in answers.items() if row.error_type != "system_error"}
         verdicts = _rows(folder, "judge", unit, JudgeRow)
         read = (
             _replied(folder, "answer", unit)

@@ -36,6 +36,9 @@ def describe(
         created=datetime.now(UTC),
     )
     sent = {role: settings_sent(model) for role, model in models.items() if model}
+    if trial.replay_of and all(system.given in ("answers", "scores") for system in spec.systems):
+        # The reader answered in the original trial, perhaps under another protocol's settings.
+        sent |= {role: settings for role, settings in trial.models.items() if role == "reader"}
     same_models = sent == trial.models
     return trial.model_copy(
         update={

@@ -11,7 +11,7 @@ from ..data.datasets import open_dataset
 from .folder import Folder
 from .protocol import Protocol, load_protocol
 from .provenance import describe
-from .resuming import difference, extend, refuse
+from .resuming import difference, extend, has_replied, refuse
 from .selection import by_group, select
 from .shards import read_stamp
 from .specfile import Request
@@ -64,6 +64,10 @@ def _resumed(request: Request, folder: Folder, files: tuple[str, ...]) -> Resolv
     before, now = old.protocol.prompt_hashes, protocol.info().prompt_hashes
     changed = [name for name in before if now.get(name, before[name]) != before[name]]
     refuse(folder, [difference(f"prompt {name}", before[name], now[name]) for name in changed])
+    for role, sent in old.models.items():
+        # Another version of memtrial may send other defaults, and would pay for every reply again.
+        if metadata.models.get(role) != sent and has_replied(folder, old.spec, role):
+            refuse(folder, [difference(f"{role}'s settings", sent, metadata.models.get(role))])
     if lost and old.replay_of:
         raise InputError(f"{folder.path} has lost its questions. Rescore into a new folder.")
     if lost:

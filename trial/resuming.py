@@ -61,12 +61,12 @@ def has_replied(folder: Folder, spec: Spec, role: str) -> bool:
     calls = (call for path in folder.journals(stage) for call in Journal(path).read())
     if any(not call.error for call in calls):
         return True
-    if getattr(spec, role) is None:
-        return bool(folder.shards(stage))
     # The journals may have been left behind when the folder was passed on.
     if role == "reader":
         answers = (row for path in folder.shards(stage) for row in read_shard(path, AnswerRow))
-        return any(row.reader_seconds is not None and not row.error_type for row in answers)
+        return any(row.reader != "imported" and not row.error_type for row in answers)
+    if spec.judge is None:
+        return bool(folder.shards(stage))
     verdicts = (row for path in folder.shards(stage) for row in read_shard(path, JudgeRow))
     return any(row.judge and row.score is not None for row in verdicts)
 
@@ -84,3 +84,7 @@ def _differences(folder: Folder, old: Spec, new: Spec) -> Iterator[str]:
     for system in old.systems:
         if identity(system) != (now := identity(new.system(system.label))):
             yield difference(f"system {system.label}", identity(system), now)
+        # What was made elsewhere can't be made for another budget or run.
+        held, asked = ((spec.budgets_of(system), len(spec.runs_of(system))) for spec in (old, new))
+        if system.given and held != asked:
+            yield difference(f"budgets and runs replayed for {system.label}", held, asked)

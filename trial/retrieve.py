@@ -6,10 +6,9 @@ from contextlib import suppress
 from itertools import chain, zip_longest
 from typing import Any
 
-from ..adapters.memory.registry import is_file
 from ..core.context import count_tokens, fit
 from ..core.digest import digest
-from ..core.errors import CallFailed, TimedOut
+from ..core.errors import CallFailed, InputError, TimedOut
 from ..core.records import Memory, Query, Question
 from ..core.retry import GivenUp
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
@@ -40,7 +39,7 @@ def retrieve(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
             tier: [row for row in rows if row.conversation_id == conversation_id]
             for tier, rows in lacking.items()
         }
-        failures += _search_conversation(stores, conversation_id, own, found)
+        failures += _search_conversation(stores, conversation_id, own, found, again)
     for tier, new in found.items():
         old = {row.question_id: row for row in saved_rows(folder, metadata, tier)}
         for id in old.keys() & new.keys():
@@ -52,7 +51,7 @@ def retrieve(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     if outcome.retry and not again:
         attempt.retryable.update(lacking)
     elif not attempt.spec.keep_stores:
-        _drop(stores)
+        drop_stores(stores)
     return outcome
 
 
@@ -80,7 +79,7 @@ def save_contexts(folder: Folder, unit: Unit, rows: Sequence[RetrieveRow], key: 
 
 
 def _search_conversation(
-    stores: Stores, conversation_id: str, tiers: Tiers, found: Found
+    stores: Stores, conversation_id: str, tiers: Tiers, found: Found, again: bool
 ) -> list[CallFailed]:
     attempt, record = stores.attempt, stores.latest()[conversation_id]
     asked = [(tier, row.as_question()) for tier, rows in tiers.items() for row in rows]
@@ -94,8 +93,8 @@ def _search_conversation(
     conversation = attempt.conversation(conversation_id)
     blinded, evidence = Blinded(conversation), Evidence(conversation)
     adapter = load_adapter(attempt.spec.system(stores.unit.system), attempt.terms.adapter_files)
-    breaker = attempt.breakers[stores.unit.system]
-    failures = []
+    breaker = attempt.breakers[stores.unit.system, "retrieve"]
+    failures, started = [], time.monotonic()
     with OpenStore(stores, adapter, record, "retrieve", attempt.guard.check) as store:
         listing = _listing(store, blinded)
         stored: dict[str, dict[str, Any]] = {}
@@ -103,11 +102,13 @@ def _search_conversation(
             store.call.budget, store.call.question_id = tier.budget, question.id
             query = blinded.query(adapter.system, question, tier.budget, adapter.spec.top_k)
             try:
-                memories, seconds = _search(store, query)
+                breaker.check()
+                memories, seconds = search(store, query)
+                breaker.succeeded()
             except CallFailed as error:
                 store.check()
                 failures.append(error)
-                found[tier][question.id] = _failed(tier, question, _kind(error), str(error))
+                found[tier][question.id] = _failed(tier, question, error_type_of(error), str(error))
                 continue
             row = context_row(tier, question, list(map(blinded.reveal, memories)), evidence)
             row.retrieve_seconds = seconds
@@ -118,12 +119,13 @@ def _search_conversation(
                     setattr(row, name, share)
             found[tier][question.id] = row
         store.check_meter()
-    if len(failures) == len(asked):
-        breaker.failed(str(failures[0]), time.monotonic())
+    # The second time, only the questions that failed are asked, and they may be at fault.
+    if len(failures) == len(asked) and failures[0].retry and not again:
+        breaker.failed(str(failures[0]), started, conversation_id)
     return failures
 
 
-def _search(store: OpenStore, query: Query) -> tuple[list[Memory], float]:
+def search(store: OpenStore, query: Query) -> tuple[list[Memory], float]:
     spec = store.adapter.spec
     results = [store.driver(part).search(query) for part in store.record.parts]
     memories, seconds = results[0][0], sum(seconds for _, seconds in results)
@@ -149,7 +151,7 @@ def _listing(store: OpenStore, blinded: Blinded) -> list[Memory] | None:
     return None
 
 
-def _kind(error: CallFailed) -> ErrorType:
+def error_type_of(error: CallFailed) -> ErrorType:
     if isinstance(error, GivenUp):
         return "system_error"
     return "timeout" if isinstance(error, TimedOut) else "retrieval_failed"
@@ -159,9 +161,10 @@ def _failed(unit: Unit, question: Question, kind: ErrorType | None, why: str | N
     return RetrieveRow(**whose(unit, question.id), error_type=kind, error_message=why)
 
 
-def _drop(stores: Stores) -> None:
+def drop_stores(stores: Stores) -> None:
+    """A missing key or adapter file costs no result: the store stays on record for `clean`."""
     spec, named = stores.attempt.spec.system(stores.unit.system), stores.attempt.terms.adapter_files
-    if not is_file(spec.name) or spec.name in named:
+    with suppress(InputError):
         for record in stores.records():
             if not record.dropped:
                 stores.drop(load_adapter(spec, named), record)

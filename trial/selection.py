@@ -13,6 +13,7 @@ from ..core.records import Conversation, Question
 from ..core.rows import QuestionRow
 from ..core.spec import Spec
 from ..data.datasets import Dataset
+from .blinding import speakers_of
 
 # Conversations with few questions share a task, while enough groups remain to run side by side.
 GROUP_QUESTIONS = 25
@@ -95,7 +96,7 @@ def _rows(
     conversation: Conversation, questions: list[Question], lines: dict[str, str], start: int
 ) -> list[QuestionRow]:
     sessions = conversation.sessions
-    speakers = list(dict.fromkeys(turn.speaker for session in sessions for turn in session.turns))
+    speakers = speakers_of(conversation)
     return [
         QuestionRow(
             position=position,

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,9 +13,10 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from ..adapters.memory.driver import Driver
+from ..adapters.memory.driver import POLL, Driver
 from ..adapters.meter import StoreMeter
-from ..core.errors import CallFailed, Stopped
+from ..core.digest import digest, slug
+from ..core.errors import CallFailed
 from ..core.records import Usage
 from ..core.retry import Breaker
 from ..core.rows import CallRow, IngestRow, Stage
@@ -27,11 +29,15 @@ from .systems import Adapter
 
 
 class StoreRecord(BaseModel):
-    """Saved before the first write. `parts` maps names to handles: one, or one per speaker."""
+    """Saved before the first write. `parts` maps names to handles: one, or one per speaker.
+
+    `dropping` is saved before the first delete, which may take effect though it seems to fail.
+    """
 
     row: IngestRow
     parts: dict[str, dict[str, Any]] = {}
     created: datetime
+    dropping: bool = False
     dropped: bool = False
 
 
@@ -44,11 +50,13 @@ class Stores:
 
     @property
     def path(self) -> Path:
-        return self.attempt.folder.path / "stores" / self.unit.stem
+        """A system sees this path, and a conversation's id can give its answer away."""
+        unnamed = replace(self.unit, group=digest(self.unit.group)[:16])
+        return self.attempt.folder.path / "stores" / unnamed.stem
 
     def records(self) -> list[StoreRecord]:
         """Oldest first. A record that names a store which this trial didn't make is ignored."""
-        own = re.compile(rf"memtrial-{self.attempt.metadata.id}-r\d+-[0-9a-f]{{12}}(-\d+)?")
+        own = re.compile(rf"memtrial-{slug(self.attempt.metadata.id)}-r\d+-[0-9a-f]{{12}}(-\d+)?")
         records = []
         for path in self.path.glob("*.json"):
             with suppress(ValidationError):
@@ -62,10 +70,10 @@ class Stores:
 
     def is_ready(self, record: StoreRecord) -> bool:
         on_disk = all((self.path / part).is_dir() for part in record.parts)
-        return record.row.outcome == "filled" and not record.dropped and on_disk
+        return record.row.outcome == "filled" and not record.dropping and on_disk
 
     def new(self, conversation_id: str) -> StoreRecord:
-        name = f"memtrial-{self.attempt.metadata.id}-r{self.unit.run}-{uuid.uuid4().hex[:12]}"
+        name = f"memtrial-{slug(self.attempt.metadata.id)}-r{self.unit.run}-{uuid.uuid4().hex[:12]}"
         row = IngestRow(
             system=self.unit.system,
             run=self.unit.run,
@@ -80,8 +88,12 @@ class Stores:
 
     def drop(self, adapter: Adapter, record: StoreRecord) -> CallFailed | None:
         """A store that can't be dropped stays on record for `memtrial clean`."""
+        if not adapter.system.deletes:
+            return CallFailed(f"{record.row.system} offers no way to delete a store. Do it there.")
         # A store that never worked gets one try, so that a dead service is not waited for twice.
         once = record.row.outcome != "filled"
+        record.dropping = True
+        self.save(record)
         with OpenStore(
             self, adapter, record, "ingest", self.attempt.guard.check_running, once
         ) as store:
@@ -123,8 +135,7 @@ class OpenStore:
         self._path, self._guard, self._check = stores.path, attempt.guard, check
         self._patience = attempt.spec.patience.model_copy(update={"attempts": 1} if once else {})
         self._journal = Journal(attempt.folder.journal(stage, replace(stores.unit, budget=None)))
-        self._meter = StoreMeter(self._record, self._before_call)
-        self._refused: Stopped | None = None
+        self._meter = StoreMeter(self._record, attempt.guard.check)
         self._drivers: dict[str, Driver] = {}
 
     def __enter__(self) -> Self:
@@ -155,16 +166,16 @@ class OpenStore:
         self.check_meter()
         self._check()
 
-    def check_meter(self) -> None:
-        if error := self._meter.operator_error or self._refused:
-            raise error
+    def pause(self, seconds: float) -> None:
+        """A wait that a stop cuts short."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self.check()
+            time.sleep(min(POLL, left))
 
-    def _before_call(self) -> None:
-        try:
-            self._guard.check()
-        except Stopped as stop:
-            self._refused = stop
-            raise
+    def check_meter(self) -> None:
+        if error := self._meter.operator_error or self._meter.stopped:
+            raise error
 
     def _record(self, usage: Usage) -> None:
         call = with_usage(self.call, usage)

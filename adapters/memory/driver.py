@@ -5,7 +5,7 @@ import inspect
 import json
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime
@@ -103,7 +103,7 @@ class Driver:
         self.store.path.mkdir(parents=True, exist_ok=True)
         handle = self._call("open", timeout=self.patience.search_timeout)[0] or {}
         try:
-            self.store.handle = json.loads(json.dumps(dict(handle)))
+            self.store.handle = dict(json.loads(json.dumps(dict(handle))))
         except (TypeError, ValueError):
             raise CallFailed("open() must return a dict that JSON can hold, or None") from None
         return self.store.handle
@@ -114,7 +114,7 @@ class Driver:
     def settle(self) -> float:
         """Wait until the store has settled, and return the seconds that it took."""
         started = time.monotonic()
-        while self._call("settled", timeout=self.patience.add_timeout)[0] is False:
+        while _is_no(self._call("settled", timeout=self.patience.add_timeout)[0]):
             waited = time.monotonic() - started
             if waited > self.patience.settle_timeout:
                 raise TimedOut(f"not settled after {waited:.0f} s (patience.settle_timeout)")
@@ -206,8 +206,13 @@ class Driver:
             time.sleep(min(POLL, left))
 
 
+def _is_no(answer: object) -> bool:
+    """A method that waits by itself returns None. numpy's False is not Python's."""
+    return answer is not None and not answer
+
+
 def _checked(found: object, method: str) -> list[Memory]:
-    if not isinstance(found, list | tuple):
+    if not isinstance(found, Iterable) or isinstance(found, str | dict):
         raise CallFailed(f"{method}() returned {type(found).__name__}, not a list of Memory")
     memories = [_cleaned(memory, method) for memory in found]
     return [memory for memory in memories if memory.text and not memory.text.isspace()]
@@ -220,11 +225,12 @@ def _cleaned(memory: object, method: str) -> Memory:
     if not (date is None or isinstance(date, datetime)):
         raise CallFailed(f"{method}() returned a date that is not a datetime: {date!r:.40}")
     plain_speaker = speaker is None or (isinstance(speaker, str) and speaker.isascii())
-    if type(ids) is tuple and text.isascii() and plain_speaker and not (date and date.tzinfo):
+    plain_ids = type(ids) is tuple and all(type(id) is str for id in ids)
+    if plain_ids and text.isascii() and plain_speaker and not (date and date.tzinfo):
         return memory
     return Memory(
         storable(text),
-        (ids,) if isinstance(ids, str) else tuple(map(str, ids or ())),
+        tuple(map(str, ids)) if isinstance(ids, list | tuple | set) else (str(ids),) if ids else (),
         date and date.replace(tzinfo=None),
         speaker and storable(str(speaker)),
     )

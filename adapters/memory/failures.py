@@ -1,12 +1,16 @@
 """Telling what an adapter's exception means: try again, fail the call, or stop the trial."""
 
-from ...core.errors import CallFailed, MemtrialError, OperatorError, TimedOut
+import errno
+
+from ...core.errors import CallFailed, MemtrialError, OperatorError, Stopped, TimedOut
 from ...core.retry import is_transient, retry_after
 from ...core.settings import redact
 
 LONGEST_MESSAGE = 500
 # Faults in the adapter's own code: another try would end the same way.
 BUGS = (AssertionError, AttributeError, LookupError, NameError, NotImplementedError, TypeError)
+# This machine ran out of disk or of files, which is no system's score.
+EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE)
 
 
 def classify(error: BaseException, system: str) -> CallFailed | MemtrialError:
@@ -14,6 +18,8 @@ def classify(error: BaseException, system: str) -> CallFailed | MemtrialError:
         error.args = (redact(str(error))[:LONGEST_MESSAGE],)
         return error
     message = redact(f"{type(error).__name__}: {error}")[:LONGEST_MESSAGE]
+    if isinstance(error, OSError) and error.errno in EXHAUSTED:
+        return Stopped(f"{message}. What is written is safe: mend this and resume.")
     response = getattr(error, "response", None)
     found = (
         getattr(holder, name, None)
