@@ -1,7 +1,7 @@
 """The data of the question browser: three gzipped blocks, which `templates/browser.js` reads.
 
 `rows` is JSON. Its columns have a slot for each question, run and entry, nested in that order.
-`lines` has each distinct line of the contexts, after a newline. `contexts` is 32-bit integers: for
+`lines` has each distinct line of the contexts, once. `contexts` is 32-bit integers: for
 each slot where its line numbers start, then for each slot how many there are (-1 if the context is
 not held), then the line numbers. Only `rows` is unpacked when the page opens.
 """
@@ -43,16 +43,21 @@ SELECT {_SLOT} AS slot, score, metric, blame, context_tokens AS tokens,
 FROM rows JOIN (SELECT position, number FROM browsed) USING (position)
 WHERE run <= $runs
 """
-_CONTEXTS = f"""
-SELECT {_SLOT} AS slot, context
-FROM (
-    SELECT entry, number, r.run, context
-    FROM retrievals AS r
-    JOIN expected AS e
-        ON (r.system = e.system AND r.budget IS NOT DISTINCT FROM e.budget AND r.run = e.run)
-    JOIN browsed USING (question_id)
-    WHERE r.run <= $runs AND number % $step = 0 AND context IS NOT NULL
+# A context belongs to the first slot that has it. For each distinct line: its places in those
+# slots, and the slots that share each context that begins with it.
+_LINES = f"""
+WITH contexts AS (
+    SELECT list_sort(list({_SLOT})) AS slots, string_split(context, chr(10)) AS lines
+    FROM retrievals JOIN browsed USING (question_id)
+    JOIN (SELECT entry, system AS s, budget AS b, run AS r FROM expected)
+        ON (system = s AND budget IS NOT DISTINCT FROM b AND run = r)
+    WHERE run <= $runs AND number % $step = 0 AND context IS NOT NULL
+    GROUP BY context
+), lines AS (
+    SELECT slots, unnest(lines) AS line, unnest(range(len(lines))) AS place FROM contexts
 )
+SELECT line, list((slots[1] << 32) + place) AS places, list(slots) FILTER (place = 0) AS sharers
+FROM lines GROUP BY line ORDER BY line
 """
 
 
@@ -85,11 +90,7 @@ def browse(summary: Summary, connection: Connection) -> Browser:
     rows = _read_rows(connection, shape, slots)
 
     context_step = max(ceil(4 * sum(filter(None, rows["tokens"])) / MOST_CONTEXT), 1)
-    contexts = None
-    while not contexts and context_step < 2 * len(questions):
-        contexts = _read_contexts(connection, shape | {"step": context_step}, slots)
-        context_step *= 1 if contexts else 2
-    lines, numbers = contexts or (b"", np.full(2 * slots, -1, "<i4").tobytes())
+    lines, context_step = _read_lines(connection, shape, context_step, len(questions))
 
     categories = sorted({question["category"] for question in questions})
     systems = [each.system for each in summary.systems]
@@ -114,7 +115,7 @@ def browse(summary: Summary, connection: Connection) -> Browser:
         "causes": w.CAUSES,
     }
     return Browser(
-        holds=_holds(runs, all_runs, step, step * context_step if contexts else None),
+        holds=_holds(runs, all_runs, step, None if lines is None else step * context_step),
         categories=categories,
         systems=systems,
         budgets=choices,
@@ -122,8 +123,8 @@ def browse(summary: Summary, connection: Connection) -> Browser:
         runs=runs,
         data={
             "rows": _pack(json.dumps(document, separators=(",", ":")).encode()),
-            "lines": _pack(lines),
-            "contexts": _pack(numbers),
+            "lines": _pack("\n".join(lines["line"].to_pylist() if lines else ()).encode()),
+            "contexts": _pack(_number_contexts(lines, slots)),
         },
     )
 
@@ -150,30 +151,36 @@ def _cut(text: str) -> str:
     return f"{text[:LONGEST_TEXT]} […and {len(text) - LONGEST_TEXT:,} more characters]"
 
 
-def _read_contexts(
-    connection: Connection, shape: dict[str, int], slots: int
-) -> tuple[bytes, bytes] | None:
-    """None as soon as the distinct lines are too many. Holds one batch of contexts at a time."""
-    numbered: dict[bytes, int] = {}
-    starts, lengths = np.zeros(slots), np.full(slots, -1)
-    blocks, size, characters = [], 0, 0
-    for batch in connection.sql(_CONTEXTS, params=shape).to_arrow_reader(256):
-        contexts = batch["context"].cast(pa.binary()).dictionary_encode()
-        split = pc.split_pattern(contexts.dictionary, b"\n")
-        lines = split.values.dictionary_encode()
-        distinct = lines.dictionary.to_pylist()
-        characters += sum(len(line) for line in distinct if line not in numbered)
-        if characters > MOST_LINES:
-            return None
-        numbers = np.array([numbered.setdefault(line, len(numbered)) for line in distinct])
-        slot, context = batch["slot"].to_numpy(), contexts.indices.to_numpy()
-        offsets = split.offsets.to_numpy()
-        starts[slot], lengths[slot] = size + offsets[context], np.diff(offsets)[context]
-        blocks.append(numbers[lines.indices.to_numpy()])
-        size += len(lines)
-    return b"\n".join([b"", *numbered]), np.concatenate([starts, lengths, *blocks]).astype(
-        "<i4"
-    ).tobytes()
+def _read_lines(
+    connection: Connection, shape: dict[str, int], step: int, questions: int
+) -> tuple[pa.Table | None, int]:
+    """The lines of every `step`th question, or of fewer if they are too many."""
+    # DuckDB can't see that the retrievals are large, and would copy them all to build a join.
+    connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+    try:
+        while True:
+            table = connection.sql(_LINES, params=shape | {"step": step}).to_arrow_table()
+            if (size := table["line"].nbytes) <= MOST_LINES:
+                return table, step
+            if step >= questions:
+                return None, step
+            step *= ceil(size / MOST_LINES)
+    finally:
+        connection.execute("RESET disabled_optimizers")
+
+
+def _number_contexts(lines: pa.Table | None, slots: int) -> bytes:
+    starts, lengths, numbers = np.zeros(slots), np.full(slots, -1), np.zeros(0)
+    if lines:
+        places = lines["places"].combine_chunks()
+        keys = places.flatten().to_numpy()
+        numbers = pc.list_parent_indices(places).to_numpy()[np.argsort(keys)]
+        counts = np.bincount(keys >> 32, minlength=slots)
+        sharers = lines["sharers"].combine_chunks().flatten()
+        sharing = sharers.flatten().to_numpy()
+        owners = pc.list_element(sharers, 0).take(pc.list_parent_indices(sharers)).to_numpy()
+        starts[sharing], lengths[sharing] = (counts.cumsum() - counts)[owners], counts[owners]
+    return np.concatenate([starts, lengths, numbers]).astype("<i4").tobytes()
 
 
 def _pack(content: bytes) -> Markup:

@@ -96,7 +96,7 @@ def dollars(value: float) -> str:
 
 
 def seconds(value: float) -> str:
-    return f"{short(value * 1000)} ms" if 0 < value < 0.1 else f"{short(value)} s" if value else "0"
+    return f"{short(value * 1000)} ms" if 0 < value < 1 else f"{short(value)} s" if value else "0"
 
 
 def shares(title: str = "") -> Axis:

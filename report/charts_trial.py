@@ -77,7 +77,7 @@ def by_metric(summary: Summary) -> Heat | None:
     return _heat(summary, [(w.METRICS[name], name, summary.headline.category) for name in metrics])
 
 
-def by_run(summary: Summary) -> dict[Key, Pair, Score]:
+def by_run(summary: Summary) -> dict[Key, Score]:
     wanted = summary.headline.metric, summary.headline.category
     scores = (w.score_or_estimate(summary, each, *wanted) for each in summary.leaderboard)
     return {score.key: score for score in scores if score and score.runs > 1}

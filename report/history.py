@@ -67,7 +67,9 @@ def _changed(nights: Sequence[Night]) -> set[int]:
 def _plots(nights: Sequence[Night], entries: Mapping[Key, int], changed: set[int]) -> list[Plot]:
     dates = [(n, f"{night.date:%m-%d}") for n, night in enumerate(nights)]
     x = Axis("", -0.5, len(nights) - 0.5, dates[:: -ceil(len(dates) / _DATES_SHOWN)])
-    flags = [(n, night.status) for n, night in enumerate(nights) if night.status != "verified"]
+    flags: list[tuple[float, str]] = [
+        (n, night.status) for n, night in enumerate(nights) if night.status != "verified"
+    ]
     flags += [(n, "changed") for n in sorted(changed)]
 
     def series(figure: _Figure, name: Callable[[float], str]) -> list[Series]:

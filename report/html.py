@@ -36,9 +36,10 @@ def render_html(summary: Summary, connection: Connection) -> str:
 
 def _payback(summary: Summary) -> dict[str, Any] | None:
     """What the slider computes with: for each unit, the ingest and the cost of a question."""
-    if not any(
-        c.query_tokens_per_question or c.ingest_tokens_per_conversation for c in summary.cost
-    ):
+    spec = summary.metadata.spec
+    # Nobody could use these two in place of a memory.
+    costs = [c for c in summary.cost if spec.system(c.system).name not in ("none", "oracle")]
+    if not any(c.query_tokens_per_question or c.ingest_tokens_per_conversation for c in costs):
         return None
     styles = charts_trial.styles(summary)
     entries = [
@@ -51,16 +52,14 @@ def _payback(summary: Summary) -> dict[str, Any] | None:
             "tokens": [cost.ingest_tokens_per_conversation, cost.query_tokens_per_question],
             "unknown": cost.ingest.note or cost.retrieve.note or cost.reader.note or "unknown",
         }
-        for cost in summary.cost
-        # Nobody could use these two in place of a memory.
-        if summary.metadata.spec.system(cost.system).name not in ("none", "oracle")
+        for cost in costs
     ]
     return {
         "entries": entries,
-        "budgets": sorted({cost.budget for cost in summary.cost if cost.budget}, reverse=True),
+        "budgets": sorted({cost.budget for cost in costs if cost.budget}, reverse=True),
         "priced": any(
             cost.query_dollars_per_question or cost.ingest_dollars_per_conversation
-            for cost in summary.cost
+            for cost in costs
         ),
         "questions": max(round(summary.questions / summary.conversations), 1),
     }

@@ -15,7 +15,7 @@ const rowOf = (question, entry, run) => (question * runs + run) * entries.length
 
 let contexts;
 async function readContexts() {
-  const lines = (await (await unpack("lines")).text()).split("\n").slice(1);
+  const lines = (await (await unpack("lines")).text()).split("\n");
   const numbers = new Int32Array(await (await unpack("contexts")).arrayBuffer());
   const size = rows.score.length;
   return (row) => {

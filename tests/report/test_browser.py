@@ -28,7 +28,7 @@ def trial(tmp_path_factory):
 def held(html):
     """The page's rows, decoded by the layout that report/browser.py documents."""
     document = json.loads(unpack(html, "rows"))
-    lines = unpack(html, "lines").decode().split("\n")[1:]
+    lines = unpack(html, "lines").decode().split("\n")
     slots = [
         (entry["name"], run + 1, question["id"])
         for question in document["questions"]
