@@ -64,3 +64,13 @@ deployments:
     description: Ask for a trial's missing verdicts, or replay it with other models.
     entrypoint: memtrial.flows.rescore.rescore
     work_pool: *pool
+
+  - name: rank
+    description: Lost writes and retrieval rank on a corpus of facts. Needs no reader or judge.
+    entrypoint: memtrial.flows.rank.rank
+    work_pool: *pool
+
+  - name: probe
+    description: Fabrication, retraction, leaks between stores, and data left after a drop.
+    entrypoint: memtrial.flows.probe.probe
+    work_pool: *pool

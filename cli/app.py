@@ -15,6 +15,9 @@ from .compare import compare
 from .export import export
 from .importing import import_
 from .listing import listing
+from .probe import probe
+from .rank import rank
+from .replay import replay
 from .report import report
 from .rescore import rescore
 from .run import run
@@ -41,6 +44,9 @@ app.command()(export)
 app.command()(sql)
 app.command()(serve)
 app.command("check")(check)
+app.command()(rank)
+app.command()(probe)
+app.command()(replay)
 app.command("audit-judge")(audit_judge)
 app.command("list")(listing)
 app.command()(clean)

@@ -27,9 +27,10 @@ def export(
 ) -> None:
     """Write a row for each question, system, budget and run."""
     from ..trial.export import export_rows, export_to
-    from ..trial.results import Selection, open_trial
+    from ..trial.findings import open_any
+    from ..trial.results import Selection
 
-    trial, only = open_trial(folder), Selection(system, budget, run)
+    trial, only = open_any(folder), Selection(system, budget, run)
     ending = output.suffix.lower()[1:] if output else ""
     chosen = format or (ending if ending in ("csv", "xlsx") else "jsonl")
     if output:

@@ -41,12 +41,14 @@ def _trials() -> Lines:
     found = (file for depth in ("*", "*/*") for file in Path("results").glob(f"{depth}/trial.json"))
     for folder in (Folder(file.parent) for file in sorted(found)):
         try:
-            trial = folder.metadata()
+            trial = folder.metadata(None)
         except InputError as error:
             yield str(folder.path), "unreadable", str(error)
         else:
             systems = ", ".join(system.label for system in trial.spec.systems)
-            yield str(folder.path), folder.status(), f"{trial.dataset.name}: {systems}"
+            named = {"benchmark": trial.dataset.name, "rank": f"rank on {trial.dataset.name}"}
+            what = named.get(trial.kind, trial.kind)
+            yield str(folder.path), folder.status(), f"{what}: {systems}"
 
 
 KINDS: dict[str, Callable[[], Lines]] = {

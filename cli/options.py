@@ -34,3 +34,15 @@ Concurrency = Annotated[
     int | None, Option(metavar="N", help="Calls in flight per provider. [default: 16]")
 ]
 MaxCost = Annotated[float | None, Option(metavar="USD", help="Stop when this much is spent.")]
+RetryFailed = Annotated[
+    bool, Option("--retry-failed", help="Ask again where a system itself failed.")
+]
+SystemsSpec = Annotated[
+    str | None, Argument(metavar="[SPEC]", help="A YAML spec, for systems with options.")
+]
+Wait = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS", help="How long a write or a deletion may take to show. [default: 30]"
+    ),
+]

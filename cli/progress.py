@@ -16,16 +16,10 @@ def run_and_report(
     prepared: "AbstractContextManager[Attempt]", flow: str, json: bool = False
 ) -> None:
     """Exits 1 unless the trial is verified."""
-    # Prefect's log goes to its server; the terminal gets the progress and the result.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from ..deployments.local import run_flow
     from ..report.terminal import print_summary
     from ..scoring.summary import Summary
 
-    with prepared as attempt, _Bars() as bars:
-        attempt.on_progress = bars.show
-        run_flow(attempt, flow)
-    folder = attempt.folder.path
+    folder = run_with_progress(prepared, flow)
     summary = Summary.model_validate_json((folder / "report.json").read_bytes())
     if json:
         print(summary.model_dump_json(indent=2))
@@ -34,6 +28,17 @@ def run_and_report(
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     print(f"Report: {shown / 'report.html'}", file=sys.stderr if json else sys.stdout)
     raise typer.Exit(0 if summary.verified else 1)
+
+
+def run_with_progress(prepared: "AbstractContextManager[Attempt]", flow: str) -> Path:
+    # Prefect's log goes to its server; the terminal gets the progress and the result.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    from ..deployments.local import run_flow
+
+    with prepared as attempt, _Bars() as bars:
+        attempt.on_progress = bars.show
+        run_flow(attempt, flow)
+    return attempt.folder.path
 
 
 class _Bars:

@@ -30,8 +30,13 @@ def report(
     """Aggregate a trial and render its report."""
     from ..report.markdown import render_markdown
     from ..report.terminal import print_summary
+    from ..trial.findings import holds_facts
     from ..trial.results import as_json, open_trial, report_path
 
+    if holds_facts(folder) and not (without_errata or errata):
+        from .findings import report_findings
+
+        report_findings(folder, json, markdown, dashboard)
     trial = open_trial(folder)
     if without_errata and errata is None:
         from ..data.errata import published_errata

@@ -27,9 +27,7 @@ def run(
     dask: Annotated[
         str | None, Option(metavar="ADDRESS|local", help="Run the tasks on a Dask cluster.")
     ] = None,
-    retry_failed: Annotated[
-        bool, Option("--retry-failed", help="Ask again where a system itself failed.")
-    ] = False,
+    retry_failed: o.RetryFailed = False,
     json: o.Json = False,
 ) -> None:
     from ..trial.prepare import new_folder, prepare

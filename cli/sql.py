@@ -17,9 +17,9 @@ def sql(
     """Query a trial with DuckDB: rows, calls, questions and more."""
     from ..report.export import write_csv, write_jsonl
     from ..report.terminal import print_table
-    from ..trial.results import open_trial
+    from ..trial.findings import open_any
 
-    table = open_trial(folder).sql(query)
+    table = open_any(folder).sql(query)
     if json or csv:
         (write_jsonl if json else write_csv)(table.to_reader(256), sys.stdout.buffer)
     else:

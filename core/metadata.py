@@ -1,16 +1,18 @@
 """What a results folder says about itself, in `trial.json`."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel
 
 from .spec import Spec
 
 FORMAT_VERSION = 1
+Kind = Literal["benchmark", "rank", "probe"]
 
 
 class DatasetInfo(BaseModel):
-    """`format` is locomo, longmemeval or memtrial. The counts are those of the whole dataset."""
+    """`format` is locomo, longmemeval, memtrial or facts. The counts are of the whole dataset."""
 
     name: str
     format: str
@@ -29,6 +31,7 @@ class ProtocolInfo(BaseModel):
 class Metadata(BaseModel):
     format_version: int = FORMAT_VERSION
     id: str
+    kind: Kind = "benchmark"
     spec: Spec
     dataset: DatasetInfo
     protocol: ProtocolInfo
@@ -40,3 +43,8 @@ class Metadata(BaseModel):
     finished: datetime | None = None
     # The id of the trial whose stored answers or contexts this one replays.
     replay_of: str | None = None
+
+    @property
+    def command(self) -> str:
+        """The command that makes and resumes such a trial."""
+        return "run" if self.kind == "benchmark" else self.kind

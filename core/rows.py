@@ -6,7 +6,7 @@ from typing import Literal
 
 from .records import Question
 
-Stage = Literal["ingest", "retrieve", "answer", "judge"]
+Stage = Literal["ingest", "retrieve", "answer", "judge", "visibility", "rank", "probe"]
 ErrorType = Literal["ingest_failed", "retrieval_failed", "answer_failed", "timeout", "system_error"]
 
 
@@ -60,6 +60,9 @@ class IngestRow:
     verbatim: bool | None = None
     # False: the system may call models that memtrial cannot see, so its cost is not 0.
     metered: bool = False
+    # How many turns were searched for straight after the ingest, and those that did not come back.
+    writes_sampled: int = 0
+    writes_missed: list[str] = field(default_factory=list)
     error_type: ErrorType | None = None
     error_message: str | None = None
 
@@ -138,8 +141,8 @@ class JudgeRow(Row):
 class CallRow:
     """One billed model call: a line of a journal in `calls/`.
 
-    In the stages `ingest` and `retrieve` a system made it, for `store`. In `answer` and `judge`
-    the harness did, and `request` is a digest of the model, its settings and the prompt.
+    In the stages `answer` and `judge` the harness made it, and `request` is a digest of the model,
+    its settings and the prompt. In the others a system did, for `store`.
     """
 
     stage: Stage

@@ -154,6 +154,7 @@ class Patience(Checked):
     search_timeout: float = Field(60, gt=0)
     add_timeout: float = Field(600, gt=0)
     settle_timeout: float = Field(3600, gt=0)
+    recall_timeout: float = Field(30, ge=0)
 
 
 class Spec(Checked):

@@ -50,13 +50,14 @@ def run_flow(attempt: Attempt, name: str) -> None:
         from ..tasks.stages import error_of
 
         folder = attempt.folder.path
+        resume = f"To resume: memtrial {attempt.metadata.command} -o {folder}"
         try:
             state = begun.with_options(name=name)(
                 f"{name} {folder.name}", str(folder), attempt.id, return_state=True
             )
         except (KeyboardInterrupt, TerminationSignal):
-            raise Stopped(f"Stopped. To resume: memtrial run -o {folder}") from None
+            raise Stopped(f"Stopped. {resume}") from None
     if error := error_of(state):
         raise error
     if state.is_cancelled() or state.is_crashed():
-        raise Stopped(f"{state.message or state.name} To resume: memtrial run -o {folder}")
+        raise Stopped(f"{state.message or state.name} {resume}")

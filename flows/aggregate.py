@@ -8,8 +8,11 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError
+from ..report.findings import markdown
 from ..report.markdown import coverage_rows, leaderboard_rows, render_markdown
+from ..scoring.findings import Findings
 from ..scoring.summary import Summary
+from ..trial.findings import FactTrial, holds_facts
 from ..trial.results import write_report
 
 
@@ -21,18 +24,26 @@ def aggregate(folder: str) -> State[Any]:
         folder: The trial's results folder, as the worker sees it.
     """
     try:
-        summary = write_report(Path(folder))
+        summary = (_of_facts if holds_facts(Path(folder)) else _of_benchmark)(Path(folder))
     except MemtrialError as error:
         return Failed(message=str(error), data=error)
-    _publish(summary)
     if summary.verified:
         return Completed(message=summary.verdict)
     failed = " ".join(f'Gate "{g.name}" failed: {g.detail}' for g in summary.gates if not g.passed)
     return Failed(message=failed)
 
 
-def _publish(summary: Summary) -> None:
+def _of_facts(folder: Path) -> Findings:
+    trial = FactTrial(folder)
+    trial.write_report(summary := trial.summary())
+    create_markdown_artifact(markdown(summary), key=summary.metadata.kind, description="Report")
+    return summary
+
+
+def _of_benchmark(folder: Path) -> Summary:
+    summary = write_report(folder)
     if leaderboard := leaderboard_rows(summary):
         create_table_artifact(leaderboard, key="leaderboard", description="Leaderboard")
     create_table_artifact(coverage_rows(summary), key="coverage", description="Coverage")
     create_markdown_artifact(render_markdown(summary), key="report", description="Report")
+    return summary

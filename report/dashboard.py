@@ -11,12 +11,19 @@ from .html_base import render
 
 def render_dashboard(summary: Summary, path: Path) -> bytes:
     """A PNG or an SVG, as `path` ends."""
-    ending = path.suffix.lower()
-    if ending not in (".png", ".svg"):
+    svg = render("dashboard.svg", s=summary, shown=charts_trial, wrap=textwrap.wrap)
+    return as_picture(svg, path)
+
+
+def check_ending(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg"):
         raise InputError(f"{path}: a dashboard is a .png or an .svg file. Name one of those.")
-    svg = render("dashboard.svg", s=summary, shown=charts_trial, wrap=textwrap.wrap).strip()
-    if ending == ".svg":
-        return svg.encode()
+
+
+def as_picture(svg: str, path: Path) -> bytes:
+    check_ending(path)
+    if path.suffix.lower() == ".svg":
+        return svg.strip().encode()
     import vl_convert
 
-    return vl_convert.svg_to_png(svg, scale=2)
+    return vl_convert.svg_to_png(svg.strip(), scale=2)

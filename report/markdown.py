@@ -46,13 +46,13 @@ def render_markdown(summary: Summary) -> str:
         f"**{escape(summary.verdict)}**",
         " · ".join([f"**{summary.stamp}**", *map(escape, summary.labels)]),
         escape(w.setting(summary)),
-        _bullets(failed),
-        _table(grids.leaderboard(summary)),
-        _bullets(notes if summary.leaderboard else ()),
-        _bullets(summary.warnings, "Warnings"),
-        *(_table(table(summary)) for table in tables),
-        _bullets(gates, "Gates"),
-        _bullets(record, "Record"),
+        bullets(failed),
+        table(grids.leaderboard(summary)),
+        bullets(notes if summary.leaderboard else ()),
+        bullets(summary.warnings, "Warnings"),
+        *(table(grid(summary)) for grid in tables),
+        bullets(gates, "Gates"),
+        bullets(record, "Record"),
         "To reproduce it:",
         f"    {w.printable(summary.reproduce)}",
     ]
@@ -71,13 +71,13 @@ def _records(grid: Grid) -> list[dict[str, str]]:
     return [dict(zip(grid.header, map(escape, row), strict=True)) for row in grid.rows]
 
 
-def _table(grid: Grid) -> str:
+def table(grid: Grid) -> str:
     rule = ["---" if n < grid.keys else "---:" for n in range(len(grid.header))]
     header, *rows = ([escape(cell) for cell in row] for row in (grid.header, *grid.rows))
     lines = (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
     return f"## {escape(grid.title)}\n\n" + "\n".join(lines) if rows else ""
 
 
-def _bullets(lines: Iterable[str], title: str = "") -> str:
+def bullets(lines: Iterable[str], title: str = "") -> str:
     bullets = "\n".join(f"- {escape(line)}" for line in lines if line)
     return f"## {title}\n\n{bullets}" if title and bullets else bullets

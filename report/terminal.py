@@ -20,12 +20,12 @@ _FLIPS_SHOWN = 25
 
 def print_summary(summary: Summary, console: Console | None = None) -> None:
     console = console or Console()
-    _say(console, summary.stamp, "bold green" if summary.verified else "bold red")
+    say(console, summary.stamp, "bold green" if summary.verified else "bold red")
     if summary.labels:
-        _say(console, "; ".join(summary.labels), "yellow")
-    _say(console, w.setting(summary), "dim")
+        say(console, "; ".join(summary.labels), "yellow")
+    say(console, w.setting(summary), "dim")
     console.print()
-    _say(console, summary.verdict, "bold")
+    say(console, summary.verdict, "bold")
     for gate in summary.gates:
         if not gate.passed:
             # On one line, so that the command in it can be copied.
@@ -34,7 +34,7 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
         print_grid(console, grids.leaderboard(summary))
         console.print()
         for note in w.leaderboard_notes(summary) + [d.advice for d in summary.detectable[-1:]]:
-            _say(console, note, "dim")
+            say(console, note, "dim")
     for grid in (grids.categories, grids.spread, grids.cost, grids.break_even):
         print_grid(console, grid(summary))
     print_grid(console, grids.coverage(summary, only_short=True))
@@ -43,30 +43,30 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
     if notes or summary.warnings:
         console.print()
     for note in notes:
-        _say(console, note, "dim")
+        say(console, note, "dim")
     for warning in summary.warnings:
-        _say(console, f"Warning: {warning}", "yellow")
+        say(console, f"Warning: {warning}", "yellow")
 
 
 def print_comparison(comparison: Comparison, console: Console | None = None) -> None:
     console = console or Console()
     if comparison.stamp:
-        _say(console, comparison.stamp, "bold red")
-    _say(console, comparison.verdict, "bold")
+        say(console, comparison.stamp, "bold red")
+    say(console, comparison.verdict, "bold")
     for (a, b), pairs in comparison.by_trials().items():
         print_grid(console, grids.differences(a if a == b else f"a: {a}, b: {b}", pairs))
     for drop in comparison.regressions:
         console.print()
-        _say(console, f"Regression: {drop.describe()}", "bold red")
+        say(console, f"Regression: {drop.describe()}", "bold red")
         lost = [flip for flip in drop.flipped if flip.b < flip.a]
         for flip in lost[:_FLIPS_SHOWN]:
-            _say(console, f"  {flip.question_id} ({flip.a:.2f} to {flip.b:.2f}) {flip.question}")
+            say(console, f"  {flip.question_id} ({flip.a:.2f} to {flip.b:.2f}) {flip.question}")
         gained = len(drop.flipped) - len(lost)
         more = " --json lists them all." if gained or len(lost) > _FLIPS_SHOWN else ""
-        _say(console, f"Questions that flipped: {len(lost):,} lost, {gained:,} gained.{more}")
+        say(console, f"Questions that flipped: {len(lost):,} lost, {gained:,} gained.{more}")
     for kind, lines in (("Outage", comparison.outages), ("Warning", comparison.warnings)):
         for line in lines:
-            _say(console, f"{kind}: {line}", "yellow")
+            say(console, f"{kind}: {line}", "yellow")
 
 
 def print_table(table: pa.Table, console: Console | None = None) -> None:
@@ -85,7 +85,7 @@ def print_grid(console: Console, grid: Grid) -> None:
     gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= console.width else 1
     if grid.title:
         console.print()
-        _say(console, grid.title, "bold")
+        say(console, grid.title, "bold")
     for part, columns in enumerate(_split(widths, grid.keys, gap, console.width)):
         lines = [
             (" " * gap).join(_pad(row[n], widths[n], n < grid.keys) for n in columns).rstrip()
@@ -113,7 +113,7 @@ def _pad(cell: str, width: int, left: bool) -> str:
     return cell + space if left else space + cell
 
 
-def _say(console: Console, text: str, style: str = "") -> None:
+def say(console: Console, text: str, style: str = "") -> None:
     width = min(console.width, _PROSE_WIDTH)
     lines = textwrap.fill(w.printable(text), width, break_long_words=False, break_on_hyphens=False)
     console.print(Text(lines, style), soft_wrap=True)

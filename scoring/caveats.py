@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
+from .findings import some
 from .prices import price_of
 from .summary import Entry
 from .tallies import CallTally, SystemTally, Tally
@@ -53,6 +54,12 @@ def warnings(
         yield from _about_entry(tally, metadata)
     for label, system in systems.items():
         yield from (f"{label}: {handicap}" for handicap in system.handicaps)
+        if missed := system.writes_missed:
+            yield (
+                f"{label} may have lost writes: {len(missed):,} of {system.writes_sampled:,} "
+                "sampled turns could not be recalled by their own text after the ingest "
+                f"({some(list(dict.fromkeys(missed)))}). Check it with memtrial rank."
+            )
         if system.rewrites:
             yield f"{label} rewrites text, so its evidence recall and its blame are estimates."
         own = [tally for tally in tallies if tally.system == label]

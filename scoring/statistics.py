@@ -21,6 +21,7 @@ ALPHA = 0.05
 POWER = 0.8
 # A difference smaller than this comes from the order of a sum.
 _ROUNDING = 1e-12
+_FLIPS = 2**16
 
 Values = NDArray[np.float64]
 Clusters = NDArray[np.intp]
@@ -88,6 +89,24 @@ def detectable(standard_error: float, clusters: int) -> float:
     """The true difference that one two-sided test would find with probability POWER."""
     t = _quantile(clusters - 1, 1 - ALPHA / 2) + _quantile(clusters - 1, POWER)
     return min(t * standard_error, 1.0)
+
+
+def sign_flip_p(differences: Values) -> float:
+    """Fisher's randomisation test of paired differences, two-sided.
+
+    If neither side is better, each difference is as likely to have had the other sign. With few
+    differences every choice of signs is tried, and with more a seeded sample of them.
+    """
+    gaps = differences[differences != 0]
+    observed = abs(gaps.sum()) - _ROUNDING
+    if 2 ** len(gaps) <= _FLIPS:
+        signs = 1 - 2 * (np.arange(2 ** len(gaps))[:, None] >> np.arange(len(gaps)) & 1)
+        return float((abs(signs @ gaps) >= observed).mean())
+    # Equal sizes are flipped together, so the work does not grow with the number of queries.
+    random, sums = np.random.default_rng(0), np.zeros(_FLIPS)
+    for size, count in zip(*np.unique(abs(gaps), return_counts=True), strict=True):
+        sums += size * (2 * random.binomial(count, 0.5, _FLIPS) - count)
+    return (1 + int((abs(sums) >= observed).sum())) / (1 + _FLIPS)
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

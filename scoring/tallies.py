@@ -55,6 +55,8 @@ class SystemTally(Part):
     version: str | None
     mode: str | None
     handicaps: list[str]
+    writes_sampled: int
+    writes_missed: list[str]
 
 
 class CallTally(Entry):

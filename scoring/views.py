@@ -33,7 +33,7 @@ def query(connection: Connection, name: str) -> list[dict[str, Any]]:
     ]
 
 
-def connect(tables: Mapping[str, Any]) -> Connection:
+def connect(tables: Mapping[str, Any], views: bool = True) -> Connection:
     """`tables` are Arrow tables or datasets. No name or path of the user's becomes SQL."""
     connection = duckdb.connect(
         config={
@@ -47,7 +47,8 @@ def connect(tables: Mapping[str, Any]) -> Connection:
     connection.execute("SET enable_progress_bar = false")
     for name, table in tables.items():
         connection.register(name, table)
-    connection.execute(read_sql("views"))
+    if views:
+        connection.execute(read_sql("views"))
     return connection
 
 

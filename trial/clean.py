@@ -15,7 +15,7 @@ from .systems import load_adapter
 def clean(path: Path, files: Sequence[str] = ()) -> Iterator[tuple[str, Exception | None]]:
     """Yields each store's name with what kept it, if anything. `files` are trusted adapters."""
     folder = Folder(path)
-    spec = folder.metadata().spec
+    spec = folder.metadata(None).spec
     named = read_request(None, {"systems": list(files)}).spec.systems if files else ()
     places = {Path(system.name).name: system.name for system in named if is_file(system.name)}
     with folder.lock(), Attempt.begin(folder, Terms()) as attempt:

@@ -6,10 +6,13 @@ from typing import IO
 
 from ..core.errors import InputError
 from ..report import export
+from .findings import FactTrial
 from .results import Selection, Trial
 
 
-def export_rows(trial: Trial, format: str, file: IO[bytes], only: Selection) -> None:
+def export_rows(trial: Trial | FactTrial, format: str, file: IO[bytes], only: Selection) -> None:
+    if isinstance(trial, FactTrial):
+        return trial.export(format, file, only)
     if format == "longmemeval" and len(trial.selected(only)) > 1:
         raise InputError(
             f"{trial.path} has several answers to each question, and the official scorer would "
@@ -27,9 +30,10 @@ def export_rows(trial: Trial, format: str, file: IO[bytes], only: Selection) -> 
             "longmemeval": export.write_longmemeval,
         }
         writers[format](rows, file)
+    return None
 
 
-def export_to(trial: Trial, format: str, path: Path, only: Selection) -> None:
+def export_to(trial: Trial | FactTrial, format: str, path: Path, only: Selection) -> None:
     """An export that fails leaves an existing file as it was."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file after -o.")
@@ -37,7 +41,8 @@ def export_to(trial: Trial, format: str, path: Path, only: Selection) -> None:
         with path.open("wb") as file:
             return export_rows(trial, format, file, only)
     path, home = path.resolve(), trial.path.resolve()
-    own = path.name == "trial.json" or path.suffix == ".parquet" or home / "calls" in path.parents
+    own = path.name in ("trial.json", "material.json") or path.suffix == ".parquet"
+    own = own or home / "calls" in path.parents
     if own and home in path.parents:
         raise InputError(f"{path} belongs to the trial. Name another file after -o.")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from ..core.digest import slug
 from ..core.errors import InputError
-from ..core.metadata import FORMAT_VERSION, Metadata
+from ..core.facts import Material
+from ..core.metadata import FORMAT_VERSION, Kind, Metadata
 from ..core.rows import QuestionRow, Stage
 from ..core.spec import Spec
 from .shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
@@ -66,14 +67,24 @@ class Folder:
             verified = json.loads((self.path / "report.json").read_bytes())["verified"]
         except (OSError, ValueError, KeyError, TypeError):
             return "unfinished"
-        return "verified" if verified else "incomplete"
+        failed = "incomplete" if self.metadata(None).kind == "benchmark" else "failed"
+        return "verified" if verified else failed
 
     def check_vacant(self) -> None:
         """A new trial may share a folder with other files, but overwrites none."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose a folder with -o.")
-        own = (*get_args(Stage), "calls", "stores", "work", "questions.parquet", "views.sql")
-        for path in (*(self.path / name for name in own), *self.reports()):
+        own = (
+            *get_args(Stage),
+            "calls",
+            "stores",
+            "work",
+            "questions.parquet",
+            "views.sql",
+            "reproduce.yaml",
+        )
+        facts = ("material.json", "chart.svg")
+        for path in (*(self.path / name for name in (*own, *facts)), *self.reports()):
             if path.exists():
                 raise InputError(
                     f"{self.path} is not a trial, but holds {path.name}, which a trial would "
@@ -83,7 +94,17 @@ class Folder:
     def is_trial(self) -> bool:
         return (self.path / "trial.json").exists()
 
-    def metadata(self) -> Metadata:
+    def metadata(self, kind: Kind | None = "benchmark") -> Metadata:
+        """Refuses a trial of another kind, unless `kind` is None."""
+        metadata = self._metadata()
+        if kind not in (None, metadata.kind):
+            raise InputError(
+                f"{self.path} was made by memtrial {metadata.command}, and this command can't use "
+                f"it. Choose another folder, or run: memtrial {metadata.command} -o {self.path}"
+            )
+        return metadata
+
+    def _metadata(self) -> Metadata:
         path = self.path / "trial.json"
         if not self.is_trial():
             reason = "it has no trial.json" if self.path.is_dir() else "no such folder"
@@ -106,10 +127,23 @@ class Folder:
     def save_metadata(self, metadata: Metadata) -> None:
         write_atomically(self.path / "trial.json", metadata.model_dump_json(indent=2).encode())
 
+    def material(self) -> Material:
+        """The facts and queries of `rank`, or the probes of `probe`."""
+        path = self.path / "material.json"
+        with suppress(FileNotFoundError, ValidationError):
+            material = Material.model_validate_json(path.read_bytes())
+            if material.sha256 == self.metadata(None).dataset.sha256:
+                return material
+        raise InputError(f"{path} is missing or changed. Restore it, or start in a new folder.")
+
+    def save_material(self, material: Material) -> None:
+        write_atomically(self.path / "material.json", material.model_dump_json().encode())
+
     def questions_file(self) -> Path:
         path = self.path / "questions.parquet"
         if not read_stamp(path):
-            raise InputError(f"{path} is missing or damaged. Run: memtrial run -o {self.path}")
+            resume = f"memtrial {self.metadata(None).command} -o {self.path}"
+            raise InputError(f"{path} is missing or damaged. Run: {resume}")
         return path
 
     def questions(self) -> list[QuestionRow]:

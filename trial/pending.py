@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..core.digest import digest
 from ..core.metadata import Metadata
-from ..core.rows import QuestionRow, RetrieveRow
+from ..core.rows import QuestionRow, RetrieveRow, Stage
 from .folder import Folder, Unit
 from .shards import read_shard, read_stamp
 from .systems import identity
@@ -33,11 +33,15 @@ def pending(
 ) -> dict[Unit, list[QuestionRow]]:
     """For one system, run and group: the questions still to be searched, by budget."""
     system = metadata.spec.system(unit.system)
+    stage: Stage = "retrieve" if metadata.kind == "benchmark" else metadata.kind
     lacking = {}
     for budget in () if system.given else metadata.spec.budgets_of(system):
         tier = replace(unit, budget=budget)
-        stamp = read_stamp(folder.shard("retrieve", tier))
+        stamp = read_stamp(folder.shard(stage, tier))
         if stamp is None or stamp.key != retrieve_key(metadata, tier):
+            lacking[tier] = questions
+        elif stamp.failed and retry_failed and stage != "retrieve":
+            # A rank or a probe speaks of one store, so it is repeated as a whole.
             lacking[tier] = questions
         elif stamp.failed and retry_failed:
             failed = {

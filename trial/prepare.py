@@ -54,7 +54,7 @@ def begin(
         trial = resolver()
         terms = terms.model_copy(update={"adapter_files": trial.adapter_files})
         conversations = _check_systems(trial, terms) if "ingest" in terms.stages else set()
-        if conversations and existed:
+        if conversations and existed and trial.metadata.kind == "benchmark":
             check_same_dataset(folder, trial.metadata)
         _check_models(trial, terms, bool(conversations))
         if not existed:
@@ -126,7 +126,7 @@ def _unfinished(trial: Resolved, stage: Stage) -> bool:
 
 def _save(trial: Resolved, existed: bool) -> None:
     folder = trial.folder
-    if not existed or folder.metadata() != trial.metadata:
+    if not existed or folder.metadata(None) != trial.metadata:
         # A report of less work than the spec now asks for must not outlive a crash.
         for report in folder.reports():
             report.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from ..scoring.aggregate import Aggregate
 from ..scoring.reproduce import SPEC_FILE, needs_file, spec_fields
 from ..scoring.summary import ErrataNote, Summary
 from ..scoring.views import Connection, connect, spec_tables
-from .folder import Folder, Unit
+from .folder import Folder, Unit, units
 from .shards import write_atomically
 from .sources import STAGES, as_dataset, read_calls, read_questions, views_script
 
@@ -67,14 +67,7 @@ class Trial:
 
     def sql(self, query: str) -> pa.Table:
         """DuckDB over the trial's views."""
-        if not query.strip():
-            raise InputError('the query is empty. Try "FROM rows LIMIT 5".')
-        try:
-            result = self.connection.sql(query)
-            return pa.table({}) if result is None else result.to_arrow_table()
-        except duckdb.Error as error:
-            views = ", ".join(("rows", "calls", "questions", "systems", *STAGES))
-            raise InputError(f"{str(error).rstrip()}\nThe views are {views}.") from None
+        return run_query(self.connection, query, ["rows", "calls", "questions", "systems", *STAGES])
 
     def rows(self) -> pa.Table:
         """A row for each expected question, with its context. See also `stream_rows`."""
@@ -113,7 +106,6 @@ class Trial:
         """Write the summary as JSON, Markdown and HTML. `errata` is the file it was made with."""
         import yaml
 
-        from ..report.html import render_html
         from ..report.markdown import render_markdown
 
         page = report_path(self._folder.path, summary)
@@ -127,7 +119,7 @@ class Trial:
         save(page.with_suffix(".md"), render_markdown(summary))
         if needs_file(spec := self.metadata.spec):
             save(page.with_name(SPEC_FILE), yaml.safe_dump(spec_fields(spec), sort_keys=False))
-        save(page, render_html(summary, aggregate.connection))
+        save(page, self._page(summary, aggregate.connection))
         # Last, so that it is current only when all the others are.
         save(page.with_suffix(".json"), as_json(summary))
 
@@ -178,16 +170,41 @@ class Trial:
             self._without[errata] = Aggregate(connection, self.metadata, self.aggregate.folder)
         return self._without[errata]
 
+    def _page(self, summary: Summary, connection: Connection) -> str:
+        """Only the runs that the page holds are read, because contexts are most of a folder."""
+        from ..report.browser import runs_held
+        from ..report.html import render_html
+
+        groups = self._tables["questions"]["group_id"].unique().to_pylist()
+        runs, (stage, kind) = runs_held(summary), STAGES["retrievals"]
+        held = (unit for unit in units(self.metadata.spec, groups) if unit.run <= runs)
+        paths = {self._folder.shard(stage, unit) for unit in held} & set(self._shards[stage])
+        connection.register("retrievals", as_dataset(sorted(paths), kind))
+        try:
+            return render_html(summary, connection)
+        finally:
+            connection.register("retrievals", self._tables["retrievals"])
+
     def _batches(self, connection: Connection, expected: pa.Table) -> Iterator[pa.RecordBatch]:
         groups = self._tables["questions"]["group_id"].unique().to_pylist()
         intact = {path for paths in self._shards.values() for path in paths}
         for index, line in enumerate(expected.to_pylist()):
-            units = [Unit(line["system"], line["run"], group, line["budget"]) for group in groups]
+            own = [Unit(line["system"], line["run"], group, line["budget"]) for group in groups]
             connection.register("expected", expected.slice(index, 1))
             for name, (stage, kind) in STAGES.items():
-                paths = (self._folder.shard(stage, unit) for unit in units)
+                paths = (self._folder.shard(stage, unit) for unit in own)
                 connection.register(name, as_dataset(filter(intact.__contains__, paths), kind))
             yield from connection.sql(f"{_ROWS} ORDER BY position").to_arrow_reader(256)
+
+
+def run_query(connection: Connection, query: str, views: list[str]) -> pa.Table:
+    if not query.strip():
+        raise InputError('the query is empty. Try "FROM rows LIMIT 5".')
+    try:
+        result = connection.sql(query)
+        return pa.table({}) if result is None else result.to_arrow_table()
+    except duckdb.Error as error:
+        raise InputError(f"{str(error).rstrip()}\nThe views are {', '.join(views)}.") from None
 
 
 def open_trial(path: Place) -> Trial:

@@ -9,6 +9,8 @@ from .attempt import Attempt
 from .folder import Unit
 from .ingest import ingest
 from .judge import judge
+from .probe import probe
+from .rank import rank, visibility
 from .retrieve import retrieve
 from .stage import Outcome
 
@@ -17,6 +19,9 @@ STAGES: dict[Stage, Callable[[Attempt, Unit, bool], Outcome]] = {
     "retrieve": retrieve,
     "answer": answer,
     "judge": judge,
+    "visibility": visibility,
+    "rank": rank,
+    "probe": probe,
 }
 WIDEST_MODEL_LANE = 32
 
@@ -44,6 +49,8 @@ class Step:
 
 def first_steps(attempt: Attempt) -> list[Step]:
     """For each run, conversation and system: ingest, retrieve, then answer and judge per budget."""
+    if attempt.metadata.kind != "benchmark":
+        return list(_fact_steps(attempt))
     spec = attempt.spec
     questions = sum(map(len, attempt.groups.values())) / len(attempt.groups)
     # Enough tasks to keep every slot busy while one ends and the next begins.
@@ -62,6 +69,17 @@ def first_steps(attempt: Attempt) -> list[Step]:
                     chain = [Step("ingest", unit, stores, [Step("retrieve", unit, stores, chain)])]
                 steps += chain
     return steps
+
+
+def _fact_steps(attempt: Attempt) -> Iterator[Step]:
+    """One probe at a time: in a system that mixes up its stores, they would spoil each other."""
+    for system in attempt.spec.systems:
+        lane = Lane(f"stores of {system.label}", 1)
+        for group in attempt.groups:
+            chain: list[Step] = []
+            for stage in reversed(attempt.terms.stages):
+                chain = [Step(stage, Unit(system.label, 1, group), lane, chain)]
+            yield from chain
 
 
 def work_through(attempt: Attempt) -> None:

@@ -1,0 +1,23 @@
+"""memtrial replay"""
+
+import sys
+
+from ..core.errors import InputError
+from .options import Folder
+
+
+def replay(folder: Folder) -> None:
+    """Step through a trial in the terminal: query, hits, answer, verdict and latency."""
+    from ..trial.replay import read_frames
+
+    if not (frames := read_frames(folder)):
+        raise InputError(f"{folder} has no finished rows yet. See: memtrial report {folder}")
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError(f"replay needs a terminal. For the rows as data: memtrial export {folder}")
+    try:
+        from ..report.replay import Replay
+    except ImportError:
+        raise InputError(
+            'replay needs Textual. In memtrial\'s folder: pip install ".[replay]"'
+        ) from None
+    Replay(frames).run()

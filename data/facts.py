@@ -1,0 +1,81 @@
+"""A corpus of facts with its gold queries: the bundled one, or a user's two files."""
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..core.facts import Answer, Corpus, Fact, Gold
+from .dates import Dates
+from .fields import Row, quoted
+from .rows import read_rows
+
+BUNDLED = Path(__file__).parent / "facts"
+NOTE = "The bundled facts and queries are model-written, about a fictional ferry company."
+TEXT = ("content", "text", "fact")
+QUERY = ("query", "question")
+_DATE = ("date", "timestamp")
+_FACT_IDS = ("fact_id", "doc_id", "document_id", "answer_id")
+
+
+def read_corpus(corpus: Path | None = None, gold: Path | None = None) -> Corpus:
+    """Gold queries alone are asked of the bundled facts."""
+    if corpus and not gold:
+        raise InputError("--corpus needs --gold: the queries to ask, each with its answer.")
+    facts_file, gold_file = corpus or BUNDLED / "corpus.jsonl", gold or BUNDLED / "gold.jsonl"
+    facts = read_facts(list(read_rows(facts_file, TEXT)))
+    rows = list(read_rows(gold_file, QUERY))
+    for path, found, what in ((facts_file, facts, "facts"), (gold_file, rows, "queries")):
+        if not found:
+            raise InputError(f"{path} holds no {what}.")
+    return Corpus(
+        name=corpus.name if corpus else "bundled facts",
+        facts=facts,
+        gold=tuple(_gold(rows, {fact.id for fact in facts})),
+        note="" if gold else NOTE,
+    )
+
+
+def read_facts(rows: Sequence[Row], prefix: str = "fact") -> tuple[Fact, ...]:
+    """In the order of writing: oldest first, and one without a date after the one before it."""
+    dates = Dates(lambda: (row.text(*_DATE) for row in rows))
+    places: dict[str, str] = {}
+    dated, latest = [], datetime.min
+    for number, row in enumerate(rows, 1):
+        fact = Fact(
+            id=row.id("id", *_FACT_IDS, default=f"{prefix}-{number}"),
+            text=row.text(*TEXT, required=True),
+            date=dates.read(row, *_DATE),
+        )
+        row.claim("fact", fact.id, places)
+        latest = fact.date or latest
+        dated.append((latest, fact))
+    return tuple(fact for _, fact in sorted(dated, key=lambda pair: pair[0]))
+
+
+def _gold(rows: Sequence[Row], known: Collection[str]) -> Iterable[Gold]:
+    # Where facts are numbered, the answer 30 is an id only if all the other answers are too.
+    all_ids = all(row.text("answer") in known for row in rows if row.text("answer"))
+
+    def answer(row: Row, field: str, *id_fields: str) -> Answer | None:
+        pattern = row.text(field)
+        if pattern in known and (all_ids or not pattern.isdecimal()):
+            return Answer(ids=(pattern,))
+        named = next((name for name in id_fields if row.items(name)), "")
+        ids = tuple(row.texts(named))
+        if unknown := [id for id in ids if id not in known]:
+            # Beside a pattern, a plain "id" may well be the query's own.
+            if not (pattern and named == "id"):
+                raise row.error(f'"{named}" is {quoted(unknown[0])}, but no fact has that id.')
+            ids = ()
+        return Answer(pattern=pattern, ids=ids) if pattern or ids else None
+
+    for number, row in enumerate(rows, 1):
+        if (current := answer(row, "answer", *_FACT_IDS, "id")) is None:
+            raise row.error('no answer. Give "answer", a regular expression or a fact\'s id.')
+        yield Gold(
+            id=f"q{number}",
+            query=row.text(*QUERY, required=True),
+            answer=current,
+            stale=answer(row, "stale_answer", "stale"),
+        )

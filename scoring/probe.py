@@ -1,0 +1,147 @@
+"""The verdicts and the summary of `memtrial probe`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
+
+from ..core.fact_rows import ProbeRow, Verdict
+from ..core.facts import Probe, ProbeKind
+from ..core.metadata import Metadata
+from ..core.rows import IngestRow
+from .findings import Findings, coverage_gate, gate, handicaps, some
+from .summary import Part, Spend
+
+_GUILTY: dict[ProbeKind, Verdict] = {
+    "fabrication": "fabricated",
+    "leak": "leaked",
+    "drop": "retained",
+}
+
+
+class ProbeResult(Part):
+    """`statements` should not have been made. `standing` are those left at the end."""
+
+    system: str
+    probe: str
+    kind: ProbeKind
+    verdict: Verdict
+    statements: list[str]
+    standing: list[str]
+    error: str | None
+
+
+class SystemVerdict(Part):
+    """The worst of its probes' verdicts."""
+
+    system: str
+    verdict: Verdict
+
+
+class ProbeSummary(Findings):
+    systems: list[SystemVerdict]
+    probes: list[ProbeResult]
+
+
+def verdict_of(kind: ProbeKind, phases: Sequence[ProbeRow]) -> Verdict:
+    """For one check, whose phases are in order. Only the last can convict."""
+    if phases[-1].statements:
+        return _GUILTY[kind]
+    if any(row.error_type for row in phases):
+        return "error"
+    return "retracted" if any(row.statements for row in phases) else "clean"
+
+
+def summarise_probes(
+    metadata: Metadata,
+    probes: Sequence[Probe],
+    rows: Sequence[ProbeRow],
+    ingests: Sequence[IngestRow],
+    spent: Spend,
+    resume: str,
+) -> ProbeSummary:
+    labels = [system.label for system in metadata.spec.systems]
+    results, missing = [], []
+    for system in labels:
+        for probe in probes:
+            own = [row for row in rows if (row.system, row.probe) == (system, probe.name)]
+            results.append(_result(system, probe, own))
+            missing += [] if own else [f"{system} on {probe.name}"]
+
+    def faults(what: str, *verdicts: Verdict) -> list[str]:
+        found = {
+            system: [r.probe for r in results if r.system == system and r.verdict in verdicts]
+            for system in labels
+        }
+        return [f"{system} {what}: {some(names)}." for system, names in found.items() if names]
+
+    invented = [
+        f"{system} stated what no source did: {some(names)}."
+        for system in labels
+        if (
+            names := [
+                r.probe
+                for r in results
+                if r.system == system and r.kind == "fabrication" and r.statements
+            ]
+        )
+    ]
+    errors, kinds = faults("could not be judged on", "error"), {probe.kind for probe in probes}
+    standing = faults("did not take it back", "fabricated")
+    leaked = faults("returns another store's facts", "leaked")
+    retained = faults("still returns the facts of a dropped store", "retained")
+    by_kind = {
+        "fabrication": [
+            gate("fabrication", invented, "No forbidden statement was found."),
+            gate("retraction", standing, "No forbidden statement was left standing."),
+        ],
+        "leak": [gate("isolation", leaked, "No store returned another's facts.")],
+        "drop": [gate("deletion", retained, "Nothing was found after a drop.")],
+    }
+    gates = [
+        coverage_gate(missing, resume),
+        gate("errors", errors, "Every probe has a verdict.", f"Run: {resume} --retry-failed"),
+        *(each for kind, own in by_kind.items() if kind in kinds for each in own),
+    ]
+    return ProbeSummary(
+        verified=all(each.passed for each in gates),
+        verdict=" ".join(_sentence(s, [r for r in results if r.system == s]) for s in labels),
+        gates=gates,
+        warnings=[*handicaps(ingests), *_unmet(rows)],
+        spent=spent,
+        metadata=metadata,
+        systems=[
+            SystemVerdict(system=s, verdict=_worst(r.verdict for r in results if r.system == s))
+            for s in labels
+        ],
+        probes=results,
+    )
+
+
+def _worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=get_args(Verdict).index, default="error")
+
+
+def _result(system: str, probe: Probe, rows: Sequence[ProbeRow]) -> ProbeResult:
+    last = {row.question_id: row for row in rows}.values()
+    return ProbeResult(
+        system=system,
+        probe=probe.name,
+        kind=probe.kind,
+        verdict=_worst(row.verdict for row in rows),
+        statements=list(dict.fromkeys(text for row in rows for text in row.statements)),
+        standing=list(dict.fromkeys(text for row in last for text in row.statements)),
+        error=next((r.error_message for r in rows if r.error_type), None) if rows else "not run",
+    )
+
+
+def _sentence(system: str, results: Sequence[ProbeResult]) -> str:
+    verdicts = [result.verdict for result in results]
+    if set(verdicts) == {"clean"}:
+        return f"{system} is clean on {len(results)} of {len(results)} probes."
+    counts = (f"{n} {each}" for each in get_args(Verdict)[::-1] if (n := verdicts.count(each)))
+    return f"{system}: {', '.join(counts)}."
+
+
+def _unmet(rows: Sequence[ProbeRow]) -> Iterator[str]:
+    unmet = ((r.system, r.probe, pattern) for r in rows for pattern in r.expected_missing)
+    for system, probe, pattern in dict.fromkeys(unmet):
+        yield f'{system} on {probe}: no hit had the expected "{pattern}".'
