@@ -74,14 +74,16 @@ class Browser:
     data: dict[str, Markup]
 
 
+def runs_held(summary: Summary) -> int:
+    """The browser reads no later run."""
+    in_a_run = sum(line.expected for line in summary.coverage if line.run == 1)
+    return min(max(MOST_ROWS // in_a_run, 1), max(line.run for line in summary.coverage))
+
+
 def browse(summary: Summary, connection: Connection) -> Browser:
     """Whole runs are left out before questions are, and contexts before answers."""
     entries = [line for line in summary.coverage if line.run == 1]
-    all_runs, in_a_run = (
-        max(line.run for line in summary.coverage),
-        len(entries) * summary.questions,
-    )
-    runs = min(max(MOST_ROWS // in_a_run, 1), all_runs)
+    runs, all_runs = runs_held(summary), max(line.run for line in summary.coverage)
     step = ceil(summary.questions / max(MOST_ROWS // len(entries), 1))
     connection.execute(_QUESTIONS, {"step": step})
     questions = connection.sql("FROM browsed ORDER BY number").to_arrow_table().to_pylist()

@@ -1,5 +1,6 @@
 import json
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -45,6 +46,7 @@ def held(html):
     return rows
 
 
+@cache
 def exported(path):
     return {
         (re.sub(" at None$", "", "{system} at {budget}".format(**r)), r["run"], r["question_id"]): r
@@ -89,3 +91,11 @@ def test_beyond_a_size_the_page_holds_a_stated_selection(
     for slot, row in rows.items():
         assert row["score"] == expected[slot]["score"]
         assert row["context"] in (None, expected[slot]["context"])
+
+
+def test_the_saved_page_is_the_same_and_leaves_the_views_whole(trial, monkeypatch):
+    monkeypatch.setattr(browser, "MOST_ROWS", 310)
+    opened = open_trial(trial)
+    opened.write_report(opened.summary())
+    assert (trial / "report.html").read_text(encoding="utf-8") == page_of(trial)
+    assert opened.sql("SELECT count(*) AS n FROM retrievals")["n"].to_pylist() == [450]
