@@ -1,5 +1,6 @@
 """A Prefect server on loopback, as a child process that never outlives its parent."""
 
+import gc
 import os
 import socket
 import subprocess
@@ -19,10 +20,11 @@ from ..core.settings import switch_telemetry_off
 HOST = "127.0.0.1"
 START_SECONDS = 180
 STOP_SECONDS = 5
-# By default the server records 15 task runs a second, and falls minutes behind a trial.
 SETTINGS = {
+    # By default the server records 15 task runs a second, and falls minutes behind a trial.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
 }
 
 
@@ -105,27 +107,33 @@ def _free(port: int) -> int:
 
 
 def _serve(port: int, temporary: bool) -> None:
-    import gc
-
     # Starting builds hundreds of thousands of objects that all stay.
     gc.disable()
     import uvicorn
+    from filelock import FileLock
     from prefect.server.api.server import create_app
 
-    app = create_app(ephemeral=temporary, final=True)
-    gc.freeze()
-    gc.enable()
+    app = create_app(ephemeral=temporary)
     server = uvicorn.Server(
         uvicorn.Config(app, HOST, port, log_level="error", timeout_graceful_shutdown=1)
     )
+    # Two servers that migrate one database at the same time break each other.
+    migrating = FileLock(prefect_home() / "memtrial-start.lock", thread_local=False)
+    migrating.acquire()
 
-    def stop_with_parent() -> None:
+    def watch() -> None:
+        while not server.started:
+            time.sleep(0.05)
+        migrating.release()
+        gc.freeze()
+        gc.enable()
+        # The pipe closes when the parent stops this server or dies.
         os.read(sys.stdin.fileno(), 1)
         server.should_exit = True
-        time.sleep(STOP_SECONDS)
+        time.sleep(0 if temporary else STOP_SECONDS)
         os._exit(0)
 
-    threading.Thread(target=stop_with_parent, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
     server.run()
     os._exit(0)
 

@@ -64,11 +64,11 @@ def finish(process, timeout=200):
     return Result(process.returncode, out, err)
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=120, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the wait timed out"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 

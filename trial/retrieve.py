@@ -99,7 +99,7 @@ def _search_conversation(
         listing = _listing(store, blinded)
         stored: dict[str, dict[str, Any]] = {}
         for tier, question in asked:
-            store.call.budget, store.call.question_id = tier.budget, question.id
+            store.attribute(tier.budget, question.id)
             query = blinded.query(adapter.system, question, tier.budget, adapter.spec.top_k)
             try:
                 breaker.check()

@@ -161,6 +161,13 @@ class OpenStore:
             )
         return self._drivers[part]
 
+    def attribute(self, budget: int | None, question_id: str) -> None:
+        """Say whom the next calls serve. Some systems report their calls only when closed."""
+        if self.call.question_id is not None and budget != self.call.budget:
+            for driver in self._drivers.values():
+                driver.close()
+        self.call.budget, self.call.question_id = budget, question_id
+
     def check(self) -> None:
         """Also called after a failure: one that the operator or a stop caused is nobody's score."""
         self.check_meter()

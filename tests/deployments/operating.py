@@ -2,7 +2,10 @@
 
 import json
 import os
+import time
 from collections import Counter
+from datetime import UTC, datetime
+from uuid import uuid4
 
 import httpx
 
@@ -28,11 +31,18 @@ class Api:
         self.client = httpx.Client(base_url=url, timeout=60, trust_env=False)
 
     def get(self, path):
-        return self.client.get(path).raise_for_status().json()
+        return self._request("GET", path)
 
     def post(self, path, body=None):
-        reply = self.client.post(path, json=body if body is not None else {}).raise_for_status()
-        return json.loads(reply.content or "null")
+        return self._request("POST", path, json=body if body is not None else {})
+
+    def _request(self, method, path, **content):
+        # 503 is how the server says that its SQLite database is busy.
+        for _ in range(20):
+            if (reply := self.client.request(method, path, **content)).status_code != 503:
+                break
+            time.sleep(0.5)
+        return json.loads(reply.raise_for_status().content or "null")
 
     def deployments(self):
         flows = {flow["id"]: flow["name"] for flow in self.post("/flows/filter")}
@@ -48,7 +58,7 @@ class Api:
             over = run["state_type"] in FINAL
             return over and (run["run_count"] >= attempt or attempt == 1) and run["state"]
 
-        return until(state, 200)
+        return until(state, 200, pause=0.3)
 
     def run(self, deployment, **parameters):
         return self.ended(self.launch(deployment, **parameters))
@@ -64,12 +74,9 @@ class Api:
             tasks = self.post("/task_runs/filter", {"flow_runs": {"id": {"any_": [id]}}})
             return sum(task["state_type"] in FINAL for task in tasks) >= count and tasks
 
-        return until(recorded)
+        return until(recorded, pause=0.3)
 
     def emit(self, event, payload):
-        from datetime import UTC, datetime
-        from uuid import uuid4
-
         body = {"id": str(uuid4()), "occurred": datetime.now(UTC).isoformat(), "event": event}
         resource = {"prefect.resource.id": "a-vendors-ci"}
         self.post("/events", [body | {"resource": resource, "payload": payload}])
