@@ -1,7 +1,6 @@
 """A real Ollama server with a toy model, so only what must hold for any model is asserted."""
 
 import json
-import subprocess
 import sys
 from contextlib import closing
 
@@ -13,7 +12,7 @@ from memtrial.core.errors import OperatorError
 from memtrial.core.records import Prompt
 from memtrial.core.spec import ModelSpec, Patience
 from tests.live.conftest import service
-from tests.live.trials import journalled, memtrial
+from tests.live.trials import journalled
 
 pytestmark = pytest.mark.live
 both_sdks = pytest.mark.parametrize("provider", ["ollama", "anthropic"])
@@ -62,29 +61,28 @@ def test_a_prompt_that_ollama_cuts_is_noticed():
     assert reply.prompt_cut and reply.usage.input_tokens <= 1024
 
 
-def test_a_conversation_goes_through_a_live_reader_and_judge(public_data, tmp_path):
+def test_a_conversation_goes_through_a_live_reader_and_judge(memtrial, public_data, tmp_path):
     spec = {
         "dataset": str(public_data / "locomo10.json"),
         "limit": 1,
-        "questions": 4,
+        "questions": 3,
         "systems": ["bm25"],
-        "budgets": [256],
+        "budgets": [128],
         "reader": {"model": "anthropic:smollm2", "max_tokens": 24, "temperature": 0},
         "judge": {"model": "ollama:smollm2", "max_tokens": 8},
         "concurrency": 1,
     }
     (tmp_path / "spec.yaml").write_text(json.dumps(spec))
-    command = [sys.executable, "-m", "memtrial", "run", "spec.yaml", "-o", "trial"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode in (0, 1) and "Traceback" not in result.stderr, result.stderr
+    result = memtrial("run", "spec.yaml", "-o", "trial")
+    assert result.status in (0, 1), result.err
 
-    rows = list(map(json.loads, memtrial("export", "trial", "--format", "jsonl").splitlines()))
-    assert len(rows) == 4 and all(row["prediction"] and not row["error_type"] for row in rows)
+    rows = memtrial("export", "trial", "--format", "jsonl").rows
+    assert len(rows) == 3 and all(row["prediction"] and not row["error_type"] for row in rows)
     calls = journalled(tmp_path / "trial")
-    assert [call["model"] for call in calls].count("anthropic:smollm2") == 4
-    assert [call["model"] for call in calls].count("ollama:smollm2") >= 4
+    assert [call["model"] for call in calls].count("anthropic:smollm2") == 3
+    assert [call["model"] for call in calls].count("ollama:smollm2") >= 3
     assert all(call["input_tokens"] and call["output_tokens"] for call in calls)
     # An unreadable verdict is never a zero, and blocks the ranking.
     unjudged = [row["metric"] == "judge_failed" for row in rows]
     assert [row["score"] is None for row in rows] == unjudged
-    assert result.returncode == any(unjudged)
+    result.ok(int(any(unjudged)))

@@ -7,10 +7,11 @@ PACKAGE="ollama=0.24.0=cpu*"
 WEIGHTS=HuggingFaceTB/SmolLM2-135M-Instruct
 PORT=${PORT:-11434}
 PREFIX=$LIVE/ollama
+RECIPE=$(cksum <"$0")
 PYTHON=${PYTHON:-$HERE/../../../.venv/bin/python}
 
 install_it() {
-    [ "$(cat "$PREFIX/installed" 2>/dev/null)" = "$PACKAGE $WEIGHTS" ] && return
+    [ "$(cat "$PREFIX/installed" 2>/dev/null)" = "$RECIPE" ] && return
     rm -rf "$PREFIX"
     micromamba create -q -y -p "$PREFIX" --override-channels -c conda-forge "$PACKAGE"
     HF_HUB_DISABLE_TELEMETRY=1 "$PYTHON" -c '
@@ -28,9 +29,10 @@ TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}
 {{ end }}<|im_start|>assistant
 """
 PARAMETER stop <|im_end|>
-PARAMETER num_thread 2
+# Threads wait for each other by spinning, so on a busy machine one is far quicker than two.
+PARAMETER num_thread 1
 MODELFILE
-    echo "$PACKAGE $WEIGHTS" >"$PREFIX/installed"
+    echo "$RECIPE" >"$PREFIX/installed"
 }
 
 client() {
