@@ -254,7 +254,7 @@ def _writes_gate(systems: Sequence[SystemRank], facts: int) -> Gate:
         if ids
     ]
     remedy = "If the store is only slow to index, try a longer --wait in a new folder."
-    return gate("lost_writes", faults, "Every acknowledged fact was recalled.", remedy)
+    return gate("lost_writes", faults, "No acknowledged fact was found to be lost.", remedy)
 
 
 def _warnings(

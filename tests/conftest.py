@@ -67,3 +67,12 @@ def prefect_server(pytestconfig):
 def memtrial(prefect_server, capfd):
     """`memtrial("run", "-o", "trial")` runs a command in this process and returns its Result."""
     return lambda *arguments: run_command(arguments, capfd)
+
+
+@pytest.fixture
+def faulty(monkeypatch):
+    """A `rest` service that is honest until the test gives it a fault."""
+    from tests.facts import Faulty
+
+    with Faulty() as server:
+        yield server.export(monkeypatch)

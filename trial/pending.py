@@ -38,6 +38,8 @@ def pending(
     for budget in () if system.given else metadata.spec.budgets_of(system):
         tier = replace(unit, budget=budget)
         stamp = read_stamp(folder.shard(stage, tier))
+        if stage == "rank" and not read_stamp(folder.shard("visibility", tier)):
+            stamp = None
         if stamp is None or stamp.key != retrieve_key(metadata, tier):
             lacking[tier] = questions
         elif stamp.failed and retry_failed and stage != "retrieve":
