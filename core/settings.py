@@ -70,6 +70,7 @@ def switch_telemetry_off() -> None:
         DO_NOT_TRACK="1",
         HF_HUB_DISABLE_TELEMETRY="1",
         MEM0_TELEMETRY="False",
+        ORT_DISABLE_TELEMETRY="1",
         PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
         PREFECT_SERVER_ANALYTICS_ENABLED="false",
     )

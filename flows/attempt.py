@@ -11,6 +11,7 @@ from prefect import State, flow
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.states import Failed
 
+from ..core.computing import short_pauses
 from ..core.errors import MemtrialError
 from ..core.rows import Stage
 from ..tasks.stages import error_of
@@ -28,7 +29,7 @@ def run_attempt(attempt: Attempt) -> State[Any]:
     """Failed tasks do not stop the others, and aggregation always runs: the gates decide."""
     stop = None
     try:
-        with task_runner(attempt) as runner:
+        with short_pauses(), task_runner(attempt) as runner:
             steps = first_steps(attempt)
             Scheduler(attempt, runner, steps).run(_Progress(attempt, steps).count)
         attempt.finish()

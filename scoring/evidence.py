@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..core.context import Context, one_line, render
+from ..core.memo import Memo
 from ..core.records import ChatSession, Conversation, Memory, Question, Turn
 from ..core.words import terms
 
@@ -57,13 +58,14 @@ class Evidence:
         self._names = frozenset(terms(" ".join(speakers)))
         self._traces: dict[Memory, _Trace] = {}
         self._cached = 0
+        self._traced = Memo(self._trace)
 
     def figures(
         self, question: Question, returned: Sequence[Memory], context: Context
     ) -> dict[str, float | int | None]:
         """`context` is what `fit` made of `returned`."""
-        found = [self._trace(memory) for memory in returned]
-        delivered = [self._trace(memory) for memory in context.whole]
+        found = self._traced.map(returned)
+        delivered = self._traced.map(context.whole)
         if context.delivered > len(context.whole):
             delivered.append(self._trace_cut(returned[len(context.whole) :], context))
         wanted = self._wanted(question)
@@ -84,7 +86,7 @@ class Evidence:
 
     def stored(self, question: Question, listing: Sequence[Memory]) -> dict[str, float | None]:
         wanted = self._wanted(question)
-        held = [self._trace(memory) for memory in listing] if wanted else []
+        held = self._traced.map(listing) if wanted else []
         return {
             "evidence_stored": _share(wanted, _quotes, held),
             "evidence_stored_estimate": _share(wanted, self._covers, held),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..adapters.models.providers import settings_sent
+from ..core.computing import computing
 from ..core.digest import digest
 from ..core.errors import CallFailed, Overflow
 from ..core.rows import AnswerRow, CallRow, QuestionRow, RetrieveRow
@@ -49,9 +50,10 @@ def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     } | kept
     failures = []
     if reader is None:
-        for id, context in contexts.items():
+        with computing:
             attempt.guard.check_running()
-            rows[id].prediction = extract(questions[id].question, context)
+            for id, context in contexts.items():
+                rows[id].prediction = extract(questions[id].question, context)
     else:
         for id, reply in _ask(attempt, unit, reader, questions, contexts, again).items():
             if failure := _fill_in(rows[id], reply, attempt):

@@ -67,7 +67,6 @@ def _ingest_one(
                 # Only a timeout was failing all along; a long ingest may fail at its very end.
                 since = started if isinstance(error, TimedOut) else time.monotonic()
                 breaker.failed(str(error), since, row.conversation_id)
-        row.seconds = time.monotonic() - started
         # A system may have swallowed a model call that the meter refused.
         store.check_meter()
         if failure:
@@ -93,7 +92,9 @@ def _fill(stores: Stores, store: OpenStore, blinded: Blinded) -> None:
         for session in blinded.sessions(speakers, spec.unit or system.unit):
             store.driver(part).add(session)
             row.turns += len(session.turns)
+    writing = sum(store.driver(part).seconds for part in users)
     row.settle_seconds = sum(store.driver(part).settle() for part in users)
+    row.seconds = writing + row.settle_seconds
     abouts = [store.driver(part).about() for part in users]
     row.version = abouts[0].version or store.adapter.file_version()
     row.mode = abouts[0].mode

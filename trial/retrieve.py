@@ -3,12 +3,15 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain, zip_longest
+from dataclasses import replace
+from itertools import chain, groupby, zip_longest
 from typing import Any
 
+from ..core.computing import computing
 from ..core.context import count_tokens, fit
 from ..core.digest import digest
 from ..core.errors import CallFailed, InputError, TimedOut
+from ..core.memo import Memo
 from ..core.records import Memory, Query, Question
 from ..core.retry import GivenUp
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
@@ -91,37 +94,42 @@ def _search_conversation(
         return []
 
     conversation = attempt.conversation(conversation_id)
-    blinded, evidence = Blinded(conversation), Evidence(conversation)
+    with computing:
+        blinded, evidence = Blinded(conversation), Evidence(conversation)
+    revealed = Memo(blinded.reveal)
     adapter = load_adapter(attempt.spec.system(stores.unit.system), attempt.terms.adapter_files)
     breaker = attempt.breakers[stores.unit.system, "retrieve"]
     failures, started = [], time.monotonic()
     with OpenStore(stores, adapter, record, "retrieve", attempt.guard.check) as store:
         listing = _listing(store, blinded)
-        stored: dict[str, dict[str, Any]] = {}
-        for tier, question in asked:
-            store.attribute(tier.budget, question.id)
-            query = blinded.query(adapter.system, question, tier.budget, adapter.spec.top_k)
-            try:
-                breaker.check()
-                memories, seconds = search(store, query)
-                breaker.succeeded()
-            except CallFailed as error:
-                store.check()
-                failures.append(error)
-                found[tier][question.id] = _failed(tier, question, error_type_of(error), str(error))
-                continue
-            row = context_row(tier, question, list(map(blinded.reveal, memories)), evidence)
-            row.retrieve_seconds = seconds
-            if listing is not None:
-                if question.id not in stored:
-                    stored[question.id] = evidence.stored(question, listing)
-                for name, share in stored[question.id].items():
-                    setattr(row, name, share)
-            found[tier][question.id] = row
+        with computing:
+            stored: dict[str, dict[str, Any]] = {
+                question.id: evidence.stored(question, listing)
+                for question in {question for _, question in asked}
+                if listing is not None
+            }
+        for tier, own in groupby(asked, lambda pair: pair[0]):
+            results = []
+            for _, question in own:
+                store.attribute(tier.budget, question.id)
+                query = blinded.query(adapter.system, question, tier.budget, adapter.spec.top_k)
+                try:
+                    breaker.check()
+                    results.append((question, *search(store, query)))
+                    breaker.succeeded()
+                except CallFailed as error:
+                    store.check()
+                    failures.append(error)
+                    found[tier][question.id] = _failed(
+                        tier, question, error_type_of(error), str(error)
+                    )
+            with computing:
+                for question, memories, seconds in results:
+                    row = context_row(tier, question, revealed.map(memories), evidence)
+                    found[tier][question.id] = replace(
+                        row, retrieve_seconds=seconds, **stored.get(question.id, {})
+                    )
         store.check_meter()
-    # The second time, only the questions that failed are asked, and they may be at fault.
-    if len(failures) == len(asked) and failures[0].retry and not again:
-        breaker.failed(str(failures[0]), started, conversation_id)
     return failures
 
 

@@ -16,6 +16,7 @@ from typing import Any, Self, TypeVar
 from tenacity import Retrying
 
 from ...core.errors import CallFailed, MemtrialError, TimedOut
+from ...core.memo import Memo
 from ...core.records import ChatSession, Memory, Query
 from ...core.retry import Breaker, policy
 from ...core.spec import Patience
@@ -92,6 +93,9 @@ class Driver:
         self._policy = policy(patience, self.breaker)
         self._host: _Host | None = None
         self._busy = False
+        self._cleaned = Memo(_cleaned)
+        # The time inside the system's methods, without the harness's waits.
+        self.seconds = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -124,11 +128,11 @@ class Driver:
     def search(self, query: Query) -> tuple[list[Memory], float]:
         """The memories, and the seconds that the successful try took."""
         found, seconds = self._call("search", query, timeout=self.patience.search_timeout)
-        return _checked(found, "search"), seconds
+        return self._checked(found, "search"), seconds
 
     def memories(self) -> list[Memory] | None:
         found = self._call("memories", timeout=self.patience.add_timeout)[0]
-        return None if found is None else _checked(found, "memories")
+        return None if found is None else self._checked(found, "memories")
 
     def consolidate(self) -> None:
         self._call("consolidate", timeout=self.patience.add_timeout)
@@ -159,7 +163,16 @@ class Driver:
                 self.breaker.failed(str(error), started)
             raise
         self.breaker.succeeded()
+        self.seconds += result[1]
         return result
+
+    def _checked(self, found: object, method: str) -> list[Memory]:
+        if not isinstance(found, Iterable) or isinstance(found, str | dict):
+            raise CallFailed(f"{method}() returned {type(found).__name__}, not a list of Memory")
+        try:
+            return list(filter(None, self._cleaned.map(found)))
+        except ValueError as error:
+            raise CallFailed(f"{method}() {error}") from None
 
     def _try(self, method: str, args: tuple[Any, ...], timeout: float) -> tuple[Any, float]:
         self._check()
@@ -211,19 +224,15 @@ def _is_no(answer: object) -> bool:
     return answer is not None and not answer
 
 
-def _checked(found: object, method: str) -> list[Memory]:
-    if not isinstance(found, Iterable) or isinstance(found, str | dict):
-        raise CallFailed(f"{method}() returned {type(found).__name__}, not a list of Memory")
-    memories = [_cleaned(memory, method) for memory in found]
-    return [memory for memory in memories if memory.text and not memory.text.isspace()]
-
-
-def _cleaned(memory: object, method: str) -> Memory:
+def _cleaned(memory: object) -> Memory | None:
+    """None for one without text."""
     if not isinstance(memory, Memory) or not isinstance(memory.text, str):
-        raise CallFailed(f"{method}() must return memtrial.Memory objects that hold text")
+        raise ValueError("must return memtrial.Memory objects that hold text")
     text, ids, date, speaker = memory.text, memory.source_ids, memory.date, memory.speaker
     if not (date is None or isinstance(date, datetime)):
-        raise CallFailed(f"{method}() returned a date that is not a datetime: {date!r:.40}")
+        raise ValueError(f"returned a date that is not a datetime: {date!r:.40}")
+    if not text or text.isspace():
+        return None
     plain_speaker = speaker is None or (isinstance(speaker, str) and speaker.isascii())
     plain_ids = type(ids) is tuple and all(type(id) is str for id in ids)
     if plain_ids and text.isascii() and plain_speaker and not (date and date.tzinfo):

@@ -1,0 +1,27 @@
+"""Keeping the harness's own computing out of the way of the calls that it times."""
+
+import gc
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Held around pure computation. Python runs one thread at a time anyway; this way a thread whose
+# reply has arrived waits behind one busy thread and not behind dozens, which would be timed as the
+# system's latency.
+computing = threading.RLock()
+
+
+@contextmanager
+def short_pauses() -> Iterator[None]:
+    """Switch threads sooner, and spare the garbage collector everything that is imported."""
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    sys.setswitchinterval(0.0005)
+    gc.freeze()
+    gc.set_threshold(20_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
+        sys.setswitchinterval(interval)

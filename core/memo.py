@@ -1,0 +1,27 @@
+"""Mapping a function over objects that keep coming back, such as a local store's memories."""
+
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
+MOST = 4096
+
+
+class Memo(Generic[A, B]):
+    """Knows an object by identity, which is several times faster than hashing a dataclass."""
+
+    def __init__(self, function: Callable[[A], B]) -> None:
+        self._function = function
+        # Holding the object keeps its id from being given to another.
+        self._known: dict[int, tuple[A, B]] = {}
+
+    def map(self, items: Iterable[A]) -> list[B]:
+        if len(self._known) > MOST:
+            self._known.clear()
+        get = self._known.get
+        return [(get(id(item)) or self._learn(item))[1] for item in items]
+
+    def _learn(self, item: A) -> tuple[A, B]:
+        known = self._known[id(item)] = item, self._function(item)
+        return known
