@@ -1,5 +1,6 @@
 """`memtrial rescore`."""
 
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -32,4 +33,5 @@ def rescore(
     options = given(
         judge=judge, protocol=protocol, reader=reader, concurrency=concurrency, max_cost=max_cost
     )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_and_report(prepare_rescore(folder, options, output), "rescore", json)

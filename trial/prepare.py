@@ -10,15 +10,15 @@ from typing import Literal
 
 from ..adapters.models.providers import check_model, check_setup
 from ..core.errors import CallFailed, InputError
-from ..core.rows import Stage
+from ..core.rows import IngestRow, Stage
 from .attempt import Attempt, Terms
 from .folder import Folder, Unit, units
 from .guard import require_prices
 from .pending import conversations_of, pending
 from .resolve import Resolved, check_same_dataset, resolve
-from .shards import read_stamp
+from .shards import read_shard, read_stamp
 from .specfile import Request
-from .systems import load_adapter
+from .systems import Adapter, load_adapter
 
 log = logging.getLogger("memtrial")
 Role = Literal["reader", "judge"]
@@ -86,6 +86,8 @@ def _check_systems(trial: Resolved, terms: Terms) -> set[str]:
                 )
             )
         }
+        if system.name in terms.adapter_files:
+            _warn_if_edited(trial, load_adapter(system, terms.adapter_files))
         if own:
             adapter = load_adapter(system, terms.adapter_files)
             adapter.check_setup()
@@ -93,6 +95,20 @@ def _check_systems(trial: Resolved, terms: Terms) -> set[str]:
                 require_prices(adapter.system.inner_models(adapter.options), spec.prices)
         needed |= own
     return needed
+
+
+def _warn_if_edited(trial: Resolved, adapter: Adapter) -> None:
+    """Not refused: mending an adapter and then retrying its failures is how one gets written."""
+    label, now = adapter.spec.label, adapter.file_version()
+    rows = (row for path in trial.folder.shards("ingest") for row in read_shard(path, IngestRow))
+    versions = {row.version or "" for row in rows if row.system == label}
+    if any(version.startswith("file ") and version != now for version in versions):
+        log.warning(
+            "%s has changed since it made results in %s. They are kept; to measure it as it is "
+            "now, choose a new folder or label.",
+            adapter.spec.name,
+            trial.folder.path,
+        )
 
 
 def _check_models(trial: Resolved, terms: Terms, retrieving: bool) -> None:

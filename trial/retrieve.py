@@ -99,7 +99,7 @@ def _search_conversation(
     revealed = Memo(blinded.reveal)
     adapter = load_adapter(attempt.spec.system(stores.unit.system), attempt.terms.adapter_files)
     breaker = attempt.breakers[stores.unit.system, "retrieve"]
-    failures, started = [], time.monotonic()
+    failures, started, worked = [], time.monotonic(), False
     with OpenStore(stores, adapter, record, "retrieve", attempt.guard.check) as store:
         listing = _listing(store, blinded)
         with computing:
@@ -117,9 +117,17 @@ def _search_conversation(
                     breaker.check()
                     results.append((question, *search(store, query)))
                     breaker.succeeded()
+                    worked = True
                 except CallFailed as error:
                     store.check()
                     failures.append(error)
+                    # A store that has only ever hung is not waited out before it counts as lost.
+                    lost = not worked and (
+                        isinstance(error, TimedOut) or len(failures) == len(asked)
+                    )
+                    # The second time, only failed questions are asked, and they may be at fault.
+                    if lost and failures[0].retry and not again:
+                        breaker.failed(str(failures[0]), started, conversation_id)
                     found[tier][question.id] = _failed(
                         tier, question, error_type_of(error), str(error)
                     )

@@ -5,6 +5,7 @@ import errno
 import threading
 from collections import deque
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -108,15 +109,22 @@ def test_a_full_disk_under_a_local_store_is_not_the_systems_score():
     assert {row["score"] for row in rows()} == {None}
 
 
+def test_results_of_a_file_that_was_edited_since_come_with_a_warning():
+    with patch("memtrial.trial.prepare.log") as log:
+        for source, warnings in ((SOURCE, 0), (SOURCE, 0), (SOURCE + "# better now", 1)):
+            Path("mine.py").write_text(source)
+            work(systems=["mine.py:Mine"])
+            assert log.warning.call_count == warnings
+
+
 def test_a_file_is_never_loaded_because_a_folder_names_it():
     Path("mine.py").write_text(SOURCE)
     work(systems=["mine.py:Mine"], keep_stores=True)
-    Path("theirs.py").write_text(SOURCE)
     Path("loaded").unlink()
     metadata = Path("t/trial.json")
-    metadata.write_text(metadata.read_text().replace("/mine.py", "/sub/../sub/mine.py"))
+    metadata.write_text(metadata.read_text().replace("/mine.py", "/sub/mine.py"))
     Path("sub").mkdir()
-    Path("theirs.py").rename("sub/mine.py")
+    Path("sub/mine.py").write_text(SOURCE)
 
     assert resume(keep_stores=False).summary().verified
     with pytest.raises(InputError, match="only when the command or a spec file names it"):

@@ -1,10 +1,12 @@
 """Whose fault a failure is decides what it does to a score."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from memtrial import OperatorError
+from memtrial.core.retry import Breaker
 from memtrial.trial.rescore import prepare_rescore
 from memtrial.trial.results import open_trial
 from memtrial.trial.steps import work_through
@@ -109,6 +111,20 @@ def test_a_dead_system_is_given_up_and_keeps_every_row(method):
     assert [(row["score"], row["metric"]) for row in rows()] == [(0, "system_failed")] * 12
     assert "given up: ConnectionError: refused" in rows()[-1]["error_message"]
     assert trial.summary().verified
+
+
+@pytest.mark.parametrize("method", ["add", "search"])
+def test_a_system_that_hangs_is_given_up_at_its_third_conversation(monkeypatch, method):
+    tries = Counter()
+
+    def hang(self, given):
+        tries[self.store.name] += method == "add" or given.text.endswith("?")
+        raise TimeoutError
+
+    monkeypatch.setattr(Breaker, "SECONDS_OF_FAILURE", 0)
+    work(dataset=dataset(5), systems=[adapter(type("Stuck", (notebook(),), {method: hang}))])
+    assert list(tries.values()) == ([1, 1, 1] if method == "add" else [3, 3, 1])
+    assert errors()["timeout"] and None not in errors()
 
 
 @pytest.mark.parametrize("method", ["add", "search"])
