@@ -1,7 +1,6 @@
 """A text model run on this machine by ONNX Runtime, from a folder or the Hugging Face Hub."""
 
 import hashlib
-import os
 import threading
 from functools import cache
 from importlib.util import find_spec
@@ -22,9 +21,8 @@ class LocalModel:
     """Runs one text at a time, so that a result never depends on what shared its batch."""
 
     def __init__(self, name: str) -> None:
-        switch_telemetry_off()
         # ONNX Runtime reports to its maker unless this is set before it is imported.
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        switch_telemetry_off()
         import onnxruntime
         from tokenizers import Tokenizer, Truncation
 

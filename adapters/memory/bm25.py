@@ -7,7 +7,6 @@ import bm25s
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.computing import computing
 from ...core.context import render
 from ...core.records import Memory, Query
 from ...core.words import terms
@@ -39,8 +38,7 @@ class BM25(TurnStore):
     def _index(self) -> Any:
         index = bm25s.BM25()
         # bm25s refuses a corpus without a single term.
-        with computing:
-            index.index([terms(render(turn)) or [" "] for turn in self.turns], show_progress=False)
+        index.index([terms(render(turn)) or [" "] for turn in self.turns], show_progress=False)
         return index
 
 
