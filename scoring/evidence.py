@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from ..core.context import Context, one_line, render
 from ..core.memo import Memo
@@ -70,35 +71,51 @@ class Evidence:
             delivered.append(self._trace_cut(returned[len(context.whole) :], context))
         wanted = self._wanted(question)
         sessions = {self._turns[turn][1].id for turn in wanted}
-        reached = sessions.intersection(name for trace in delivered for name in trace.sessions)
+        reached = sessions & _union(delivered, "sessions")
         if unproven := [trace for trace in delivered if not trace.sessions]:
             reached |= {self._turns[t][1].id for t in wanted if self._overlaps(t, unproven)}
+        quoted, quoted_returned = _quoted(wanted, delivered), _quoted(wanted, found)
+        # A cut memory can overlap a turn more than the whole one does.
+        covered_returned = self._covered(wanted, quoted_returned | quoted, found + delivered[-1:])
         return {
-            "memories_quoted": sum(1 for trace in found if trace.quoted),
-            "evidence_delivered": _share(wanted, _quotes, delivered),
-            "evidence_returned": _share(wanted, _quotes, found),
-            "evidence_delivered_estimate": _share(wanted, self._covers, delivered),
-            # A cut memory can overlap a turn more than the whole one does.
-            "evidence_returned_estimate": _share(wanted, self._covers, found + delivered[-1:]),
-            "evidence_overlap": _share(wanted, self._overlaps, delivered),
-            "session_recall": len(reached) / len(sessions) if sessions else None,
+            "memories_quoted": sum(map(bool, map(attrgetter("quoted"), found))),
+            "evidence_delivered": _share(quoted, wanted),
+            "evidence_returned": _share(quoted_returned, wanted),
+            "evidence_delivered_estimate": _share(self._covered(wanted, quoted, delivered), wanted),
+            "evidence_returned_estimate": _share(covered_returned, wanted),
+            "evidence_overlap": _share({t for t in wanted if self._overlaps(t, delivered)}, wanted),
+            "session_recall": _share(reached, sessions),
         }
 
     def stored(self, question: Question, listing: Sequence[Memory]) -> dict[str, float | None]:
         wanted = self._wanted(question)
         held = self._traced.map(listing) if wanted else []
+        quoted = _quoted(wanted, held)
         return {
-            "evidence_stored": _share(wanted, _quotes, held),
-            "evidence_stored_estimate": _share(wanted, self._covers, held),
+            "evidence_stored": _share(quoted, wanted),
+            "evidence_stored_estimate": _share(self._covered(wanted, quoted, held), wanted),
         }
 
     def _wanted(self, question: Question) -> set[str]:
-        return self._turns.keys() & question.evidence
+        return {turn for turn in question.evidence if turn in self._turns}
 
-    def _covers(self, turn: str, traces: Sequence[_Trace]) -> bool:
-        if any(turn in trace.quoted or turn in trace.cited for trace in traces):
-            return True
-        return self._overlaps(turn, [t for t in traces if t.possible is None or turn in t.possible])
+    def _covered(self, wanted: set[str], quoted: set[str], traces: Sequence[_Trace]) -> set[str]:
+        """The wanted turns that are quoted, cited, or overlapped by a memory that may hold them."""
+        if not (rest := wanted - quoted):
+            return quoted
+        cited = rest & _union(traces, "cited")
+        vague = [trace for trace in traces if trace.possible is None or trace.possible]
+        return (
+            quoted
+            | cited
+            | {
+                turn
+                for turn in rest - cited
+                if self._overlaps(
+                    turn, [t for t in vague if t.possible is None or turn in t.possible]
+                )
+            }
+        )
 
     def _overlaps(self, turn: str, traces: Sequence[_Trace]) -> bool:
         wanted = self._terms(self._turns[turn][0].text) if traces else frozenset()
@@ -193,11 +210,13 @@ class Evidence:
         return twins
 
 
-def _quotes(turn: str, traces: Sequence[_Trace]) -> bool:
-    return any(turn in trace.quoted for trace in traces)
+def _union(traces: Sequence[_Trace], field: str) -> set[str]:
+    return set().union(*map(attrgetter(field), traces))
 
 
-def _share(
-    wanted: set[str], holds: Callable[[str, Sequence[_Trace]], bool], traces: Sequence[_Trace]
-) -> float | None:
-    return sum(holds(turn, traces) for turn in wanted) / len(wanted) if wanted else None
+def _quoted(wanted: set[str], traces: Sequence[_Trace]) -> set[str]:
+    return wanted & _union(traces, "quoted")
+
+
+def _share(part: set[str], whole: set[str]) -> float | None:
+    return len(part) / len(whole) if whole else None

@@ -32,14 +32,11 @@ def extract(question: str, context: str) -> str:
     A line scores the question's terms that it holds, each weighted by its rarity in the context.
     Ties go to the earlier line, which the system ranked higher. It declines only an empty context.
     """
-    lines = [line for line in context.split("\n") if line and not line.isspace()]
+    lines, held = _lines(context)
     if not lines:
         return DECLINE
     wanted = frozenset(terms(question))
-    matches = [
-        wanted.intersection(_terms(line) if len(line) < LONG_LINE else _long_terms(line))
-        for line in lines
-    ]
+    matches = list(map(wanted.intersection, held))
     frequency = Counter(chain.from_iterable(matches))
     weights = {term: math.log(1 + len(lines) / count) for term, count in frequency.items()}
     # fsum, because the order of a set differs between processes and a plain sum would show it.
@@ -85,8 +82,15 @@ def _spell(day: date) -> str:
     return f"{day.day} {MONTHS[day.month - 1]} {day.year}"
 
 
-def _distinct_terms(line: str) -> tuple[str, ...]:
-    return tuple(set(terms(line)))
+@lru_cache(maxsize=1)
+def _lines(context: str) -> tuple[list[str], list[frozenset[str]]]:
+    """Each line, and its terms. Questions in a row often share a context."""
+    lines = [line for line in context.split("\n") if line and not line.isspace()]
+    return lines, [_terms(line) if len(line) < LONG_LINE else _long_terms(line) for line in lines]
+
+
+def _distinct_terms(line: str) -> frozenset[str]:
+    return frozenset(terms(line))
 
 
 _terms = lru_cache(maxsize=8192)(_distinct_terms)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from ..core.context import count_tokens
+from ..core.context import count_tokens, fit
 from ..core.errors import InputError
 from ..core.records import Memory, Question
 from ..core.rows import AnswerRow, RetrieveRow
@@ -18,10 +18,10 @@ from ..data.imported import Entry, Imported, read_imported
 from ..scoring.evidence import Evidence
 from .answer import save_answers
 from .attempt import Attempt, Terms
+from .contexts import context_row, save_contexts
 from .folder import Folder, Unit
 from .prepare import begin
 from .resolve import Resolved, check_same_dataset, resolve
-from .retrieve import context_row, save_contexts
 from .shards import read_shard, read_stamp
 from .specfile import Request, read_request
 from .stage import whose
@@ -179,7 +179,8 @@ def _answer_row(unit: Unit, question: Question, entry: Entry) -> AnswerRow:
 
 def _context_row(unit: Unit, question: Question, entry: Entry, evidence: Evidence) -> RetrieveRow:
     def measured(texts: Sequence[str]) -> RetrieveRow:
-        return context_row(unit, question, [Memory(text) for text in texts], evidence)
+        memories = [Memory(text) for text in texts]
+        return context_row(unit, question, memories, fit(memories, None), evidence)
 
     if entry.error_type:
         row = RetrieveRow(**whose(unit, question.id), error_type=entry.error_type)

@@ -10,13 +10,13 @@ from ..core.rows import AnswerRow, RetrieveRow, Stage
 from ..core.spec import FREE_FIELDS, Spec, SystemSpec
 from .answer import save_answers
 from .attempt import Attempt, Terms
+from .contexts import save_contexts
 from .folder import Folder, units
 from .prepare import begin
 from .protocol import load_protocol
 from .provenance import describe
 from .resolve import Resolved, resolve
 from .resuming import has_replied
-from .retrieve import save_contexts
 from .shards import read_shard, read_stamp
 from .specfile import Request
 

@@ -1,27 +1,19 @@
 """The retrieve stage: search each store at every budget, cut to fit, then drop the store."""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from itertools import chain, groupby, zip_longest
-from typing import Any
+from itertools import chain, zip_longest
 
-from ..core.computing import computing
-from ..core.context import count_tokens, fit
-from ..core.digest import digest
 from ..core.errors import CallFailed, InputError, TimedOut
-from ..core.memo import Memo
 from ..core.records import Memory, Query, Question
 from ..core.retry import GivenUp
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
-from ..scoring.evidence import Evidence
 from .attempt import Attempt
 from .blinding import Blinded
-from .folder import Folder, Unit
+from .contexts import Contexts, Result, save_contexts
+from .folder import Unit
 from .pending import conversations_of, pending, retrieve_key, saved_rows
-from .shards import Stamp
-from .stage import CACHED, Outcome, save, whose
+from .stage import CACHED, Outcome, whose
 from .stores import OpenStore, Stores
 from .systems import load_adapter
 
@@ -58,85 +50,45 @@ def retrieve(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     return outcome
 
 
-def context_row(
-    unit: Unit, question: Question, memories: Sequence[Memory], evidence: Evidence
-) -> RetrieveRow:
-    """Enforce the budget and record what was delivered. Source ids are the dataset's own."""
-    context = fit(memories, unit.budget)
-    figures: dict[str, Any] = evidence.figures(question, memories, context)
-    return RetrieveRow(
-        **whose(unit, question.id),
-        context=context.text,
-        context_tokens=count_tokens(context.text),
-        memories=context.delivered,
-        memories_returned=len(memories),
-        **figures,
-    )
-
-
-def save_contexts(folder: Folder, unit: Unit, rows: Sequence[RetrieveRow], key: str = "") -> None:
-    contexts = {context: digest(context) for context in {row.context for row in rows}}
-    content = [(r.question_id, contexts[r.context], r.error_type, r.error_message) for r in rows]
-    failed = sum(row.error_type is not None for row in rows)
-    save(folder, "retrieve", unit, RetrieveRow, rows, Stamp(key, "", digest(content), failed))
-
-
 def _search_conversation(
     stores: Stores, conversation_id: str, tiers: Tiers, found: Found, again: bool
 ) -> list[CallFailed]:
     attempt, record = stores.attempt, stores.latest()[conversation_id]
-    asked = [(tier, row.as_question()) for tier, rows in tiers.items() for row in rows]
+    asked = {tier: [row.as_question() for row in rows] for tier, rows in tiers.items()}
     if record.row.outcome == "failed":
-        for tier, question in asked:
-            found[tier][question.id] = _failed(
-                tier, question, record.row.error_type, record.row.error_message
-            )
+        why = record.row.error_type, record.row.error_message
+        for tier, questions in asked.items():
+            found[tier] |= {question.id: _failed(tier, question, *why) for question in questions}
         return []
 
     conversation = attempt.conversation(conversation_id)
-    with computing:
-        blinded, evidence = Blinded(conversation), Evidence(conversation)
-    revealed = Memo(blinded.reveal)
+    blinded = Blinded(conversation)
     adapter = load_adapter(attempt.spec.system(stores.unit.system), attempt.terms.adapter_files)
     breaker = attempt.breakers[stores.unit.system, "retrieve"]
     failures, started, worked = [], time.monotonic(), False
     with OpenStore(stores, adapter, record, "retrieve", attempt.guard.check) as store:
-        listing = _listing(store, blinded)
-        with computing:
-            stored: dict[str, dict[str, Any]] = {
-                question.id: evidence.stored(question, listing)
-                for question in {question for _, question in asked}
-                if listing is not None
-            }
-        for tier, own in groupby(asked, lambda pair: pair[0]):
+        contexts = Contexts(conversation, blinded, _listing(store))
+        for tier, questions in asked.items():
             results = []
-            for _, question in own:
+            for question in questions:
                 store.attribute(tier.budget, question.id)
                 query = blinded.query(adapter.system, question, tier.budget, adapter.spec.top_k)
                 try:
                     breaker.check()
-                    results.append((question, *search(store, query)))
+                    results.append(Result(question, *search(store, query)))
                     breaker.succeeded()
                     worked = True
                 except CallFailed as error:
                     store.check()
                     failures.append(error)
+                    kind = error_type_of(error)
+                    found[tier][question.id] = _failed(tier, question, kind, str(error))
                     # A store that has only ever hung is not waited out before it counts as lost.
-                    lost = not worked and (
-                        isinstance(error, TimedOut) or len(failures) == len(asked)
-                    )
+                    lost = kind == "timeout" or len(failures) == sum(map(len, asked.values()))
                     # The second time, only failed questions are asked, and they may be at fault.
-                    if lost and failures[0].retry and not again:
+                    if lost and not worked and failures[0].retry and not again:
                         breaker.failed(str(failures[0]), started, conversation_id)
-                    found[tier][question.id] = _failed(
-                        tier, question, error_type_of(error), str(error)
-                    )
-            with computing:
-                for question, memories, seconds in results:
-                    row = context_row(tier, question, revealed.map(memories), evidence)
-                    found[tier][question.id] = replace(
-                        row, retrieve_seconds=seconds, **stored.get(question.id, {})
-                    )
+            found[tier] |= contexts.rows(tier, results)
         store.check_meter()
     return failures
 
@@ -158,12 +110,12 @@ def search(store: OpenStore, query: Query) -> tuple[list[Memory], float]:
     return memories[: spec.top_k], seconds
 
 
-def _listing(store: OpenStore, blinded: Blinded) -> list[Memory] | None:
+def _listing(store: OpenStore) -> list[Memory] | None:
     """What the store holds serves only to lay blame, so failing to list it costs no score."""
     with suppress(CallFailed):
         parts = [store.driver(part).memories() for part in store.record.parts]
         if None not in parts:
-            return [blinded.reveal(memory) for part in parts for memory in part or ()]
+            return [memory for part in parts for memory in part or ()]
     return None
 
 
