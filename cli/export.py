@@ -27,8 +27,7 @@ def export(
 ) -> None:
     """Write a row for each question, system, budget and run."""
     from ..trial.export import export_rows, export_to
-    from ..trial.findings import open_any
-    from ..trial.results import Selection
+    from ..trial.results import Selection, open_any
 
     trial, only = open_any(folder), Selection(system, budget, run)
     ending = output.suffix.lower()[1:] if output else ""

@@ -7,12 +7,12 @@ from typing import Annotated
 from typer import Exit, Option
 
 from ..core.errors import InputError
-from .options import Folder, Json
+from . import options
 
 
 def report(
-    folder: Folder,
-    json: Json = False,
+    folder: options.Folder,
+    json: options.Json = False,
     markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
     allow_incomplete: Annotated[
         bool, Option("--allow-incomplete", help="Show the figures, unranked, if a gate fails.")
@@ -30,10 +30,11 @@ def report(
     """Aggregate a trial and render its report."""
     from ..report.markdown import render_markdown
     from ..report.terminal import print_summary
-    from ..trial.findings import holds_facts
+    from ..trial.folder import Folder
     from ..trial.results import as_json, open_trial, report_path
 
-    if holds_facts(folder) and not (without_errata or errata):
+    kind = Folder(folder.expanduser()).metadata(None).kind
+    if kind != "benchmark" and not (without_errata or errata):
         from .findings import report_findings
 
         report_findings(folder, json, markdown, dashboard)

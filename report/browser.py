@@ -9,16 +9,19 @@ not held), then the line numbers. Only `rows` is unpacked when the page opens.
 import base64
 import gzip
 import json
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import count
 from math import ceil
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from markupsafe import Markup
 
-from ..scoring.summary import Summary
+from ..scoring.summary import Coverage, Summary
 from ..scoring.views import Connection
 from . import wording as w
 
@@ -28,36 +31,23 @@ MOST_CONTEXT = 600_000_000
 MOST_LINES = 16_000_000
 LONGEST_TEXT = 2_000
 
-_SLOT = "(number * $runs + run - 1) * $entries + entry"
+# For one run of an entry: each context, as UTF-8, with the ids of the questions that share it.
+Contexts = Callable[[Coverage], Iterable[tuple[bytes, list[str]]]]
+
 _QUESTIONS = """
 CREATE OR REPLACE TEMP TABLE browsed AS
 SELECT place // $step AS number, *
 FROM (SELECT row_number() OVER (ORDER BY position) - 1 AS place, * FROM questions)
 WHERE place % $step = 0
 """
-_ROWS = f"""
-SELECT {_SLOT} AS slot, score, metric, blame, context_tokens AS tokens,
+_ROWS = """
+SELECT (number * $runs + run - 1) * $entries + entry AS slot,
+       score, metric, blame, context_tokens AS tokens,
        coalesce(evidence_recall, evidence_recall_estimate) AS recall,
        prediction AS answer, judge_reply AS reply,
        nullif(concat_ws(': ', error_type, error_message), '') AS error
 FROM rows JOIN (SELECT position, number FROM browsed) USING (position)
 WHERE run <= $runs
-"""
-# A context belongs to the first slot that has it. For each distinct line: its places in those
-# slots, and the slots that share each context that begins with it.
-_LINES = f"""
-WITH contexts AS (
-    SELECT list_sort(list({_SLOT})) AS slots, string_split(context, chr(10)) AS lines
-    FROM retrievals JOIN browsed USING (question_id)
-    JOIN (SELECT entry, system AS s, budget AS b, run AS r FROM expected)
-        ON (system = s AND budget IS NOT DISTINCT FROM b AND run = r)
-    WHERE run <= $runs AND number % $step = 0 AND context IS NOT NULL
-    GROUP BY context
-), lines AS (
-    SELECT slots, unnest(lines) AS line, unnest(range(len(lines))) AS place FROM contexts
-)
-SELECT line, list((slots[1] << 32) + place) AS places, list(slots) FILTER (place = 0) AS sharers
-FROM lines GROUP BY line ORDER BY line
 """
 
 
@@ -74,25 +64,31 @@ class Browser:
     data: dict[str, Markup]
 
 
-def runs_held(summary: Summary) -> int:
-    """The browser reads no later run."""
-    in_a_run = sum(line.expected for line in summary.coverage if line.run == 1)
-    return min(max(MOST_ROWS // in_a_run, 1), max(line.run for line in summary.coverage))
-
-
-def browse(summary: Summary, connection: Connection) -> Browser:
+def browse(summary: Summary, connection: Connection, contexts: Contexts) -> Browser:
     """Whole runs are left out before questions are, and contexts before answers."""
     entries = [line for line in summary.coverage if line.run == 1]
-    runs, all_runs = runs_held(summary), max(line.run for line in summary.coverage)
+    all_runs = max(line.run for line in summary.coverage)
+    runs = min(max(MOST_ROWS // (summary.questions * len(entries)), 1), all_runs)
     step = ceil(summary.questions / max(MOST_ROWS // len(entries), 1))
     connection.execute(_QUESTIONS, {"step": step})
     questions = connection.sql("FROM browsed ORDER BY number").to_arrow_table().to_pylist()
-    shape = {"runs": runs, "entries": len(entries)}
-    slots = len(questions) * runs * len(entries)
-    rows = _read_rows(connection, shape, slots)
+    shape, ids = {"runs": runs, "entries": len(entries)}, [q["question_id"] for q in questions]
+    rows = _read_rows(connection, shape, len(ids) * runs * len(entries))
 
+    keys = [entry.key for entry in entries]
+    passes = {
+        (line.run - 1) * len(keys) + keys.index(line.key): line
+        for line in summary.coverage
+        if line.run <= runs
+    }
     context_step = max(ceil(4 * sum(filter(None, rows["tokens"])) / MOST_CONTEXT), 1)
-    lines, context_step = _read_lines(connection, shape, context_step, len(questions))
+    while True:
+        held = {id: n for n, id in enumerate(ids) if context_step and n % context_step == 0}
+        lines, numbers = _number_lines(contexts, passes, held, (len(ids), runs * len(keys)))
+        if not held or len(lines) <= MOST_LINES:
+            break
+        # 0 stands for no contexts at all.
+        context_step *= ceil(len(lines) / MOST_LINES) if context_step < len(ids) else 0
 
     categories = sorted({question["category"] for question in questions})
     systems = [each.system for each in summary.systems]
@@ -117,7 +113,7 @@ def browse(summary: Summary, connection: Connection) -> Browser:
         "causes": w.CAUSES,
     }
     return Browser(
-        holds=_holds(runs, all_runs, step, None if lines is None else step * context_step),
+        holds=_holds(runs, all_runs, step, step * context_step),
         categories=categories,
         systems=systems,
         budgets=choices,
@@ -125,8 +121,8 @@ def browse(summary: Summary, connection: Connection) -> Browser:
         runs=runs,
         data={
             "rows": _pack(json.dumps(document, separators=(",", ":")).encode()),
-            "lines": _pack("\n".join(lines["line"].to_pylist() if lines else ()).encode()),
-            "contexts": _pack(_number_contexts(lines, slots)),
+            "lines": _pack(lines),
+            "contexts": _pack(numbers),
         },
     )
 
@@ -153,36 +149,27 @@ def _cut(text: str) -> str:
     return f"{text[:LONGEST_TEXT]} […and {len(text) - LONGEST_TEXT:,} more characters]"
 
 
-def _read_lines(
-    connection: Connection, shape: dict[str, int], step: int, questions: int
-) -> tuple[pa.Table | None, int]:
-    """The lines of every `step`th question, or of fewer if they are too many."""
-    # DuckDB can't see that the retrievals are large, and would copy them all to build a join.
-    connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-    try:
-        while True:
-            table = connection.sql(_LINES, params=shape | {"step": step}).to_arrow_table()
-            if (size := table["line"].nbytes) <= MOST_LINES:
-                return table, step
-            if step >= questions:
-                return None, step
-            step *= ceil(size / MOST_LINES)
-    finally:
-        connection.execute("RESET disabled_optimizers")
-
-
-def _number_contexts(lines: pa.Table | None, slots: int) -> bytes:
-    starts, lengths, numbers = np.zeros(slots), np.full(slots, -1), np.zeros(0)
-    if lines:
-        places = lines["places"].combine_chunks()
-        keys = places.flatten().to_numpy()
-        numbers = pc.list_parent_indices(places).to_numpy()[np.argsort(keys)]
-        counts = np.bincount(keys >> 32, minlength=slots)
-        sharers = lines["sharers"].combine_chunks().flatten()
-        sharing = sharers.flatten().to_numpy()
-        owners = pc.list_element(sharers, 0).take(pc.list_parent_indices(sharers)).to_numpy()
-        starts[sharing], lengths[sharing] = (counts.cumsum() - counts)[owners], counts[owners]
-    return np.concatenate([starts, lengths, numbers]).astype("<i4").tobytes()
+def _number_lines(
+    contexts: Contexts,
+    passes: Mapping[int, Coverage],
+    held: Mapping[str, int],
+    shape: tuple[int, int],
+) -> tuple[bytes, bytes]:
+    """The blocks `lines` and `contexts`. Slots have a row per question and a column per pass."""
+    starts, lengths, numbers = np.zeros(shape), np.full(shape, -1), array("i")
+    lines: dict[bytes, int] = defaultdict(count().__next__)
+    for column, line in passes.items():
+        for context, ids in contexts(line):
+            if sharers := [held[id] for id in ids if id in held]:
+                start = len(numbers)
+                numbers.extend(map(lines.__getitem__, context.split(b"\n")))
+                for row in sharers:
+                    starts[row, column], lengths[row, column] = start, len(numbers) - start
+    # Sorted, a line that the budget cut lies beside the whole one, and gzip finds it.
+    ordered = sorted(lines)
+    places = np.argsort([lines[line] for line in ordered])[np.asarray(numbers)]
+    block = np.concatenate([starts, lengths, places], axis=None, dtype="<i4", casting="unsafe")
+    return b"\n".join(ordered), block.tobytes()
 
 
 def _pack(content: bytes) -> Markup:
@@ -190,7 +177,7 @@ def _pack(content: bytes) -> Markup:
     return Markup(base64.b64encode(gzip.compress(content, 1, mtime=0)).decode())
 
 
-def _holds(runs: int, all_runs: int, step: int, context_step: int | None) -> str:
+def _holds(runs: int, all_runs: int, step: int, context_step: int) -> str:
     text = (
         "This page holds every question"
         if step == 1

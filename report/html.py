@@ -6,14 +6,14 @@ from ..scoring.summary import Cause, Summary
 from ..scoring.views import Connection
 from . import charts_trial, grids
 from . import wording as w
-from .browser import browse
+from .browser import Contexts, browse
 from .html_base import render
 
 MEANINGS: dict[Cause, str] = {
     "system_failed": "The system or the reader gave an error.",
     "not_stored": "The evidence is missing from the store's own listing.",
     "not_retrieved": "The search did not return all of the evidence.",
-    "cut_by_budget": "The search returned it, but beyond the budget.",
+    "cut_by_budget": "The search returned it, but ranked it too low to fit.",
     "reader_missed": "All of the evidence reached the reader.",
     "not_declined": "The question has no answer, and one was given.",
     "wrong_key": "The errata list the reference as wrong.",
@@ -21,8 +21,8 @@ MEANINGS: dict[Cause, str] = {
 }
 
 
-def render_html(summary: Summary, connection: Connection) -> str:
-    """`connection` has the trial's views, from which the question browser is filled."""
+def render_html(summary: Summary, connection: Connection, contexts: Contexts) -> str:
+    """The trial's views and contexts fill the question browser."""
     return render(
         "report.html",
         s=summary,
@@ -30,7 +30,7 @@ def render_html(summary: Summary, connection: Connection) -> str:
         grids=grids,
         meanings=MEANINGS,
         payback=_payback(summary),
-        browser=browse(summary, connection),
+        browser=browse(summary, connection, contexts),
     )
 
 

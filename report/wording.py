@@ -129,8 +129,13 @@ def figure(summary: Summary, entry: Entry, metric: str, category: str) -> str:
 
 
 def score_or_estimate(summary: Summary, entry: Entry, metric: str, category: str) -> Score | None:
-    estimate = summary.score(entry.key, f"{metric}_estimate", category)
-    return estimate or summary.score(entry.key, metric, category)
+    system, budget = entry.key
+    own = {
+        s.metric: s
+        for s in summary.scores
+        if s.category == category and s.system == system and s.budget == budget
+    }
+    return own.get(f"{metric}_estimate") or own.get(metric)
 
 
 def setting(summary: Summary) -> str:

@@ -12,7 +12,7 @@ from .cost import break_evens, cost_of, spend
 from .gates import check_gates
 from .leaderboard import find_detectable, rank, verdict
 from .prices import PRICES_DATED
-from .reproduce import reproduce
+from .reproduce import reproduce, without_paths
 from .sample import Sample, read_sample
 from .statistics import Estimate
 from .summary import (
@@ -45,6 +45,7 @@ class Aggregate:
     folder: str
 
     def __post_init__(self) -> None:
+        self.metadata = without_paths(self.metadata)
         self.spec = self.metadata.spec
         self.longmemeval = self.metadata.dataset.format == "longmemeval"
         self.connection.execute(f"SET VARIABLE longmemeval = {self.longmemeval}")

@@ -1,11 +1,23 @@
 """The command that makes a trial again."""
 
 import shlex
+from pathlib import Path
 
 from ..core.metadata import Metadata
 from ..core.spec import FREE_FIELDS, ModelSpec, Spec, SystemSpec
 
 SPEC_FILE = "reproduce.yaml"
+
+
+def without_paths(metadata: Metadata) -> Metadata:
+    """A report may be published, so it names a dataset's or adapter's file without its folder."""
+    spec = metadata.spec
+    systems = tuple(
+        s.model_copy(update={"name": Path(s.name).name}) if Path(s.name).is_absolute() else s
+        for s in spec.systems
+    )
+    spec = spec.model_copy(update={"dataset": metadata.dataset.name, "systems": systems})
+    return metadata.model_copy(update={"spec": spec})
 
 
 def reproduce(metadata: Metadata) -> str:

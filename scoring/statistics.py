@@ -14,9 +14,6 @@ from math import sqrt
 import numpy as np
 from numpy.typing import NDArray
 
-# scipy.stats takes a second to import.
-from scipy.special import stdtr, stdtrit
-
 ALPHA = 0.05
 POWER = 0.8
 # A difference smaller than this comes from the order of a sum.
@@ -53,7 +50,7 @@ class Estimate:
             return None
         if self.standard_error < _ROUNDING:
             return 0.0
-        return float(2 * stdtr(self.clusters - 1, -abs(self.mean) / self.standard_error))
+        return 2 * _probability(self.clusters - 1, -abs(self.mean) / self.standard_error)
 
 
 def estimate(values: Values, clusters: Clusters) -> Estimate | None:
@@ -119,6 +116,15 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return adjusted
 
 
+# Student's t. scipy is slow to import (scipy.stats far slower), and only a summary needs it.
+def _probability(degrees: int, quantile: float) -> float:
+    from scipy.special import stdtr
+
+    return float(stdtr(degrees, quantile))
+
+
 @cache
 def _quantile(degrees: int, probability: float) -> float:
+    from scipy.special import stdtrit
+
     return float(stdtrit(degrees, probability))

@@ -2,16 +2,18 @@
 
 import uuid
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from ..core.errors import InputError
 from ..report import export
-from .findings import FactTrial
 from .results import Selection, Trial
 
+if TYPE_CHECKING:
+    from .findings import FactTrial
 
-def export_rows(trial: Trial | FactTrial, format: str, file: IO[bytes], only: Selection) -> None:
-    if isinstance(trial, FactTrial):
+
+def export_rows(trial: "Trial | FactTrial", format: str, file: IO[bytes], only: Selection) -> None:
+    if not isinstance(trial, Trial):
         return trial.export(format, file, only)
     if format == "longmemeval" and len(trial.selected(only)) > 1:
         raise InputError(
@@ -33,7 +35,7 @@ def export_rows(trial: Trial | FactTrial, format: str, file: IO[bytes], only: Se
     return None
 
 
-def export_to(trial: Trial | FactTrial, format: str, path: Path, only: Selection) -> None:
+def export_to(trial: "Trial | FactTrial", format: str, path: Path, only: Selection) -> None:
     """An export that fails leaves an existing file as it was."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file after -o.")

@@ -6,20 +6,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import duckdb
 import pyarrow as pa
 
 from ..core.errors import InputError
-from ..core.rows import Stage
+from ..core.rows import QuestionRow, RetrieveRow, Stage
 from ..scoring.aggregate import Aggregate
 from ..scoring.reproduce import SPEC_FILE, needs_file, spec_fields
-from ..scoring.summary import ErrataNote, Summary
+from ..scoring.summary import Coverage, ErrataNote, Summary
 from ..scoring.views import Connection, connect, spec_tables
-from .folder import Folder, Unit, units
+from .folder import Folder, Unit
 from .shards import write_atomically
-from .sources import STAGES, as_dataset, read_calls, read_questions, views_script
+from .sources import STAGES, as_dataset, read_calls, read_contexts, read_table, views_script
+
+if TYPE_CHECKING:
+    from .findings import FactTrial
 
 Place = str | PathLike[str]
 _ROWS = "SELECT * EXCLUDE (entry, position) FROM rows"
@@ -67,7 +70,7 @@ class Trial:
 
     def sql(self, query: str) -> pa.Table:
         """DuckDB over the trial's views."""
-        return run_query(self.connection, query, ["rows", "calls", "questions", "systems", *STAGES])
+        return run_query(self._whole, query, ["rows", "calls", "questions", "systems", *STAGES])
 
     def rows(self) -> pa.Table:
         """A row for each expected question, with its context. See also `stream_rows`."""
@@ -108,20 +111,25 @@ class Trial:
 
         from ..report.markdown import render_markdown
 
-        page = report_path(self._folder.path, summary)
-        aggregate = self.aggregate if errata is None else self._aggregate_without(Path(errata))
+        page, shown = report_path(self._folder.path, summary), self._without_path(summary)
 
         def save(path: Path, text: str) -> None:
             write_atomically(path, text.encode())
 
         # The quick ones first, so that a read-only folder is found before the page is drawn.
-        save(page.with_name("views.sql"), views_script(self._tables, self._shards))
-        save(page.with_suffix(".md"), render_markdown(summary))
-        if needs_file(spec := self.metadata.spec):
+        save(page.with_name("views.sql"), views_script(self._tables))
+        save(page.with_suffix(".md"), render_markdown(shown))
+        if needs_file(spec := summary.metadata.spec):
             save(page.with_name(SPEC_FILE), yaml.safe_dump(spec_fields(spec), sort_keys=False))
-        save(page, self._page(summary, aggregate.connection))
+        save(page, self.page(shown, errata))
         # Last, so that it is current only when all the others are.
         save(page.with_suffix(".json"), as_json(summary))
+
+    def page(self, summary: Summary, errata: Place | None = None) -> str:
+        from ..report.html import render_html
+
+        aggregate = self.aggregate if errata is None else self._aggregate_without(Path(errata))
+        return render_html(summary, aggregate.connection, self._contexts)
 
     def has_report(self, summary: Summary) -> bool:
         """Whether the folder's report is already this summary's."""
@@ -135,6 +143,7 @@ class Trial:
 
     @cached_property
     def connection(self) -> Connection:
+        """The views, with null for every context."""
         return connect(self._tables)
 
     @cached_property
@@ -142,20 +151,36 @@ class Trial:
         return Aggregate(self.connection, self.metadata, shlex.quote(str(self.path)))
 
     @cached_property
-    def _shards(self) -> dict[Stage, list[Path]]:
-        return {stage: self._folder.shards(stage) for stage, _ in STAGES.values()}
+    def _whole(self) -> Connection:
+        """The views with their contexts, which are read when a query asks for them."""
+        retrievals = as_dataset(self._shards["retrieve"].values(), RetrieveRow)
+        return connect(self._tables).register("retrievals", retrievals)
 
     @cached_property
-    def _tables(self) -> dict[str, Any]:
+    def _shards(self) -> dict[Stage, dict[str, Path]]:
+        """The intact ones, by their stem."""
+        stages = (stage for stage, _ in STAGES.values())
+        return {stage: {p.stem: p for p in self._folder.shards(stage)} for stage in stages}
+
+    @cached_property
+    def _tables(self) -> dict[str, pa.Table]:
         tables = {
-            name: as_dataset(self._shards[stage], kind) for name, (stage, kind) in STAGES.items()
+            name: read_table(self._shards[stage].values(), kind)
+            for name, (stage, kind) in STAGES.items()
         }
-        # Read once. Only the contexts are too large for that.
-        for name in tables.keys() - {"retrievals"}:
-            tables[name] = tables[name].to_table().combine_chunks()
-        tables |= {"questions": read_questions(self._folder), "journal": read_calls(self._folder)}
+        tables["questions"] = read_table([self._folder.questions_file()], QuestionRow)
+        tables["journal"] = read_calls(self._folder)
         models = tables["journal"]["model"].unique().to_pylist()
         return tables | spec_tables(self.metadata.spec, models, ())
+
+    def _without_path(self, summary: Summary) -> Summary:
+        """A failed gate's remedy names the folder, and a saved page may be published."""
+        typed, name = f" {self.aggregate.folder}", f" {shlex.quote(self.path.name)}"
+        gates = [
+            gate.model_copy(update={"detail": gate.detail.replace(typed, name)})
+            for gate in summary.gates
+        ]
+        return summary.model_copy(update={"gates": gates}) if self.path.is_absolute() else summary
 
     def _aggregate_without(self, errata: Path) -> Aggregate:
         from ..data.errata import read_errata
@@ -170,30 +195,22 @@ class Trial:
             self._without[errata] = Aggregate(connection, self.metadata, self.aggregate.folder)
         return self._without[errata]
 
-    def _page(self, summary: Summary, connection: Connection) -> str:
-        """Only the runs that the page holds are read, because contexts are most of a folder."""
-        from ..report.browser import runs_held
-        from ..report.html import render_html
-
+    def _paths(self, stage: Stage, system: str, budget: int | None, run: int) -> list[Path]:
+        """The intact shards of one pass over the questions."""
         groups = self._tables["questions"]["group_id"].unique().to_pylist()
-        runs, (stage, kind) = runs_held(summary), STAGES["retrievals"]
-        held = (unit for unit in units(self.metadata.spec, groups) if unit.run <= runs)
-        paths = {self._folder.shard(stage, unit) for unit in held} & set(self._shards[stage])
-        connection.register("retrievals", as_dataset(sorted(paths), kind))
-        try:
-            return render_html(summary, connection)
-        finally:
-            connection.register("retrievals", self._tables["retrievals"])
+        stems = (Unit(system, run, group, budget).stem for group in groups)
+        return [path for stem in stems if (path := self._shards[stage].get(stem))]
+
+    def _contexts(self, line: Coverage) -> Iterator[tuple[bytes, list[str]]]:
+        for path in self._paths("retrieve", line.system, line.budget, line.run):
+            yield from read_contexts(path)
 
     def _batches(self, connection: Connection, expected: pa.Table) -> Iterator[pa.RecordBatch]:
-        groups = self._tables["questions"]["group_id"].unique().to_pylist()
-        intact = {path for paths in self._shards.values() for path in paths}
         for index, line in enumerate(expected.to_pylist()):
-            own = [Unit(line["system"], line["run"], group, line["budget"]) for group in groups]
             connection.register("expected", expected.slice(index, 1))
             for name, (stage, kind) in STAGES.items():
-                paths = (self._folder.shard(stage, unit) for unit in own)
-                connection.register(name, as_dataset(filter(intact.__contains__, paths), kind))
+                paths = self._paths(stage, line["system"], line["budget"], line["run"])
+                connection.register(name, as_dataset(paths, kind))
             yield from connection.sql(f"{_ROWS} ORDER BY position").to_arrow_reader(256)
 
 
@@ -209,6 +226,15 @@ def run_query(connection: Connection, query: str, views: list[str]) -> pa.Table:
 
 def open_trial(path: Place) -> Trial:
     return Trial(path)
+
+
+def open_any(path: Path) -> "Trial | FactTrial":
+    """Also the folders of `rank` and `probe`, whose code is loaded only for them."""
+    if Folder(path.expanduser()).metadata(None).kind == "benchmark":
+        return Trial(path)
+    from .findings import FactTrial
+
+    return FactTrial(path)
 
 
 def write_report(path: Place, allow_incomplete: bool = False) -> Summary:

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ import duckdb
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.json as pj
+import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
-from ..core.rows import AnswerRow, CallRow, IngestRow, JudgeRow, QuestionRow, RetrieveRow, Stage
+from ..core.rows import AnswerRow, CallRow, IngestRow, JudgeRow, RetrieveRow, Stage
 from ..core.tables import schema_of
 from ..scoring.views import read_sql
 from .folder import Folder
@@ -36,8 +38,30 @@ def as_dataset(paths: Iterable[Path], kind: type) -> Any:
     )
 
 
-def read_questions(folder: Folder) -> pa.Table:
-    return as_dataset([folder.questions_file()], QuestionRow).to_table()
+def read_table(paths: Iterable[Path], kind: type) -> pa.Table:
+    """Contexts are left null, because they are most of a folder and no figure needs them."""
+    schema = schema_of(kind)
+    columns = [name for name in schema.names if name != "context"]
+    tables = [_open(path).read(columns, use_threads=False) for path in paths]
+    whole = pa.concat_tables([schema.empty_table(), *tables], promote_options="default")
+    return whole.combine_chunks()
+
+
+def read_contexts(path: Path) -> Iterator[tuple[bytes, list[str]]]:
+    """Each distinct context of a shard, as UTF-8, with the ids of the questions that share it."""
+    table = _open(path, ["context"]).read(["question_id", "context"], use_threads=False)
+    for batch in table.to_batches():
+        ids, contexts, sharers = batch["question_id"], batch["context"], defaultdict(list)
+        for id, index in zip(ids.to_pylist(), contexts.indices.to_pylist(), strict=True):
+            sharers[index].append(id)
+        for index, context in enumerate(contexts.dictionary.view(pa.binary()).to_pylist()):
+            yield context, sharers[index]
+
+
+def _open(path: Path, dictionaries: list[str] | None = None) -> pq.ParquetFile:
+    """Shards are small and many. Read like this, they take half the time of a dataset's scan."""
+    content = pa.BufferReader(path.read_bytes())
+    return pq.ParquetFile(content, read_dictionary=dictionaries, pre_buffer=False)
 
 
 def read_calls(folder: Folder) -> pa.Table:
@@ -89,12 +113,12 @@ def _salvage(lines: list[bytes]) -> list[pa.Table]:
         return _salvage(lines[:half]) + _salvage(lines[half:]) if half else []
 
 
-def views_script(tables: Mapping[str, Any], shards: Mapping[Stage, list[Path]]) -> str:
+def views_script(tables: Mapping[str, pa.Table]) -> str:
     """SQL that gives plain DuckDB the same views, when it is started in the folder."""
     bodies = {"questions": "FROM 'questions.parquet'"}
-    for name, (stage, kind) in STAGES.items():
+    for name, (stage, _) in STAGES.items():
         pattern = f"FROM read_parquet('{stage}/*.parquet', union_by_name = true)"
-        bodies[name] = pattern if shards[stage] else _values(schema_of(kind).empty_table())
+        bodies[name] = pattern if len(tables[name]) else _values(tables[name])
     calls = tables["journal"]
     columns = ", ".join(f"'{name}': '{kind}'" for name, kind in _types(calls).items())
     bodies["journal"] = (

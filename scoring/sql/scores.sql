@@ -1,4 +1,4 @@
--- The standard error is the cluster-robust one of statistics.standard_error, with a weight for
+-- The standard error is the cluster-robust one of statistics.estimate, with a weight for
 -- each question so that it also holds for a mean of category means.
 WITH by_question AS (
     UNPIVOT (

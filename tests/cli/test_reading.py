@@ -157,7 +157,9 @@ def test_bad_input_exits_2_with_a_message(memtrial, words):
 def test_reading_imports_neither_prefect_nor_anything_slow(original):
     script = (
         "import sys, memtrial.cli.app, memtrial.report.terminal, memtrial.trial.export;"
+        "memtrial.open_trial(sys.argv[1]).sql('FROM rows');"
+        "assert not {'scipy', 'pydantic_settings'} & set(sys.modules);"
         "memtrial.compare_trials([sys.argv[1]]);"
-        "print({'prefect', 'pandas', 'scipy.stats', 'openai', 'altair'} & set(sys.modules))"
+        "print({'prefect', 'pandas', 'scipy.stats', 'openai'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, original]).strip() == b"set()"

@@ -6,7 +6,6 @@ import re
 from dataclasses import replace
 from html.parser import HTMLParser
 
-from memtrial.report.html import render_html
 from memtrial.trial.results import open_trial
 from tests.trials import build_trial, make_questions
 
@@ -32,7 +31,7 @@ def hostile_trial(path):
 
 def page_of(path, allow_incomplete=False):
     trial = open_trial(path)
-    return render_html(trial.summary(allow_incomplete), trial.connection)
+    return trial.page(trial.summary(allow_incomplete))
 
 
 def unpack(html, name):

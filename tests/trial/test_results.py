@@ -1,11 +1,17 @@
 import json
 import shutil
+from dataclasses import dataclass
 
 import duckdb
 import pytest
 
 from memtrial import InputError, Summary, open_trial
+from memtrial.core.rows import RetrieveRow
+from memtrial.core.tables import schema_of
+from memtrial.trial.folder import Folder
 from memtrial.trial.results import Selection, write_report
+from memtrial.trial.shards import Stamp, write_shard
+from memtrial.trial.sources import read_table
 from tests.trials import build_trial
 
 NAME = "it's\"; DROP VIEW rows; --\\"
@@ -49,6 +55,37 @@ def test_plain_duckdb_gets_the_same_views_from_a_moved_folder(path, tmp_path, mo
     for view in ("rows", "calls"):
         query = f"FROM {view} ORDER BY ALL"
         assert plain.sql(query).to_arrow_table().equals(open_trial(".").sql(query))
+
+
+@pytest.mark.parametrize(("knobs", "whole"), [({}, True), ({"top_k": 3}, False)])
+def test_a_report_shows_no_path_of_this_machine(tmp_path, knobs, whole):
+    system = {"name": f"{tmp_path}/mine.py:Mine", **knobs}
+    path = build_trial(tmp_path / "t", {"Mine": 0.5}, conversations=2, systems=[system])
+    metadata = Folder(path).metadata()
+    metadata.spec = metadata.spec.model_copy(update={"dataset": f"{tmp_path}/own.json"})
+    metadata.dataset.name = "own.json"
+    Folder(path).save_metadata(metadata)
+    if not whole:
+        Folder(path).shards("judge")[0].unlink()
+    summary = write_report(path)
+    assert ("--dataset own.json -s mine.py:Mine " in summary.reproduce) == whole
+    assert ("memtrial run -o t\n" in (path / "report.md").read_text()) != whole
+    for name in ("report.html", "report.md", "report.json" if whole else "reproduce.yaml"):
+        text = (path / name).read_text()
+        assert ("own.json" in text, "mine.py:Mine" in text) == (True, True)
+        assert tmp_path.name not in text.replace("\\", "")
+    assert open_trial(path).metadata == metadata
+
+
+def test_a_column_that_a_shard_lacks_is_null_and_one_that_is_unknown_is_ignored(tmp_path):
+    @dataclass
+    class Other:
+        question_id: str
+        mood: str
+
+    write_shard(tmp_path / "other.parquet", Other, [Other("q", "calm")], Stamp())
+    (row,) = read_table([tmp_path / "other.parquet"], RetrieveRow).to_pylist()
+    assert row == dict.fromkeys(schema_of(RetrieveRow).names) | {"question_id": "q"}
 
 
 def test_sql_in_a_folder_is_never_run(path, tmp_path):
