@@ -28,7 +28,7 @@ class Replay(App[None]):
         Binding("left,p", "step(-1)", "Back", priority=True),
         Binding("right,n,space", "step(1)", "Next", priority=True),
         Binding("m", "miss(1)", "Next miss"),
-        Binding("M", "miss(-1)", "Last miss"),
+        Binding("M", "miss(-1)", "Previous miss"),
         Binding("s", "system", "Other system"),
         Binding("home", "go(0)", "First", show=False, priority=True),
         Binding("end", "go(-1)", "Last", show=False, priority=True),

@@ -15,6 +15,8 @@ SECONDS = 1.0
 # Compiling spells counted repeats out, and has no timeout.
 LONGEST = 100_000
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\{(\d{1,12})|.", re.DOTALL)
+# Editors and models write these for the plain ones, unseen. A match keeps its position.
+_PLAIN = str.maketrans("\xa0\u202f\u2009\u2011‘’“”", "   -''\"\"")
 
 
 class BadPattern(Exception):
@@ -24,7 +26,7 @@ class BadPattern(Exception):
 def matches(pattern: str, text: str) -> Iterator[tuple[int, int]]:
     """Where each match starts and ends."""
     try:
-        for match in compiled(pattern).finditer(text, timeout=SECONDS):
+        for match in compiled(pattern).finditer(text.translate(_PLAIN), timeout=SECONDS):
             yield match.span()
     except (TimeoutError, MemoryError):
         raise BadPattern(f"the pattern {pattern!r:.80} took over {SECONDS:g} s") from None
@@ -50,7 +52,7 @@ def compiled(pattern: str) -> regex.Pattern[str]:
     if _spelt_out(pattern) > LONGEST:
         raise BadPattern(f"the pattern {pattern!r:.80} repeats too much")
     try:
-        return regex.compile(pattern, regex.IGNORECASE)
+        return regex.compile(pattern.translate(_PLAIN), regex.IGNORECASE)
     except (regex.error, RecursionError, ValueError, OverflowError, LookupError) as error:
         raise BadPattern(f"the pattern {pattern!r:.80} is malformed: {error}") from None
 

@@ -40,6 +40,12 @@ def test_ranks_count_from_one_and_misses_stay_in_the_denominator(faulty):
     assert "NET" not in str([request.json for request in faulty.requests])
 
 
+def test_typographic_spaces_and_quotes_match_plain_ones():
+    facts = {"a": "Ana’s\xa0van is red.", "b": "Ben's van is blue."}
+    gold = [{"query": "Ana", "answer": "ana's van"}, {"query": "Ben", "answer": "ben’s\xa0van"}]
+    assert ranked("bm25", **files(gold, facts)).systems[0].mrr == 1
+
+
 def test_a_hit_beyond_k_is_a_miss(faulty):
     assert ranked("rest", **files([DUTY]), k=1).systems[0].hit_at_k == 0
 

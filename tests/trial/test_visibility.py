@@ -15,8 +15,8 @@ from tests.servers.memory import Fault, first
 ASKED = 2
 
 
-def run():
-    options = {"systems": ["rest", "window"], "limit": 1, "questions": ASKED, "patience": QUICK}
+def run(system="rest"):
+    options = {"systems": [system, "window"], "limit": 1, "questions": ASKED, "patience": QUICK}
     with prepare(read_request(None, options), Path("trial")) as attempt:
         work_through(attempt)
     summary = open_trial("trial").summary()
@@ -48,3 +48,21 @@ def test_a_store_that_extracts_may_skip_turns(faulty):
 def test_a_failed_search_ends_the_sample_and_costs_no_score(faulty):
     faulty.fault = first(1, Fault(500), "/search")
     assert run() == [] and len(faulty.sent("/search")) == 1 + ASKED
+
+
+def test_the_samples_calls_are_in_the_total_but_in_no_systems_cost(tmp_path):
+    (tmp_path / "paid.py").write_text(
+        "from memtrial import About, System\n"
+        "from memtrial.core.records import Usage\n"
+        "class Paid(System):\n"
+        "    add = drop = lambda *_: None\n"
+        "    about = lambda _: About(metered=True)\n"
+        "    def search(self, query):\n"
+        "        self.store.meter.record(Usage('openai:gpt-4o-mini', 10, 1))\n"
+        "        return []\n"
+    )
+    assert "5 of 5 sampled" in run("paid.py:Paid")[0]
+    summary = open_trial("trial").summary()
+    [cost] = (each for each in summary.cost if each.system == "Paid")
+    assert (cost.ingest.calls, cost.retrieve.calls) == (0, ASKED)
+    assert (summary.spent.calls, summary.waste.calls) == (5 + ASKED, 0)
