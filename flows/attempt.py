@@ -16,7 +16,7 @@ from ..core.errors import MemtrialError
 from ..core.rows import Stage
 from ..tasks.stages import error_of
 from ..trial.attempt import Attempt
-from ..trial.steps import Step, first_steps
+from ..trial.steps import Step, first_steps, without_finished
 from .aggregate import aggregate
 from .runners import task_runner
 from .scheduler import Scheduler
@@ -30,7 +30,7 @@ def run_attempt(attempt: Attempt) -> State[Any]:
     stop = None
     try:
         with short_pauses(), task_runner(attempt) as runner:
-            steps = first_steps(attempt)
+            steps = without_finished(attempt, first_steps(attempt))
             Scheduler(attempt, runner, steps).run(_Progress(attempt, steps).count)
         attempt.finish()
     except MemtrialError as error:
@@ -62,7 +62,9 @@ class _Progress:
         self._report = attempt.on_progress
         self._total = Counter(step.stage for first in steps for step in first.walk())
         self._done: Counter[Stage] = Counter()
-        self._artifact = cast(UUID, create_progress_artifact(0, description="Tasks done"))
+        self._artifact = cast(
+            UUID, create_progress_artifact(0 if steps else 100, description="Tasks done")
+        )
         self._updated = monotonic()
         for stage, total in self._total.items():
             self._report(stage, 0, total)

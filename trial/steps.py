@@ -9,10 +9,13 @@ from .attempt import Attempt
 from .folder import Unit
 from .ingest import ingest
 from .judge import judge
+from .pending import pending
 from .probe import probe
 from .rank import rank, visibility
 from .retrieve import retrieve
+from .shards import read_stamp
 from .stage import Outcome
+from .stores import Stores
 
 STAGES: dict[Stage, Callable[[Attempt, Unit, bool], Outcome]] = {
     "ingest": ingest,
@@ -24,6 +27,7 @@ STAGES: dict[Stage, Callable[[Attempt, Unit, bool], Outcome]] = {
     "probe": probe,
 }
 WIDEST_MODEL_LANE = 32
+MOST_SHOWN_CACHED = 1000
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,23 @@ def _fact_steps(attempt: Attempt) -> Iterator[Step]:
             for stage in reversed(attempt.terms.stages):
                 chain = [Step(stage, Unit(system.label, 1, group), lane, chain)]
             yield from chain
+
+
+def without_finished(attempt: Attempt, steps: list[Step]) -> list[Step]:
+    """In a large trial, showing thousands of tasks as Cached would take longer than the work."""
+    if attempt.terms.retry_failed or sum(1 for s in steps for _ in s.walk()) <= MOST_SHOWN_CACHED:
+        return steps
+    return [first for first in steps if not all(_is_done(attempt, step) for step in first.walk())]
+
+
+def _is_done(attempt: Attempt, step: Step) -> bool:
+    if step.stage != "retrieve":
+        stamp = read_stamp(attempt.folder.shard(step.stage, step.unit))
+        return stamp is not None and not stamp.failed
+    records = () if attempt.spec.keep_stores else Stores(attempt, step.unit).records()
+    return all(record.dropped for record in records) and not pending(
+        attempt.folder, attempt.metadata, step.unit, attempt.groups[step.unit.group], False
+    )
 
 
 def work_through(attempt: Attempt) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.browser import chromium  # noqa: F401
 from tests.commands import ROOT, start, until
 from tests.deployments.operating import MODELS, Api, prefect, states_by_stage
 from tests.servers.memory import Fault as RestFault
@@ -114,7 +113,7 @@ def test_the_documented_command_runs_a_trial_and_the_dashboard_tells_its_story(s
     assert len(logs) < 40
 
 
-def test_retry_in_the_dashboard_asks_only_for_the_missing_verdicts(site, chromium):  # noqa: F811
+def test_retry_in_the_dashboard_asks_only_for_the_missing_verdicts(site, chromium):
     def refuse_second_conversation(call):
         return Fault.status(400) if "gpt-4o" in call.model and "Maureen" in call.prompt else None
 
@@ -131,7 +130,8 @@ def test_retry_in_the_dashboard_asks_only_for_the_missing_verdicts(site, chromiu
     site.models.fault = lambda _: None
     page = chromium.new_page()
     page.goto(f"{site.api.url.removesuffix('/api')}/runs/flow-run/{id}")
-    click_retry(page)
+    page.get_by_role("button", name="Retry").first.click()
+    page.get_by_role("dialog").get_by_role("button", name="Retry").click()
     assert site.api.ended(id, attempt=2)["type"] == "COMPLETED"
     second = [task for task in site.api.tasks(id, 16) if task["flow_run_run_count"] == 2]
     assert states_by_stage(second) == {
@@ -141,11 +141,6 @@ def test_retry_in_the_dashboard_asks_only_for_the_missing_verdicts(site, chromiu
     }
     assert site.report(folder)["verified"]
     assert (len(site.asked("reader")), len(site.asked("judge"))) == (10, 10)
-
-
-def click_retry(page):
-    page.get_by_role("button", name="Retry").first.click()
-    page.get_by_role("dialog").get_by_role("button", name="Retry").click()
 
 
 def test_the_rescore_deployment_asks_for_the_missing_verdicts(site):
