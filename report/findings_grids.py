@@ -23,11 +23,13 @@ def setting(summary: RankSummary | ProbeSummary) -> str:
 
 
 def grids(summary: RankSummary | ProbeSummary, most: int | None = None) -> list[Grid]:
-    """With `most`, an A/B lists only that many queries for each side."""
+    """With `most`, the long lists are left out or cut to that many queries for each side."""
     if isinstance(summary, ProbeSummary):
         return _probes(summary)
     differing = [_differing(pair, most) for pair in summary.pairs]
     shown = differing if most is None or len(differing) == 1 else []
+    lost = [[each.system, id] for each in summary.systems for id in each.lost_writes]
+    shown += [Grid("Lost writes", ["system", "fact"], lost)] if most is None else []
     return [_ranks(summary), _timing(summary), _spread(summary), _pairs(summary), *shown]
 
 

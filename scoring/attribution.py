@@ -63,11 +63,18 @@ class Attribution:
             shared = self._terms[fact] & held
             enough = not place or len(shared) >= FURTHER * len(self._terms[fact])
             # What two facts explain equally well proves neither.
-            if enough and shared & unexplained and ties[alike[fact], shared] == 1:
+            alone = ties[alike[fact], shared] == 1 and not self._outdone(fact, held)
+            if enough and alone and shared & unexplained:
                 found += self._ids[fact]
             if enough:
                 unexplained -= shared
         return frozenset(found)
+
+    def _outdone(self, fact: str, held: frozenset[str]) -> bool:
+        """Whether the memory lacks part of this fact, and a twin explains the rest and more."""
+        shared = self._terms[fact] & held
+        rivals = min((self._with_term[term] for term in shared), key=len)
+        return shared != self._terms[fact] and any(shared < self._terms[r] & held for r in rivals)
 
     def _overlapping(self, held: frozenset[str], share: float) -> list[str]:
         counts = Counter(fact for term in sorted(held) for fact in self._with_term.get(term, ()))

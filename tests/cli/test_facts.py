@@ -25,6 +25,7 @@ def test_rank_prints_its_json_and_exits_1_on_a_lost_write(memtrial, faulty):
     figures |= dict.fromkeys(("hit_at_1", "hit_at_3", "hit_at_k", "mrr"), 1)
     assert figures.items() <= result.json["systems"][0].items()
     assert memtrial("report", "results/a", "--json").ok(1).json == result.json
+    assert "| rest | a |" in Path("results/a/report.md").read_text()
     assert "failed  rank on corpus.jsonl: rest" in memtrial("list", "trials").out
 
 

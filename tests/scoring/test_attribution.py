@@ -41,6 +41,11 @@ def test_a_memory_without_the_word_that_tells_twins_apart_recalls_neither():
     assert sources("Today the boat is in some bay", *facts) == []
 
 
+def test_a_long_twin_that_was_shortened_does_not_pass_for_a_short_fact():
+    long = "Until the spring refit, relief crews and agency cooks found gate code 4417 on a card."
+    assert sources("Gate code: 4417", "The gate code is 5902.", long) == []
+
+
 def test_facts_that_read_the_same_are_recalled_together():
     assert sources(
         "東京に住んでいる", "東京に住んでいる", "東京に住んでいる", "大阪に住んでいる"
