@@ -7,12 +7,12 @@ from typing import Annotated
 from typer import Exit, Option
 
 from ..core.errors import InputError
-from . import options
+from .options import Folder, Json
 
 
 def report(
-    folder: options.Folder,
-    json: options.Json = False,
+    folder: Folder,
+    json: Json = False,
     markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
     allow_incomplete: Annotated[
         bool, Option("--allow-incomplete", help="Show the figures, unranked, if a gate fails.")
@@ -30,15 +30,13 @@ def report(
     """Aggregate a trial and render its report."""
     from ..report.markdown import render_markdown
     from ..report.terminal import print_summary
-    from ..trial.folder import Folder
-    from ..trial.results import as_json, open_trial, report_path
+    from ..trial.results import Trial, as_json, open_any, open_trial, report_path
 
-    kind = Folder(folder.expanduser()).metadata(None).kind
-    if kind != "benchmark" and not (without_errata or errata):
+    trial = open_trial(folder) if without_errata or errata else open_any(folder)
+    if not isinstance(trial, Trial):
         from .findings import report_findings
 
         report_findings(folder, json, markdown, dashboard)
-    trial = open_trial(folder)
     if without_errata and errata is None:
         from ..data.errata import published_errata
 

@@ -9,8 +9,6 @@ from . import charts
 from . import wording as w
 from .charts import Axis, Plot, Point, Series
 
-ROLL_UPS = ("overall", "non_adversarial", "task_averaged", "abstention")
-
 
 @dataclass(frozen=True)
 class Tier:
@@ -67,9 +65,8 @@ def tiers(summary: Summary) -> list[Tier]:
 
 
 def by_category(summary: Summary) -> Heat | None:
-    own = [name for name in summary.categories if name not in ROLL_UPS]
-    columns = [(w.category_name(name), summary.headline.metric, name) for name in own]
-    return _heat(summary, columns) if len(own) > 1 else None
+    metric, own = summary.headline.metric, w.own_categories(summary)
+    return _heat(summary, [(w.category_name(name), metric, name) for name in own])
 
 
 def by_metric(summary: Summary) -> Heat | None:

@@ -1,10 +1,11 @@
 """The tables of the terminal and Markdown reports, as plain text cells."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..scoring.summary import Entry, Pair, Standing, Summary
+from ..scoring.summary import Cost, Entry, Pair, Summary
+from . import charts_trial
 from . import wording as w
 
 
@@ -57,34 +58,30 @@ def leaderboard(summary: Summary) -> Grid:
 
 
 def categories(summary: Summary) -> Grid:
-    metric = summary.headline.metric
-    roll_ups = ("overall", "non_adversarial", "task_averaged", "abstention")
-    own = [name for name in summary.categories if name not in roll_ups]
-    rows = {
-        entry: [w.figure(summary, entry, metric, name) for name in own]
-        for entry in summary.leaderboard
-        if len(own) > 1
-    }
+    metric, own = summary.headline.metric, w.own_categories(summary)
+    rows = [
+        (entry, [w.figure(summary, entry, metric, name) for name in own])
+        for entry in (summary.leaderboard if own else ())
+    ]
     return _grid(summary, f"By category: {w.METRICS[metric]}", [*map(w.category_name, own)], rows)
 
 
 def spread(summary: Summary) -> Grid:
-    headline, rows = summary.headline, {}
-    for entry in summary.leaderboard:
-        score = w.score_or_estimate(summary, entry, headline.metric, headline.category)
-        if score and score.runs > 1:
-            ends = w.share(min(score.by_run)), w.share(max(score.by_run))
-            rows[entry] = [str(score.runs), w.share(score.mean), f"{score.stddev:.4f}", *ends]
+    rows = []
+    for score in charts_trial.by_run(summary).values():
+        ends = w.share(min(score.by_run)), w.share(max(score.by_run))
+        figures = [str(score.runs), w.share(score.mean), f"{score.stddev:.4f}", *ends]
+        rows.append((score, figures))
     header = ["runs", "mean", "stddev", "lowest", "highest"]
     return _grid(summary, "Spread between runs", header, rows)
 
 
 def metrics(summary: Summary) -> Grid:
     names, category = ("score", *w.LEXICAL), summary.headline.category
-    rows = {
-        entry: [w.figure(summary, entry, name, category) for name in names]
+    rows = [
+        (entry, [w.figure(summary, entry, name, category) for name in names])
         for entry in summary.leaderboard
-    }
+    ]
     title = f"Score beside the lexical metrics: {w.category_name(category)}"
     return _grid(summary, title, [w.METRICS[name] for name in names], rows)
 
@@ -109,7 +106,7 @@ def differences(title: str, pairs: Sequence[Pair]) -> Grid:
 
 
 def blame(summary: Summary) -> Grid:
-    causes = [cause for cause in w.CAUSES if any(each.causes[cause] for each in summary.blame)]
+    causes = charts_trial.causes(summary)
     rows = [
         [
             *_whose(summary, each),
@@ -123,30 +120,26 @@ def blame(summary: Summary) -> Grid:
 
 
 def cost(summary: Summary) -> Grid:
-    rows = [
-        [
-            *_whose(summary, each),
-            w.spend_dollars(each.ingest),
-            w.spend_dollars(each.retrieve, each.reader),
-            w.spend_dollars(each.judge),
-            w.NOTHING if each.dollars_per_correct is None else w.money(each.dollars_per_correct),
+    def cells(cost: Cost) -> list[str]:
+        each = cost.dollars_per_correct
+        return [
+            w.spend_dollars(cost.ingest),
+            w.spend_dollars(cost.retrieve, cost.reader),
+            w.spend_dollars(cost.judge),
+            w.NOTHING if each is None else w.money(each),
         ]
-        for each in (summary.cost if summary.spent.calls else ())
-    ]
-    header = ["system", "budget", "ingest", "query", "judge", "per correct"]
-    return Grid("Cost of one run", header, rows)
+
+    rows = [(each, cells(each)) for each in summary.cost if summary.spent.calls]
+    return _grid(summary, "Cost of one run", ["ingest", "query", "judge", "per correct"], rows)
 
 
 def tokens(summary: Summary) -> Grid:
+    stages = ["ingest", "retrieve", "reader", "judge"]
     rows = [
-        [
-            *_whose(summary, each),
-            *map(w.spend_tokens, (each.ingest, each.retrieve, each.reader, each.judge)),
-        ]
+        (each, [w.spend_tokens(getattr(each, stage)) for stage in stages])
         for each in (summary.cost if summary.spent.calls else ())
     ]
-    header = ["system", "budget", "ingest", "retrieve", "reader", "judge"]
-    return Grid("Tokens of one run", header, rows)
+    return _grid(summary, "Tokens of one run", stages, rows)
 
 
 def break_even(summary: Summary) -> Grid:
@@ -160,27 +153,21 @@ def break_even(summary: Summary) -> Grid:
 
 def latency(summary: Summary) -> Grid:
     rows = [
-        [
-            *_whose(summary, e),
-            *map(w.seconds, (e.retrieve_p50, e.retrieve_p95, e.ingest_seconds, e.settle_seconds)),
-        ]
+        (e, [*map(w.seconds, (e.retrieve_p50, e.retrieve_p95, e.ingest_seconds, e.settle_seconds))])
         for e in summary.latency
     ]
-    header = ["system", "budget", "retrieve p50", "retrieve p95", "ingest", "settling"]
-    return Grid("Latency", header, rows)
+    return _grid(summary, "Latency", ["retrieve p50", "retrieve p95", "ingest", "settling"], rows)
 
 
 def coverage(summary: Summary, only_short: bool = False) -> Grid:
     counts = ["run", "expected", "completed", "scored", "failed", "judge_failed"]
     rows = [
-        [*_whose(summary, line), *(w.count(getattr(line, name)) for name in counts)]
+        (line, [w.count(getattr(line, name)) for name in counts])
         for line in summary.coverage
         if not only_short or line.failed or not line.scored == line.completed == line.expected
     ]
-    header = ["system", "budget", *(name.replace("_", " ") for name in counts)]
-    return Grid(
-        "Coverage where rows are missing or failed" if only_short else "Coverage", header, rows
-    )
+    title = "Coverage where rows are missing or failed" if only_short else "Coverage"
+    return _grid(summary, title, [name.replace("_", " ") for name in counts], rows)
 
 
 def systems(summary: Summary) -> Grid:
@@ -199,7 +186,7 @@ def _whose(summary: Summary, entry: Entry) -> list[str]:
 
 
 def _grid(
-    summary: Summary, title: str, header: list[str], rows: Mapping[Standing, list[str]]
+    summary: Summary, title: str, header: list[str], rows: Sequence[tuple[Entry, list[str]]]
 ) -> Grid:
-    lines = [[*_whose(summary, entry), *cells] for entry, cells in rows.items()]
+    lines = [[*_whose(summary, entry), *cells] for entry, cells in rows]
     return Grid(title, ["system", "budget", *header], lines)

@@ -3,6 +3,7 @@
 import re
 
 from ..scoring import metrics
+from ..scoring.aggregate import ROLL_UPS
 from ..scoring.summary import Cause, Entry, Score, Spend, Standing, Summary
 
 NOTHING = "–"
@@ -96,6 +97,12 @@ def spend_tokens(*spends: Spend) -> str:
 
 def category_name(category: str) -> str:
     return category.replace("_", "-")
+
+
+def own_categories(summary: Summary) -> list[str]:
+    """The dataset's own, or none if a single one would only repeat the leaderboard."""
+    own = [name for name in summary.categories if name not in ROLL_UPS]
+    return own if len(own) > 1 else []
 
 
 def entry_name(entry: Entry) -> str:

@@ -61,6 +61,10 @@ class Aggregate:
         return [CallTally(**row) for row in query(self.connection, "spend")]
 
     @cached_property
+    def coverage(self) -> list[Coverage]:
+        return [Coverage(**row) for row in query(self.connection, "coverage")]
+
+    @cached_property
     def scores(self) -> list[Score]:
         scores = []
         for row in query(self.connection, "scores"):
@@ -104,8 +108,7 @@ class Aggregate:
         return read_sample(self.connection, self.headline)
 
     def summary(self, allow_incomplete: bool = False) -> Summary:
-        spec, metadata = self.spec, self.metadata
-        coverage = [Coverage(**row) for row in query(self.connection, "coverage")]
+        spec, metadata, coverage = self.spec, self.metadata, self.coverage
         gates = check_gates(metadata, coverage, self.tallies, self.folder)
         failed = [gate.name for gate in gates if not gate.passed]
         figures = self._figures(not failed) if allow_incomplete or not failed else {}

@@ -9,6 +9,7 @@ import json
 import random
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 from memtrial.core.metadata import DatasetInfo, Metadata, ProtocolInfo
 from memtrial.core.rows import AnswerRow, CallRow, IngestRow, JudgeRow, QuestionRow, RetrieveRow
@@ -103,6 +104,7 @@ def write_calls(folder, stage, unit, calls):
         file.writelines(json.dumps(asdict(call)) + "\n" for call in calls)
 
 
+@patch("os.fsync", lambda _: None)
 def build_trial(
     path,
     skills=SKILLS,

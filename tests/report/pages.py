@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from html.parser import HTMLParser
 
-from memtrial.trial.results import open_trial
+from memtrial.trial.results import Trial, open_trial
 from tests.trials import build_trial, make_questions
 
 MARKUP = '</script></style></title><img src=x onerror=alert(1)><b id="hostile">\'{{ 7*7 }}&amp;<!--'
@@ -29,8 +29,8 @@ def hostile_trial(path):
     return build_trial(path, skills, questions=questions, edit=edit, dataset=f"D{MARKUP}")
 
 
-def page_of(path, allow_incomplete=False):
-    trial = open_trial(path)
+def page_of(trial, allow_incomplete=False):
+    trial = trial if isinstance(trial, Trial) else open_trial(trial)
     return trial.page(trial.summary(allow_incomplete))
 
 

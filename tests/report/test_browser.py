@@ -23,7 +23,8 @@ def trial(tmp_path_factory):
 
     skills = {"none": 0, "a": 0.5, "b": 0.9}
     path = tmp_path_factory.mktemp("browsed")
-    return build_trial(path, skills, conversations=3, runs=3, budgets=[512, 1024], edit=edit)
+    build_trial(path, skills, conversations=3, runs=3, budgets=[512, 1024], edit=edit)
+    return open_trial(path)
 
 
 def held(html):
@@ -47,10 +48,10 @@ def held(html):
 
 
 @cache
-def exported(path):
+def exported(trial):
     return {
         (re.sub(" at None$", "", "{system} at {budget}".format(**r)), r["run"], r["question_id"]): r
-        for r in open_trial(path).rows().to_pylist()
+        for r in trial.rows().to_pylist()
     }
 
 
@@ -95,7 +96,6 @@ def test_beyond_a_size_the_page_holds_a_stated_selection(
 
 def test_the_saved_page_is_the_same_and_leaves_the_views_whole(trial, monkeypatch):
     monkeypatch.setattr(browser, "MOST_ROWS", 310)
-    opened = open_trial(trial)
-    opened.write_report(opened.summary())
-    assert (trial / "report.html").read_text(encoding="utf-8") == page_of(trial)
-    assert opened.sql("SELECT count(*) AS n FROM retrievals")["n"].to_pylist() == [450]
+    trial.write_report(trial.summary())
+    assert (trial.path / "report.html").read_text(encoding="utf-8") == page_of(trial)
+    assert trial.sql("SELECT count(context) AS n FROM retrievals")["n"].to_pylist() == [450]

@@ -16,11 +16,12 @@ def nights(tmp_path_factory):
         date = datetime(2026, 3, day, tzinfo=UTC)
         return Night(f"night-{day}", date, status, open_trial(path).summary())
 
+    first = night(1, "verified", 0.9)
     return [
-        night(1, "verified", 0.9),
+        first,
         night(2, "regressed", 0.1),
         night(3, "outage", 0.9, lambda case: case.fail_judge()),
-        night(4, "verified", 0.9),
+        replace(first, name="night-4", date=datetime(2026, 3, 4, tzinfo=UTC)),
     ]
 
 

@@ -77,15 +77,15 @@ def test_an_unverified_trial_shows_its_failed_gates_and_no_ranking(tmp_path):
         if case.question.position == 3:
             case.fail_judge()
 
-    build_trial(tmp_path, {"a": 0.9, "b": 0.1}, conversations=3, edit=edit)
-    page = Parsed(page_of(tmp_path))
+    trial = open_trial(build_trial(tmp_path, {"a": 0.9, "b": 0.1}, conversations=3, edit=edit))
+    page = Parsed(page_of(trial))
     assert "VERIFICATION FAILED" in page.sections["top"]
     assert not {"leaderboard", "context", "categories", "blame", "cost"} & set(page.sections)
-    failed = [gate for gate in open_trial(tmp_path).summary().gates if not gate.passed]
+    failed = [gate for gate in trial.summary().gates if not gate.passed]
     assert failed
     assert all(gate.detail in page.sections["failed"] for gate in failed)
 
-    page = Parsed(page_of(tmp_path, allow_incomplete=True))
+    page = Parsed(page_of(trial, allow_incomplete=True))
     assert page.sections["leaderboard"].startswith("Incomplete figures, not a ranking")
     assert not [a for _, a in page.tags if a.get("class") in ("rank", "first")]
 

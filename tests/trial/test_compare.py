@@ -1,8 +1,9 @@
 import shutil
+from functools import cache
 
 import pytest
 
-from memtrial import InputError, compare_trials
+from memtrial import InputError, compare_trials, open_trial
 from memtrial.trial.folder import Folder
 from tests.trials import build_trial
 
@@ -13,6 +14,13 @@ SIZE = {"conversations": 5, "questions": 30}
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
     return build_trial(tmp_path_factory.mktemp("baseline"), SKILLS, **SIZE)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def each_folder_is_aggregated_once():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("memtrial.trial.compare.open_trial", cache(open_trial))
+        yield
 
 
 def test_identical_scores_give_a_p_of_1(baseline):

@@ -26,14 +26,18 @@ def path(tmp_path_factory):
     return build_trial(home / "run=9 'a' [1]*", skills, conversations=2, runs=2, budgets=[9, 99])
 
 
-def test_quotes_and_patterns_in_names_and_paths_are_only_text(path):
-    summary = open_trial(path).summary()
+@pytest.fixture(scope="module")
+def trial(path):
+    return open_trial(path)
+
+
+def test_quotes_and_patterns_in_names_and_paths_are_only_text(trial):
+    summary = trial.summary()
     assert summary.verified
     assert {line.system for line in summary.coverage} == {NAME, "toy"}
 
 
-def test_rows_come_in_the_order_of_the_spec_and_can_be_selected(path):
-    trial = open_trial(path)
+def test_rows_come_in_the_order_of_the_spec_and_can_be_selected(trial):
     ordered = trial.sql(
         "SELECT * EXCLUDE (entry, position) FROM rows ORDER BY entry, run, position"
     )
@@ -52,9 +56,10 @@ def test_plain_duckdb_gets_the_same_views_from_a_moved_folder(path, tmp_path, mo
     assert Summary.model_validate_json((copy / "report.json").read_text()) == summary
     monkeypatch.chdir(copy.rename(tmp_path / "moved"))
     plain = duckdb.connect().execute((tmp_path / "moved/views.sql").read_text())
+    moved = open_trial(".")
     for view in ("rows", "calls"):
         query = f"FROM {view} ORDER BY ALL"
-        assert plain.sql(query).to_arrow_table().equals(open_trial(".").sql(query))
+        assert plain.sql(query).to_arrow_table().equals(moved.sql(query))
 
 
 @pytest.mark.parametrize(("knobs", "whole"), [({}, True), ({"top_k": 3}, False)])
@@ -95,9 +100,9 @@ def test_sql_in_a_folder_is_never_run(path, tmp_path):
     assert not list(tmp_path.rglob("ran.csv"))
 
 
-def test_a_bad_query_names_the_views(path):
+def test_a_bad_query_names_the_views(trial):
     with pytest.raises(InputError, match="The views are rows, calls"):
-        open_trial(path).sql("FROM nowhere")
+        trial.sql("FROM nowhere")
 
 
 @pytest.mark.parametrize(
@@ -109,7 +114,7 @@ def test_a_bad_query_names_the_views(path):
         (json.dumps([{"question_id": f"conv-{n % 2}:{n // 2}"} for n in range(20)]), "every"),
     ],
 )
-def test_a_bad_errata_file_is_refused(path, tmp_path, content, message):
+def test_a_bad_errata_file_is_refused(trial, tmp_path, content, message):
     (tmp_path / "errata.json").write_text(content)
     with pytest.raises(InputError, match=message):
-        open_trial(path).summary(errata=tmp_path / "errata.json")
+        trial.summary(errata=tmp_path / "errata.json")
