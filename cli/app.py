@@ -33,9 +33,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(help="Run a trial, or resume the one in DIR. With no argument: the offline demo.")(run)
-app.command("plan", help="Say what `run` would take in calls, dollars and time. Spends nothing.")(
-    run
-)
+app.command("plan", help="Say what `run` would take: calls, dollars and time. Free.")(run)
 app.command()(report)
 app.command()(rescore)
 app.command()(compare)

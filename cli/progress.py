@@ -25,8 +25,7 @@ def run_and_report(
         print(summary.model_dump_json(indent=2))
     else:
         print_summary(summary)
-    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    print(f"Report: {shown / 'report.html'}", file=sys.stderr if json else sys.stdout)
+    print(f"Report: {folder / 'report.html'}", file=sys.stderr if json else sys.stdout)
     raise typer.Exit(0 if summary.verified else 1)
 
 
@@ -38,7 +37,7 @@ def run_with_progress(prepared: "AbstractContextManager[Attempt]", flow: str) ->
     with prepared as attempt, _Bars() as bars:
         attempt.on_progress = bars.show
         run_flow(attempt, flow)
-    return attempt.folder.path
+    return attempt.folder.shown
 
 
 class _Bars:

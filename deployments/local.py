@@ -50,7 +50,7 @@ def run_flow(attempt: Attempt, name: str) -> None:
         from ..tasks.stages import error_of
 
         folder = attempt.folder.path
-        resume = f"To resume: memtrial {attempt.metadata.command} -o {folder}"
+        resume = f"To resume: memtrial {attempt.metadata.command} -o {attempt.folder.shown}"
         try:
             state = begun.with_options(name=name)(
                 f"{name} {folder.name}", str(folder), attempt.id, return_state=True

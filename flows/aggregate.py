@@ -16,7 +16,7 @@ from ..trial.findings import FactTrial, holds_facts
 from ..trial.results import write_report
 
 
-@flow(name="aggregate", flow_run_name="aggregate {folder}", persist_result=False)
+@flow(name="aggregate", flow_run_name="{folder}", persist_result=False)
 def aggregate(folder: str) -> State[Any]:
     """Check a trial's gates, compute its scores and write its report. Calls no model.
 

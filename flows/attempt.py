@@ -35,7 +35,7 @@ def run_attempt(attempt: Attempt) -> State[Any]:
         attempt.finish()
     except MemtrialError as error:
         stop = error
-    gates: State[Any] = aggregate(str(attempt.folder.path), return_state=True)
+    gates: State[Any] = aggregate(str(attempt.folder.shown), return_state=True)
     if stop:
         return Failed(message=str(stop), data=stop)
     return State(type=gates.type, message=gates.message, data=error_of(gates))

@@ -45,6 +45,12 @@ def units(spec: Spec, groups: Sequence[str]) -> Iterator[Unit]:
 class Folder:
     path: Path
 
+    @property
+    def shown(self) -> Path:
+        """The path for messages and reports: relative, if it lies in the working folder."""
+        here = Path.cwd()
+        return self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
+
     def shard(self, stage: Stage, unit: Unit) -> Path:
         return self.path / stage / f"{unit.stem}.parquet"
 
