@@ -13,7 +13,8 @@ WITH runs AS (
            count(*) AS rows,
            count(*) FILTER (completed) AS completed,
            count(score) FILTER (completed) AS scored,
-           coalesce(sum(score) FILTER (completed), 0) AS correct,
+           -- Added as decimals: a large sum of floats would show the order of the threads.
+           coalesce(sum(score::DECIMAL(38, 17)) FILTER (completed), 0)::DOUBLE AS correct,
            count(*) FILTER (error_type = 'answer_failed') AS reader_failed,
            coalesce(histogram(error_type) FILTER (error_type != 'answer_failed'), MAP {}) AS errors,
            coalesce(histogram(blame) FILTER (completed), MAP {}) AS blame,

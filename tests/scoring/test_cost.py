@@ -61,6 +61,14 @@ def test_cost_is_for_one_run_and_keeps_the_stages_apart(tmp_path):
     assert 0.1 < summary.latency[0].retrieve_p50 < summary.latency[0].retrieve_p95 < 0.4
 
 
+def test_a_long_sum_of_scores_gathers_no_rounding_error(tmp_path):
+    def edit(case):
+        case.judge.score = 0.7
+
+    build_trial(tmp_path, {"a": 1}, conversations=1, questions=1000, edit=edit, judge=None)
+    assert open_trial(tmp_path).summary().cost[0].accuracy == 0.7
+
+
 def test_abandoned_stores_refills_and_useless_replies_are_waste(tmp_path):
     folder = Folder(build_trial(tmp_path, {"toy": 0.8}, conversations=2))
     before = open_trial(tmp_path).summary()
