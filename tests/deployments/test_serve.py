@@ -27,6 +27,9 @@ def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path
         assert state["type"] == "COMPLETED"
         assert json.loads((tmp_path / "a" / "report.json").read_text())["verified"]
 
+        probes = [api.launch(name, output=name[:4]) for name in ("rank/rank", "probe/probe")]
+        assert [api.ended(id)["type"] for id in probes] == ["COMPLETED"] * 2
+
         command = finish(start("run", *SMALL, "-o", "b", env=environment)).ok()
         assert "temporary" not in command.err
         assert "benchmark b" in {run["name"] for run in api.post("/flow_runs/filter")}

@@ -1,0 +1,107 @@
+"""The two promises: released names keep working, and released folders keep opening.
+
+`released/interface.json` and the folders in `released/format-1` are only ever added to. The
+folders' reader and judge were the loopback model server, so their scores mean nothing.
+"""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import typer.main
+
+import memtrial as package
+from memtrial.adapters.memory.registry import BUILT_IN
+from memtrial.cli.app import app
+from memtrial.core.spec import ModelSpec, Patience, SystemSpec
+from memtrial.data.datasets import NAMED
+from memtrial.deployments.serve import deployments
+from memtrial.scoring.protocols import PROTOCOLS
+from memtrial.trial.specfile import PRESETS
+
+RELEASED = Path(__file__).parent / "released"
+
+
+def parameters(function):
+    """An optional parameter ends with `=`."""
+    found = inspect.signature(function).parameters.values()
+    return [p.name + ("" if p.default is p.empty else "=") for p in found]
+
+
+def interface():
+    """Two maps: to lists that may only grow at the end, and to lists in any order."""
+    signatures, names = {}, {}
+    for name in package.__all__:
+        value = getattr(package, name)
+        if fields := getattr(value, "model_fields", None):
+            names[name] = list(fields)
+        elif inspect.isfunction(value) or "__init__" in vars(value):
+            signatures[name] = parameters(value)
+        for method, function in vars(value).items() if inspect.isclass(value) else ():
+            if inspect.isfunction(function) and not method.startswith("_"):
+                signatures[f"{name}.{method}"] = parameters(function)
+    for name, command in typer.main.get_command(app).commands.items():
+        names[f"memtrial {name}"] = [o for p in command.params for o in p.opts if o[0] == "-"]
+    for each in deployments():
+        fields = each._parameter_openapi_schema.properties
+        names[f"deployment {each.flow_name}/{each.name}"] = list(fields)
+    names |= {kind.__name__: list(kind.model_fields) for kind in (ModelSpec, SystemSpec, Patience)}
+    lists = {"systems": BUILT_IN, "datasets": NAMED, "presets": PRESETS, "protocols": PROTOCOLS}
+    names |= {name: list(values) for name, values in lists.items()}
+    return {"signatures": signatures, "names": names | {"python": package.__all__}}
+
+
+def test_released_names_commands_options_and_deployments_remain():
+    released, now = json.loads((RELEASED / "interface.json").read_text()), interface()
+    for name, members in released["names"].items():
+        assert set(members) <= set(now["names"][name]), name
+    for name, before in released["signatures"].items():
+        after = now["signatures"][name]
+        assert all(new in (old, f"{old}=") for old, new in zip(before, after, strict=False)), name
+        assert len(after) >= len(before), name
+        assert all(added.endswith("=") for added in after[len(before) :]), name
+
+
+def holds(now, then):
+    """Whether `now` has all that `then` had. Fields may have been added."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == (pytest.approx(then) if isinstance(then, float) else then)
+
+
+@pytest.mark.parametrize(
+    ("kind", "figures"),
+    [
+        ("benchmark", ("coverage", "scores", "leaderboard", "pairs", "blame", "metadata")),
+        ("rank", ("systems",)),
+        ("probe", ("systems", "probes")),
+    ],
+)
+def test_a_folder_of_format_1_opens_whole(memtrial, kind, figures):
+    shutil.copytree(RELEASED / "format-1" / kind, "t")
+    then = json.loads(Path("t/report.json").read_text())
+    Path("t/report.json").unlink()
+    now = memtrial("report", "t", "--json").ok().json
+    for name in ("verified", *figures):
+        assert holds(now[name], then[name]), name
+    rows = json.loads((RELEASED / "format-1" / f"{kind}-rows.json").read_text())
+    assert holds(memtrial("export", "t", "--format", "jsonl").ok().rows, rows)
+
+
+def test_a_folder_of_format_1_resumes_without_a_call_or_a_key(memtrial):
+    shutil.copytree(RELEASED / "format-1" / "benchmark", "t")
+    shards = {path: path.read_bytes() for path in Path("t").rglob("*.parquet")}
+    memtrial("run", "-o", "t").ok()
+    assert {path: path.read_bytes() for path in Path("t").rglob("*.parquet")} == shards
+    assert package.open_trial("t").calls().num_rows == 2 * 20
+
+
+@pytest.mark.parametrize("command", [("report",), ("run", "-o"), ("rescore",), ("clean",)])
+def test_a_folder_from_a_newer_format_is_refused_by_name(memtrial, command):
+    Path("t").mkdir()
+    Path("t/trial.json").write_text('{"format_version": 2}')
+    assert "t has format version 2" in memtrial(*command, "t").ok(2).err
