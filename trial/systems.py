@@ -20,9 +20,9 @@ class Adapter:
     def check_setup(self) -> None:
         self.system.check_setup(self.options)
         if self.spec.rerank:
-            from ..adapters import rerank
+            from ..adapters.rerank import check_setup
 
-            rerank.check_setup(self.spec.rerank)
+            check_setup(self.spec.rerank)
 
     def file_version(self) -> str | None:
         """For a user's own file, a version that changes when the file does."""

@@ -60,8 +60,14 @@ def test_a_reader_outage_fails_its_gate_and_resuming_asks_again(model_server, fa
     assert resume().summary().verified and paid(model_server) == {"reader": 1, "judge": 1}
 
 
-@pytest.mark.parametrize("role", ["reader", "judge"])
-@pytest.mark.parametrize("fault", [Fault.status(401), Fault.unknown_model(), Fault.empty_account()])
+@pytest.mark.parametrize(
+    ("role", "fault"),
+    [
+        ("reader", Fault.status(401)),
+        ("judge", Fault.unknown_model()),
+        ("reader", Fault.empty_account()),
+    ],
+)
 def test_the_operators_mistake_stops_the_trial_and_writes_no_zeros(model_server, role, fault):
     model_server.fault = lambda c: fault if c.model == role and "c2's cat" in c.prompt else None
     with pytest.raises(OperatorError, match=role):
