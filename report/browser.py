@@ -31,8 +31,8 @@ MOST_CONTEXT = 600_000_000
 MOST_LINES = 16_000_000
 LONGEST_TEXT = 2_000
 
-# For one run of an entry: each context, as UTF-8, with the ids of the questions that share it.
-Contexts = Callable[[Coverage], Iterable[tuple[bytes, list[str]]]]
+# For a system, budget and run: each context, as UTF-8, with the ids of the questions that share it.
+Contexts = Callable[[str, int | None, int], Iterable[tuple[bytes, list[str]]]]
 
 _QUESTIONS = """
 CREATE OR REPLACE TEMP TABLE browsed AS
@@ -159,7 +159,7 @@ def _number_lines(
     starts, lengths, numbers = np.zeros(shape), np.full(shape, -1), array("i")
     lines: dict[bytes, int] = defaultdict(count().__next__)
     for column, line in passes.items():
-        for context, ids in contexts(line):
+        for context, ids in contexts(line.system, line.budget, line.run):
             if sharers := [held[id] for id in ids if id in held]:
                 start = len(numbers)
                 numbers.extend(map(lines.__getitem__, context.split(b"\n")))

@@ -15,7 +15,7 @@ from ..core.errors import InputError
 from ..core.rows import QuestionRow, RetrieveRow, Stage
 from ..scoring.aggregate import Aggregate
 from ..scoring.reproduce import SPEC_FILE, needs_file, spec_fields
-from ..scoring.summary import Coverage, ErrataNote, Summary
+from ..scoring.summary import ErrataNote, Summary
 from ..scoring.views import Connection, connect, spec_tables
 from .folder import Folder, Unit
 from .shards import write_atomically
@@ -201,17 +201,25 @@ class Trial:
         stems = (Unit(system, run, group, budget).stem for group in groups)
         return [path for stem in stems if (path := self._shards[stage].get(stem))]
 
-    def _contexts(self, line: Coverage) -> Iterator[tuple[bytes, list[str]]]:
-        for path in self._paths("retrieve", line.system, line.budget, line.run):
-            yield from read_contexts(path)
+    def _contexts(
+        self, system: str, budget: int | None, run: int
+    ) -> Iterator[tuple[bytes, list[str]]]:
+        for path in self._paths("retrieve", system, budget, run):
+            yield from read_contexts(path, (system, budget, run))
 
     def _batches(self, connection: Connection, expected: pa.Table) -> Iterator[pa.RecordBatch]:
+        """Contexts are put in last, because DuckDB would copy them all to join and to sort."""
         for index, line in enumerate(expected.to_pylist()):
+            whose = line["system"], line["budget"], line["run"]
             connection.register("expected", expected.slice(index, 1))
             for name, (stage, kind) in STAGES.items():
-                paths = self._paths(stage, line["system"], line["budget"], line["run"])
-                connection.register(name, as_dataset(paths, kind))
-            yield from connection.sql(f"{_ROWS} ORDER BY position").to_arrow_reader(256)
+                if stage != "ingest":
+                    connection.register(name, read_table(self._paths(stage, *whose), kind))
+            contexts = {id: context for context, ids in self._contexts(*whose) for id in ids}
+            for batch in connection.sql(f"{_ROWS} ORDER BY position").to_arrow_reader(256):
+                found = [contexts.get(id) for id in batch["question_id"].to_pylist()]
+                place = batch.schema.get_field_index("context")
+                yield batch.set_column(place, "context", pa.array(found, pa.string()))
 
 
 def run_query(connection: Connection, query: str, views: list[str]) -> pa.Table:

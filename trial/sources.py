@@ -47,13 +47,17 @@ def read_table(paths: Iterable[Path], kind: type) -> pa.Table:
     return whole.combine_chunks()
 
 
-def read_contexts(path: Path) -> Iterator[tuple[bytes, list[str]]]:
-    """Each distinct context of a shard, as UTF-8, with the ids of the questions that share it."""
-    table = _open(path, ["context"]).read(["question_id", "context"], use_threads=False)
-    for batch in table.to_batches():
-        ids, contexts, sharers = batch["question_id"], batch["context"], defaultdict(list)
-        for id, index in zip(ids.to_pylist(), contexts.indices.to_pylist(), strict=True):
-            sharers[index].append(id)
+def read_contexts(
+    path: Path, whose: tuple[str, int | None, int]
+) -> Iterator[tuple[bytes, list[str]]]:
+    """Each distinct context of one system, budget and run, with the ids of its questions."""
+    keys = ["system", "budget", "run", "question_id"]
+    for batch in _open(path, ["context"]).read([*keys, "context"], use_threads=False).to_batches():
+        contexts, sharers = batch["context"], defaultdict(list)
+        columns = (column.to_pylist() for column in (*map(batch.column, keys), contexts.indices))
+        for system, budget, run, id, index in zip(*columns, strict=True):
+            if (system, budget, run) == whose:
+                sharers[index].append(id)
         for index, context in enumerate(contexts.dictionary.view(pa.binary()).to_pylist()):
             yield context, sharers[index]
 

@@ -8,7 +8,7 @@ import pytest
 from memtrial import InputError, Summary, open_trial
 from memtrial.core.rows import RetrieveRow
 from memtrial.core.tables import schema_of
-from memtrial.trial.folder import Folder
+from memtrial.trial.folder import Folder, Unit
 from memtrial.trial.results import Selection, write_report
 from memtrial.trial.shards import Stamp, write_shard
 from memtrial.trial.sources import read_table
@@ -91,6 +91,13 @@ def test_a_column_that_a_shard_lacks_is_null_and_one_that_is_unknown_is_ignored(
     write_shard(tmp_path / "other.parquet", Other, [Other("q", "calm")], Stamp())
     (row,) = read_table([tmp_path / "other.parquet"], RetrieveRow).to_pylist()
     assert row == dict.fromkeys(schema_of(RetrieveRow).names) | {"question_id": "q"}
+
+
+def test_a_shard_copied_over_another_lends_it_no_context(path, tmp_path):
+    folder = Folder(shutil.copytree(path, tmp_path / "copy"))
+    shutil.copy(*(folder.shard("retrieve", Unit("toy", run, "conv-0", 9)) for run in (1, 2)))
+    rows = open_trial(folder.path).stream_rows(Selection("toy", 9, 2)).read_all()
+    assert rows["context"].is_null().to_pylist() == [True] * 10 + [False] * 10
 
 
 def test_sql_in_a_folder_is_never_run(path, tmp_path):
