@@ -35,4 +35,5 @@ lock:
 	$(PYTHON) -m venv .venv
 	"$(BIN)/pip" install -q --no-deps -r requirements.lock
 	"$(BIN)/pip" install -q --no-deps -e .
+	"$(BIN)/python" -m compileall -q -x "/(\.venv|tests)/" .
 	touch $@

@@ -1,5 +1,7 @@
 """The `memtrial` command. Each command imports its work when it runs, so that --help is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -58,6 +60,9 @@ def _root(version: bool = typer.Option(False, "--version", help="Print the versi
 
 
 def main() -> None:
+    # Most objects come from imports and stay, so it is waste to look for garbage often.
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)
     log = logging.getLogger("memtrial")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)

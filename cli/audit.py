@@ -11,7 +11,6 @@ from . import options
 
 if TYPE_CHECKING:
     from ..trial.audit import Audit
-    from ..trial.specfile import given
 
 LABELS = {
     "vague": "False accepts, vague answers",
@@ -41,6 +40,7 @@ def audit_judge(
     """Measure how often a judge accepts wrong answers and rejects right ones."""
     from ..core.spec import Spec
     from ..trial.audit import audit
+    from ..trial.specfile import given
 
     fields = given(judge=judge, protocol=protocol, concurrency=concurrency, max_cost=max_cost)
     result = audit(

@@ -1,6 +1,5 @@
 """`memtrial rescore`."""
 
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -33,5 +32,4 @@ def rescore(
     options = given(
         judge=judge, protocol=protocol, reader=reader, concurrency=concurrency, max_cost=max_cost
     )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_and_report(prepare_rescore(folder, options, output), "rescore", json)

@@ -1,6 +1,5 @@
 """`memtrial run` and `memtrial plan`, which take the same arguments."""
 
-import signal
 from typing import Annotated
 
 from typer import Context, Option
@@ -56,6 +55,4 @@ def run(
     if context.info_name == "plan":
         print_plan(request, folder, retry_failed, json)
     else:
-        # Prefect passes SIGTERM on to the handler it found, and Python's ends without a word.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         run_and_report(prepare(request, folder, retry_failed), "benchmark", json)

@@ -10,15 +10,24 @@ from contextlib import contextmanager
 # reply has arrived waits behind one busy thread and not behind dozens, which would be timed as the
 # system's latency.
 computing = threading.RLock()
+# Set while the loop that makes the model calls has nothing to do.
+calls_idle = threading.Event()
+calls_idle.set()
+
+
+def give_way() -> None:
+    """Between rows, let the model calls go first. Beside a busy thread they get half as far."""
+    if not calls_idle.is_set():
+        calls_idle.wait(0.01)
 
 
 @contextmanager
 def short_pauses() -> Iterator[None]:
     """Switch threads sooner, and spare the garbage collector everything that is imported."""
     interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.001)
     gc.freeze()
-    gc.set_threshold(20_000, *thresholds[1:])
+    gc.set_threshold(100_000, *thresholds[1:])
     try:
         yield
     finally:

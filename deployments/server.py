@@ -113,7 +113,9 @@ def _serve(port: int, temporary: bool) -> None:
     from filelock import FileLock
     from prefect.server.api.server import create_app
 
-    app = create_app(ephemeral=temporary)
+    from .busy import retry_when_busy
+
+    app = retry_when_busy(create_app(ephemeral=temporary))
     server = uvicorn.Server(
         uvicorn.Config(app, HOST, port, log_level="error", timeout_graceful_shutdown=1)
     )

@@ -60,6 +60,8 @@ class Evidence:
         self._traces: dict[Memory, _Trace] = {}
         self._cached = 0
         self._traced = Memo(self._trace)
+        # Every question is looked up in the same listing.
+        self._listed: tuple[object, list[_Trace], set[str]] = None, [], set()
 
     def figures(
         self, question: Question, returned: Sequence[Memory], context: Context
@@ -89,8 +91,11 @@ class Evidence:
 
     def stored(self, question: Question, listing: Sequence[Memory]) -> dict[str, float | None]:
         wanted = self._wanted(question)
-        held = self._traced.map(listing) if wanted else []
-        quoted = _quoted(wanted, held)
+        if listing is not self._listed[0]:
+            traces = self._traced.map(listing)
+            self._listed = listing, traces, _union(traces, "quoted")
+        _, held, all_quoted = self._listed
+        quoted = wanted & all_quoted
         return {
             "evidence_stored": _share(quoted, wanted),
             "evidence_stored_estimate": _share(self._covered(wanted, quoted, held), wanted),

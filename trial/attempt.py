@@ -4,7 +4,7 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -141,10 +141,12 @@ class Attempt:
                 self._pool = ModelPool(share, self.spec.patience)
             return self._pool
 
-    def stage_conversations(self, ids: Collection[str]) -> None:
+    def stage_conversations(
+        self, ids: Collection[str], at_hand: Sequence[Conversation] = ()
+    ) -> None:
         """Copy these from the dataset to the folder, where any worker can read them one by one."""
         if ids:
-            for conversation in self._conversations():
+            for conversation in at_hand or self._conversations():
                 if conversation.id in ids:
                     self._staged(conversation.id).write_bytes(_CONVERSATION.dump_json(conversation))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ..core.computing import computing
+from ..core.computing import computing, give_way
 from ..core.context import Context, count_tokens, fit
 from ..core.digest import digest
 from ..core.memo import Memo
@@ -44,6 +44,7 @@ class Contexts:
                 memories = self._revealed.map(returned)
                 context = fit(memories, unit.budget)
                 for question, _, seconds in same:
+                    give_way()
                     row = context_row(unit, question, memories, context, self._evidence)
                     stored = self._stored_evidence(question)
                     rows[question.id] = replace(row, retrieve_seconds=seconds, **stored)

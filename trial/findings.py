@@ -21,7 +21,7 @@ from .folder import Folder, Unit
 from .guard import cost_of
 from .journal import Journal
 from .pending import retrieve_key
-from .results import Selection, Trial, run_query
+from .results import Selection, run_query
 from .shards import read_shard, read_stamp, write_atomically
 from .sources import read_calls
 
@@ -30,10 +30,6 @@ R = TypeVar("R")
 
 def holds_facts(path: Path) -> bool:
     return Folder(path.expanduser()).metadata(None).kind != "benchmark"
-
-
-def open_any(path: Path) -> "Trial | FactTrial":
-    return FactTrial(path) if holds_facts(path) else Trial(path)
 
 
 class FactTrial:

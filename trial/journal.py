@@ -34,8 +34,9 @@ class Journal:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 line = b"\n" + line if self._is_cut() else line
             self._ends_whole = False
-            with self.path.open("ab") as file:
-                file.write(line)
+            with self.path.open("ab", buffering=0) as file:
+                while line:
+                    line = line[file.write(line) :]
             self._ends_whole = True
 
     def _is_cut(self) -> bool:

@@ -64,7 +64,7 @@ def begin(
         _save(trial, existed)
         fill(trial)
         attempt = stack.enter_context(Attempt.begin(folder, terms))
-        attempt.stage_conversations(conversations)
+        attempt.stage_conversations(conversations, trial.kept)
         yield attempt
 
 

@@ -1,11 +1,13 @@
 """From a request and a folder to the trial that they mean. Writes nothing and spends nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from ..adapters.memory.registry import is_file
 from ..core.errors import InputError
 from ..core.metadata import Metadata
+from ..core.records import Conversation
 from ..core.rows import QuestionRow
 from ..data.datasets import open_dataset
 from .folder import Folder
@@ -25,6 +27,8 @@ class Resolved:
     questions: list[QuestionRow]
     # The user's adapter files that the request itself names.
     adapter_files: tuple[str, ...] = ()
+    # The selected conversations, if they happen to be at hand.
+    kept: Sequence[Conversation] = ()
 
     @cached_property
     def groups(self) -> dict[str, list[QuestionRow]]:
@@ -41,7 +45,7 @@ def resolve(request: Request, folder: Folder) -> Resolved:
     protocol = load_protocol(spec, dataset.format)
     selection = select(dataset, spec, protocol.counts, need_history=_ingests(request))
     metadata = describe(spec, selection.dataset, protocol)
-    return Resolved(folder, metadata, protocol, selection.questions, files)
+    return Resolved(folder, metadata, protocol, selection.questions, files, selection.kept)
 
 
 def check_same_dataset(folder: Folder, metadata: Metadata) -> None:

@@ -1,9 +1,10 @@
 """The retrieve stage: search each store at every budget, cut to fit, then drop the store."""
 
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import chain, zip_longest
 
+from ..core.computing import computing, give_way
 from ..core.errors import CallFailed, InputError, TimedOut
 from ..core.records import Memory, Query, Question
 from ..core.retry import GivenUp
@@ -69,26 +70,28 @@ def _search_conversation(
     with OpenStore(stores, adapter, record, "retrieve", attempt.guard.check) as store:
         contexts = Contexts(conversation, blinded, _listing(store))
         for tier, questions in asked.items():
-            results = []
-            for question in questions:
-                store.attribute(tier.budget, question.id)
-                query = blinded.query(adapter.system, question, tier.budget, adapter.spec.top_k)
-                try:
-                    breaker.check()
-                    results.append(Result(question, *search(store, query)))
-                    breaker.succeeded()
-                    worked = True
-                except CallFailed as error:
-                    store.check()
-                    failures.append(error)
-                    kind = error_type_of(error)
-                    found[tier][question.id] = _failed(tier, question, kind, str(error))
-                    # A store that has only ever hung is not waited out before it counts as lost.
-                    lost = kind == "timeout" or len(failures) == sum(map(len, asked.values()))
-                    # The second time, only failed questions are asked, and they may be at fault.
-                    if lost and not worked and failures[0].retry and not again:
-                        breaker.failed(str(failures[0]), started, conversation_id)
-            found[tier] |= contexts.rows(tier, results)
+            with computing if adapter.system.instant else nullcontext():
+                results = []
+                for question in questions:
+                    give_way()
+                    store.attribute(tier.budget, question.id)
+                    query = blinded.query(adapter.system, question, tier.budget, adapter.spec.top_k)
+                    try:
+                        breaker.check()
+                        results.append(Result(question, *search(store, query)))
+                        breaker.succeeded()
+                        worked = True
+                    except CallFailed as error:
+                        store.check()
+                        failures.append(error)
+                        kind = error_type_of(error)
+                        found[tier][question.id] = _failed(tier, question, kind, str(error))
+                        # A store that has only ever hung counts as lost at once.
+                        lost = kind == "timeout" or len(failures) == sum(map(len, asked.values()))
+                        # The second time, the questions themselves may be at fault.
+                        if lost and not worked and failures[0].retry and not again:
+                            breaker.failed(str(failures[0]), started, conversation_id)
+                found[tier] |= contexts.rows(tier, results)
         store.check_meter()
     return failures
 

@@ -18,6 +18,7 @@ from .blinding import speakers_of
 # Conversations with few questions share a task, while enough groups remain to run side by side.
 GROUP_QUESTIONS = 25
 FEWEST_GROUPS = 20
+MOST_TOKENS_KEPT = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Selection:
     questions: list[QuestionRow]
     # The size of each selected conversation as a reader would see it.
     tokens: dict[str, int]
+    # The selected conversations, so that they are read only once. Empty if they are large.
+    kept: list[Conversation]
 
 
 def select(
@@ -35,7 +38,8 @@ def select(
     rows: list[QuestionRow] = []
     tokens: dict[str, int] = {}
     categories: set[str] = set()
-    conversations = questions = 0
+    kept: list[Conversation] = []
+    conversations = questions = size = 0
     for conversation in dataset.conversations(need_history=need_history):
         place = conversations - spec.offset
         conversations += 1
@@ -51,6 +55,10 @@ def select(
         if wanted:
             lines = {m.source_ids[0]: render(m) for m in as_memories(conversation.sessions)}
             tokens[conversation.id] = count_tokens("\n".join(lines.values()))
+            size += tokens[conversation.id]
+            kept.append(conversation)
+            if size > MOST_TOKENS_KEPT:
+                kept.clear()
             rows += _rows(conversation, sample(wanted, spec.questions, spec.seed), lines, len(rows))
     for category in (*spec.categories, *spec.metrics):
         if category not in categories:
@@ -70,7 +78,7 @@ def select(
         questions=questions,
         note=dataset.note,
     )
-    return Selection(info, rows, tokens)
+    return Selection(info, rows, tokens, kept)
 
 
 def sample(questions: Sequence[Question], size: int | None, seed: int) -> list[Question]:

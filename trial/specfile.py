@@ -80,7 +80,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # A spec holds JSON values, so 2026-01-01 is text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 # Text copied from a web page or a chat has no-break spaces, or a fence around it.

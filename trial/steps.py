@@ -58,7 +58,7 @@ def first_steps(attempt: Attempt) -> list[Step]:
     spec = attempt.spec
     questions = sum(map(len, attempt.groups.values())) / len(attempt.groups)
     # Enough tasks to keep every slot busy while one ends and the next begins.
-    width = min(int(spec.concurrency / questions) + 2 * attempt.terms.processes, WIDEST_MODEL_LANE)
+    width = min(int(spec.concurrency / questions) + 3 * attempt.terms.processes, WIDEST_MODEL_LANE)
     steps = []
     for system in spec.systems:
         stores = Lane(f"stores of {system.label}", spec.ingest_concurrency)

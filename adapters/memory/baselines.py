@@ -15,6 +15,7 @@ SHIPPED_LIMIT = 20
 
 class TurnStore(System):
     verbatim = True
+    instant = True
 
     def add(self, session: ChatSession) -> None:
         date = session.date and session.date.isoformat()

@@ -70,6 +70,8 @@ class System(ABC):
     verbatim: ClassVar[bool | None] = None
     # False if the service has no way to delete a store.
     deletes: ClassVar[bool] = True
+    # True if every method is a short computation, which then needs no thread and no timeout.
+    instant: ClassVar[bool] = False
     roles: ClassVar[Roles] = "first-is-user"
     unit: ClassVar[IngestUnit] = "session"
 

@@ -35,6 +35,7 @@ class Dense(BM25):
     """A long turn is embedded in pieces, and scores as its best piece."""
 
     Options = DenseOptions
+    instant = False
 
     @classmethod
     def check_setup(cls, options: DenseOptions) -> None:

@@ -30,36 +30,46 @@ CLOSE_TIMEOUT = 30
 
 
 class _Host:
-    """A thread that owns one instance of a system, so that a call that hangs can be left behind."""
+    """Owns one instance of a system, on a thread, so that a call that hangs can be left behind."""
 
-    def __init__(self, make: Callable[[], System]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[[], System], threaded: bool) -> None:
+        self._make, self._threaded = make, threaded
+        self._system: System | None = None
+        self._runner = asyncio.Runner()
         self._calls: SimpleQueue[tuple[str, tuple[Any, ...], Future[Any]]] = SimpleQueue()
-        threading.Thread(target=self._serve, name="memtrial-store", daemon=True).start()
+        if threaded:
+            threading.Thread(target=self._serve, name="memtrial-store", daemon=True).start()
 
     def submit(self, method: str, *args: Any) -> Future[tuple[Any, float]]:
         future: Future[tuple[Any, float]] = Future()
-        self._calls.put((method, args, future))
+        if self._threaded:
+            self._calls.put((method, args, future))
+        else:
+            self._perform(method, args, future, Exception)
         return future
 
     def _serve(self) -> None:
-        system, method = None, ""
-        runner = asyncio.Runner()
+        method = ""
         while method != "close":
             method, args, future = self._calls.get()
-            try:
-                if system is None and method != "close":
-                    system = self._make()
-                started = time.perf_counter()
-                value = getattr(system, method)(*args) if system is not None else None
-                if inspect.isawaitable(value) or inspect.isasyncgen(value):
-                    value = runner.run(_resolve(value))
-                if isinstance(value, Iterator):
-                    value = list(value)
-                future.set_result((value, time.perf_counter() - started))
-            except BaseException as error:
-                future.set_exception(error)
-        runner.close()
+            self._perform(method, args, future, BaseException)
+        self._runner.close()
+
+    def _perform(
+        self, method: str, args: tuple[Any, ...], future: Future[Any], caught: type[BaseException]
+    ) -> None:
+        try:
+            if self._system is None and method != "close":
+                self._system = self._make()
+            started = time.perf_counter()
+            value = getattr(self._system, method)(*args) if self._system is not None else None
+            if inspect.isawaitable(value) or inspect.isasyncgen(value):
+                value = self._runner.run(_resolve(value))
+            if isinstance(value, Iterator):
+                value = list(value)
+            future.set_result((value, time.perf_counter() - started))
+        except caught as error:
+            future.set_exception(error)
 
 
 async def _resolve(value: Any) -> Any:
@@ -176,7 +186,7 @@ class Driver:
 
     def _try(self, method: str, args: tuple[Any, ...], timeout: float) -> tuple[Any, float]:
         self._check()
-        self._host = self._host or _Host(lambda: self.system(self.store))
+        self._host = self._host or _Host(lambda: self.system(self.store), not self.system.instant)
         self._busy = True
         future = self._host.submit(method, *args)
         deadline = time.monotonic() + timeout
