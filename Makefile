@@ -24,7 +24,7 @@ types: .venv/installed
 	$(LINKED) && "$(BIN)/mypy" --config-file memtrial/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" -p memtrial
 
 imports: .venv/installed
-	$(LINKED) && PYTHONPATH=. "$(BIN)/lint-imports" --config memtrial/pyproject.toml --no-cache
+	$(LINKED) && PYTHONPATH=. "$(BIN)/lint-imports" memtrial/pyproject.toml --no-cache
 
 # Needs uv.
 lock:

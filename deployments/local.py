@@ -43,21 +43,28 @@ def run_flow(attempt: Attempt, name: str) -> None:
         import_module("..flows.attempt", __package__)
         attempt.load_models()
 
-    with connected(warm_up):
-        from prefect.exceptions import TerminationSignal
+    resume = f"To resume: memtrial {attempt.metadata.command} -o {attempt.folder.shown}"
+    try:
+        with connected(warm_up):
+            _run_connected(attempt, name)
+    except KeyboardInterrupt:
+        raise Stopped(f"Stopped. {resume}") from None
 
-        from ..flows.attempt import begun
-        from ..tasks.stages import error_of
 
-        folder = attempt.folder.path
-        resume = f"To resume: memtrial {attempt.metadata.command} -o {attempt.folder.shown}"
-        try:
-            state = begun.with_options(name=name)(
-                f"{name} {folder.name}", str(folder), attempt.id, return_state=True
-            )
-        except (KeyboardInterrupt, TerminationSignal):
-            raise Stopped(f"Stopped. {resume}") from None
+def _run_connected(attempt: Attempt, name: str) -> None:
+    from prefect.exceptions import TerminationSignal
+
+    from ..flows.attempt import begun
+    from ..tasks.stages import error_of
+
+    folder = attempt.folder.path
+    try:
+        state = begun.with_options(name=name)(
+            f"{name} {folder.name}", str(folder), attempt.id, return_state=True
+        )
+    except TerminationSignal:
+        raise KeyboardInterrupt from None
     if error := error_of(state):
         raise error
     if state.is_cancelled() or state.is_crashed():
-        raise Stopped(f"{state.message or state.name} {resume}")
+        raise KeyboardInterrupt

@@ -29,7 +29,7 @@ def aggregate(folder: str) -> State[Any]:
         return Failed(message=str(error), data=error)
     if summary.verified:
         return Completed(message=summary.verdict)
-    failed = " ".join(f'Gate "{g.name}" failed: {g.detail}' for g in summary.gates if not g.passed)
+    failed = "\n".join(f'Gate "{g.name}" failed: {g.detail}' for g in summary.gates if not g.passed)
     return Failed(message=failed)
 
 
