@@ -1,12 +1,12 @@
 """Exporting a trial's rows to a file or a stream."""
 
-import uuid
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from ..core.errors import InputError
 from ..report import export
 from .results import Selection, Trial
+from .shards import replacing
 
 if TYPE_CHECKING:
     from .findings import FactTrial
@@ -47,14 +47,9 @@ def export_to(trial: "Trial | FactTrial", format: str, path: Path, only: Selecti
     own = own or home / "calls" in path.parents
     if own and home in path.parents:
         raise InputError(f"{path} belongs to the trial. Name another file after -o.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with replacing(path) as file:
             export_rows(trial, format, file, only)
-        partial.replace(path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}.") from None
-    finally:
-        partial.unlink(missing_ok=True)
     return None
