@@ -19,6 +19,7 @@ def check(
 ) -> None:
     """Test keys and reachability, and a write-then-recall round trip for each system."""
     from ..adapters.memory.conformance import worst
+    from ..core.text import for_terminal
     from ..trial.check import check as run_checks
     from ..trial.specfile import given, read_request
 
@@ -33,13 +34,8 @@ def check(
                 for finding in done.findings:
                     mark = "" if finding.status == "PASS" else f"{finding.status.lower()}: "
                     lines.append(f"{'':<9}{finding.name:<10} {mark}{finding.detail}")
-                print(*map(_printable, lines), sep="\n", file=output, flush=True)
+                print(*map(for_terminal, lines), sep="\n", file=output, flush=True)
     status = worst([finding for done in checks for finding in done.findings])
     if as_json:
         print(json.dumps({"status": status, "checks": list(map(asdict, checks))}, indent=2))
     raise typer.Exit(0 if status == "PASS" else 1)
-
-
-def _printable(line: str) -> str:
-    """A server's error message must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in line)

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument
 
 from ..core.errors import InputError, suggest
+from ..core.text import for_terminal
 
 Lines = Iterator[tuple[str, ...]]
 
@@ -68,14 +69,10 @@ def listing(
         hint = suggest(kind, KINDS) or f" Choose from: {', '.join(KINDS)}."
         raise InputError(f'There is no list of "{kind}".{hint}')
     for name in [kind] if kind else KINDS:
-        lines = [[_printable(cell) for cell in line] for line in KINDS[name]()]
+        lines = [[for_terminal(cell, "?") for cell in line] for line in KINDS[name]()]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         if not kind and lines:
             print(f"{name}:")
         for line in lines:
             cells = (cell.ljust(width) for cell, width in zip(line, widths, strict=True))
             print(("" if kind else "  ") + "  ".join(cells).rstrip())
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)

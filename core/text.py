@@ -52,3 +52,8 @@ def read_text(path: Path) -> str:
 def storable(text: str) -> str:
     """Replace lone surrogates, which JSON can carry but UTF-8 and Parquet cannot."""
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def for_terminal(text: str, stand_in: str = " ") -> str:
+    """A server's error message or a file's name must not steer the terminal."""
+    return "".join(character if character.isprintable() else stand_in for character in text)

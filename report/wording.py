@@ -4,6 +4,7 @@ import re
 
 from ..scoring import metrics
 from ..scoring.aggregate import ROLL_UPS
+from ..scoring.caveats import entry_name as entry_name
 from ..scoring.summary import Cause, Entry, Score, Spend, Standing, Summary
 
 NOTHING = "–"
@@ -103,10 +104,6 @@ def own_categories(summary: Summary) -> list[str]:
     """The dataset's own, or none if a single one would only repeat the leaderboard."""
     own = [name for name in summary.categories if name not in ROLL_UPS]
     return own if len(own) > 1 else []
-
-
-def entry_name(entry: Entry) -> str:
-    return f"{entry.system} at {entry.budget}" if entry.budget else entry.system
 
 
 def budget_name(summary: Summary, entry: Entry) -> str:

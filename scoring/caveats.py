@@ -9,7 +9,7 @@ from .summary import Entry
 from .tallies import CallTally, SystemTally, Tally
 
 
-def name_of(entry: Entry) -> str:
+def entry_name(entry: Entry) -> str:
     return f"{entry.system} at {entry.budget}" if entry.budget else entry.system
 
 
@@ -82,7 +82,7 @@ def warnings(
 
 
 def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:
-    name, system = name_of(tally), metadata.spec.system(tally.system)
+    name, system = entry_name(tally), metadata.spec.system(tally.system)
     outcome = " It is shown, unranked." if tally.outage else ""
     if failed := sum(tally.errors.values()):
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(tally.errors.items()))

@@ -14,8 +14,8 @@ from .findings import Findings, coverage_gate, gate, handicaps, some
 from .patterns import facts_giving
 from .statistics import ALPHA, Values, estimate, holm, sign_flip_p
 from .summary import Gate, Pair, Part, Spend
+from .tallies import MAX_FAILED
 
-MAX_FAILED = 0.05
 # Hits this many times as long as a fact hold several, and a rank among them says little.
 BULKY = 5
 
