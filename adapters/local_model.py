@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import OperatorError
 from ..core.settings import redact, switch_telemetry_off
+from ..core.text import at_home
 
 PACKAGES = ("onnxruntime", "tokenizers", "huggingface_hub")
 MAX_TOKENS = 512
@@ -75,7 +76,7 @@ def _load(name: str) -> LocalModel:
 
 
 def _find(name: str, file: str) -> Path:
-    folder = Path(name).expanduser()
+    folder = at_home(name)
     if folder.is_dir():
         return folder / file if (folder / file).is_file() else folder / Path(file).name
     from huggingface_hub import hf_hub_download, try_to_load_from_cache

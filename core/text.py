@@ -2,6 +2,8 @@
 
 import codecs
 import re
+from os import PathLike
+from os.path import expanduser
 from pathlib import Path
 
 from .errors import InputError
@@ -47,6 +49,11 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB.")
     text = content.decode(encoding_of(content, path), "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def at_home(path: str | PathLike[str]) -> Path:
+    """Expand a leading `~`. Unlike pathlib, leave a name such as Excel's `~$turns.xlsx` alone."""
+    return Path(expanduser(path))  # noqa: PTH111
 
 
 def storable(text: str) -> str:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ..core.errors import InputError, suggest
+from ..core.text import at_home
 from .dataset import Dataset
 from .files import data_files
 
@@ -61,7 +62,7 @@ def open_dataset(name_or_path: str) -> Dataset:
 def _paths(text: str) -> list[Path]:
     """The files or folders that the name of a user's dataset stands for."""
     for names in ([text], text.split(",")):
-        paths = [Path(os.path.expanduser(name.strip())) for name in names if name.strip()]  # noqa: PTH111
+        paths = [at_home(name.strip()) for name in names if name.strip()]
         if not (missing := [path for path in paths if not os.path.exists(path)]) and paths:  # noqa: PTH110
             return paths
     hint = suggest(text, NAMED) or " See memtrial list datasets."

@@ -9,6 +9,8 @@ from ..core.rows import ErrorType
 from .fields import Row, quoted
 from .rows import read_rows
 
+# How spreadsheets and data frames write an empty cell.
+NO_ERROR = ("", "none", "null", "nan", "false", "0", "-", "n/a", "na")
 ANSWER = ("hypothesis", "prediction")
 _OUTCOME = ("prediction", "metric", "error_type")
 MAX_RUNS = 1000
@@ -73,7 +75,7 @@ def _run(row: Row, numbered: bool) -> int:
 
 
 def _entry(row: Row, keep_scores: bool) -> Entry:
-    if failure := row.text("error_type"):
+    if (failure := row.text("error_type")).lower() not in NO_ERROR:
         # Other harnesses have their own names for a failure.
         known: dict[str, ErrorType] = {name: name for name in get_args(ErrorType)}
         message = row.text("error_message") or failure

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.settings import Environment, redact
+from ..core.text import at_home
 from .files import sha256_of
 
 
@@ -36,7 +37,7 @@ def fetch(pin: Pin, path: Path | None = None) -> Path:
     import pooch
 
     places = _Places()
-    folder = (places.memtrial_cache_dir or Path(pooch.os_cache("memtrial"))).expanduser()
+    folder = at_home(places.memtrial_cache_dir or pooch.os_cache("memtrial"))
     cached = folder / pin.filename
     if cached.is_file() and sha256_of(cached) == pin.sha256:
         return cached

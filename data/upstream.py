@@ -13,6 +13,7 @@ from ..core.digest import digest
 from ..core.errors import InputError
 from ..core.records import Prompt
 from ..core.settings import Environment
+from ..core.text import at_home
 from .files import sha256_of
 from .pins import Pin, fetch
 
@@ -64,7 +65,7 @@ class Upstream:
 
 def _locate(pin: Pin) -> Path:
     if place := _Places().memtrial_prompts_dir:
-        place = place.expanduser()
+        place = at_home(place)
         if not place.exists():
             raise InputError(f"MEMTRIAL_PROMPTS_DIR names {place}, which does not exist.")
         if (place / pin.filename).is_file():

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterator
+from math import isfinite
 from typing import IO, Any
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ import pyarrow as pa
 
 def write_jsonl(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
     for row in _records(rows):
+        # JSON has no NaN or Infinity.
+        row |= {name: None for name, v in row.items() if isinstance(v, float) and not isfinite(v)}
         file.write(json.dumps(row, default=str).encode() + b"\n")
 
 

@@ -184,6 +184,8 @@ def spending(summary: Summary) -> str:
     text = f"Metered in all: {plural(int(spent.calls or 0), 'call')}, {_cost(spent)}"
     if waste.calls:
         text += f", of which waste: {plural(int(waste.calls), 'call')}, {_cost(waste)}"
+    if summary.metadata.replay_of:
+        text += ", counting the original trial's calls that made what is replayed"
     own = ", or the spec's" if summary.metadata.spec.prices else ""
     return f"{text}. List prices of {summary.prices_dated}{own}."
 

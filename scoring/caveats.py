@@ -86,7 +86,12 @@ def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:
     outcome = " It is shown, unranked." if tally.outage else ""
     if failed := sum(tally.errors.values()):
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(tally.errors.items()))
-        yield f"{name} failed on {failed:,} of {tally.rows:,} rows ({kinds}), scored 0.{outcome}"
+        again = "" if system.given else " Resume with --retry-failed to ask again."
+        example = f" One of the errors: {tally.an_error[:200]}" if tally.an_error else ""
+        yield (
+            f"{name} failed on {failed:,} of {tally.rows:,} rows ({kinds}), scored 0."
+            f"{outcome}{again}{example}"
+        )
     if tally.reader_failed:
         yield (
             f"The reader failed on {tally.reader_failed:,} of the {tally.rows:,} rows of {name}, "

@@ -49,7 +49,8 @@ class Estimate:
         if self.standard_error is None:
             return None
         if self.standard_error < _ROUNDING:
-            return 0.0
+            # Every question has moved by the same amount, so only their signs can be tested.
+            return 2.0 ** (1 - self.n)
         return 2 * _probability(self.clusters - 1, -abs(self.mean) / self.standard_error)
 
 
@@ -62,6 +63,9 @@ def estimate(values: Values, clusters: Clusters) -> Estimate | None:
     mean, count = float(values.mean()), int(np.count_nonzero(np.bincount(clusters)))
     residuals = np.bincount(clusters, values - mean) / len(values)
     error = sqrt(float(residuals @ residuals) * count / (count - 1)) if count > 1 else None
+    if error is not None and error < _ROUNDING:
+        # Small conversations can agree by chance, which is no certainty while questions differ.
+        error = float(values.std(ddof=1)) / sqrt(len(values))
     return Estimate(mean, error, count, len(values))
 
 

@@ -15,6 +15,7 @@ class Tally(Entry):
     correct: float
     reader_failed: int
     errors: dict[str, int]
+    an_error: str | None
     blame: dict[str, int]
     retried: int
     prompt_cut: int

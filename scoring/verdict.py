@@ -25,6 +25,7 @@ _KEYS = ("label", "verdict", "grade", "judgment", "judgement", "classification",
 _THINKING = re.compile(r"<(?:think|thinking|judge_thinking)>", re.IGNORECASE)
 _END_OF_THINKING = re.compile(r"</(?:think|thinking|judge_thinking)>", re.IGNORECASE)
 _MARKUP = re.compile(r"</?\w+>|[*_`#>\"'“”‘’\[\](){}]")
+_HEADING = re.compile(r":(?!\s?(?:true|yes|1)\b)", re.IGNORECASE)
 _DOUBT = re.compile(
     r"\b(?:not|never|neither|nor|(?:is|was|do|does|ca|could|would|should)nt|cannot|unable|unsure"
     r"|unclear|whether|if|either|maybe|perhaps|possibly|might|may|could)\b",
@@ -68,6 +69,9 @@ def _stated(text: str, labels: Labels) -> set[bool | None]:
         accepts = found["label"].upper() == labels.accept
         if found["negated"] or found["denied"]:
             verdicts.add(False if accepts else None)
+        elif accepts and not found["label"].isupper() and _HEADING.match(prose, found.end()):
+            # "Correct: 7 May" may as well name the right answer.
+            verdicts.add(None)
         else:
             verdicts.add(accepts)
     last_clause = re.split(r"[.!?;,\n]", prose.rstrip(".!"))[-1]
@@ -86,11 +90,12 @@ def _patterns(labels: Labels) -> tuple[re.Pattern[str], re.Pattern[str], re.Patt
         (?: ^\W{{0,4}} | (?<=[.!]\s) | (?<=[,;]\s)(?=so\s|label:) )
         (?: (?:so|therefore|thus|hence|overall),?\s )?
         (?: (?:(?:final|my|the)\s)? (?:{"|".join(_KEYS)}|answer) \s?[:=-]\s?
-          | (?P<subject>it|this|that|(?:the|this)\s(?:\w+\s)?(?:answer|response|{"|".join(_KEYS)}))
+          | (?P<subject>it|this|that|(?:the|this)\s(?:(?!gold|reference|expected|true)\w+\s)?
+                (?:answer|response|{"|".join(_KEYS)}))
             \s is :? \s?
         )?
         (?P<negated>not\s|nt\s)? (?:an?\s)? {label}
-        (?: (?P<denied>:\s?(?:no|false|0)(?=[.,]|$))
+        (?: (?P<denied>\s?[:–—-]\s?(?:no|false|0|incorrect|wrong)(?=[.,]|$|\s[-–—]|\sbecause\b))
           | (?= [^\w?]*$ | [.!:;] | \s[-–—]\s | \s(?:because|the|it)\b | ,(?(subject)(?!\sbut\b)) )
         )
     """

@@ -12,6 +12,7 @@ from ..core.fact_rows import ProbeRow, RankRow, WriteRow
 from ..core.facts import CORPUS
 from ..core.rows import IngestRow, Stage
 from ..core.tables import to_table
+from ..core.text import at_home
 from ..report.export import write_csv, write_jsonl
 from ..scoring.probe import ProbeSummary, summarise_probes
 from ..scoring.rank import Measured, RankSummary, summarise_rank
@@ -29,12 +30,12 @@ R = TypeVar("R")
 
 
 def holds_facts(path: Path) -> bool:
-    return Folder(path.expanduser()).metadata(None).kind != "benchmark"
+    return Folder(at_home(path)).metadata(None).kind != "benchmark"
 
 
 class FactTrial:
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser()
+        self.path = at_home(path)
         self._folder = Folder(self.path)
         self.metadata = self._folder.metadata(None)
         self.material = self._folder.material()

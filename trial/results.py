@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ..core.errors import InputError
 from ..core.rows import QuestionRow, RetrieveRow, Stage
+from ..core.text import at_home
 from ..scoring.aggregate import Aggregate
 from ..scoring.reproduce import SPEC_FILE, needs_file, spec_fields
 from ..scoring.summary import ErrataNote, Summary
@@ -41,7 +42,7 @@ class Trial:
     """A results folder. Open it again to see what a running trial has written since."""
 
     def __init__(self, path: Place) -> None:
-        self.path = Path(path).expanduser()
+        self.path = at_home(path)
         self._folder = Folder(self.path.absolute())
         self.metadata = Folder(self.path).metadata()
         self._without: dict[Path, Aggregate] = {}
@@ -238,7 +239,7 @@ def open_trial(path: Place) -> Trial:
 
 def open_any(path: Path) -> "Trial | FactTrial":
     """Also the folders of `rank` and `probe`, whose code is loaded only for them."""
-    if Folder(path.expanduser()).metadata(None).kind == "benchmark":
+    if Folder(at_home(path)).metadata(None).kind == "benchmark":
         return Trial(path)
     from .findings import FactTrial
 

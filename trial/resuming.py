@@ -81,6 +81,8 @@ def _differences(folder: Folder, old: Spec, new: Spec) -> Iterator[str]:
         elif has_replied(folder, old, name):
             models = (getattr(spec, name) for spec in (old, new))
             yield difference(name, *(m and m.model_dump(exclude_none=True) for m in models))
+    if len({system.given == "scores" for system in new.systems}) > 1:
+        yield "scores: kept from an import in the folder, memtrial's own now"
     for system in old.systems:
         if identity(system) != (now := identity(new.system(system.label))):
             yield difference(f"system {system.label}", identity(system), now)

@@ -11,7 +11,7 @@ import yaml
 from ..adapters.memory.registry import is_file
 from ..core.errors import InputError, suggest
 from ..core.spec import Spec
-from ..core.text import read_text
+from ..core.text import at_home, read_text
 from ..data.datasets import NAMED
 
 PRESETS = {
@@ -126,7 +126,7 @@ def _check_size(text: str, path: Path) -> None:
 
 def _anchored(fields: dict[str, Any], base: Path) -> dict[str, Any]:
     def absolute(path: str) -> str:
-        return str((base / Path(path).expanduser()).resolve())
+        return str((base / at_home(path)).resolve())
 
     def system(entry: object) -> object:
         if isinstance(entry, dict) and "name" in entry:

@@ -1,6 +1,6 @@
 -- The rows without their text, read once for all the other queries.
 CREATE OR REPLACE TEMP TABLE facts AS
-SELECT entry, run, position, completed, retrieved, error_type, metric, reader, blame,
+SELECT entry, run, position, completed, retrieved, error_type, error_message, metric, reader, blame,
        score, COLUMNS('^({metrics})$'), evidence_recall, evidence_recall_estimate, session_recall,
        evidence_overlap, context_tokens, memories, memories_returned,
        retrieve_seconds, reader_seconds, retried, prompt_cut,

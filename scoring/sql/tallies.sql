@@ -17,6 +17,7 @@ WITH runs AS (
            coalesce(sum(score::DECIMAL(38, 17)) FILTER (completed), 0)::DOUBLE AS correct,
            count(*) FILTER (error_type = 'answer_failed') AS reader_failed,
            coalesce(histogram(error_type) FILTER (error_type != 'answer_failed'), MAP {}) AS errors,
+           min(error_message) FILTER (error_type != 'answer_failed') AS an_error,
            coalesce(histogram(blame) FILTER (completed), MAP {}) AS blame,
            count(*) FILTER (retried) AS retried,
            count(*) FILTER (prompt_cut) AS prompt_cut,

@@ -54,7 +54,9 @@ def test_one_conversation_has_no_interval_and_no_p():
 def test_identical_scores_give_a_p_of_1_and_a_constant_gap_a_p_of_0():
     assert estimate(np.zeros(4), np.arange(4)).p == 1
     assert estimate(np.full(4, 0.1 + 0.2 - 0.3), np.arange(4)).p == 1
-    assert estimate(np.ones(4), np.arange(4)).p == 0
+    assert estimate(np.ones(4), np.arange(4)).p == 1 / 8
+    # One question in each of two conversations.
+    assert estimate(np.array([1.0, 0, 0, 1, 0, 0]), np.array([0, 0, 0, 1, 1, 1])).p > 0.3
 
 
 def test_run_noise_is_the_variance_that_independent_runs_add():
