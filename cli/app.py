@@ -63,6 +63,8 @@ def main() -> None:
     # Most objects come from imports and stay, so it is waste to look for garbage often.
     gc.set_threshold(100_000, 20, 20)
     atexit.register(gc.freeze)
+    # Arrow's own allocator keeps memory for each thread, and a trial has dozens.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     log = logging.getLogger("memtrial")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
