@@ -30,6 +30,11 @@ def run(
     retry_failed: o.RetryFailed = False,
     json: o.Json = False,
 ) -> None:
+    from ..deployments.connection import head_start
+
+    if context.info_name == "run":
+        context.with_resource(head_start())
+
     from ..trial.prepare import new_folder, prepare
     from ..trial.specfile import given, read_request
     from .plan import print_plan

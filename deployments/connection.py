@@ -5,13 +5,15 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.settings import dotenv, redact, switch_telemetry_off
-from .server import is_up, prefect_home, running_server
+from .server import Server, is_up, prefect_home, running_server
 
 log = logging.getLogger("memtrial")
+_started: ContextVar[Server | None] = ContextVar("started", default=None)
 
 
 def address_file() -> Path:
@@ -45,6 +47,15 @@ def configured_url() -> str | None:
 
 
 @contextmanager
+def head_start() -> Iterator[None]:
+    """If `connected` is going to need a temporary server, start it now, without a word."""
+    with ExitStack() as stack:
+        if dotenv_suits_prefect() and not _may_be_configured() and not _served():
+            stack.callback(_started.reset, _started.set(stack.enter_context(running_server())))
+        yield
+
+
+@contextmanager
 def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
     """`meanwhile` is slow preparation that can be done while a temporary server starts."""
     switch_telemetry_off()
@@ -56,7 +67,7 @@ def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
         url = (configured_url() if _may_be_configured() else None) or _served()
         if url is None:
             log.info("Starting a temporary Prefect server. `memtrial serve` saves this wait.")
-            server = stack.enter_context(running_server())
+            server = _started.get() or stack.enter_context(running_server())
             url = server.api_url
         from prefect.settings import PREFECT_API_URL, temporary_settings
 

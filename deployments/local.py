@@ -40,7 +40,8 @@ def run_flow(attempt: Attempt, name: str) -> None:
     """Work through the attempt and write its report. Raises whatever stopped it early."""
 
     def warm_up() -> None:
-        import_module("..flows.attempt", __package__)
+        for module in ("..flows.attempt", "..report.html", "scipy.special"):
+            import_module(module, __package__)
         attempt.load_models()
 
     resume = f"To resume: memtrial {attempt.metadata.command} -o {attempt.folder.shown}"

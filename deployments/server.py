@@ -80,7 +80,7 @@ class Server:
         assert self._process.stdin
         self._process.stdin.close()
         try:
-            self._process.wait(STOP_SECONDS)
+            self._process.wait(START_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
@@ -107,6 +107,19 @@ def _free(port: int) -> int:
 
 
 def _serve(port: int, temporary: bool) -> None:
+    # Held while the database is migrated, which must not be cut short.
+    starting = threading.Lock()
+    stop = threading.Event()
+
+    def stop_with_parent() -> None:
+        # The pipe closes when the parent stops this server or dies.
+        os.read(sys.stdin.fileno(), 1)
+        with starting:
+            stop.set()
+            time.sleep(0 if temporary else STOP_SECONDS)
+            os._exit(0)
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
     # Starting builds hundreds of thousands of objects that all stay.
     gc.disable()
     import uvicorn
@@ -120,20 +133,19 @@ def _serve(port: int, temporary: bool) -> None:
         uvicorn.Config(app, HOST, port, log_level="error", timeout_graceful_shutdown=1)
     )
     # Two servers that migrate one database at the same time break each other.
-    migrating = FileLock(prefect_home() / "memtrial-start.lock", thread_local=False)
-    migrating.acquire()
+    alone = FileLock(prefect_home() / "memtrial-start.lock", thread_local=False)
+    alone.acquire()
+    starting.acquire()
 
     def watch() -> None:
         while not server.started:
             time.sleep(0.05)
-        migrating.release()
+        alone.release()
+        starting.release()
         gc.freeze()
         gc.enable()
-        # The pipe closes when the parent stops this server or dies.
-        os.read(sys.stdin.fileno(), 1)
+        stop.wait()
         server.should_exit = True
-        time.sleep(0 if temporary else STOP_SECONDS)
-        os._exit(0)
 
     threading.Thread(target=watch, daemon=True).start()
     server.run()
