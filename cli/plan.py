@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..report.wording import plural
 from ..trial.plan import CALL_SECONDS, plan
 from ..trial.specfile import Request
 
@@ -17,8 +18,8 @@ def print_plan(request: Request, folder: Path, retry_failed: bool, json: bool) -
         return
     console = Console(highlight=False, markup=False)
     console.print(
-        f"{planned.questions:,} questions in {planned.conversations:,} conversations: "
-        f"{planned.rows:,} rows. Still to do:\n"
+        f"{plural(planned.questions, 'question')} in "
+        f"{plural(planned.conversations, 'conversation')}: {plural(planned.rows, 'row')}. Still to do:\n"
     )
     systems = _table("system", "stores to fill", "tokens to ingest", "searches", "ingest cost")
     for s in planned.systems:

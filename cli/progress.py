@@ -1,6 +1,5 @@
 """Running an attempt with progress on standard error, and printing its result."""
 
-import os
 import signal
 import sys
 from contextlib import AbstractContextManager
@@ -31,8 +30,6 @@ def run_and_report(
 
 
 def run_with_progress(prepared: "AbstractContextManager[Attempt]", flow: str) -> Path:
-    # Prefect's log goes to its server; the terminal gets the progress and the result.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     # Prefect passes SIGTERM on to the handler it found, and Python's ends without a word.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from ..deployments.local import run_flow

@@ -59,6 +59,8 @@ def head_start() -> Iterator[None]:
 def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
     """`meanwhile` is slow preparation that can be done while a temporary server starts."""
     switch_telemetry_off()
+    # Prefect's log goes to its server; the terminal gets the progress and the result.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     with ExitStack() as stack:
         if not dotenv_suits_prefect():
             os.environ.update(dotenv() | dict(os.environ))
