@@ -19,7 +19,8 @@ def print_plan(request: Request, folder: Path, retry_failed: bool, json: bool) -
     console = Console(highlight=False, markup=False)
     console.print(
         f"{plural(planned.questions, 'question')} in "
-        f"{plural(planned.conversations, 'conversation')}: {plural(planned.rows, 'row')}. Still to do:\n"
+        f"{plural(planned.conversations, 'conversation')}: {plural(planned.rows, 'row')}. "
+        "Still to do:\n"
     )
     systems = _table("system", "stores to fill", "tokens to ingest", "searches", "ingest cost")
     for s in planned.systems:

@@ -3,8 +3,12 @@
 import asyncio
 import logging
 import signal
+import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from contextvars import copy_context
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -18,9 +22,11 @@ from .server import running_server
 
 if TYPE_CHECKING:
     from prefect.deployments.runner import RunnerDeployment
+    from prefect.runner import Runner
 
 DEFINITION = Path(__file__).parents[1] / "prefect.yaml"
 SECONDS_BETWEEN_POLLS = 2
+SECONDS_TO_STOP = 40
 log = logging.getLogger("memtrial")
 
 
@@ -54,11 +60,37 @@ def _run_deployments(api_url: str, ready: Callable[[str], None]) -> None:
         runner = Runner("memtrial", query_seconds=SECONDS_BETWEEN_POLLS, prefetch_seconds=2)
         for deployment in deployments():
             runner.add_deployment(deployment)
+        stop = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
         ready(redact(get_current_settings().ui_url or api_url.removesuffix("/api")))
-        try:
-            asyncio.run(runner.start())
-        finally:
-            flush()
+        ended: Future[None] = Future()
+
+        def work() -> None:
+            try:
+                ended.set_result(asyncio.run(_run_until(stop, runner)))
+            except BaseException as error:
+                ended.set_exception(error)
+
+        # On the main thread the runner takes over SIGTERM, and can miss one while it starts.
+        threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+        while not (stop.is_set() or ended.done()):
+            time.sleep(0.2)
+        with suppress(TimeoutError):
+            ended.result(SECONDS_TO_STOP)
+        flush()
+
+
+async def _run_until(stop: threading.Event, runner: "Runner") -> None:
+    running = asyncio.create_task(runner.start())
+    while not running.done():
+        await asyncio.wait([running], timeout=0.5)
+        if stop.is_set() and runner.started and not running.done():
+            await runner.cancel_all()
+            running.cancel()
+            break
+    with suppress(asyncio.CancelledError):
+        await running
 
 
 def _deployment(
