@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.errors import OperatorError
+from ..core.errors import OperatorError, needs_extra
 from ..core.settings import redact, switch_telemetry_off
 from ..core.text import at_home
 
@@ -60,9 +60,8 @@ def load_local_model(name: str) -> LocalModel:
 
 @cache
 def _load(name: str) -> LocalModel:
-    if missing := [package for package in PACKAGES if not find_spec(package)]:
-        remedy = 'Install memtrial with its `local` extra: pip install ".[local]".'
-        raise OperatorError(f"{name} needs {missing[0]}. {remedy}")
+    if not all(map(find_spec, PACKAGES)):
+        raise needs_extra(name, "local")
     try:
         model = LocalModel(name)
         model.run("A first text shows whether the model takes what we have to give.")

@@ -2,7 +2,7 @@
 
 import sys
 
-from ..core.errors import InputError
+from ..core.errors import InputError, needs_extra
 from .options import Folder
 
 
@@ -17,7 +17,5 @@ def replay(folder: Folder) -> None:
     try:
         from ..report.replay import Replay
     except ImportError:
-        raise InputError(
-            'replay needs Textual. In memtrial\'s folder: pip install ".[replay]"'
-        ) from None
+        raise needs_extra("replay", "replay") from None
     Replay(frames).run()

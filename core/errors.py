@@ -43,6 +43,12 @@ class Overflow(CallFailed):
     """The prompt does not fit the model's window."""
 
 
+def needs_extra(user: str, extra: str) -> OperatorError:
+    return OperatorError(
+        f'{user} needs the extra "{extra}". In memtrial\'s folder: pip install ".[{extra}]"'
+    )
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about a misspelt name, or nothing."""
     close = get_close_matches(word.lower(), list(known), n=1)

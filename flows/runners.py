@@ -6,7 +6,7 @@ from typing import Any
 
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from ..core.errors import InputError
+from ..core.errors import InputError, needs_extra
 from ..trial.attempt import Attempt
 
 LOCAL_WORKERS = 2
@@ -32,7 +32,7 @@ def _dask(attempt: Attempt, address: str) -> Iterator[TaskRunner[Any]]:
         from dask.base import annotate
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
-        raise InputError('--dask needs the extra "dask": pip install ".[dask]"') from None
+        raise needs_extra("--dask", "dask") from None
     client_kwargs = {"timeout": CONNECT_SECONDS}
     if address == "local":
         cluster = {

@@ -117,10 +117,14 @@ def key(environment: Environment, field: str, user: str) -> str:
     return value
 
 
-def bearer(environment: Environment, field: str, user: str) -> dict[str, str]:
+def optional_key(environment: Environment, field: str) -> str | None:
+    return None if getattr(environment, field) is None else key(environment, field, "")
+
+
+def bearer(environment: Environment, field: str) -> dict[str, str]:
     """The header for an optional key."""
-    given = getattr(environment, field) is not None
-    return {"Authorization": f"Bearer {key(environment, field, user)}"} if given else {}
+    given = optional_key(environment, field)
+    return {"Authorization": f"Bearer {given}"} if given else {}
 
 
 def present(**fields: Any) -> dict[str, Any]:

@@ -4,20 +4,18 @@ from datetime import datetime
 
 from pydantic import BaseModel, SecretStr
 
-from ...core.errors import OperatorError
+from ...core.errors import OperatorError, needs_extra
 from ...core.records import ChatSession, Memory, Query
 from ...core.settings import Environment
 from .contract import About, Options, Store, System
 from .dates import to_wire
-from .http import TIMEOUT, address, connect, expect, present
+from .http import TIMEOUT, address, connect, expect, optional_key, present
 from .splitting import line, split_turns
 
 try:
     import letta_client
 except ImportError:
-    raise OperatorError(
-        'letta needs its SDK. In memtrial\'s folder: pip install ".[letta]"'
-    ) from None
+    raise needs_extra("letta", "letta") from None
 
 MOST_RESULTS = 100
 # Letta embeds a passage whole, and OpenAI's embedders take 8,192 tokens.
@@ -58,6 +56,7 @@ class Letta(System):
     def check_setup(cls, options: LettaOptions) -> None:
         # Without an address the SDK goes to Letta's cloud.
         address(Variables(), "letta_base_url", "letta")
+        optional_key(Variables(), "letta_api_key")
         if not options.embedding:
             raise OperatorError("letta: an archive without an embedding finds nothing. Name one.")
 
@@ -66,7 +65,7 @@ class Letta(System):
         variables = Variables()
         self.client = letta_client.Letta(
             base_url=address(variables, "letta_base_url", "letta"),
-            api_key=variables.require("letta_api_key", "") if variables.letta_api_key else None,
+            api_key=optional_key(variables, "letta_api_key"),
             http_client=connect(),
             timeout=TIMEOUT,
             max_retries=0,

@@ -15,7 +15,7 @@ from ...core.records import ChatSession, Memory, Query
 from ...core.settings import Environment
 from .contract import About, Options, Store, System
 from .dates import to_wire
-from .http import address, connect, expect, missing_ok, present, raise_refusal
+from .http import address, connect, expect, key, missing_ok, present, raise_refusal
 from .ledger import Ledger
 from .mem0_format import import_mem0, read_results, writes
 from .settling import Backlog, Grace
@@ -51,7 +51,7 @@ class Mem0Cloud(System):
 
     @classmethod
     def check_setup(cls, options: CloudOptions) -> None:
-        Variables().require("mem0_api_key", "mem0-cloud")
+        key(Variables(), "mem0_api_key", "mem0-cloud")
         address(Variables(), "mem0_base_url", "mem0-cloud")
 
     def __init__(self, store: Store) -> None:
@@ -60,7 +60,7 @@ class Mem0Cloud(System):
         self._http = connect(event_hooks={"response": [raise_refusal]})
         self.client = _send(
             import_mem0(store.path).MemoryClient,
-            api_key=variables.require("mem0_api_key", "mem0-cloud"),
+            api_key=key(variables, "mem0_api_key", "mem0-cloud"),
             host=address(variables, "mem0_base_url", "mem0-cloud"),
             client=self._http,
         )

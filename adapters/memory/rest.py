@@ -27,7 +27,7 @@ _OF_A_DOCUMENT = {"store", "id", "text", "speaker", "role", "timestamp", "unix_t
 _OF_A_QUERY = {"store", "query", "limit", "budget", "timestamp", "unix_time"}
 
 
-class Settings(Environment):
+class Variables(Environment):
     memtrial_rest_url: str | None = None
     memtrial_rest_token: SecretStr | None = None
 
@@ -144,14 +144,14 @@ class Rest(System):
 
     @classmethod
     def check_setup(cls, options: Any) -> None:
-        address(Settings(), "memtrial_rest_url", "rest")
-        bearer(Settings(), "memtrial_rest_token", "rest")
+        address(Variables(), "memtrial_rest_url", "rest")
+        bearer(Variables(), "memtrial_rest_token")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self.options: RestOptions = store.options
-        settings = Settings()
-        headers = bearer(settings, "memtrial_rest_token", "rest")
+        settings = Variables()
+        headers = bearer(settings, "memtrial_rest_token")
         if headers and self.options.token_header:
             headers = {self.options.token_header: key(settings, "memtrial_rest_token", "rest")}
         self.client = Client(address(settings, "memtrial_rest_url", "rest"), headers)

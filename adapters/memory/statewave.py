@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import Field, SecretStr
 
 from ...core.context import spell_date
-from ...core.errors import CallFailed, OperatorError
+from ...core.errors import CallFailed, needs_extra
 from ...core.records import ChatSession, Memory, Query, Turn
 from ...core.settings import Environment
 from . import contract
@@ -24,7 +24,7 @@ from .splitting import batches, split_text, turn_batches
 try:
     import statewave
 except ImportError:
-    raise OperatorError("statewave needs its SDK: pip install 'memtrial[statewave]'.") from None
+    raise needs_extra("statewave", "statewave") from None
 
 T = TypeVar("T")
 # The LLM compiler reads no further into an episode.
@@ -36,7 +36,7 @@ SEARCH_LIMIT = 100
 PAGE_SIZE = 200
 
 
-class Settings(Environment):
+class Variables(Environment):
     statewave_url: str | None = None
     statewave_api_key: SecretStr | None = None
     statewave_tenant_id: str | None = None
@@ -52,11 +52,11 @@ class Statewave(System):
 
     @classmethod
     def check_setup(cls, options: Any) -> None:
-        address(Settings(), "statewave_url", "statewave")
+        address(Variables(), "statewave_url", "statewave")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Settings()
+        settings = Variables()
         given = settings.statewave_api_key is not None
         self.client = statewave.StatewaveClient(
             address(settings, "statewave_url", "statewave"),

@@ -9,7 +9,7 @@ from pydantic import Field, SecretStr
 
 from ...core.context import spell_date
 from ...core.digest import digest
-from ...core.errors import CallFailed, OperatorError
+from ...core.errors import CallFailed, needs_extra
 from ...core.records import ChatSession, Memory, Query
 from ...core.settings import Environment
 from ...core.spec import Count
@@ -23,13 +23,13 @@ from .splitting import line, turn_batches
 try:
     import supermemory
 except ImportError:
-    raise OperatorError("supermemory needs its SDK: pip install 'memtrial[supermemory]'.") from None
+    raise needs_extra("supermemory", "supermemory") from None
 
 # The SDK states no limit. This is our own.
 DOCUMENT_CHARACTERS = 200_000
 
 
-class Settings(Environment):
+class Variables(Environment):
     supermemory_api_key: SecretStr | None = None
     supermemory_base_url: str = supermemory.SupermemoryEnvironment.DEFAULT.value
 
@@ -51,13 +51,13 @@ class Supermemory(System):
 
     @classmethod
     def check_setup(cls, options: Any) -> None:
-        key(Settings(), "supermemory_api_key", "supermemory")
-        address(Settings(), "supermemory_base_url", "supermemory")
+        key(Variables(), "supermemory_api_key", "supermemory")
+        address(Variables(), "supermemory_base_url", "supermemory")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self.options: SupermemoryOptions = store.options
-        settings = Settings()
+        settings = Variables()
         self.http = connect()
         self.client = supermemory.Supermemory(
             api_key=key(settings, "supermemory_api_key", "supermemory"),

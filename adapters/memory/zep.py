@@ -33,7 +33,7 @@ CONTEXT_CHARACTERS = 50_000
 PAGE_SIZE = 50
 
 
-class Settings(Environment):
+class Variables(Environment):
     zep_api_key: SecretStr | None = None
     zep_base_url: str = ZepEnvironment.DEFAULT.value
 
@@ -49,12 +49,12 @@ class Zep(System):
 
     @classmethod
     def check_setup(cls, options: Any) -> None:
-        key(Settings(), "zep_api_key", "zep")
-        address(Settings(), "zep_base_url", "zep")
+        key(Variables(), "zep_api_key", "zep")
+        address(Variables(), "zep_base_url", "zep")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Settings()
+        settings = Variables()
         self.http = connect(event_hooks={"response": [raise_refusal]})
         self.client = ZepClient(
             api_key=key(settings, "zep_api_key", "zep"),
