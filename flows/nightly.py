@@ -48,7 +48,7 @@ def nightly(
     options = given(dataset=dataset, systems=systems, reader=reader, judge=judge, max_cost=max_cost)
     try:
         request = read_request(spec, options)
-        check_night(request, pinned, min_drop)
+        check_night(request, folder, pinned, min_drop)
         trial = run_prepared(lambda: prepare(request, folder))
         failure = None if trial.is_completed() else trial.message
         night = close_night(folder, flow_run.get_scheduled_start_time(), failure, pinned, min_drop)

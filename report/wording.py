@@ -4,8 +4,8 @@ import re
 
 from ..scoring import metrics
 from ..scoring.aggregate import ROLL_UPS
-from ..scoring.caveats import entry_name as entry_name
 from ..scoring.summary import Cause, Entry, Score, Spend, Standing, Summary
+from ..scoring.summary import entry_name as entry_name
 
 NOTHING = "–"
 LEXICAL = tuple(metrics.METRICS)

@@ -27,6 +27,7 @@ from .summary import (
     Standing,
     Summary,
     SystemInfo,
+    graders,
 )
 from .tallies import CallTally, SystemTally, Tally
 from .views import Connection, query, read_sql
@@ -126,7 +127,7 @@ class Aggregate:
                 "unanswerable questions is meaningless."
             )
         kept = all(system.given == "scores" for system in spec.systems)
-        answered = "extractive" if self.extractive else "imported"
+        reader, judge = graders(spec)
         return Summary(
             verified=not failed,
             gates=gates,
@@ -140,8 +141,8 @@ class Aggregate:
             categories=self.categories,
             conversations=self.conversations,
             questions=self.questions,
-            reader=spec.reader.model if spec.reader else answered,
-            judge="imported" if kept else spec.judge.model if spec.judge else "none (F1)",
+            reader=reader if spec.reader or self.extractive else "imported",
+            judge="imported" if kept else judge,
             spent=spend(self.calls),
             waste=spend(call for call in self.calls if call.waste),
             prices_dated=PRICES_DATED,

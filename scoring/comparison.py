@@ -7,9 +7,10 @@ from itertools import combinations
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.metadata import Metadata
 from .sample import Sample, as_pairs
 from .statistics import Clusters, Values, estimate
-from .summary import Key, Pair, Part, Summary
+from .summary import Key, Pair, Part, Summary, graders, key_name
 
 # A question has flipped when its mean over runs has moved this far.
 FLIP = 0.5
@@ -32,11 +33,11 @@ class Regression(TrialPair):
     flipped: list[Flip]
 
     def describe(self) -> str:
-        at = f" at {self.budget}" if self.budget else ""
+        name = key_name((self.b, self.budget))
         against = self.a if self.trial_a == self.trial_b else self.trial_a
         where = "" if self.trial_a == self.trial_b else f" in {self.trial_b}"
         return (
-            f"{self.b}{at}{where} is {-self.difference:.3f} below {against} "
+            f"{name}{where} is {-self.difference:.3f} below {against} "
             f"(adjusted p = {self.p_adjusted:.2g})."
         )
 
@@ -87,8 +88,8 @@ class _Match:
     values_b: Values
 
 
-def differences(a: Summary, b: Summary) -> Iterator[str]:
-    """What keeps two trials from being comparable."""
+def differences(a: Summary, b: Summary | Metadata) -> Iterator[str]:
+    """What keeps two trials from being comparable. Of one yet to run, the metadata will do."""
     one, other = _conditions(a), _conditions(b)
     for name in one:
         if name in other and one[name] != other[name]:
@@ -145,12 +146,14 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
     )
 
 
-def _conditions(summary: Summary) -> dict[str, str]:
-    metadata, spec = summary.metadata, summary.metadata.spec
+def _conditions(trial: Summary | Metadata) -> dict[str, str]:
+    metadata = trial.metadata if isinstance(trial, Summary) else trial
+    spec = metadata.spec
+    reader, judge = (trial.reader, trial.judge) if isinstance(trial, Summary) else graders(spec)
     conditions = {
         "dataset": f"SHA-256 {metadata.dataset.sha256[:12]}",
-        "reader": summary.reader,
-        "judge": summary.judge,
+        "reader": reader,
+        "judge": judge,
         "protocol": metadata.protocol.name,
         "protocol metrics": str(dict(sorted(spec.metrics.items()))),
     }
@@ -176,7 +179,7 @@ def _matches(base: Side, side: Side, warnings: list[str]) -> Iterator[_Match]:
     for each, used in ((base, {a for a, _ in keys}), (side, {b for _, b in keys})):
         if side is not base and (alone := [key for key in each.sample.values if key not in used]):
             warnings.append(
-                f"Only in {each.name}, so not compared: {', '.join(map(_name, alone))}."
+                f"Only in {each.name}, so not compared: {', '.join(map(key_name, alone))}."
             )
     for a, b in keys:
         values = base.sample.means(a)[places_a], side.sample.means(b)[places_b]
@@ -207,7 +210,7 @@ def _across(base: Side, side: Side) -> list[tuple[Key, Key]]:
     if not keys:
         raise InputError(
             f"{base.name} and {side.name} have no system and budget in common: "
-            f"{', '.join(map(_name, ours))} against {', '.join(map(_name, theirs))}."
+            f"{', '.join(map(key_name, ours))} against {', '.join(map(key_name, theirs))}."
         )
     return keys
 
@@ -230,12 +233,8 @@ def _is_estimate(side: Side, key: Key) -> bool:
     return any(standing.estimate for standing in side.summary.leaderboard if standing.key == key)
 
 
-def _name(key: Key) -> str:
-    return f"{key[0]} at {key[1]}" if key[1] else key[0]
-
-
 def _outage(side: Side, key: Key) -> str:
-    return f"{_name(key)} in {side.name}: {side.outages[key]}."
+    return f"{key_name(key)} in {side.name}: {side.outages[key]}."
 
 
 def _verdict(

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from ..core.metadata import Metadata
+from ..core.spec import Spec
 
 Key = tuple[str, int | None]
 Cause = Literal[
@@ -34,6 +35,21 @@ class Entry(Part):
     @property
     def key(self) -> Key:
         return self.system, self.budget
+
+
+def key_name(key: Key) -> str:
+    system, budget = key
+    return f"{system} at {budget}" if budget else system
+
+
+def entry_name(entry: Entry) -> str:
+    return key_name(entry.key)
+
+
+def graders(spec: Spec) -> tuple[str, str]:
+    """The names of a spec's reader and judge."""
+    reader = spec.reader.model if spec.reader else "extractive"
+    return reader, spec.judge.model if spec.judge else "none (F1)"
 
 
 class Gate(Part):

@@ -9,12 +9,14 @@ from pydantic import BaseModel
 
 from ..adapters.memory.registry import is_file
 from ..core.errors import InputError
+from ..core.metadata import Metadata
 from ..report.history import Night, render_history
 from ..scoring.comparison import Regression, differences
 from ..scoring.prices import price_of
 from ..scoring.summary import Summary
 from .compare import compare_trials
 from .folder import Folder
+from .resolve import resolve
 from .results import open_trial
 from .shards import write_atomically
 from .specfile import Request
@@ -31,13 +33,13 @@ class Verdict(BaseModel):
     regressions: list[Regression] = []
 
 
-def check_night(request: Request, baseline: Path | None, min_drop: float) -> None:
+def check_night(request: Request, folder: Path, baseline: Path | None, min_drop: float) -> None:
     """Nobody watches a nightly, so whatever can be refused is refused before it spends."""
     spec = request.spec
     if not 0 <= min_drop <= 1:
         raise InputError(f"min_drop is a share from 0 to 1, such as 0.02, not {min_drop}.")
-    if baseline and not open_trial(baseline).summary().verified:
-        raise InputError(f"The baseline {baseline} is not verified. Pin a verified trial.")
+    if baseline:
+        _check_baseline(baseline, resolve(request, Folder(folder)).metadata)
     files = [system.name for system in spec.systems if is_file(system.name)]
     models = [model.model for model in (spec.reader, spec.judge) if model]
     for adapter in (load_adapter(system, files) for system in spec.systems):
@@ -46,6 +48,14 @@ def check_night(request: Request, baseline: Path | None, min_drop: float) -> Non
         price = price_of(model, spec.prices)
         if price is None or price.input or price.output:
             raise InputError(f"A nightly that pays for {model} needs a max_cost.")
+
+
+def _check_baseline(baseline: Path, tonight: Metadata) -> None:
+    pinned = open_trial(baseline).summary()
+    if not pinned.verified:
+        raise InputError(f"The baseline {baseline} is not verified. Pin a verified trial.")
+    if found := ", ".join(differences(pinned, tonight)):
+        raise InputError(f"The baseline {baseline} is not comparable: it differs in {found}.")
 
 
 def close_night(

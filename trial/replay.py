@@ -8,6 +8,7 @@ from typing import Any
 from ..core.fact_rows import ProbeRow, RankRow, SearchRow
 from ..core.rows import RetrieveRow
 from ..report.frames import Frame, Hit
+from ..scoring.summary import key_name
 from .findings import FactTrial, holds_facts
 from .folder import Folder, Unit
 from .results import open_trial
@@ -54,7 +55,7 @@ def _answered(row: dict[str, Any], contexts: _Contexts) -> Frame:
     score = row["score"]
     verdict = "not judged" if score is None else f"score {score:.2f} ({row['metric']})"
     return Frame(
-        system=row["system"] + (f" at {row['budget']}" if row["budget"] else ""),
+        system=key_name((row["system"], row["budget"])),
         place=f"{row['question_id']}, run {row['run']}",
         query=row["question"],
         facts={"expected": row["reference"], "answer": row["prediction"] or "(none)"},

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.running import work
 from tests.servers.memory import Fault, RestServer
 
 
@@ -62,3 +63,12 @@ def test_a_paid_nightly_needs_a_cost_cap(night, rest, model_server):
     assert state.is_failed()
     assert "needs a max_cost" in state.message
     assert not model_server.calls
+
+
+def test_a_baseline_that_is_not_comparable_is_refused_before_anything_is_spent(
+    night, rest, model_server
+):
+    work("pinned", dataset="demo", limit=1, questions=2)
+    state = night(reader="openai:gpt-4o-mini", max_cost=1, baseline="pinned")
+    assert "reader (extractive against openai:gpt-4o-mini)" in state.message
+    assert state.is_failed() and not model_server.calls and not rest.sent("/documents")
