@@ -98,3 +98,4 @@ class Reply:
     usage: Usage
     error: str | None = None
     prompt_cut: bool = False
+    reply_cut: bool = False

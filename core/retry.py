@@ -54,9 +54,16 @@ class Breaker:
         self.last = time.monotonic()
         self.reason = reason
 
+    @property
+    def is_open(self) -> bool:
+        """The longer it took to give a service up, the longer until it is tried again."""
+        failing = self.last - self.first
+        slow = self.failures >= 3 and failing > self.SECONDS_OF_FAILURE
+        paused = time.monotonic() - self.last < max(self.PAUSE, failing)
+        return (slow or self.failures >= self.limit) and paused
+
     def check(self) -> None:
-        slow = self.failures >= 3 and self.last - self.first > self.SECONDS_OF_FAILURE
-        if (slow or self.failures >= self.limit) and time.monotonic() - self.last < self.PAUSE:
+        if self.is_open:
             raise GivenUp(f"{self.name} keeps failing and was given up: {self.reason}")
 
 

@@ -119,6 +119,7 @@ class AnswerRow(Row):
     reader_output_tokens: int | None = None
     reader_seconds: float | None = None
     prompt_cut: bool = False
+    reply_cut: bool = False
     imported_score: float | None = None
 
 
@@ -163,3 +164,4 @@ class CallRow:
     # Why the reply is of no use. It was paid for, and resuming asks again.
     error: str | None = None
     prompt_cut: bool = False
+    reply_cut: bool = False

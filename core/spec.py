@@ -152,7 +152,8 @@ class Patience(Checked):
     first_wait: float = Field(0.5, ge=0)
     model_timeout: float = Field(90, gt=0)
     search_timeout: float = Field(60, gt=0)
-    add_timeout: float = Field(600, gt=0)
+    # None: what the adapter asks for.
+    add_timeout: float | None = Field(None, gt=0)
     settle_timeout: float = Field(3600, gt=0)
     recall_timeout: float = Field(30, ge=0)
 

@@ -5,12 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..core.metadata import Metadata
 from .findings import some
 from .prices import price_of
-from .summary import Entry
+from .summary import entry_name
 from .tallies import CallTally, SystemTally, Tally
-
-
-def entry_name(entry: Entry) -> str:
-    return f"{entry.system} at {entry.budget}" if entry.budget else entry.system
 
 
 def labels(
@@ -71,6 +67,11 @@ def warnings(
         yield (
             f"On {cut:,} rows the provider counted far fewer prompt tokens than were sent: it cut "
             "the prompt. Raise the model's context window."
+        )
+    if cut := sum(tally.reply_cut for tally in tallies):
+        yield (
+            f"On {cut:,} rows the reader reached its token cap, and the part that it had written "
+            "was scored. Raise its max_tokens."
         )
     if retried := sum(tally.retried for tally in tallies):
         yield f"{retried:,} rows were retried after a system's failure (--retry-failed)."

@@ -19,6 +19,7 @@ class Tally(Entry):
     blame: dict[str, int]
     retried: int
     prompt_cut: int
+    reply_cut: int
     kept_scores: int
     extractive: int
     over_budget: int

@@ -64,7 +64,7 @@ def spec_file(**fields):
 
 
 def work(folder="t", retry_failed=False, **fields):
-    """Run a spec's stages one by one, without Prefect and so without a task's second try."""
+    """Run a spec's stages one by one, without Prefect."""
     return resume(folder, spec_file(**fields), retry_failed)
 
 

@@ -6,13 +6,12 @@ from ..adapters.models.providers import settings_sent
 from ..core.computing import computing
 from ..core.digest import digest
 from ..core.errors import CallFailed, Overflow
+from ..core.records import Prompt
 from ..core.rows import AnswerRow, CallRow, QuestionRow, RetrieveRow
-from ..core.spec import ModelSpec
 from ..scoring.extractive import extract
-from .asking import ask
+from .asking import ask_for
 from .attempt import Attempt
 from .folder import Folder, Unit
-from .journal import Journal
 from .shards import Stamp, read_shard, read_stamp
 from .stage import CACHED, Outcome, save, whose
 
@@ -55,7 +54,8 @@ def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
             for id, context in contexts.items():
                 rows[id].prediction = extract(questions[id].question, context)
     else:
-        for id, reply in _ask(attempt, unit, reader, questions, contexts, again).items():
+        prompts = {id: _prompt(attempt, questions[id], context) for id, context in contexts.items()}
+        for id, reply in ask_for(attempt, "answer", unit, reader, prompts, again).items():
             if failure := _fill_in(rows[id], reply, attempt):
                 failures.append(failure)
     changed = save_answers(folder, unit, list(rows.values()), key, upstream.digest) != stamp
@@ -75,31 +75,9 @@ def save_answers(
     return stamp
 
 
-def _ask(
-    attempt: Attempt,
-    unit: Unit,
-    reader: ModelSpec,
-    questions: dict[str, QuestionRow],
-    contexts: dict[str, str],
-    again: bool,
-) -> dict[str, CallRow | CallFailed]:
-    prompts = {
-        id: attempt.protocol.reader_prompt(
-            questions[id].as_question(),
-            context,
-            speakers=questions[id].speakers,
-            last_date=questions[id].last_date,
-        )
-        for id, context in contexts.items()
-    }
-
-    def blank(id: str) -> CallRow:
-        conversation = questions[id].conversation_id
-        return CallRow(stage="answer", **whose(unit, id), conversation_id=conversation, model="")
-
-    journal = Journal(attempt.folder.journal("answer", unit))
-    return ask(
-        attempt.pool, attempt.guard, journal, reader, prompts, blank=blank, redo_useless=not again
+def _prompt(attempt: Attempt, question: QuestionRow, context: str) -> Prompt:
+    return attempt.protocol.reader_prompt(
+        question.as_question(), context, speakers=question.speakers, last_date=question.last_date
     )
 
 
@@ -109,6 +87,7 @@ def _fill_in(row: AnswerRow, reply: CallRow | CallFailed, attempt: Attempt) -> C
         row.reader_input_tokens, row.reader_output_tokens = reply.input_tokens, reply.output_tokens
         row.reader_seconds, row.prompt_cut = reply.seconds, reply.prompt_cut
         if not reply.error:
+            row.reply_cut = reply.reply_cut
             row.prediction = attempt.protocol.read_answer(reply.reply or "")
             return None
         reply = CallFailed(reply.error)

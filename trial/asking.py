@@ -8,11 +8,20 @@ from ..adapters.models.providers import settings_sent
 from ..core.digest import digest
 from ..core.errors import CallFailed
 from ..core.records import Prompt, Reply, Usage
-from ..core.rows import CallRow
+from ..core.rows import CallRow, Stage
 from ..core.spec import ModelSpec
 from ..core.text import storable
+from .attempt import Attempt
+from .folder import Unit
 from .guard import Guard
 from .journal import Journal
+from .stage import whose
+
+Flaw = Callable[[str, str], str | None]
+
+
+def _flawless(question_id: str, reply: str) -> None:
+    return None
 
 
 def with_usage(call: CallRow, usage: Usage) -> CallRow:
@@ -27,6 +36,34 @@ def with_usage(call: CallRow, usage: Usage) -> CallRow:
     )
 
 
+def ask_for(
+    attempt: Attempt,
+    stage: Stage,
+    unit: Unit,
+    model: ModelSpec,
+    prompts: Mapping[str, Prompt],
+    again: bool,
+    flaw: Flaw = _flawless,
+) -> dict[str, CallRow | CallFailed]:
+    """`ask` for one shard of a trial. A task's second try does not pay for a useless reply anew."""
+    conversations = {row.question_id: row.conversation_id for row in attempt.groups[unit.group]}
+
+    def blank(id: str) -> CallRow:
+        return CallRow(stage=stage, **whose(unit, id), conversation_id=conversations[id], model="")
+
+    journal = Journal(attempt.folder.journal(stage, unit))
+    return ask(
+        attempt.pool,
+        attempt.guard,
+        journal,
+        model,
+        prompts,
+        blank=blank,
+        flaw=flaw,
+        redo_useless=not again,
+    )
+
+
 def ask(
     pool: ModelPool,
     guard: Guard,
@@ -35,7 +72,7 @@ def ask(
     prompts: Mapping[str, Prompt],
     *,
     blank: Callable[[str], CallRow],
-    flaw: Callable[[str, str], str | None] = lambda question_id, reply: None,
+    flaw: Flaw = _flawless,
     redo_useless: bool = True,
 ) -> dict[str, CallRow | CallFailed]:
     """The reply to each prompt, by question id: from the journal if it is there, else asked for.
@@ -59,7 +96,8 @@ def ask(
     def billed(id: str, reply: Reply) -> None:
         call = replies[id] = with_usage(blank(id), reply.usage)
         call.request, call.reply = requests[id], storable(reply.text)
-        call.error, call.prompt_cut = reply.error or flaw(id, call.reply), reply.prompt_cut
+        call.error = reply.error or flaw(id, call.reply)
+        call.prompt_cut, call.reply_cut = reply.prompt_cut, reply.reply_cut
         journal.append(call)
         guard.spend(call)
 

@@ -19,7 +19,7 @@ from ..core.errors import InputError, OperatorError, Stopped
 from ..core.facts import Material
 from ..core.records import Conversation
 from ..core.retry import Breaker
-from ..core.rows import CallRow, Stage
+from ..core.rows import CallRow, RetrieveRow, Stage
 from ..data.datasets import open_dataset
 from .blinding import Blinded
 from .folder import Folder, Unit
@@ -66,8 +66,8 @@ class Attempt:
             for system in self.spec.systems
             for stage in ("ingest", "retrieve")
         }
-        # The shards whose failures a task's retry may ask for again.
-        self.retryable: set[Unit] = set()
+        # By budget and question id: what a retrieve task has found, until its second try.
+        self.first_tries: dict[Unit, dict[Unit, dict[str, RetrieveRow]]] = {}
         self.on_progress: Callable[[Stage, int, int], None] = lambda stage, done, total: None
         self._pool: ModelPool | None = None
         self._lock = threading.Lock()
@@ -122,6 +122,9 @@ class Attempt:
         for model in filter(None, (self.protocol.reader, self.protocol.judge)):
             with suppress(OperatorError):
                 self.pool.prepare(model)
+
+    def has_given_up(self, system: str) -> bool:
+        return any(self.breakers[system, stage].is_open for stage in ("ingest", "retrieve"))
 
     def finish(self) -> None:
         self.metadata.finished = datetime.now(UTC)

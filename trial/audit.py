@@ -26,10 +26,9 @@ from .asking import ask
 from .folder import Folder
 from .guard import Guard, require_prices
 from .journal import Journal
+from .judge import UNREADABLE
 from .protocol import Protocol, load_protocol
 from .shards import write_atomically
-
-UNREADABLE = "the reply holds no clear verdict"
 
 
 class Rate(BaseModel):

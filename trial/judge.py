@@ -5,12 +5,10 @@ from ..core.digest import digest
 from ..core.errors import CallFailed
 from ..core.records import Prompt, Question
 from ..core.rows import AnswerRow, CallRow, JudgeRow
-from ..core.spec import ModelSpec
 from ..scoring.metrics import METRICS, measure
-from .asking import ask
+from .asking import ask_for
 from .attempt import Attempt
 from .folder import Unit
-from .journal import Journal
 from .protocol import Protocol
 from .shards import Stamp, read_shard, read_stamp
 from .stage import CACHED, Outcome, save, whose
@@ -42,9 +40,13 @@ def judge(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         if rows[id].score is None:
             prompt = protocol.judge_prompt(questions[id], answer.prediction or "")
             prompts |= {id: prompt} if prompt else {}
+
+    def flaw(id: str, reply: str) -> str | None:
+        return UNREADABLE if protocol.read_verdict(questions[id], reply) is None else None
+
     failures = []
     if model and prompts:
-        for id, reply in _ask(attempt, unit, model, questions, prompts, again).items():
+        for id, reply in ask_for(attempt, "judge", unit, model, prompts, again, flaw).items():
             rows[id].judge = model.model
             if failure := _fill_in(rows[id], reply, questions[id], protocol):
                 failures.append(failure)
@@ -66,36 +68,6 @@ def _measured(
     row.metric = "imported" if keep_scores else protocol.metric(question)
     row.score = answer.imported_score if keep_scores else row.metrics.get(row.metric)
     return row
-
-
-def _ask(
-    attempt: Attempt,
-    unit: Unit,
-    model: ModelSpec,
-    questions: dict[str, Question],
-    prompts: dict[str, Prompt],
-    again: bool,
-) -> dict[str, CallRow | CallFailed]:
-    conversations = {row.question_id: row.conversation_id for row in attempt.groups[unit.group]}
-
-    def blank(id: str) -> CallRow:
-        return CallRow(
-            stage="judge", **whose(unit, id), conversation_id=conversations[id], model=""
-        )
-
-    def flaw(id: str, reply: str) -> str | None:
-        return UNREADABLE if attempt.protocol.read_verdict(questions[id], reply) is None else None
-
-    return ask(
-        attempt.pool,
-        attempt.guard,
-        Journal(attempt.folder.journal("judge", unit)),
-        model,
-        prompts,
-        blank=blank,
-        flaw=flaw,
-        redo_useless=not again,
-    )
 
 
 def _fill_in(

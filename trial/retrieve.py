@@ -25,10 +25,15 @@ Found = dict[Unit, dict[str, RetrieveRow]]
 def retrieve(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     folder, metadata, questions = attempt.folder, attempt.metadata, attempt.groups[unit.group]
     stores = Stores(attempt, unit)
-    lacking = pending(folder, metadata, unit, questions, attempt.terms.retry_failed or again)
-    if again:
-        lacking = {tier: rows for tier, rows in lacking.items() if tier in attempt.retryable}
-    found: Found = {tier: {} for tier in lacking}
+    if found := attempt.first_tries.pop(unit, {}):
+        failed = {tier: {id for id in rows if rows[id].error_type} for tier, rows in found.items()}
+        lacking = {
+            tier: [row for row in questions if row.question_id in ids]
+            for tier, ids in failed.items()
+        }
+    else:
+        lacking = pending(folder, metadata, unit, questions, attempt.terms.retry_failed)
+        found = {tier: {} for tier in lacking}
     failures: list[CallFailed] = []
     for conversation_id in conversations_of(lacking):
         own = {
@@ -36,17 +41,19 @@ def retrieve(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
             for tier, rows in lacking.items()
         }
         failures += _search_conversation(stores, conversation_id, own, found, again)
+    outcome = Outcome.of(failures, "of its searches") if lacking else CACHED
+    if outcome.retry and not again:
+        # Saved now, these failures would stand if the trial stopped before their second try.
+        attempt.first_tries[unit] = found
+        return outcome
     for tier, new in found.items():
         old = {row.question_id: row for row in saved_rows(folder, metadata, tier)}
         for id in old.keys() & new.keys():
-            new[id].retried = old[id].retried or not again
+            new[id].retried = True
         rows = old | new
         ordered = [rows[question.question_id] for question in questions]
         save_contexts(folder, tier, ordered, retrieve_key(metadata, tier))
-    outcome = Outcome.of(failures, "of its searches") if lacking else CACHED
-    if outcome.retry and not again:
-        attempt.retryable.update(lacking)
-    elif not attempt.spec.keep_stores:
+    if not attempt.spec.keep_stores:
         drop_stores(stores)
     return outcome
 

@@ -107,5 +107,6 @@ def work_through(attempt: Attempt) -> None:
     """Run the steps one by one, without Prefect. For work that calls no model and no system."""
     for first in first_steps(attempt):
         for step in first.walk():
-            STAGES[step.stage](attempt, step.unit, False)
+            if STAGES[step.stage](attempt, step.unit, False).retry:
+                STAGES[step.stage](attempt, step.unit, True)
     attempt.finish()

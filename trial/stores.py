@@ -27,6 +27,9 @@ from .journal import Journal
 from .shards import write_atomically
 from .systems import Adapter
 
+# Seconds for the one try of a call that costs no score if it fails.
+BRIEF_TIMEOUT = 15
+
 
 class StoreRecord(BaseModel):
     """Saved before the first write. `parts` maps names to handles: one, or one per speaker.
@@ -90,8 +93,8 @@ class Stores:
         """A store that can't be dropped stays on record for `memtrial clean`."""
         if not adapter.system.deletes:
             return CallFailed(f"{record.row.system} offers no way to delete a store. Do it there.")
-        # A store that never worked gets one try, so that a dead service is not waited for twice.
-        once = record.row.outcome != "filled"
+        # So that a dead service is not waited for twice.
+        once = record.row.outcome != "filled" or self.attempt.has_given_up(record.row.system)
         record.dropping = True
         self.save(record)
         with OpenStore(
@@ -133,7 +136,9 @@ class OpenStore:
         )
         self.breaker = Breaker(row.system)
         self._path, self._guard, self._check = stores.path, attempt.guard, check
-        self._patience = attempt.spec.patience.model_copy(update={"attempts": 1} if once else {})
+        patience = attempt.spec.patience
+        brief = {"attempts": 1, "search_timeout": min(patience.search_timeout, BRIEF_TIMEOUT)}
+        self._patience = patience.model_copy(update=brief if once else {})
         self._journal = Journal(attempt.folder.journal(stage, replace(stores.unit, budget=None)))
         self._meter = StoreMeter(self._record, attempt.guard.check)
         self._drivers: dict[str, Driver] = {}

@@ -11,6 +11,8 @@ from ...core.spec import Checked, IngestUnit, Roles
 
 T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
+# Seconds for a call in which a system may run its models over a chat session.
+EXTRACTION_TIMEOUT = 600
 
 
 class Options(Checked):
@@ -72,6 +74,8 @@ class System(ABC):
     deletes: ClassVar[bool] = True
     # True if every method is a short computation, which then needs no thread and no timeout.
     instant: ClassVar[bool] = False
+    # Seconds that `add`, or each of its `retried` requests, may take. A spec can override it.
+    add_timeout: ClassVar[float] = 90
     roles: ClassVar[Roles] = "first-is-user"
     unit: ClassVar[IngestUnit] = "session"
 

@@ -21,7 +21,7 @@ from ...core.records import ChatSession, Memory, Query
 from ...core.retry import Breaker, policy
 from ...core.spec import Patience
 from ...core.text import storable
-from .contract import About, Meter, Options, Store, System
+from .contract import EXTRACTION_TIMEOUT, About, Meter, Options, Store, System
 from .failures import classify
 
 T = TypeVar("T")
@@ -103,6 +103,10 @@ class Driver:
         self._policy = policy(patience, self.breaker)
         self._host: _Host | None = None
         self._busy = False
+        self._add_timeout = patience.add_timeout or system.add_timeout
+        self._extraction_timeout = patience.add_timeout or EXTRACTION_TIMEOUT
+        # When the system's latest `retried` request began, or will begin.
+        self._stirred = 0.0
         self._cleaned = Memo(_cleaned)
         # The time inside the system's methods, without the harness's waits.
         self.seconds = 0.0
@@ -123,12 +127,12 @@ class Driver:
         return self.store.handle
 
     def add(self, session: ChatSession) -> None:
-        self._call("add", session, timeout=self.patience.add_timeout)
+        self._call("add", session, timeout=self._add_timeout)
 
     def settle(self) -> float:
         """Wait until the store has settled, and return the seconds that it took."""
         started = time.monotonic()
-        while _is_no(self._call("settled", timeout=self.patience.add_timeout)[0]):
+        while _is_no(self._call("settled", timeout=self._extraction_timeout)[0]):
             waited = time.monotonic() - started
             if waited > self.patience.settle_timeout:
                 raise TimedOut(f"not settled after {waited:.0f} s (patience.settle_timeout)")
@@ -141,11 +145,11 @@ class Driver:
         return self._checked(found, "search"), seconds
 
     def memories(self) -> list[Memory] | None:
-        found = self._call("memories", timeout=self.patience.add_timeout)[0]
+        found = self._call("memories", timeout=self._add_timeout)[0]
         return None if found is None else self._checked(found, "memories")
 
     def consolidate(self) -> None:
-        self._call("consolidate", timeout=self.patience.add_timeout)
+        self._call("consolidate", timeout=self._extraction_timeout)
 
     def about(self) -> About:
         about = self._call("about", timeout=self.patience.search_timeout)[0]
@@ -189,26 +193,30 @@ class Driver:
         self._host = self._host or _Host(lambda: self.system(self.store), not self.system.instant)
         self._busy = True
         future = self._host.submit(method, *args)
-        deadline = time.monotonic() + timeout
+        started = time.monotonic()
         while not future.done():
             with suppress(TimeoutError):
                 future.exception(min(POLL, timeout))
                 break
             self._check()
-            if time.monotonic() > deadline:
+            # A write of many requests is late when one of them is.
+            renewed = min(self._stirred, started + self.patience.settle_timeout)
+            if time.monotonic() - max(started, renewed if method == "add" else 0) > timeout:
                 self.close()
-                late = TimedOut(f"{method} took more than {timeout:g} s", retry=True)
-                # The write may still land, so this store can't be trusted with it again.
-                late.final = method == "add"
-                raise late
+                raise _late(method, timeout)
         self._busy = False
         if (error := future.exception()) is not None:
             raise classify(error, self.breaker.name) from None
         return future.result()
 
     def _retried(self, request: Callable[[], T]) -> T:
+        def pause(seconds: float) -> None:
+            self._stirred = time.monotonic() + seconds
+            self._sleep(seconds)
+
         def once() -> T:
             self._check()
+            self._stirred = time.monotonic()
             try:
                 return request()
             except MemtrialError:
@@ -217,7 +225,7 @@ class Driver:
                 raise classify(error, self.breaker.name) from None
 
         try:
-            return Retrying(**self._policy, sleep=self._sleep)(once)
+            return Retrying(**self._policy, sleep=pause)(once)
         except CallFailed as error:
             error.final = True
             raise
@@ -227,6 +235,15 @@ class Driver:
         while (left := deadline - time.monotonic()) > 0:
             self._check()
             time.sleep(min(POLL, left))
+
+
+def _late(method: str, timeout: float) -> TimedOut:
+    setting = "search" if method in ("open", "search", "about", "drop") else "add"
+    advice = f"If the system is that slow, raise patience.{setting}_timeout."
+    late = TimedOut(f"{method} took more than {timeout:g} s. {advice}", retry=True)
+    # The write may still land, so this store can't be trusted with it again.
+    late.final = method == "add"
+    return late
 
 
 def _is_no(answer: object) -> bool:

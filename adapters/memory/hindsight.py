@@ -9,12 +9,12 @@ from typing import Literal
 
 from pydantic import SecretStr
 
-from ...core.errors import CallFailed, OperatorError
+from ...core.errors import CallFailed, OperatorError, needs_extra
 from ...core.records import ChatSession, Memory, Query
 from ...core.settings import Environment
-from .contract import About, Options, Store, System
+from .contract import EXTRACTION_TIMEOUT, About, Options, Store, System
 from .dates import from_wire, to_wire
-from .http import address, present
+from .http import address, optional_key, present
 from .ledger import Ledger
 from .splitting import line, split_turns
 
@@ -25,9 +25,7 @@ try:
 
     from .hindsight_log import PAGE, RequestLog, is_whole
 except ImportError:
-    raise OperatorError(
-        'hindsight needs its SDK. In memtrial\'s folder: pip install ".[hindsight]"'
-    ) from None
+    raise needs_extra("hindsight", "hindsight") from None
 
 # The server extracts from chunks of 3,000 characters, and each should name its speaker.
 LINE_CHARACTERS = 2900
@@ -52,19 +50,19 @@ class HindsightOptions(Options):
 class Hindsight(System):
     Options = HindsightOptions
     verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
 
     @classmethod
     def check_setup(cls, options: HindsightOptions) -> None:
         address(Variables(), "hindsight_api_url", "hindsight")
+        optional_key(Variables(), "hindsight_api_key")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         variables = Variables()
         self.client = hindsight_client.Hindsight(
             address(variables, "hindsight_api_url", "hindsight"),
-            api_key=variables.require("hindsight_api_key", "")
-            if variables.hindsight_api_key
-            else None,
+            api_key=optional_key(variables, "hindsight_api_key"),
             timeout=3600,
             max_attempts=1,
         )

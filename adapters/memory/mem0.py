@@ -22,7 +22,7 @@ from ...core.records import ChatSession, Memory, Query
 from ...core.spec import Count, ModelSpec
 from ..models.failures import Refusal
 from ..models.providers import endpoint, reasons_like_openai
-from .contract import About, Options, Store, System
+from .contract import EXTRACTION_TIMEOUT, About, Options, Store, System
 from .http import present
 from .mem0_format import backdated, import_mem0, read_results, writes
 
@@ -52,6 +52,7 @@ class Mem0Options(Options):
 class Mem0(System):
     Options = Mem0Options
     verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
     unit = "pair"
 
     @classmethod

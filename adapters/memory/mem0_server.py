@@ -9,8 +9,8 @@ from ...core.errors import CallFailed, OperatorError
 from ...core.records import ChatSession, Memory, Query
 from ...core.settings import Environment
 from ..models.replies import dig, parse_json
-from .contract import About, Options, Store, System
-from .http import Client, StatusError, address, present
+from .contract import EXTRACTION_TIMEOUT, About, Options, Store, System
+from .http import Client, StatusError, address, optional_key, present
 from .mem0_format import backdated, read_results, writes
 
 MOST_LISTED = 1000
@@ -27,16 +27,18 @@ class Variables(Environment):
 
 class Mem0Server(System):
     verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
     unit = "pair"
 
     @classmethod
     def check_setup(cls, options: Options) -> None:
         address(Variables(), "mem0_server_url", "mem0-server")
+        optional_key(Variables(), "mem0_server_api_key")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         variables = Variables()
-        key = variables.mem0_server_api_key and variables.require("mem0_server_api_key", "")
+        key = optional_key(variables, "mem0_server_api_key")
         url = address(variables, "mem0_server_url", "mem0-server")
         self._http = Client(url, present(**{"X-API-Key": key}))
         self._scope = {"user_id": store.name}

@@ -14,7 +14,7 @@ from ...core.errors import CallFailed, OperatorError
 from ...core.records import ChatSession, Memory, Query
 from ...core.settings import Environment, redact
 from .blocks import block_memories
-from .contract import About, Store, System
+from .contract import EXTRACTION_TIMEOUT, About, Store, System
 from .http import Client, address, bearer, expect, key, present
 from .splitting import turn_batches
 
@@ -24,7 +24,7 @@ BLOB_CHARACTERS = 12_000
 FRAME = "{profile_section}\n{event_section}"
 
 
-class Settings(Environment):
+class Variables(Environment):
     memobase_url: str | None = None
     memobase_api_key: SecretStr | None = None
 
@@ -45,17 +45,18 @@ class _Context(BaseModel):
 
 class Memobase(System):
     verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
 
     @classmethod
     def check_setup(cls, options: Any) -> None:
-        address(Settings(), "memobase_url", "memobase")
-        key(Settings(), "memobase_api_key", "memobase")
+        address(Variables(), "memobase_url", "memobase")
+        key(Variables(), "memobase_api_key", "memobase")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Settings()
+        settings = Variables()
         url = address(settings, "memobase_url", "memobase").removesuffix("/api/v1")
-        self.client = Client(f"{url}/api/v1", bearer(settings, "memobase_api_key", "memobase"))
+        self.client = Client(f"{url}/api/v1", bearer(settings, "memobase_api_key"))
         self.user = str(uuid5(NAMESPACE_URL, f"memtrial:{store.name}"))
 
     def open(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from ...core.errors import CallFailed
 from ...core.records import ChatSession, Memory, Query
 from ...core.settings import Environment
 from . import contract
-from .contract import About, Store, System
+from .contract import EXTRACTION_TIMEOUT, About, Store, System
 from .dates import to_wire
 from .http import Client, address, bearer, expect, key, present
 from .splitting import line
@@ -21,7 +21,7 @@ WARNINGS = (
 )
 
 
-class Settings(Environment):
+class Variables(Environment):
     memorybear_url: str | None = None
     memorybear_api_key: SecretStr | None = None
 
@@ -52,20 +52,21 @@ class _Read(BaseModel):
 class MemoryBear(System):
     Options = MemoryBearOptions
     verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
     # It draws memories from user messages only.
     roles = "all-user"
     deletes = False
 
     @classmethod
     def check_setup(cls, options: Any) -> None:
-        address(Settings(), "memorybear_url", "memorybear")
-        key(Settings(), "memorybear_api_key", "memorybear")
+        address(Variables(), "memorybear_url", "memorybear")
+        key(Variables(), "memorybear_api_key", "memorybear")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Settings()
+        settings = Variables()
         url = address(settings, "memorybear_url", "memorybear").removesuffix("/v1")
-        self.client = Client(f"{url}/v1", bearer(settings, "memorybear_api_key", "memorybear"))
+        self.client = Client(f"{url}/v1", bearer(settings, "memorybear_api_key"))
 
     def open(self) -> dict[str, Any]:
         created = self._post("/end_user/create", other_id=self.store.name)

@@ -9,7 +9,7 @@ from ...core.errors import CallFailed
 from ...core.records import ChatSession, Memory, Query
 from ...core.settings import Environment
 from . import contract
-from .contract import About, Store, System
+from .contract import EXTRACTION_TIMEOUT, About, Store, System
 from .dates import from_wire
 from .http import Client, address, bearer, expect, present
 from .splitting import line
@@ -17,7 +17,7 @@ from .splitting import line
 T = TypeVar("T")
 
 
-class Settings(Environment):
+class Variables(Environment):
     memos_url: str | None = None
     memos_token: SecretStr | None = None
 
@@ -46,16 +46,17 @@ class _Found(BaseModel):
 class MemOS(System):
     Options = MemOSOptions
     verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
 
     @classmethod
     def check_setup(cls, options: Any) -> None:
-        address(Settings(), "memos_url", "memos")
+        address(Variables(), "memos_url", "memos")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Settings()
+        settings = Variables()
         self.client = Client(
-            address(settings, "memos_url", "memos"), bearer(settings, "memos_token", "memos")
+            address(settings, "memos_url", "memos"), bearer(settings, "memos_token")
         )
         self.extracted: int | None = None
 

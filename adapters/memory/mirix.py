@@ -13,13 +13,13 @@ from ...core.errors import CallFailed, OperatorError
 from ...core.records import ChatSession, Memory, Query
 from ...core.settings import Environment
 from . import contract
-from .contract import About, Store, System
+from .contract import EXTRACTION_TIMEOUT, About, Store, System
 from .dates import from_wire
 from .http import Client, address, expect, key, present
 from .splitting import line
 
 
-class Settings(Environment):
+class Variables(Environment):
     mirix_url: str | None = None
     mirix_api_key: SecretStr | None = None
 
@@ -50,15 +50,16 @@ class _Reply(BaseModel):
 class Mirix(System):
     Options = MirixOptions
     verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
 
     @classmethod
     def check_setup(cls, options: Any) -> None:
-        address(Settings(), "mirix_url", "mirix")
-        key(Settings(), "mirix_api_key", "mirix")
+        address(Variables(), "mirix_url", "mirix")
+        key(Variables(), "mirix_api_key", "mirix")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Settings()
+        settings = Variables()
         headers = {"X-API-Key": key(settings, "mirix_api_key", "mirix")}
         self.client = Client(address(settings, "mirix_url", "mirix"), headers)
 

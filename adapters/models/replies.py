@@ -74,7 +74,7 @@ def read_reply(body: Any, prompt: Prompt, model: str, seconds: float) -> Reply |
         error = f"{model} used up its token cap before it answered. Raise its max_tokens."
     elif not text:
         error = redact(f"{model} sent no text: {dig(choice, 'message', 'refusal') or ended}")[:300]
-    return Reply(text, usage, error, was_cut(prompt, usage.input_tokens))
+    return Reply(text, usage, error, was_cut(prompt, usage.input_tokens), ended in CAPPED)
 
 
 def was_cut(prompt: Prompt, reported: int | None) -> bool:

@@ -3,7 +3,7 @@ CREATE OR REPLACE TEMP TABLE facts AS
 SELECT entry, run, position, completed, retrieved, error_type, error_message, metric, reader, blame,
        score, COLUMNS('^({metrics})$'), evidence_recall, evidence_recall_estimate, session_recall,
        evidence_overlap, context_tokens, memories, memories_returned,
-       retrieve_seconds, reader_seconds, retried, prompt_cut,
+       retrieve_seconds, reader_seconds, retried, prompt_cut, reply_cut,
        hash(position, prediction) AS answer_hash
 FROM rows;
 

@@ -7,7 +7,8 @@ WITH by_question AS (
         FROM facts WHERE completed GROUP BY entry, position
     ) ON COLUMNS(* EXCLUDE (entry, position)) INTO NAME metric VALUE value
 ), by_conversation AS (
-    SELECT entry, metric, category, stratum, conversation_id, sum(value) AS total, count(*) AS n
+    SELECT entry, metric, category, stratum, conversation_id,
+           sum(value) AS total, sum(value * value) AS squares, count(*) AS n
     FROM by_question JOIN members USING (position) GROUP BY ALL
 ), by_stratum AS (
     SELECT entry, metric, category, stratum, sum(total) / sum(n) AS mean, sum(n) AS size,
@@ -16,11 +17,13 @@ WITH by_question AS (
 ), residuals AS (
     SELECT entry, metric, category, conversation_id, sum(n) AS n,
            sum(total / size / strata) AS part,
-           sum((total - n * mean) / size / strata) AS residual
+           sum((total - n * mean) / size / strata) AS residual,
+           sum((squares - 2 * mean * total + n * mean * mean) / pow(size * strata, 2)) AS scatter
     FROM by_conversation JOIN by_stratum USING (entry, metric, category, stratum) GROUP BY ALL
 ), estimates AS (
     SELECT entry, metric, category, sum(n)::BIGINT AS n, sum(part) AS mean, count(*) AS clusters,
-           sqrt(sum(residual * residual) * count(*) / nullif(count(*) - 1, 0)) AS standard_error
+           sqrt(sum(residual * residual) * count(*) / nullif(count(*) - 1, 0)) AS clustered,
+           sqrt(abs(round(sum(scatter), 15)) * sum(n) / nullif(sum(n) - 1, 0)) AS plain
     FROM residuals GROUP BY ALL
 ), by_run AS (
     SELECT entry, metric, category, run, avg(value) AS mean
@@ -37,7 +40,8 @@ WITH by_question AS (
            list(round(mean, 12) ORDER BY run) AS by_run, stddev_pop(mean) AS stddev
     FROM by_run GROUP BY ALL
 )
-SELECT system, budget, metric, category, n, runs, by_run, mean, stddev, standard_error, clusters
+SELECT system, budget, metric, category, n, runs, by_run, mean, stddev, clusters,
+       if(clustered < 1e-12, plain, clustered) AS standard_error
 FROM estimates
 JOIN spread USING (entry, metric, category)
 JOIN (FROM expected WHERE run = 1) USING (entry)

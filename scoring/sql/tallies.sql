@@ -21,6 +21,7 @@ WITH runs AS (
            coalesce(histogram(blame) FILTER (completed), MAP {}) AS blame,
            count(*) FILTER (retried) AS retried,
            count(*) FILTER (prompt_cut) AS prompt_cut,
+           count(*) FILTER (reply_cut) AS reply_cut,
            count(*) FILTER (metric = 'imported') AS kept_scores,
            count(*) FILTER (reader = 'extractive') AS extractive,
            count(*) FILTER (context_tokens > budget) AS over_budget,

@@ -73,6 +73,7 @@ SELECT system, budget, run, conversation_id, question_id, category, question, re
        rewrites AS blame_is_estimate,
        judge_reply, evidence, unanswerable, memories_returned, evidence_overlap,
        coalesce(retried, false) AS retried, coalesce(prompt_cut, false) AS prompt_cut,
+       coalesce(reply_cut, false) AS reply_cut,
        retrieved, completed, entry, position
 FROM joined;
 

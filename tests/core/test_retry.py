@@ -71,3 +71,12 @@ def test_failures_about_one_input_count_once():
         breaker.failed("poison", time.monotonic() - 120, "c1")
     assert breaker.failures == 1
     breaker.check()
+
+
+@pytest.mark.parametrize(("idle", "is_open"), [(Breaker.PAUSE + 1, True), (121, False)])
+def test_a_service_is_left_alone_for_as_long_as_it_took_to_give_it_up(idle, is_open):
+    breaker = Breaker("x")
+    for _ in range(3):
+        breaker.failed("hangs", time.monotonic() - 120)
+    breaker.first, breaker.last = breaker.first - idle, breaker.last - idle
+    assert breaker.is_open == is_open

@@ -38,6 +38,18 @@ def test_scores_equal_those_worked_out_from_the_rows(tmp_path):
         assert (found.ci_low, found.ci_high) == pytest.approx(interval)
 
 
+@pytest.mark.parametrize(("scores", "width"), [((0.0, 1.0), True), ((0.3, 0.3), False)])
+def test_conversations_that_agree_by_chance_give_no_certainty(tmp_path, scores, width):
+    def edit(case):
+        case.judge.score = scores[case.question.position % 2]
+
+    summary = open_trial(build_trial(tmp_path, {"bm25": 1}, edit=edit)).summary()
+    found = summary.score(("bm25", 2048), "score", "overall")
+    expected = estimate(np.tile(scores, 30), np.arange(60) // 10).interval()
+    assert (found.ci_low, found.ci_high) == pytest.approx(expected, abs=1e-10)
+    assert (found.ci_low < found.ci_high) == width
+
+
 def test_systems_that_cannot_be_told_apart_share_a_rank_and_references_have_none(tmp_path):
     skills = {"oracle": 1, "weak": 0.1, "a": 0.8, "b": 0.8, "none": 0}
 
@@ -149,6 +161,7 @@ def test_what_could_mislead_is_warned_of(tmp_path):
     def edit(case):
         case.retrieve.memories_returned = case.retrieve.context_tokens = 0
         case.retrieve.retried = case.answer.prompt_cut = case.question.position < 3
+        case.answer.reply_cut = case.question.position < 2
 
     folder = Folder(build_trial(tmp_path, {"zep": 0}, reader=JUDGE, limit=6, edit=edit))
     edit_ingests(tmp_path, warnings=["no keyword search"])
@@ -161,6 +174,7 @@ def test_what_could_mislead_is_warned_of(tmp_path):
         "returned nothing",
         "no keyword",
         "cut the",
+        "2 rows the reader reached its token cap",
         "3 rows were retried",
     ):
         assert sum(phrase in warning for warning in summary.warnings) == 1

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import threading
+import time
 from collections import deque
 from pathlib import Path
 from unittest.mock import patch
@@ -78,6 +79,27 @@ def test_a_call_that_hangs_is_left_behind_as_a_timeout(method):
     work(dataset=dataset(1, 1), systems=[adapter(system)], patience=patience)
     release.set()
     assert errors() == {"timeout": 1}
+    assert f"raise patience.{next(iter(patience))}" in rows()[0]["error_message"]
+
+
+@pytest.mark.parametrize(("patience", "error"), [({}, "timeout"), ({"add_timeout": 30}, None)])
+def test_a_spec_overrides_the_adapters_own_write_timeout(patience, error):
+    slow = {"add": lambda *_: time.sleep(0.6), "add_timeout": 0.05}
+    system = type("Mine", (notebook(),), slow)
+    work(dataset=dataset(1, 1), systems=[adapter(system)], patience=patience)
+    assert errors() == {error: 1}
+
+
+def test_a_write_of_many_requests_has_the_timeout_for_each():
+    class Mine(notebook()):
+        add_timeout = 1
+
+        def add(self, session):
+            for _ in range(30):
+                self.store.retried(lambda: time.sleep(0.05))
+
+    work(dataset=dataset(1, 1), systems=[adapter(Mine)])
+    assert errors() == {None: 1}
 
 
 @pytest.mark.parametrize("no", [False, 0, np.False_])

@@ -7,9 +7,11 @@ import pytest
 
 from memtrial import OperatorError
 from memtrial.core.retry import Breaker
+from memtrial.trial.prepare import prepare
 from memtrial.trial.rescore import prepare_rescore
 from memtrial.trial.results import open_trial
-from memtrial.trial.steps import work_through
+from memtrial.trial.specfile import read_request
+from memtrial.trial.steps import STAGES, first_steps, work_through
 from tests.commands import free_port
 from tests.running import (
     MODELS,
@@ -21,6 +23,7 @@ from tests.running import (
     paid,
     resume,
     rows,
+    spec_file,
     work,
 )
 from tests.servers import memory
@@ -113,7 +116,8 @@ def test_a_dead_system_is_given_up_and_keeps_every_row(method):
 
     system = type("Dead", (notebook(),), {method: dead})
     trial = work(dataset=dataset(12, 1), systems=[adapter(system)])
-    assert len(set(tries)) == 5 and len(system.filled()) <= 5
+    # Five conversations are tried. An ingest's second try has a new store, and the fifth has none.
+    assert len(set(tries)) == (9 if method == "add" else 5) and len(system.filled()) <= 5
     assert [(row["score"], row["metric"]) for row in rows()] == [(0, "system_failed")] * 12
     assert "given up: ConnectionError: refused" in rows()[-1]["error_message"]
     assert trial.summary().verified
@@ -129,7 +133,8 @@ def test_a_system_that_hangs_is_given_up_at_its_third_conversation(monkeypatch, 
 
     monkeypatch.setattr(Breaker, "SECONDS_OF_FAILURE", 0)
     work(dataset=dataset(5), systems=[adapter(type("Stuck", (notebook(),), {method: hang}))])
-    assert list(tries.values()) == ([1, 1, 1] if method == "add" else [3, 3, 1])
+    # By store. The first two conversations get their task's second try.
+    assert list(tries.values()) == ([1] * 5 if method == "add" else [6, 6, 1])
     assert errors()["timeout"] and None not in errors()
 
 
@@ -149,3 +154,26 @@ def test_one_poisonous_conversation_costs_the_others_nothing(method):
     poison.pop()
     work(retry_failed=True, **spec)
     assert errors(conversation_id="c2") == {None: 6} and None not in errors(conversation_id="c1")
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_search_that_failed_once_gets_its_second_try_even_after_a_stop(stopped):
+    class Flaky(notebook()):
+        down = True
+
+        def search(self, query):
+            if self.down and "cat" in query.text:
+                raise ConnectionError("refused")
+            return super().search(query)
+
+    spec = spec_file(dataset=dataset(1), systems=[adapter(Flaky)])
+    with prepare(read_request(spec, {}), Path("t")) as attempt:
+        unit = first_steps(attempt)[0].unit
+        STAGES["ingest"](attempt, unit, False)
+        assert STAGES["retrieve"](attempt, unit, False).retry
+        Flaky.down = False
+        if not stopped:
+            assert not STAGES["retrieve"](attempt, unit, True).failure
+    resume(source=spec)
+    assert {(row["error_type"], row["retried"]) for row in rows()} == {(None, False)}
+    assert len(Flaky.filled()) == 1 and len(Flaky.asked()) == (5 if stopped else 3)

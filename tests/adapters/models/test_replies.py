@@ -58,6 +58,7 @@ def test_thinking_and_broken_replies_are_no_answer(content, ended, text, usable)
     choice = {"message": {"content": content}, "finish_reason": ended}
     reply = read_reply({"choices": [choice], "usage": {"prompt_tokens": 1}}, Prompt("?"), "m", 0)
     assert (reply.text, reply.error is None) == (text, usable)
+    assert reply.reply_cut == (ended == "length")
 
 
 def test_text_that_packs_well_into_tokens_is_not_taken_for_cut():
