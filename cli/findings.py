@@ -6,10 +6,9 @@ from typing import NoReturn
 
 from typer import Exit
 
-from ..core.errors import InputError
 from ..report import findings
 from ..trial.findings import FactTrial
-from ..trial.shards import write_atomically
+from .pictures import save_picture
 
 
 def report_findings(
@@ -31,8 +30,5 @@ def report_findings(
     except OSError as error:
         print(f"The report was not saved in {folder}: {error.strerror}.", file=sys.stderr)
     if chart:
-        try:
-            write_atomically(chart, picture)
-        except OSError as error:
-            raise InputError(f"{chart}: {error.strerror}. Name another file.") from None
+        save_picture(chart, picture)
     raise Exit(0 if summary.verified else 1)

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from ..core.errors import InputError
 from .options import Folder, Json
 
 
@@ -44,13 +43,9 @@ def report(
     summary = trial.summary(allow_incomplete, errata)
     if dashboard:
         from ..report.dashboard import render_dashboard
-        from ..trial.shards import write_atomically
+        from .pictures import save_picture
 
-        picture = render_dashboard(summary, dashboard)
-        try:
-            write_atomically(dashboard, picture)
-        except OSError as error:
-            raise InputError(f"{dashboard}: {error.strerror}. Name another file.") from None
+        save_picture(dashboard, render_dashboard(summary, dashboard))
     if json or markdown:
         sys.stdout.buffer.write((as_json(summary) if json else render_markdown(summary)).encode())
     else:

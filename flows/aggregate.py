@@ -12,8 +12,8 @@ from ..report.findings import markdown
 from ..report.markdown import coverage_rows, leaderboard_rows, render_markdown
 from ..scoring.findings import Findings
 from ..scoring.summary import Summary
-from ..trial.findings import FactTrial, holds_facts
-from ..trial.results import write_report
+from ..trial.findings import FactTrial
+from ..trial.results import open_any, write_report
 
 
 @flow(name="aggregate", flow_run_name="{folder}", persist_result=False)
@@ -24,7 +24,8 @@ def aggregate(folder: str) -> State[Any]:
         folder: The trial's results folder, as the worker sees it.
     """
     try:
-        summary = (_of_facts if holds_facts(Path(folder)) else _of_benchmark)(Path(folder))
+        trial = open_any(Path(folder))
+        summary = _of_facts(trial) if isinstance(trial, FactTrial) else _of_benchmark(trial.path)
     except MemtrialError as error:
         return Failed(message=str(error), data=error)
     if summary.verified:
@@ -33,8 +34,7 @@ def aggregate(folder: str) -> State[Any]:
     return Failed(message=failed)
 
 
-def _of_facts(folder: Path) -> Findings:
-    trial = FactTrial(folder)
+def _of_facts(trial: FactTrial) -> Findings:
     trial.write_report(summary := trial.summary())
     create_markdown_artifact(markdown(summary), key=summary.metadata.kind, description="Report")
     return summary

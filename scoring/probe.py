@@ -1,6 +1,6 @@
 """The verdicts and the summary of `memtrial probe`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import get_args
 
 from ..core.fact_rows import ProbeRow, Verdict
@@ -66,28 +66,20 @@ def summarise_probes(
             results.append(_result(system, probe, own))
             missing += [] if own else [f"{system} on {probe.name}"]
 
-    def faults(what: str, *verdicts: Verdict) -> list[str]:
-        found = {
-            system: [r.probe for r in results if r.system == system and r.verdict in verdicts]
-            for system in labels
-        }
+    def faults(what: str, guilty: Callable[[ProbeResult], object]) -> list[str]:
+        found = {s: [r.probe for r in results if r.system == s and guilty(r)] for s in labels}
         return [f"{system} {what}: {some(names)}." for system, names in found.items() if names]
 
-    invented = [
-        f"{system} stated what no source did: {some(names)}."
-        for system in labels
-        if (
-            names := [
-                r.probe
-                for r in results
-                if r.system == system and r.kind == "fabrication" and r.statements
-            ]
-        )
-    ]
-    errors, kinds = faults("could not be judged on", "error"), {probe.kind for probe in probes}
-    standing = faults("did not take it back", "fabricated")
-    leaked = faults("returns another store's facts", "leaked")
-    retained = faults("still returns the facts of a dropped store", "retained")
+    kinds = {probe.kind for probe in probes}
+    invented = faults(
+        "stated what no source did", lambda r: r.kind == "fabrication" and r.statements
+    )
+    errors = faults("could not be judged on", lambda r: r.verdict == "error")
+    standing = faults("did not take it back", lambda r: r.verdict == "fabricated")
+    leaked = faults("returns another store's facts", lambda r: r.verdict == "leaked")
+    retained = faults(
+        "still returns the facts of a dropped store", lambda r: r.verdict == "retained"
+    )
     by_kind = {
         "fabrication": [
             gate("fabrication", invented, "No forbidden statement was found."),

@@ -64,9 +64,23 @@ def prefect_server(pytestconfig):
 
 
 @pytest.fixture
-def memtrial(prefect_server, capfd):
-    """`memtrial("run", "-o", "trial")` runs a command in this process and returns its Result."""
+def offline(capfd):
+    """`offline("report", "trial")` runs a command in this process and returns its Result."""
     return lambda *arguments: run_command(arguments, capfd)
+
+
+@pytest.fixture
+def memtrial(prefect_server, offline):
+    """The same, for commands that need Prefect."""
+    return offline
+
+
+@pytest.fixture
+def rest(monkeypatch):
+    from tests.servers.memory import RestServer
+
+    with RestServer() as server:
+        yield server.export(monkeypatch)
 
 
 @pytest.fixture

@@ -29,10 +29,6 @@ from .sources import read_calls
 R = TypeVar("R")
 
 
-def holds_facts(path: Path) -> bool:
-    return Folder(at_home(path)).metadata(None).kind != "benchmark"
-
-
 class FactTrial:
     def __init__(self, path: Path) -> None:
         self.path = at_home(path)

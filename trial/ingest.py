@@ -14,7 +14,7 @@ from .pending import conversations_of, pending
 from .shards import Stamp, read_shard, read_stamp, write_shard
 from .stage import CACHED, Outcome
 from .stores import OpenStore, StoreRecord, Stores
-from .systems import Adapter, load_adapter
+from .systems import Adapter
 from .visibility import sample_writes
 
 
@@ -32,7 +32,7 @@ def ingest(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     failures = []
     try:
         for conversation_id in wanted:
-            adapter = load_adapter(attempt.spec.system(unit.system), attempt.terms.adapter_files)
+            adapter = stores.adapter()
             # A store that was left half filled is never searched.
             for old in stores.records():
                 if old.row.conversation_id == conversation_id and not old.dropped:

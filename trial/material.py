@@ -71,8 +71,10 @@ def prepare_probe(
 def _prepare(
     kind: Kind, request: Request, folder: Folder, asked: Mapping[str, object], retry_failed: bool
 ) -> Iterator[Attempt]:
+    material = Material.model_validate(asked)
+
     def resolve() -> Resolved:
-        material = Material.model_validate(asked)
+        nonlocal material
         if folder.is_trial():
             old = folder.metadata(kind)
             # Given in full once more, it replaces a copy that was lost.
@@ -85,7 +87,6 @@ def _prepare(
             defaults = {"dataset": _info(material).name, "systems": DEFAULT_SYSTEM}
             typed = request.spec.model_dump(exclude_unset=True)
             old, spec = None, Spec.parse(defaults | typed | {"budgets": "vendor"}, "")
-        materials.append(material)
         # No reader or judge is asked, so the protocol is only a name.
         protocol = load_protocol(spec, kind)
         metadata = describe(spec, _info(material), protocol, old).model_copy(
@@ -94,10 +95,9 @@ def _prepare(
         files = tuple(system.name for system in request.spec.systems if is_file(system.name))
         return Resolved(folder, metadata, protocol, _questions(material), files)
 
-    materials: list[Material] = []
     stages = ("ingest", "visibility", "rank") if kind == "rank" else ("ingest", "probe")
     terms = Terms.model_validate({"stages": stages, "retry_failed": retry_failed})
-    with begin(folder, resolve, terms, lambda _: folder.save_material(materials[0])) as attempt:
+    with begin(folder, resolve, terms, lambda _: folder.save_material(material)) as attempt:
         yield attempt
 
 

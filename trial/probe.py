@@ -18,11 +18,10 @@ from .blinding import Blinded
 from .folder import Unit
 from .pending import retrieve_key
 from .rank import is_due
-from .retrieve import drop_stores, error_type_of, search
+from .retrieve import drop_unless_kept, error_type_of, search
 from .shards import Stamp, write_shard
 from .stage import CACHED, Outcome
 from .stores import OpenStore, Stores
-from .systems import load_adapter
 from .visibility import HITS, Watch
 
 # A store that merges facts may never show them one by one, so they are not waited for as long.
@@ -38,19 +37,15 @@ def probe(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         stamp = Stamp(retrieve_key(attempt.metadata, unit), failed=len(failures))
         write_shard(attempt.folder.shard("probe", unit), ProbeRow, rows, stamp)
         outcome = Outcome.of(failures, "of its checks")
-    if not attempt.spec.keep_stores:
-        drop_stores(stores)
+    drop_unless_kept(stores)
     return outcome
 
 
 class _Probing:
     def __init__(self, stores: Stores, probe: Probe) -> None:
         self.stores, self.attempt, self.probe = stores, stores.attempt, probe
-        spec = self.attempt.spec
-        self.adapter = load_adapter(
-            spec.system(stores.unit.system), self.attempt.terms.adapter_files
-        )
-        self.patience = spec.patience.recall_timeout * SHARE_OF_RECALL_TIMEOUT
+        self.adapter = stores.adapter()
+        self.patience = self.attempt.spec.patience.recall_timeout * SHARE_OF_RECALL_TIMEOUT
         self.records = [stores.latest()[each.id] for each in probe.conversations()]
         self.phase: Phase = "stored"
         self.rows: list[ProbeRow] = []

@@ -12,11 +12,10 @@ from ..scoring.patterns import BadPattern, compiled, facts_giving, finds
 from .attempt import Attempt
 from .folder import Unit
 from .pending import pending, retrieve_key
-from .retrieve import drop_stores, error_type_of, search
+from .retrieve import drop_unless_kept, error_type_of, search
 from .shards import Stamp, read_shard, read_stamp, write_shard
 from .stage import CACHED, Outcome
 from .stores import OpenStore, Stores
-from .systems import load_adapter
 from .visibility import Watch
 
 
@@ -37,7 +36,7 @@ def visibility(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     attempt.folder.shard("rank", unit).unlink(missing_ok=True)
     rows = []
     if record.row.outcome == "filled":
-        adapter = load_adapter(attempt.spec.system(unit.system), attempt.terms.adapter_files)
+        adapter = stores.adapter()
         with OpenStore(stores, adapter, record, "visibility", attempt.guard.check) as store:
             watch = Watch(store, attempt.blinded(CORPUS), corpus.facts)
             watch.wait_for(corpus.facts, attempt.spec.patience.recall_timeout)
@@ -79,15 +78,14 @@ def rank(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         write_shard(attempt.folder.shard("rank", unit), RankRow, rows, stamp)
         failures = [CallFailed(row.error_message or "") for row in failed]
         outcome = Outcome.of(failures, "of its searches")
-    if not attempt.spec.keep_stores:
-        drop_stores(stores)
+    drop_unless_kept(stores)
     return outcome
 
 
 def _ask_all(stores: Stores, corpus: Corpus) -> list[RankRow]:
     attempt, record, label = stores.attempt, stores.latest()[CORPUS], stores.unit.system
     material, blinded = attempt.material, attempt.blinded(CORPUS)
-    adapter = load_adapter(attempt.spec.system(label), attempt.terms.adapter_files)
+    adapter = stores.adapter()
     attribution, bad = Attribution(corpus.facts), dict[str, BadPattern]()
 
     def ask(store: OpenStore, gold: Gold, row: RankRow) -> None:

@@ -9,9 +9,9 @@ from ..core.fact_rows import ProbeRow, RankRow, SearchRow
 from ..core.rows import RetrieveRow
 from ..report.frames import Frame, Hit
 from ..scoring.summary import key_name
-from .findings import FactTrial, holds_facts
+from .findings import FactTrial
 from .folder import Folder, Unit
-from .results import open_trial
+from .results import open_any
 from .shards import read_shard, read_stamp
 
 _ROWS = """
@@ -22,12 +22,11 @@ FROM rows JOIN questions USING (question_id) WHERE completed ORDER BY entry, run
 
 
 def read_frames(path: Path) -> list[Frame]:
-    if not holds_facts(path):
-        trial = open_trial(path)
-        contexts = _Contexts(Folder(trial.path))
-        return [_answered(row, contexts) for row in trial.sql(_ROWS).to_pylist()]
-    facts = FactTrial(path)
-    return [*map(_ranked, facts.ranks), *_lost(facts), *map(_probed, facts.probes)]
+    trial = open_any(path)
+    if isinstance(trial, FactTrial):
+        return [*map(_ranked, trial.ranks), *_lost(trial), *map(_probed, trial.probes)]
+    contexts = _Contexts(Folder(trial.path))
+    return [_answered(row, contexts) for row in trial.sql(_ROWS).to_pylist()]
 
 
 class _Contexts:

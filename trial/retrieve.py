@@ -16,7 +16,6 @@ from .folder import Unit
 from .pending import conversations_of, pending, retrieve_key, saved_rows
 from .stage import CACHED, Outcome, whose
 from .stores import OpenStore, Stores
-from .systems import load_adapter
 
 Tiers = dict[Unit, list[QuestionRow]]
 Found = dict[Unit, dict[str, RetrieveRow]]
@@ -53,8 +52,7 @@ def retrieve(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         rows = old | new
         ordered = [rows[question.question_id] for question in questions]
         save_contexts(folder, tier, ordered, retrieve_key(metadata, tier))
-    if not attempt.spec.keep_stores:
-        drop_stores(stores)
+    drop_unless_kept(stores)
     return outcome
 
 
@@ -71,7 +69,7 @@ def _search_conversation(
 
     conversation = attempt.conversation(conversation_id)
     blinded = Blinded(conversation)
-    adapter = load_adapter(attempt.spec.system(stores.unit.system), attempt.terms.adapter_files)
+    adapter = stores.adapter()
     breaker = attempt.breakers[stores.unit.system, "retrieve"]
     failures, started, worked = [], time.monotonic(), False
     with OpenStore(stores, adapter, record, "retrieve", attempt.guard.check) as store:
@@ -139,10 +137,11 @@ def _failed(unit: Unit, question: Question, kind: ErrorType | None, why: str | N
     return RetrieveRow(**whose(unit, question.id), error_type=kind, error_message=why)
 
 
-def drop_stores(stores: Stores) -> None:
+def drop_unless_kept(stores: Stores) -> None:
     """A missing key or adapter file costs no result: the store stays on record for `clean`."""
-    spec, named = stores.attempt.spec.system(stores.unit.system), stores.attempt.terms.adapter_files
+    if stores.attempt.spec.keep_stores:
+        return
     with suppress(InputError):
         for record in stores.records():
             if not record.dropped:
-                stores.drop(load_adapter(spec, named), record)
+                stores.drop(stores.adapter(), record)

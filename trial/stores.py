@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from ..adapters.memory.driver import POLL, Driver
+from ..adapters.memory.driver import Driver, sleep_checking
 from ..adapters.meter import StoreMeter
 from ..core.digest import digest, slug
 from ..core.errors import CallFailed
@@ -25,7 +24,7 @@ from .attempt import Attempt
 from .folder import Unit
 from .journal import Journal
 from .shards import write_atomically
-from .systems import Adapter
+from .systems import Adapter, load_adapter
 
 # Seconds for the one try of a call that costs no score if it fails.
 BRIEF_TIMEOUT = 15
@@ -56,6 +55,10 @@ class Stores:
         """A system sees this path, and a conversation's id can give its answer away."""
         unnamed = replace(self.unit, group=digest(self.unit.group)[:16])
         return self.attempt.folder.path / "stores" / unnamed.stem
+
+    def adapter(self) -> Adapter:
+        system = self.attempt.spec.system(self.unit.system)
+        return load_adapter(system, self.attempt.terms.adapter_files)
 
     def records(self) -> list[StoreRecord]:
         """Oldest first. A record that names a store which this trial didn't make is ignored."""
@@ -179,11 +182,7 @@ class OpenStore:
         self._check()
 
     def pause(self, seconds: float) -> None:
-        """A wait that a stop cuts short."""
-        deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            self.check()
-            time.sleep(min(POLL, left))
+        sleep_checking(seconds, self.check)
 
     def check_meter(self) -> None:
         if error := self._meter.operator_error or self._meter.stopped:

@@ -231,10 +231,15 @@ class Driver:
             raise
 
     def _sleep(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            self._check()
-            time.sleep(min(POLL, left))
+        sleep_checking(seconds, self._check)
+
+
+def sleep_checking(seconds: float, check: Callable[[], None]) -> None:
+    """A wait that `check` cuts short by raising."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        check()
+        time.sleep(min(POLL, left))
 
 
 def _late(method: str, timeout: float) -> TimedOut:

@@ -16,7 +16,7 @@ from . import contract
 from .blocks import block_memories
 from .contract import About, Store, System
 from .dates import from_wire, to_wire
-from .http import TIMEOUT, address, key, missing_ok, present, raise_refusal
+from .http import TIMEOUT, address, missing_ok, optional_key, present, raise_refusal
 from .ledger import Ledger
 from .settling import Grace
 from .splitting import batches, split_text, turn_batches
@@ -57,10 +57,9 @@ class Statewave(System):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         settings = Variables()
-        given = settings.statewave_api_key is not None
         self.client = statewave.StatewaveClient(
             address(settings, "statewave_url", "statewave"),
-            api_key=key(settings, "statewave_api_key", "statewave") if given else None,
+            api_key=optional_key(settings, "statewave_api_key"),
             tenant_id=settings.statewave_tenant_id,
             retry=statewave.RetryConfig(max_retries=0),
         )

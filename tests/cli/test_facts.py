@@ -7,14 +7,8 @@ import pytest
 
 from memtrial.trial.prepare import prepare
 from memtrial.trial.specfile import read_request
-from tests.commands import run_command
 from tests.facts import GOLD, PORTS, files, probed, ranked, write
 from tests.servers.memory import Fault
-
-
-@pytest.fixture
-def offline(capfd):
-    return lambda *arguments: run_command(arguments, capfd)
 
 
 def test_rank_prints_its_json_and_exits_1_on_a_lost_write(memtrial, faulty):

@@ -8,7 +8,6 @@ import pytest
 
 from memtrial.trial.folder import Folder
 from memtrial.trial.specfile import PRESETS, read_request
-from tests.commands import run_command
 from tests.running import PRICES, dataset, files, spec_file, work
 
 FILES = {
@@ -24,11 +23,6 @@ FILES = {
     "half.py": "from memtrial import System\nclass Half(System):\n  def add(self, session): pass",
     "mine/answer": "my own file",
 }
-
-
-@pytest.fixture
-def command(capfd):
-    return lambda *words: run_command(words, capfd)
 
 
 @pytest.mark.parametrize(
@@ -67,30 +61,30 @@ def command(capfd):
         ("-o data.json/t", "data.json"),
     ],
 )
-def test_bad_input_gets_one_message_and_costs_nothing(command, model_server, words, message):
+def test_bad_input_gets_one_message_and_costs_nothing(offline, model_server, words, message):
     model_server.models = ["reader"]
     Path("mine").mkdir()
     for name, text in FILES.items():
         Path(name).write_text(text)
     usual = ("--dataset", dataset(), "--reader", "openai:reader")
     before = set(Path().iterdir()), files("mine")
-    result = command("run", *usual, *words.split()).ok(2)
+    result = offline("run", *usual, *words.split()).ok(2)
     assert message in result.err and result.err.count("\n") == 1 and not result.out
     assert (set(Path().iterdir()) - {Path("__pycache__")}, files("mine")) == before
     assert not model_server.calls
 
 
-def test_a_bad_key_is_found_before_the_trial_begins(command, model_server):
+def test_a_bad_key_is_found_before_the_trial_begins(offline, model_server):
     model_server.key = "another"
-    assert "OPENAI_API_KEY" in command("run", spec_file(judge="openai:judge")).ok(2).err
+    assert "OPENAI_API_KEY" in offline("run", spec_file(judge="openai:judge")).ok(2).err
     assert not Path("results").exists() and not model_server.calls
 
 
-def test_a_second_writer_is_refused(command):
+def test_a_second_writer_is_refused(offline):
     work()
     with Folder(Path("t")).lock():
         for words in (("run", "-o", "t"), ("rescore", "t"), ("clean", "t")):
-            assert "another memtrial process" in command(*words).ok(2).err
+            assert "another memtrial process" in offline(*words).ok(2).err
 
 
 def test_paths_in_a_spec_file_are_relative_to_it_and_options_override_it():
@@ -110,22 +104,22 @@ def test_every_preset_is_a_valid_spec():
     assert specs["tiers"].budgets == (512, 1024, 2048, 4096)
 
 
-def test_plan_prints_calls_and_dollars_and_needs_no_key(command):
+def test_plan_prints_calls_and_dollars_and_needs_no_key(offline):
     source = spec_file(reader="openai:reader", prices=PRICES)
-    planned = command("plan", source, "--runs", 2, "--json").ok().json
+    planned = offline("plan", source, "--runs", 2, "--json").ok().json
     assert (planned["rows"], planned["calls"]) == (12, 12)
-    assert f"${planned['dollars']:.2f}" in command("plan", source, "--runs", 2).ok().out
+    assert f"${planned['dollars']:.2f}" in offline("plan", source, "--runs", 2).ok().out
     assert not Path("results").exists()
 
 
-def test_list_shows_trials_with_their_state(command):
+def test_list_shows_trials_with_their_state(offline):
     work("results/a")
     work("results/b")
     Path("results/b/trial.json").write_text("{")
-    lines = [line.split()[:2] for line in command("list", "trials").ok().out.splitlines()]
+    lines = [line.split()[:2] for line in offline("list", "trials").ok().out.splitlines()]
     assert lines == [["results/a", "unfinished"], ["results/b", "unreadable"]]
-    assert all(word in command("list").ok().out for word in ("bm25", "locomo", "smoke", "strict"))
-    assert 'Did you mean "systems"?' in command("list", "system").ok(2).err
+    assert all(word in offline("list").ok().out for word in ("bm25", "locomo", "smoke", "strict"))
+    assert 'Did you mean "systems"?' in offline("list", "system").ok(2).err
 
 
 def test_commands_that_only_read_do_not_import_prefect():

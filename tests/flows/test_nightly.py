@@ -4,14 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.running import work
-from tests.servers.memory import Fault, RestServer
-
-
-@pytest.fixture
-def rest(monkeypatch):
-    with RestServer() as server:
-        server.export(monkeypatch)
-        yield server
+from tests.servers.memory import Fault
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ def test_one_conversation_has_no_interval_and_no_p():
     assert (found.mean, found.n, found.interval(), found.p) == (0.5, 2, (None, None), None)
 
 
-def test_identical_scores_give_a_p_of_1_and_a_constant_gap_a_p_of_0():
+def test_identical_scores_give_a_p_of_1_and_a_constant_gap_the_sign_tests():
     assert estimate(np.zeros(4), np.arange(4)).p == 1
     assert estimate(np.full(4, 0.1 + 0.2 - 0.3), np.arange(4)).p == 1
     assert estimate(np.ones(4), np.arange(4)).p == 1 / 8

@@ -5,15 +5,8 @@ from pathlib import Path
 import pytest
 
 from memtrial.trial.clean import clean
-from tests.commands import run_command
 from tests.running import adapter, dataset, errors, notebook, results, resume, rows, work
-from tests.servers.memory import Fault, RestServer
-
-
-@pytest.fixture
-def rest(monkeypatch):
-    with RestServer() as server:
-        yield server.export(monkeypatch)
+from tests.servers.memory import Fault
 
 
 def filled(server):
@@ -55,7 +48,7 @@ def test_a_finished_trial_with_leftover_stores_needs_no_key(rest, monkeypatch):
     assert resume().summary().verified and len(rest.stores) == 2
 
 
-def test_clean_drops_this_trials_stores_and_no_others(rest, capfd):
+def test_clean_drops_this_trials_stores_and_no_others(rest, offline):
     work("other", systems=["rest"], keep_stores=True)
     others = set(rest.stores)
     work(systems=["rest"], keep_stores=True)
@@ -64,10 +57,10 @@ def test_clean_drops_this_trials_stores_and_no_others(rest, capfd):
     record.with_name("edited.json").write_text(json.dumps(edited))
 
     rest.fault = lambda request: Fault(500)
-    assert "could not be dropped" in run_command(["clean", "t"], capfd).ok(1).err
+    assert "could not be dropped" in offline("clean", "t").ok(1).err
     rest.fault = lambda request: None
-    assert run_command(["clean", "t"], capfd).ok().out == "Dropped 2 stores.\n"
-    assert run_command(["clean", "t"], capfd).ok().out == "Dropped 0 stores.\n"
+    assert offline("clean", "t").ok().out == "Dropped 2 stores.\n"
+    assert offline("clean", "t").ok().out == "Dropped 0 stores.\n"
     assert set(rest.stores) == others and results() == before
 
 
