@@ -51,6 +51,7 @@ class MemOS(System):
     @classmethod
     def check_setup(cls, options: Any) -> None:
         address(Variables(), "memos_url", "memos")
+        bearer(Variables(), "memos_token")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)

@@ -53,6 +53,7 @@ class Statewave(System):
     @classmethod
     def check_setup(cls, options: Any) -> None:
         address(Variables(), "statewave_url", "statewave")
+        optional_key(Variables(), "statewave_api_key")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)

@@ -137,6 +137,17 @@ def test_a_missing_variable_is_named_before_anything_is_sent(service):
 
 
 @every()
+def test_a_key_with_a_stray_character_is_named_before_anything_is_sent(
+    service, server, monkeypatch
+):
+    [variable] = (name for name, value in server.env.items() if value == server.key)
+    monkeypatch.setenv(variable, f"“{server.key}”")
+    system = load_system(service.name)
+    with pytest.raises(OperatorError, match=f"{variable} is blank or holds a stray character"):
+        system.check_setup(system.Options())
+
+
+@every()
 def test_a_long_turn_and_a_long_question_lose_nothing(service, server):
     words = [f"w{number}x" for number in range(4000)]
     with driven(service.name, chat(" ".join(words))) as store:
