@@ -14,9 +14,11 @@ from ..core.rows import IngestRow, Stage
 from ..core.tables import to_table
 from ..core.text import at_home
 from ..report.export import write_csv, write_jsonl
+from ..scoring.cost import NOT_METERED, spend
 from ..scoring.probe import ProbeSummary, summarise_probes
 from ..scoring.rank import Measured, RankSummary, summarise_rank
 from ..scoring.summary import Spend
+from ..scoring.tallies import CallTally
 from ..scoring.views import connect
 from .folder import Folder, Unit
 from .guard import cost_of
@@ -123,12 +125,19 @@ class FactTrial:
 
     def _spent(self) -> Spend:
         calls = [call for path in self._folder.journals() for call in Journal(path).read()]
-        costs = [cost_of(call, self.metadata.spec.prices) for call in calls]
-        metered = all(row.metered for row in self.ingests if row.outcome == "filled")
-        return Spend(
-            calls=len(calls),
-            input_tokens=sum(call.input_tokens or 0 for call in calls),
-            output_tokens=sum(call.output_tokens or 0 for call in calls),
-            dollars=sum(cost or 0 for cost in costs) if metered and None not in costs else None,
-            note="not metered" if not metered else "unknown" if None in costs else None,
+        if not all(row.metered for row in self.ingests if row.outcome == "filled"):
+            return NOT_METERED.model_copy(update={"calls": float(len(calls))})
+        return spend(
+            CallTally(
+                system=call.system,
+                budget=None,
+                stage=call.stage,
+                model=call.model,
+                waste=False,
+                calls=1,
+                input_tokens=call.input_tokens,
+                output_tokens=call.output_tokens,
+                dollars=cost_of(call, self.metadata.spec.prices),
+            )
+            for call in calls
         )

@@ -2,10 +2,12 @@ from pathlib import Path
 
 import pytest
 
+from memtrial import About, Usage
 from memtrial.core.errors import InputError, OperatorError
 from memtrial.scoring import patterns
 from memtrial.trial.findings import FactTrial
 from tests.facts import FACTS, GOLD, failed, files, ranked
+from tests.running import adapter, notebook
 from tests.servers.memory import Fault
 
 DUTY = {"query": "duty manager's extension", "answer": "5902", "stale": "a"}
@@ -148,3 +150,25 @@ def test_a_folder_refuses_other_material():
         ranked("bm25", k=5)
     with pytest.raises(InputError, match="corpus: changed"):
         ranked("bm25", **files([DUTY]))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "metered", "expected"),
+    [
+        (10**6, True, (4 * 10**6, pytest.approx(0.6), None)),
+        (None, True, (None, None, "unknown")),
+        (10**6, False, (None, None, "not metered")),
+    ],
+)
+def test_tokens_that_were_not_counted_are_never_a_number(tokens, metered, expected):
+    class Paid(notebook()):
+        def add(self, session):
+            self.store.meter.record(Usage("openai:gpt-4o-mini", tokens, 0))
+            super().add(session)
+
+        def about(self):
+            return About(metered=metered)
+
+    spent = ranked(adapter(Paid), **files()).spent
+    assert (spent.input_tokens, spent.dollars, spent.note) == expected
+    assert spent.calls == len(FACTS)
