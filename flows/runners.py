@@ -1,5 +1,6 @@
 """Where an attempt's tasks run: in threads of this process, or on a Dask cluster."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -52,7 +53,18 @@ def _dask(attempt: Attempt, address: str) -> Iterator[TaskRunner[Any]]:
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask worker answers at {address}: {error}") from None
         workers = list(client.nthreads())
+        try:
+            client.run(_stop_profiler, workers=workers)
+        except ImportError as error:
+            raise InputError(f"A Dask worker at {address} cannot load memtrial: {error}") from None
         attempt.share(len(workers))
         # A worker that joins later has no share of the provider limits, so it gets no task.
         with annotate(workers=workers):
             yield runner
+
+
+def _stop_profiler(dask_worker: Any) -> None:
+    """Dask's profiler calls `sys._current_frames`, which can deadlock a worker on Python 3.11."""
+    profiler = dask_worker.periodic_callbacks.get("profile")
+    if profiler and sys.version_info < (3, 12):
+        profiler.stop()

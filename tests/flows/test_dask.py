@@ -1,6 +1,8 @@
 import json
+import sys
 
 import pytest
+from distributed import Client
 
 from tests.commands import finish, free_port, start
 from tests.deployments.operating import MODELS
@@ -13,6 +15,14 @@ ONE_PROVIDER = ("--reader", "openai:gpt-4o-mini", "--judge", MODELS["judge"])
 def rows(memtrial, folder):
     exported = memtrial("export", folder, "--format", "jsonl").ok().rows
     return [{k: v for k, v in row.items() if not k.endswith("seconds")} for row in exported]
+
+
+def profiling(cluster):
+    with Client(cluster, set_as_default=False) as client:
+        running = client.run(
+            lambda dask_worker: dask_worker.periodic_callbacks["profile"].is_running()
+        )
+    return set(running.values())
 
 
 @pytest.fixture
@@ -28,8 +38,6 @@ def cluster(model_server, tmp_path_factory):
             for _ in range(2)
         ]
         try:
-            from distributed import Client
-
             with Client(address, timeout=90, set_as_default=False) as client:
                 client.wait_for_workers(2, 90)
             yield address
@@ -48,10 +56,14 @@ def test_two_local_workers_give_the_same_rows_within_the_provider_limit(memtrial
     assert rows(memtrial, "dask") == rows(memtrial, "threads")
 
 
-def test_the_cost_cap_holds_over_a_whole_cluster(memtrial, model_server, cluster, tmp_path):
+def test_a_cluster_holds_the_cost_cap_and_cannot_freeze_in_its_profiler(
+    memtrial, model_server, cluster, tmp_path
+):
     model_server.latency = 0.05
+    assert profiling(cluster) == {True}
     command = ("run", *TRIAL, *ONE_PROVIDER, "--dask", cluster, "-o", "trial")
     assert "cost cap" in finish(start(*command, "--max-cost", 0.01)).ok(1).err
+    assert profiling(cluster) == {sys.version_info >= (3, 12)}
     report = json.loads((tmp_path / "trial" / "report.json").read_text())
     dearest_call = 0.003
     assert 0.01 <= report["spent"]["dollars"] <= 0.01 + 4 * dearest_call
