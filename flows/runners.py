@@ -53,10 +53,9 @@ def _dask(attempt: Attempt, address: str) -> Iterator[TaskRunner[Any]]:
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask worker answers at {address}: {error}") from None
         workers = list(client.nthreads())
-        try:
-            client.run(_stop_profiler, workers=workers)
-        except ImportError as error:
-            raise InputError(f"A Dask worker at {address} cannot load memtrial: {error}") from None
+        for worker, fault in client.run(_stop_profiler, workers=workers, on_error="return").items():
+            if fault is not None:
+                raise InputError(f"The Dask worker at {worker} cannot run memtrial: {fault}")
         attempt.share(len(workers))
         # A worker that joins later has no share of the provider limits, so it gets no task.
         with annotate(workers=workers):

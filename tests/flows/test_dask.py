@@ -70,3 +70,12 @@ def test_a_cluster_holds_the_cost_cap_and_cannot_freeze_in_its_profiler(
     finish(start(*command, "--max-cost", 5)).ok()
     assert len(model_server.calls) == 2 * 2 * 36
     assert model_server.peak <= 4
+
+
+def test_a_worker_without_memtrial_is_named_before_any_call(memtrial, model_server, cluster):
+    with Client(cluster, set_as_default=False) as client:
+        worker = min(client.nthreads())
+        client.run(lambda: sys.modules.update(memtrial=None), workers=[worker])
+    failed = finish(start("run", *TRIAL, *ONE_PROVIDER, "--dask", cluster, "-o", "trial")).ok(2)
+    assert f"{worker} cannot run memtrial" in " ".join(failed.err.split())
+    assert not model_server.calls
