@@ -2,7 +2,6 @@ import json
 import sys
 
 import pytest
-from distributed import Client
 
 from tests.commands import finish, free_port, start
 from tests.deployments.operating import MODELS
@@ -17,8 +16,14 @@ def rows(memtrial, folder):
     return [{k: v for k, v in row.items() if not k.endswith("seconds")} for row in exported]
 
 
+def connect(address):
+    from distributed import Client
+
+    return Client(address, timeout=90, set_as_default=False)
+
+
 def profiling(cluster):
-    with Client(cluster, set_as_default=False) as client:
+    with connect(cluster) as client:
         running = client.run(
             lambda dask_worker: dask_worker.periodic_callbacks["profile"].is_running()
         )
@@ -38,7 +43,7 @@ def cluster(model_server, tmp_path_factory):
             for _ in range(2)
         ]
         try:
-            with Client(address, timeout=90, set_as_default=False) as client:
+            with connect(address) as client:
                 client.wait_for_workers(2, 90)
             yield address
         finally:
@@ -56,7 +61,7 @@ def test_two_local_workers_give_the_same_rows_within_the_provider_limit(memtrial
     assert rows(memtrial, "dask") == rows(memtrial, "threads")
 
 
-def test_a_cluster_holds_the_cost_cap_and_cannot_freeze_in_its_profiler(
+def test_a_cluster_holds_the_cost_cap_and_stops_its_profiler_on_python_3_11(
     memtrial, model_server, cluster, tmp_path
 ):
     model_server.latency = 0.05
@@ -73,7 +78,7 @@ def test_a_cluster_holds_the_cost_cap_and_cannot_freeze_in_its_profiler(
 
 
 def test_a_worker_without_memtrial_is_named_before_any_call(memtrial, model_server, cluster):
-    with Client(cluster, set_as_default=False) as client:
+    with connect(cluster) as client:
         worker = min(client.nthreads())
         client.run(lambda: sys.modules.update(memtrial=None), workers=[worker])
     failed = finish(start("run", *TRIAL, *ONE_PROVIDER, "--dask", cluster, "-o", "trial")).ok(2)
