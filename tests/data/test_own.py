@@ -188,7 +188,7 @@ def test_a_fault_is_named_with_its_file_and_row(table, row, column, value, messa
         ('{"id": 1, "id": 2, "sessions": []}', '"id" is given twice'),
         ('{"id": 1, "sessions": [], "qestions": []}', 'Is "qestions" a misspelling'),
         ('{"a":' + "[" * 100_000, "deeper than the limit of 64"),
-        (gzip.compress(as_jsonl(conversations()).encode())[:-9], "damaged or cut short"),
+        (gzip.compress(as_jsonl(conversations()).encode(), mtime=0)[:-9], "damaged or cut short"),
         ("speaker,text\nАня,Привет".encode("cp1251"), "Save it as UTF-8"),
         (b"PK\x03\x04rubbish", "not a readable workbook"),
         ('speaker,text\nA,"open\nB,swallowed\n', "row 2: not valid CSV"),
