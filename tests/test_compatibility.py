@@ -1,7 +1,7 @@
 """The two promises: released names keep working, and released folders keep opening.
 
-`released/interface.json` and the folders in `released/format-1` are only ever added to. The
-folders' reader and judge were the loopback model server, so their scores mean nothing.
+What is in `released/` is only ever added to. Its folders' reader and judge were the loopback model
+server, so their scores mean nothing.
 """
 
 import inspect
@@ -11,15 +11,18 @@ from pathlib import Path
 
 import pytest
 import typer.main
+from prefect.flows import load_flow_from_entrypoint
 
 import memtrial as package
 from memtrial.adapters.memory.registry import BUILT_IN
 from memtrial.cli.app import app
 from memtrial.core.spec import ModelSpec, Patience, SystemSpec
-from memtrial.data.datasets import NAMED
+from memtrial.data.datasets import NAMED, open_dataset
 from memtrial.deployments.serve import deployments
 from memtrial.scoring.protocols import PROTOCOLS
 from memtrial.trial.specfile import PRESETS
+from tests.released_fields import fields
+from tests.running import paid
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -35,8 +38,8 @@ def interface():
     signatures, names = {}, {}
     for name in package.__all__:
         value = getattr(package, name)
-        if fields := getattr(value, "model_fields", None):
-            names[name] = list(fields)
+        if declared := getattr(value, "model_fields", None):
+            names[name] = list(declared)
         elif inspect.isfunction(value) or "__init__" in vars(value):
             signatures[name] = parameters(value)
         for method, function in vars(value).items() if inspect.isclass(value) else ():
@@ -45,8 +48,8 @@ def interface():
     for name, command in typer.main.get_command(app).commands.items():
         names[f"memtrial {name}"] = [o for p in command.params for o in p.opts if o[0] == "-"]
     for each in deployments():
-        fields = each._parameter_openapi_schema.properties
-        names[f"deployment {each.flow_name}/{each.name}"] = list(fields)
+        form = each._parameter_openapi_schema.properties
+        names[f"deployment {each.flow_name}/{each.name}"] = list(form)
     names |= {kind.__name__: list(kind.model_fields) for kind in (ModelSpec, SystemSpec, Patience)}
     lists = {"systems": BUILT_IN, "datasets": NAMED, "presets": PRESETS, "protocols": PROTOCOLS}
     names |= {name: list(values) for name, values in lists.items()}
@@ -62,6 +65,34 @@ def test_released_names_commands_options_and_deployments_remain():
         assert all(new in (old, f"{old}=") for old, new in zip(before, after, strict=False)), name
         assert len(after) >= len(before), name
         assert all(added.endswith("=") for added in after[len(before) :]), name
+
+
+@pytest.mark.parametrize("name", ["benchmark", "nightly", "aggregate", "rescore", "rank", "probe"])
+def test_an_entrypoint_that_a_users_server_has_stored_still_loads(name):
+    names = json.loads((RELEASED / "interface.json").read_text())["names"]
+    released = next(form for key, form in names.items() if key.startswith(f"deployment {name}/"))
+    flow = load_flow_from_entrypoint(f"memtrial.flows.{name}.{name}", use_placeholder_flow=False)
+    assert flow.name == name
+    assert list(inspect.signature(flow.fn).parameters)[: len(released)] == released
+
+
+def test_the_manuals_way_to_read_a_dataset_remains():
+    dataset = open_dataset("demo")
+    conversations = list(dataset.conversations(need_history=True))
+    assert (dataset.name, dataset.format, len(conversations)) == ("demo", "memtrial", 6)
+    assert dataset.sha256.startswith("87d82c864a9a") and dataset.note and dataset.files
+    question, session = conversations[0].questions[0], conversations[0].sessions[0]
+    released = ["id", "text", "reference", "category", "evidence", "date", "unanswerable"]
+    assert list(inspect.signature(type(question)).parameters)[:7] == released
+    assert session.date and session.turns[0].speaker
+
+
+def test_released_fields_of_reports_exports_and_views_remain():
+    now = fields(RELEASED / "format-1" / "benchmark")
+    for output, released in json.loads((RELEASED / "fields.json").read_text()).items():
+        assert set(released) <= set(now[output]), output
+        if output == "export":
+            assert now[output][: len(released)] == released
 
 
 def holds(now, then):
@@ -98,6 +129,17 @@ def test_a_folder_of_format_1_resumes_without_a_call_or_a_key(memtrial):
     memtrial("run", "-o", "t").ok()
     assert {path: path.read_bytes() for path in Path("t").rglob("*.parquet")} == shards
     assert package.open_trial("t").calls().num_rows == 2 * 20
+
+
+def test_an_unfinished_folder_of_format_1_pays_only_for_what_it_lacks(memtrial, model_server):
+    """Of its 20 answers and 20 verdicts, 13 and 7 are in its journals, and 10 and 5 in shards."""
+    shutil.copytree(RELEASED / "format-1" / "unfinished", "t")
+    assert memtrial("plan", "-o", "t", "--json").ok().json["calls"] == 7 + 13
+    report = memtrial("run", "-o", "t", "--json").ok().json
+    assert paid(model_server) == {"loopback-reader": 7, "loopback-judge": 13}
+    assert (report["spent"]["calls"], report["waste"]["calls"]) == (40, 0)
+    rows = json.loads((RELEASED / "format-1" / "unfinished-rows.json").read_text())
+    assert holds(memtrial("export", "t", "--format", "jsonl").ok().rows, rows)
 
 
 @pytest.mark.parametrize("command", [("report",), ("run", "-o"), ("rescore",), ("clean",)])
