@@ -15,9 +15,9 @@ from urllib.request import getproxies
 from ..core.errors import OperatorError
 from ..core.records import Usage
 from ..core.settings import redact
-from .models.failures import Refusal
 from .models.loop import background_loop
 from .models.providers import Variables
+from .models.refusals import Refusal
 from .models.replies import dig, parse_json, read_usage
 
 if TYPE_CHECKING:

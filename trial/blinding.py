@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..adapters.memory.baselines import Oracle, OracleQuery
 from ..adapters.memory.contract import System
+from ..adapters.memory.systems.baselines import Oracle, OracleQuery
 from ..core.records import ChatSession, Conversation, Memory, Query, Question, Turn
 from ..core.spec import IngestUnit, Roles
 

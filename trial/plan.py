@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from ..adapters.memory.baselines import SHIPPED_LIMIT, TurnStore
+from ..adapters.memory.systems.baselines import SHIPPED_LIMIT, TurnStore
 from ..core.context import count_tokens
 from ..core.records import Prompt
 from ..core.rows import AnswerRow, CallRow, JudgeRow, QuestionRow, RetrieveRow, Stage

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from ..adapters.memory.baselines import TurnStore
+from ..adapters.memory.systems.baselines import TurnStore
 from ..core.errors import CallFailed
 from ..core.fact_rows import Phase, ProbeRow
 from ..core.facts import SPEAKER, Check, Fact, Probe, as_sessions

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..adapters.memory.baselines import Oracle
+from ..adapters.memory.systems.baselines import Oracle
 from ..core.errors import CallFailed
 from ..core.fact_rows import RankRow, WriteRow
 from ..core.facts import CORPUS, Answer, Corpus, Gold

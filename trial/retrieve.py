@@ -110,7 +110,7 @@ def search(store: OpenStore, query: Query) -> tuple[list[Memory], float]:
         in_turn = chain.from_iterable(zip_longest(*(found for found, _ in results)))
         memories = list(dict.fromkeys(filter(None, in_turn)))
     if spec.rerank:
-        from ..adapters.rerank import rerank
+        from ..adapters.models.rerank import rerank
 
         started = time.perf_counter()
         memories = rerank(spec.rerank, query.text, memories)

@@ -20,7 +20,7 @@ class Adapter:
     def check_setup(self) -> None:
         self.system.check_setup(self.options)
         if self.spec.rerank:
-            from ..adapters.rerank import check_setup
+            from ..adapters.models.rerank import check_setup
 
             check_setup(self.spec.rerank)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
-from ..adapters.memory.baselines import TurnStore
+from ..adapters.memory.systems.baselines import TurnStore
 from ..core.context import one_line
 from ..core.errors import CallFailed
 from ..core.facts import Fact

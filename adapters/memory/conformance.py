@@ -17,11 +17,11 @@ from ...core.settings import redact, switch_telemetry_off
 from ...core.spec import Patience
 from ..meter import StoreMeter
 from . import sentinels
-from .baselines import Nothing, Oracle, OracleQuery
 from .contract import Options, System
 from .driver import Driver
 from .registry import load_system
 from .sentinels import Sentinel
+from .systems.baselines import Nothing, Oracle, OracleQuery
 
 Status = Literal["PASS", "PARTIAL", "FAIL"]
 PATIENCE = Patience(attempts=3)

@@ -22,7 +22,7 @@ from ...core.retry import Breaker, policy
 from ...core.spec import Patience
 from ...core.text import storable
 from .contract import EXTRACTION_TIMEOUT, About, Meter, Options, Store, System
-from .failures import classify
+from .exceptions import classify
 
 T = TypeVar("T")
 POLL = 0.2

@@ -23,6 +23,7 @@ class Entry:
     summary: str
 
 
+_SYSTEMS = f"{__package__}.systems"
 BUILT_IN = {
     "none": Entry(".baselines:Nothing", "built in", "No context: what the reader knows alone"),
     "window": Entry(".baselines:Window", "built in", "The most recent turns"),
@@ -33,10 +34,12 @@ BUILT_IN = {
     "full": Entry(".baselines:Full", "built in", "The whole conversation"),
     "oracle": Entry(".baselines:Oracle", "built in", "The evidence turns: perfect retrieval"),
     "rest": Entry(".rest:Rest", "built in", "Your own service, over three HTTP routes"),
-    "mem0": Entry(".mem0:Mem0", "run live", "The mem0 library, with local Qdrant"),
-    "mem0-cloud": Entry(".mem0_cloud:Mem0Cloud", "contract-tested only", "The Mem0 platform"),
-    "mem0-server": Entry(".mem0_server:Mem0Server", "contract-tested only", "Self-hosted Mem0"),
-    "hindsight": Entry(".hindsight:Hindsight", "run live", "A Hindsight server"),
+    "mem0": Entry(".mem0.library:Mem0", "run live", "The mem0 library, with local Qdrant"),
+    "mem0-cloud": Entry(".mem0.cloud:Mem0Cloud", "contract-tested only", "The Mem0 platform"),
+    "mem0-server": Entry(
+        ".mem0.self_hosted:Mem0Server", "contract-tested only", "Self-hosted Mem0"
+    ),
+    "hindsight": Entry(".hindsight.system:Hindsight", "run live", "A Hindsight server"),
     "letta": Entry(".letta:Letta", "run live", "Letta's archival search, without an agent"),
     "zep": Entry(".zep:Zep", "contract-tested only", "Zep Cloud's temporal graph"),
     "statewave": Entry(
@@ -82,7 +85,7 @@ def load_system(name: str) -> type[System]:
         raise InputError(f'unknown system "{name}".{hint} See memtrial list systems.')
     source, _, class_name = target.rpartition(":")
     try:
-        module = _run_file(Path(source)) if is_file(name) else import_module(source, __package__)
+        module = _run_file(Path(source)) if is_file(name) else import_module(source, _SYSTEMS)
     except InputError:
         raise
     except (Exception, SystemExit) as error:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from ...core.records import ChatSession, Memory, Turn
 from ...core.spec import IngestUnit, Roles
-from .splitting import batches
+from .kit.splitting import batches
 
 SPEAKER, LISTENER = "Nadia", "Piet"
 EARLIER, LATER = datetime(2021, 3, 9, 10, 30), datetime(2021, 6, 17, 18, 5)

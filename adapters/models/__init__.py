@@ -1,1 +1,1 @@
-"""Reader and judge models."""
+"""Readers, judges, embedders and rerankers."""

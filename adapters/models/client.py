@@ -9,7 +9,6 @@ from typing import Any
 from ...core.errors import CallFailed, TimedOut
 from ...core.records import Prompt, Reply
 from ...core.spec import ModelSpec
-from .failures import Refusal
 from .providers import (
     ANTHROPIC_SAMPLING_VERSION,
     endpoint,
@@ -17,6 +16,7 @@ from .providers import (
     settings_sent,
     unreachable,
 )
+from .refusals import Refusal
 from .replies import dig, parse_json, read_reply
 
 CONNECT_SECONDS = 10

@@ -9,7 +9,7 @@ from pydantic import SecretStr
 from ...core.errors import CallFailed, OperatorError
 from ...core.settings import Environment, redact
 from ...core.spec import ModelSpec
-from .failures import Refusal
+from .refusals import Refusal
 
 HOSTED = {
     "openai": "https://api.openai.com/v1",

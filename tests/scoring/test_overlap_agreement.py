@@ -6,8 +6,8 @@ from statistics import fmean
 
 import pytest
 
-from memtrial.adapters.memory.baselines import Window
-from memtrial.adapters.memory.bm25 import BM25, BM25Context
+from memtrial.adapters.memory.systems.baselines import Window
+from memtrial.adapters.memory.systems.bm25 import BM25, BM25Context
 from memtrial.core.context import as_memories, fit
 from memtrial.core.records import Memory, Query
 from memtrial.data.datasets import open_dataset

@@ -1,0 +1,1 @@
+"""The built-in systems, a file or a folder each."""

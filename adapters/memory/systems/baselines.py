@@ -1,0 +1,77 @@
+"""Baselines that keep every turn word for word in a local file and call no model."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from .... import __version__
+from ....core.records import ChatSession, Memory, Query
+from ..contract import About, System
+
+# What a baseline returns under the `vendor` budget.
+SHIPPED_LIMIT = 20
+
+
+class TurnStore(System):
+    verbatim = True
+    instant = True
+
+    def add(self, session: ChatSession) -> None:
+        date = session.date and session.date.isoformat()
+        turns = [(turn.id, turn.speaker, turn.text) for turn in session.turns]
+        with (self.store.path / "turns.jsonl").open("a", encoding="utf-8") as file:
+            file.write(json.dumps([date, turns]) + "\n")
+
+    @cached_property
+    def turns(self) -> list[Memory]:
+        """Oldest first."""
+        path = self.store.path / "turns.jsonl"
+        sessions = map(json.loads, path.read_bytes().splitlines() if path.exists() else [])
+        by_id = {
+            id: Memory(text, (id,), date and datetime.fromisoformat(date), speaker)
+            for date, turns in sessions
+            for id, speaker, text in turns
+        }
+        return list(by_id.values())
+
+    def memories(self) -> list[Memory]:
+        return self.turns
+
+    def about(self) -> About:
+        return About(version=__version__, metered=True)
+
+    def drop(self) -> None:
+        (self.store.path / "turns.jsonl").unlink(missing_ok=True)
+        vars(self).pop("turns", None)
+
+
+class Nothing(TurnStore):
+    def add(self, session: ChatSession) -> None:
+        pass
+
+    def search(self, query: Query) -> list[Memory]:
+        return []
+
+
+class Window(TurnStore):
+    def search(self, query: Query) -> list[Memory]:
+        return self.turns[::-1][: query.limit or SHIPPED_LIMIT]
+
+
+class Full(TurnStore):
+    def search(self, query: Query) -> list[Memory]:
+        return self.turns
+
+
+@dataclass(frozen=True, slots=True)
+class OracleQuery(Query):
+    """The one query that carries evidence. Only `Oracle` is ever given it."""
+
+    evidence: frozenset[str] = frozenset()
+
+
+class Oracle(TurnStore):
+    def search(self, query: Query) -> list[Memory]:
+        evidence = query.evidence if isinstance(query, OracleQuery) else frozenset()
+        return [turn for turn in self.turns if turn.source_ids[0] in evidence]

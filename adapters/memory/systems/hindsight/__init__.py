@@ -1,0 +1,1 @@
+"""Hindsight, and the log that tells what its models used."""

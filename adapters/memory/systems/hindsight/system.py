@@ -1,0 +1,202 @@
+"""A Hindsight server: a bank a store, and a document a chat session."""
+
+import asyncio
+import re
+from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import count
+from typing import Literal
+
+from pydantic import SecretStr
+
+from .....core.errors import CallFailed, OperatorError, needs_extra
+from .....core.records import ChatSession, Memory, Query
+from .....core.settings import Environment
+from ...contract import EXTRACTION_TIMEOUT, About, Options, Store, System
+from ...kit.http import address, optional_key, present
+from ...kit.ledger import Ledger
+from ...kit.splitting import line, split_turns
+from ...kit.timestamps import from_wire, to_wire
+
+try:
+    import hindsight_client
+    from hindsight_client_api.exceptions import ApiException, NotFoundException
+    from hindsight_client_api.models.recall_result import RecallResult
+
+    from .usage_log import PAGE, RequestLog, is_whole
+except ImportError:
+    raise needs_extra("hindsight", "hindsight") from None
+
+# The server extracts from chunks of 3,000 characters, and each should name its speaker.
+LINE_CHARACTERS = 2900
+# It writes its request log every half second.
+LOG_DELAY = 0.8
+MODEL_REFUSED = re.compile(
+    r"provider authentication|HTTP 40[124]|Error code: 40[124]|insufficient_quota|model_not_found"
+)
+NO_RERANKER = "ran without its reranking model: see HINDSIGHT_API_RERANKER_PROVIDER"
+UNCONSOLIDATED = "left facts unconsolidated, so observations are missing: see its log"
+
+
+class Variables(Environment):
+    hindsight_api_url: str | None = None
+    hindsight_api_key: SecretStr | None = None
+
+
+class HindsightOptions(Options):
+    effort: Literal["low", "mid", "high"] = "mid"
+
+
+class Hindsight(System):
+    Options = HindsightOptions
+    verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
+
+    @classmethod
+    def check_setup(cls, options: HindsightOptions) -> None:
+        address(Variables(), "hindsight_api_url", "hindsight")
+        optional_key(Variables(), "hindsight_api_key")
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        variables = Variables()
+        self.client = hindsight_client.Hindsight(
+            address(variables, "hindsight_api_url", "hindsight"),
+            api_key=optional_key(variables, "hindsight_api_key"),
+            timeout=3600,
+            max_attempts=1,
+        )
+        self._bank = store.name
+        self._ledger = Ledger(store.path)
+        self._log = RequestLog(self.client, store)
+        # What this instance has done since it last read the whole log.
+        self._wrote = self._recalled = False
+
+    async def open(self) -> None:
+        await self.client.acreate_bank(self._bank)
+
+    async def add(self, session: ChatSession) -> None:
+        speakers = dict.fromkeys(turn.speaker for turn in session.turns if turn.speaker)
+        item = {
+            "content": "\n".join(map(line, split_turns(session.turns, LINE_CHARACTERS))),
+            # Without a timestamp the server assumes today.
+            "timestamp": to_wire(session.date) or "unset",
+            "context": f"A conversation. Speaking: {', '.join(speakers)}" if speakers else None,
+            # A document is replaced when its id is used again, so a retry stores nothing twice.
+            "document_id": session.id,
+        }
+        self._wrote = True
+        try:
+            reply = await self.client.aretain_batch(self._bank, [item])
+        except ApiException as error:
+            if error.status == 500 and MODEL_REFUSED.search(error.body or ""):
+                raise OperatorError(
+                    f"hindsight: its model provider refused it: {str(error.body)[:300]}. "
+                    "Correct the server's model, key or credit."
+                ) from None
+            raise
+        if not reply.success:
+            raise CallFailed(f"hindsight did not retain {session.id}")
+        turns = tuple(turn.id for turn in session.turns)
+        self._ledger.record({session.id: Memory("", turns, session.date)})
+        # Lets a cost cap see the spending as it grows. What this misses is counted later.
+        with suppress(ApiException, OSError):
+            self._log.count(await self._log.read(newest=25))
+
+    async def settled(self) -> bool:
+        if not await self._idle():
+            return False
+        # One round of consolidation queues the next, and the log lags behind both.
+        await asyncio.sleep(LOG_DELAY)
+        return await self._idle()
+
+    async def search(self, query: Query) -> list[Memory]:
+        return [
+            self._memory(result.text, result.document_id, result.mentioned_at)
+            for result in await self._recall(query)
+        ]
+
+    async def memories(self) -> list[Memory]:
+        found: list[Memory] = []
+        for offset in count(0, PAGE):
+            page = await self.client.alist_memories(self._bank, limit=PAGE, offset=offset)
+            found += [self._memory(m.text or "", m.document_id, m.mentioned_at) for m in page.items]
+            if offset + PAGE >= page.total:
+                break
+        return found
+
+    async def consolidate(self) -> None:
+        self._wrote = True
+        await self.client.banks.trigger_consolidation(self._bank)
+
+    async def about(self) -> About:
+        server = await self.client.aget_version()
+        # Only the scores of a result show whether the server reranks.
+        sample = await self.client.alist_memories(self._bank, limit=1)
+        results = (
+            await self._recall(Query((sample.items[0].text or "")[:200])) if sample.items else []
+        )
+        plain = any(result.scores and result.scores.reranker is None for result in results)
+        await asyncio.sleep(LOG_DELAY)
+        entries = await self._log.read()
+        self._log.count(entries)
+        self._wrote = self._recalled = False
+        models = sorted({f"{entry.provider}:{entry.model}" for entry in entries})
+        stats = await self.client.banks.get_agent_stats(self._bank, refresh=True)
+        left = stats.failed_operations or stats.failed_consolidation or stats.pending_consolidation
+        return About(
+            version=server.api_version,
+            mode=", ".join([f"effort {self.store.options.effort}", *models]),
+            warnings=(NO_RERANKER,) * plain + (UNCONSOLIDATED,) * bool(left),
+            metered=is_whole(entries),
+        )
+
+    async def drop(self) -> None:
+        # The log goes with the bank, and an instance that was killed has left calls in it.
+        await self._catch_up()
+        self._log.count(await self._log.read())
+        with suppress(NotFoundException):
+            await self.client.adelete_bank(self._bank)
+
+    async def close(self) -> None:
+        try:
+            await self._catch_up()
+        finally:
+            await self.client.aclose()  # type: ignore[no-untyped-call]
+
+    async def _catch_up(self) -> None:
+        """Recalls are counted here, since waiting for the log in `search` would be timed."""
+        if self._wrote or self._recalled:
+            await asyncio.sleep(LOG_DELAY)
+            self._log.count(await self._log.read(None if self._wrote else "recall"))
+            self._wrote = self._recalled = False
+
+    async def _idle(self) -> bool:
+        stats = await self.client.banks.get_agent_stats(self._bank, refresh=True)
+        operations = stats.operations_by_status or {}
+        return not (stats.pending_operations or operations.get("processing"))
+
+    async def _recall(self, query: Query) -> list[RecallResult]:
+        self._recalled = True
+        reply = await self.client.arecall(
+            self._bank,
+            query.text,
+            budget=self.store.options.effort,
+            # Relative dates and recency are otherwise reckoned from today.
+            query_timestamp=to_wire(query.date or self._last_date),
+            # Its tokens can be shorter than four characters, so ask for twice as many.
+            **present(max_tokens=query.budget and 2 * query.budget),
+        )
+        return reply.results
+
+    @property
+    def _last_date(self) -> datetime | None:
+        return max((m.date for m in self._ledger.entries.values() if m.date), default=None)
+
+    def _memory(self, text: str, document: str | None, mentioned_at: object) -> Memory:
+        if source := self._ledger.entries.get(document or ""):
+            return Memory(text, source.source_ids, source.date)
+        # An observation has no document, and is dated today if its facts have no date.
+        date, last = from_wire(mentioned_at), self._last_date
+        known = date and last and date < last + timedelta(hours=1)
+        return Memory(text, date=date if known else None)

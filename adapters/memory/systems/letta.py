@@ -1,0 +1,133 @@
+"""Letta's archival memory: one passage a turn, found by one vector search. No agent takes part."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, SecretStr
+
+from ....core.errors import OperatorError, needs_extra
+from ....core.records import ChatSession, Memory, Query
+from ....core.settings import Environment
+from ..contract import About, Options, Store, System
+from ..kit.http import TIMEOUT, address, connect, expect, optional_key, present
+from ..kit.splitting import line, split_turns
+from ..kit.timestamps import to_wire
+
+try:
+    import letta_client
+except ImportError:
+    raise needs_extra("letta", "letta") from None
+
+MOST_RESULTS = 100
+# Letta embeds a passage whole, and OpenAI's embedders take 8,192 tokens.
+PASSAGE_CHARACTERS = 6000
+NO_AGENT = "ran as archival search only; a Letta agent may search many times for one answer"
+
+
+class Variables(Environment):
+    letta_base_url: str | None = None
+    letta_api_key: SecretStr | None = None
+
+
+class LettaOptions(Options):
+    embedding: str = "openai/text-embedding-3-small"
+
+
+class _Origin(BaseModel):
+    turn: str
+    part: int
+    speaker: str
+    said_at: datetime | None = None
+
+
+class _Passage(BaseModel):
+    text: str
+    metadata: _Origin
+
+
+class _Hit(BaseModel):
+    passage: _Passage
+
+
+class Letta(System):
+    Options = LettaOptions
+    verbatim = True
+
+    @classmethod
+    def check_setup(cls, options: LettaOptions) -> None:
+        # Without an address the SDK goes to Letta's cloud.
+        address(Variables(), "letta_base_url", "letta")
+        optional_key(Variables(), "letta_api_key")
+        if not options.embedding:
+            raise OperatorError("letta: an archive without an embedding finds nothing. Name one.")
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        variables = Variables()
+        self.client = letta_client.Letta(
+            base_url=address(variables, "letta_base_url", "letta"),
+            api_key=optional_key(variables, "letta_api_key"),
+            http_client=connect(),
+            timeout=TIMEOUT,
+            max_retries=0,
+        )
+
+    def open(self) -> dict[str, str]:
+        # An earlier try may have made the archive and lost the reply.
+        if made := self._archives():
+            return {"archive": made[0]}
+        embedding = self.store.options.embedding
+        try:
+            archive = self.client.archives.create(name=self.store.name, embedding=embedding)
+        except letta_client.BadRequestError as error:
+            raise OperatorError(
+                f'letta: the server refused the embedding "{embedding}": {error.body}. '
+                "Set options.embedding to one that it lists."
+            ) from None
+        return {"archive": expect(str, getattr(archive, "id", None), "letta")}
+
+    def add(self, session: ChatSession) -> None:
+        said_at = session.date and session.date.isoformat()
+        reply = self.client.archives.passages.with_raw_response.create_many(
+            self.store.handle["archive"],
+            passages=[
+                {
+                    "text": line(turn),
+                    "created_at": to_wire(session.date),
+                    "metadata": present(
+                        turn=turn.id, part=i, speaker=turn.speaker, said_at=said_at
+                    ),
+                }
+                for i, turn in enumerate(split_turns(session.turns, PASSAGE_CHARACTERS))
+            ],
+        )
+        expect(list[_Passage], reply.json(), "letta")
+
+    def search(self, query: Query) -> list[Memory]:
+        # Raw, since the SDK checks nothing, yet takes time to build each hit's 4,096 numbers.
+        reply = self.client.passages.with_raw_response.search(
+            archive_id=self.store.handle["archive"],
+            query=query.text,
+            limit=min(query.limit, MOST_RESULTS) if query.limit else letta_client.omit,
+        )
+        # Keyed by origin: a write that is repeated after a lost reply stores its passages twice.
+        found = {
+            (origin.turn, origin.part): Memory(text, (origin.turn,), origin.said_at, origin.speaker)
+            for hit in expect(list[_Hit], reply.json(), "letta")
+            for text, origin in [(hit.passage.text, hit.passage.metadata)]
+        }
+        return list(found.values())
+
+    def about(self) -> About:
+        mode = f"archival search, {self.store.options.embedding}"
+        return About(self.client.health().version, mode, (NO_AGENT,))
+
+    def drop(self) -> None:
+        for archive in self._archives():
+            self.client.archives.delete(archive)
+
+    def close(self) -> None:
+        self.client.close()
+
+    def _archives(self) -> list[str]:
+        listed = self.client.archives.list(name=self.store.name).items
+        return [archive.id for archive in listed if archive.name == self.store.name]

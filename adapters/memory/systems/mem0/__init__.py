@@ -1,0 +1,1 @@
+"""Mem0: the library, the platform and the self-hosted server."""

@@ -1,0 +1,132 @@
+"""The Mem0 platform, through mem0ai's `MemoryClient`."""
+
+from collections.abc import Callable
+from datetime import UTC
+from functools import partial
+from itertools import count
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, Field, SecretStr
+
+from .....core.errors import CallFailed
+from .....core.records import ChatSession, Memory, Query
+from .....core.settings import Environment
+from ...contract import About, Options, Store, System
+from ...kit.http import address, connect, expect, key, missing_ok, present, raise_refusal
+from ...kit.ledger import Ledger
+from ...kit.settling import Backlog, Grace
+from ...kit.timestamps import to_wire
+from .messages import import_mem0, read_results, writes
+
+MOST_RESULTS = 1000
+PAGE = 200
+
+
+class Variables(Environment):
+    mem0_api_key: SecretStr | None = None
+    mem0_base_url: str = "https://api.mem0.ai"
+
+
+class CloudOptions(Options):
+    rerank: bool | None = None
+    # Ranking by date is ready a few seconds after the last event, and nothing says when.
+    grace_seconds: float = Field(10, ge=0)
+
+
+class _Queued(BaseModel):
+    event_id: str
+
+
+class _Event(BaseModel):
+    status: str
+    error: str | None = None
+
+
+class Mem0Cloud(System):
+    Options = CloudOptions
+    verbatim = False
+    unit = "pair"
+
+    @classmethod
+    def check_setup(cls, options: CloudOptions) -> None:
+        key(Variables(), "mem0_api_key", "mem0-cloud")
+        address(Variables(), "mem0_base_url", "mem0-cloud")
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        variables = Variables()
+        self._http = connect(event_hooks={"response": [raise_refusal]})
+        self.client = _send(
+            import_mem0(store.path).MemoryClient,
+            api_key=key(variables, "mem0_api_key", "mem0-cloud"),
+            host=address(variables, "mem0_base_url", "mem0-cloud"),
+            client=self._http,
+        )
+        self._scope = {"user_id": store.name}
+        self._ledger = Ledger(store.path)
+        self._events = Backlog(store.path)
+        self._grace = Grace(store.options.grace_seconds)
+
+    def add(self, session: ChatSession) -> None:
+        timestamp = session.date and int(session.date.replace(tzinfo=UTC).timestamp())
+        for write in writes(session):
+            fields = self._scope | present(metadata=write.metadata, timestamp=timestamp)
+            reply = self.store.retried(partial(_send, self.client.add, write.messages, **fields))
+            self._events.add(expect(_Queued, reply, "mem0-cloud").event_id)
+        self._ledger.record({session.id: Memory("", date=session.date)})
+        self._grace.restart()
+
+    def settled(self) -> bool:
+        return self._events.cleared(self._succeeded) and self._grace.over()
+
+    def search(self, query: Query) -> list[Memory]:
+        dates = (session.date for session in self._ledger.entries.values() if session.date)
+        fields = present(
+            top_k=query.limit and min(query.limit, MOST_RESULTS),
+            # Relative dates are otherwise reckoned from today.
+            reference_date=to_wire(query.date or max(dates, default=None)),
+            rerank=self.store.options.rerank,
+        )
+        return read_results(_send(self.client.search, query.text, filters=self._scope, **fields))
+
+    def memories(self) -> list[Memory]:
+        found: list[Memory] = []
+        listing = partial(_send, self.client.get_all, filters=self._scope, page_size=PAGE)
+        for page in count(1):
+            reply = self.store.retried(partial(listing, page=page))
+            found += (listed := read_results(reply))
+            if not (listed and reply.get("next")):
+                break
+        return found
+
+    def about(self) -> About:
+        mode = "platform v3" + ", reranked" * bool(self.store.options.rerank)
+        return About(f"mem0ai {import_mem0(self.store.path).__version__}", mode)
+
+    def drop(self) -> None:
+        with missing_ok():
+            _send(self.client.delete_all, **self._scope)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _succeeded(self, event_id: str) -> bool:
+        reply = self._http.get(f"/v1/event/{quote(event_id, safe='')}/")
+        event = expect(_Event, reply.json(), "mem0-cloud")
+        if event.status not in ("PENDING", "RUNNING", "SUCCEEDED"):
+            raise CallFailed(f"mem0-cloud: a write ended as {event.status}: {event.error}")
+        return event.status == "SUCCEEDED"
+
+
+def _send(method: Callable[..., Any], *arguments: Any, **fields: Any) -> Any:
+    """The SDK's own errors lose the status and the headers, so what caused them is raised."""
+    try:
+        return method(*arguments, **fields)
+    except Exception as error:
+        if not isinstance(error, httpx.HTTPError) and isinstance(
+            error.__context__, httpx.HTTPError
+        ):
+            raise error.__context__ from None
+        raise

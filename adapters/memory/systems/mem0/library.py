@@ -1,0 +1,264 @@
+"""The mem0 library, with local Qdrant in the store's folder."""
+
+import json
+import logging
+import shutil
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import openai
+from filelock import FileLock, Timeout
+from pydantic import field_validator
+
+from .....core.errors import CallFailed, OperatorError
+from .....core.records import ChatSession, Memory, Query
+from .....core.spec import Count, ModelSpec
+from ....models.providers import endpoint, reasons_like_openai
+from ....models.refusals import Refusal
+from ...contract import EXTRACTION_TIMEOUT, About, Options, Store, System
+from ...kit.http import present
+from .messages import backdated, import_mem0, read_results, writes
+
+NO_KEYWORDS = "ran without its keyword search: pip install fastembed"
+NO_ENTITIES = (
+    "ran without its entity boosts: "
+    "pip install 'mem0ai[nlp]' && python -m spacy download en_core_web_sm"
+)
+
+
+class Mem0Options(Options):
+    model: ModelSpec = ModelSpec(model="openai:gpt-5-mini")
+    embedder: str = "openai:text-embedding-3-small"
+    dimensions: Count | None = None
+
+    @field_validator("model", "embedder")
+    @classmethod
+    def _speaks_like_openai(cls, value: ModelSpec | str) -> ModelSpec | str:
+        model = ModelSpec.model_validate(value)
+        if model.provider == "anthropic":
+            raise ValueError("mem0 is run on openai, openrouter or ollama models")
+        if model.seed is not None:
+            raise ValueError("mem0 takes no seed")
+        return value
+
+
+class Mem0(System):
+    Options = Mem0Options
+    verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
+    unit = "pair"
+
+    @classmethod
+    def inner_models(cls, options: Mem0Options) -> tuple[str, ...]:
+        return options.model.model, options.embedder
+
+    @classmethod
+    def check_setup(cls, options: Mem0Options) -> None:
+        for name in cls.inner_models(options):
+            endpoint(ModelSpec(model=name))
+        if find_spec("spacy") and not find_spec("en_core_web_sm"):
+            raise OperatorError(
+                "mem0 would download a spaCy model. Run: python -m spacy download en_core_web_sm"
+            )
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._resources = ExitStack()
+        self._memory: Any = None
+        self._writing = self._on_a_copy = False
+        self._failure: Exception | None = None
+        self._scope = {"user_id": store.name}
+        # Loaded here, where it is not timed as a search. Dropping a store needs no key.
+        with suppress(OperatorError):
+            self._load()
+
+    def add(self, session: ChatSession) -> None:
+        self._load()
+        if self._on_a_copy:
+            self.close()
+            raise CallFailed("mem0's store is open elsewhere", retry=True)
+        for write in writes(session):
+            with self._nothing_swallowed(writing=True):
+                self._load().add(**backdated(write, session.date), **self._scope)
+
+    def search(self, query: Query) -> list[Memory]:
+        limit = present(top_k=query.limit)
+        with self._nothing_swallowed():
+            return read_results(self._load().search(query.text, filters=self._scope, **limit))
+
+    def memories(self) -> list[Memory]:
+        return read_results(self._load().get_all(filters=self._scope, top_k=10**6))
+
+    def about(self) -> About:
+        keywords, entities = _signals(self._load())
+        signals = ["vectors", *["keywords"] * keywords, *["entities"] * entities]
+        return About(
+            version=import_mem0(self.store.path).__version__,
+            mode=f"{', '.join(self.inner_models(self.store.options))}; {' + '.join(signals)}",
+            warnings=(NO_KEYWORDS,) * (not keywords) + (NO_ENTITIES,) * (not entities),
+            metered=True,
+        )
+
+    def drop(self) -> None:
+        self.close()
+        shutil.rmtree(self.store.path / "data", ignore_errors=True)
+
+    def close(self) -> None:
+        self._memory = None
+        self._resources.close()
+
+    def _load(self) -> Any:
+        if self._memory is None:
+            with ExitStack() as resources:
+                self._memory = self._connect(resources)
+                self._resources = resources.pop_all()
+        return self._memory
+
+    def _connect(self, resources: ExitStack) -> Any:
+        options: Mem0Options = self.store.options
+        model, embedder = options.model, ModelSpec(model=options.embedder)
+        mem0 = import_mem0(self.store.path)
+        logging.getLogger("mem0").addHandler(_listener)
+        warnings.filterwarnings("ignore", "Payload indexes have no effect in the local Qdrant")
+        folder = self._claim_folder(resources)
+        chat = self._address(model) | present(
+            temperature=model.temperature,
+            max_tokens=model.max_tokens,
+            reasoning_effort=model.reasoning_effort,
+            # mem0 does not know gpt-5-mini for one, and sends it a temperature that it refuses.
+            is_reasoning_model=reasons_like_openai(model),
+        )
+        embedding = self._address(embedder) | present(embedding_dims=options.dimensions)
+        qdrant = {"path": str(folder / "qdrant"), "on_disk": True}
+        memory = mem0.Memory.from_config(
+            {
+                "llm": {"provider": "openai", "config": chat},
+                "embedder": {"provider": "openai", "config": embedding},
+                "vector_store": {
+                    "provider": "qdrant",
+                    "config": qdrant | present(embedding_model_dims=options.dimensions),
+                },
+                "history_db_path": str(folder / "history.db"),
+            }
+        )
+        resources.callback(memory.vector_store.client.close)
+        resources.callback(memory.close)
+        for part, config in ((memory.llm, chat), (memory.embedding_model, embedding)):
+            resources.callback(part.client.close)
+            # Whatever it is told, mem0 goes to OpenRouter if OPENROUTER_API_KEY is set.
+            part.client = part.client.with_options(
+                api_key=config["api_key"], base_url=config["openai_base_url"], max_retries=0
+            )
+        completions = memory.llm.client.chat.completions
+        completions.create = partial(self._call, model, partial(_extract, completions.create))
+        embeddings = memory.embedding_model.client.embeddings
+        embeddings.create = partial(self._call, embedder, embeddings.create)
+        # Both are made on first use, which would be timed as a search.
+        memory.entity_store, _signals(memory)
+        return memory
+
+    def _claim_folder(self, resources: ExitStack) -> Path:
+        """Local Qdrant admits one client, so a second searcher reads a copy."""
+        folder = self.store.path / "data"
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.store.path / "data.lock", thread_local=False)
+        try:
+            resources.enter_context(lock.acquire(blocking=False))
+        except Timeout:
+            self._on_a_copy = True
+            scratch = TemporaryDirectory(dir=self.store.path, ignore_cleanup_errors=True)
+            copy = Path(resources.enter_context(scratch))
+            shutil.copytree(folder, copy, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+            return copy
+        self._on_a_copy = False
+        return folder
+
+    def _address(self, model: ModelSpec) -> dict[str, Any]:
+        at = endpoint(model)
+        metered = self.store.meter.route(at.base_url)
+        return {"model": model.name, "api_key": at.key, "openai_base_url": metered}
+
+    def _call(self, model: ModelSpec, create: Callable[..., Any], /, **request: Any) -> Any:
+        """A write retries each request alone, so a failed embedding repeats no extraction."""
+
+        def send() -> Any:
+            try:
+                return create(**request)
+            except openai.APIStatusError as error:
+                refusal = Refusal.read(error.status_code, error.response.content)
+                raise refusal.failure(model.model, error.response.headers) from None
+            except openai.APIConnectionError as error:
+                raise CallFailed(f"{model.model}: {error}", retry=True) from None
+
+        if self._failure:
+            raise self._failure
+        try:
+            return self.store.retried(send) if self._writing else send()
+        except Exception as error:
+            self._failure = error
+            raise
+
+    @contextmanager
+    def _nothing_swallowed(self, writing: bool = False) -> Iterator[None]:
+        """mem0 logs a failed embedding or insert and carries on without that memory."""
+        self._writing, self._failure = writing, None
+        _losses.messages.clear()
+        try:
+            yield
+        except Exception:
+            if self._failure is None:
+                raise
+        if self._failure:
+            raise self._failure
+        if _losses.messages:
+            raise CallFailed(f"mem0 lost data: {_losses.messages[0]}")
+
+
+def _extract(create: Callable[..., Any], **request: Any) -> Any:
+    """mem0 takes an empty, cut-off or unparsable reply to mean "nothing worth remembering"."""
+    from mem0.memory.utils import extract_json, remove_code_blocks
+
+    reply = create(**request)
+    choice = reply.choices[0] if getattr(reply, "choices", None) else None
+    if choice and choice.finish_reason == "length":
+        raise CallFailed("mem0's extraction hit its token cap. Raise options.model.max_tokens.")
+    text = remove_code_blocks((choice and choice.message.content) or "")
+    for candidate in (text, extract_json(text)):
+        try:
+            if all(
+                isinstance(m["text"], str) for m in json.loads(candidate, strict=False)["memory"]
+            ):
+                return reply
+        except (ValueError, KeyError, TypeError):
+            continue
+    raise CallFailed(f"mem0's extraction is not a list of memories: {text[:100]!r}", retry=True)
+
+
+def _signals(memory: Any) -> tuple[bool, bool]:
+    """Whether keyword search and entity boosts work. Each needs an optional package."""
+    from mem0.utils.spacy_models import get_nlp_full, get_nlp_lemma
+
+    keywords = memory.vector_store.keyword_search(query="memory", top_k=1) is not None
+    return keywords, get_nlp_full() is not None and get_nlp_lemma() is not None
+
+
+class _Losses(threading.local):
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+
+class _Listener(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == "mem0.memory.main" and "fail" in record.getMessage().lower():
+            _losses.messages.append(record.getMessage())
+
+
+_losses = _Losses()
+_listener = _Listener()

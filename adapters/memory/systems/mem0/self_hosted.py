@@ -1,0 +1,94 @@
+"""Mem0's self-hosted REST server. Its routes are not the platform's, so no SDK drives it."""
+
+from functools import partial
+from typing import Any
+
+from pydantic import SecretStr
+
+from .....core.errors import CallFailed, OperatorError
+from .....core.records import ChatSession, Memory, Query
+from .....core.settings import Environment
+from ....models.replies import dig, parse_json
+from ...contract import EXTRACTION_TIMEOUT, About, Options, Store, System
+from ...kit.http import Client, StatusError, address, optional_key, present
+from .messages import backdated, read_results, writes
+
+MOST_LISTED = 1000
+# The server answers a failed extraction like one that found nothing.
+# So many without one memory are no chance.
+EMPTY_WRITES = 10
+NOTHING_STORED = "the server extracted nothing from a conversation. See its log for model errors."
+
+
+class Variables(Environment):
+    mem0_server_url: str | None = None
+    mem0_server_api_key: SecretStr | None = None
+
+
+class Mem0Server(System):
+    verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
+    unit = "pair"
+
+    @classmethod
+    def check_setup(cls, options: Options) -> None:
+        address(Variables(), "mem0_server_url", "mem0-server")
+        optional_key(Variables(), "mem0_server_api_key")
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        variables = Variables()
+        key = optional_key(variables, "mem0_server_api_key")
+        url = address(variables, "mem0_server_url", "mem0-server")
+        self._http = Client(url, present(**{"X-API-Key": key}))
+        self._scope = {"user_id": store.name}
+        self._writes = self._stored = 0
+
+    def add(self, session: ChatSession) -> None:
+        for write in writes(session):
+            body = backdated(write, session.date) | self._scope
+            self._stored += len(self.store.retried(partial(self._post, "/memories", body)))
+            self._writes += 1
+
+    def settled(self) -> bool:
+        if self._writes >= EMPTY_WRITES and not (self._stored or self.memories() != []):
+            raise CallFailed(NOTHING_STORED)
+        return True
+
+    def search(self, query: Query) -> list[Memory]:
+        body = present(query=query.text, filters=self._scope, top_k=query.limit)
+        return self._post("/search", body)
+
+    def memories(self) -> list[Memory] | None:
+        listed = read_results(self._http.get("/memories", top_k=MOST_LISTED, **self._scope))
+        # The route has no paging, and part of a listing would pass for memories lost.
+        return listed if len(listed) < MOST_LISTED else None
+
+    def about(self) -> About:
+        config = self._http.get("/configure")
+        models = (
+            f"{dig(config, part, 'provider')}:{dig(config, part, 'config', 'model')}"
+            for part in ("llm", "embedder")
+        )
+        empty = self._writes > 0 and not self._stored
+        return About(mode=", ".join(models), warnings=(NOTHING_STORED,) * empty)
+
+    def drop(self) -> None:
+        self._http.delete("/memories", **self._scope)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _post(self, path: str, body: dict[str, Any]) -> list[Memory]:
+        try:
+            return read_results(self._http.post(path, body))
+        except StatusError as error:
+            # Every fault of its model provider arrives as a 502.
+            code = dig(parse_json(error.response.content), "code")
+            if code == "provider_auth_failed":
+                raise OperatorError(
+                    "mem0-server: its model provider refused the key. Correct it on the server."
+                ) from None
+            if code == "provider_bad_request":
+                raise CallFailed(str(error)) from None
+            raise

@@ -1,0 +1,123 @@
+"""Memobase: a user per store, with a profile and events.
+
+Plain HTTP, because the SDK puts the question in the URL unescaped.
+"""
+
+import json
+from functools import partial
+from typing import Any
+from uuid import NAMESPACE_URL, uuid5
+
+from pydantic import BaseModel, SecretStr
+
+from ....core.errors import CallFailed, OperatorError
+from ....core.records import ChatSession, Memory, Query
+from ....core.settings import Environment, redact
+from ..contract import EXTRACTION_TIMEOUT, About, Store, System
+from ..kit.blocks import block_memories
+from ..kit.http import Client, address, bearer, expect, key, present
+from ..kit.splitting import turn_batches
+
+# The server drops, unannounced, whatever a flush holds beyond 16,384 tokens.
+BLOB_CHARACTERS = 12_000
+# The default frame tells the reader not to mention the memories.
+FRAME = "{profile_section}\n{event_section}"
+
+
+class Variables(Environment):
+    memobase_url: str | None = None
+    memobase_api_key: SecretStr | None = None
+
+
+class _Reply(BaseModel):
+    errno: int
+    errmsg: str = ""
+    data: Any = None
+
+
+class _Buffers(BaseModel):
+    ids: list[str]
+
+
+class _Context(BaseModel):
+    context: str
+
+
+class Memobase(System):
+    verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
+
+    @classmethod
+    def check_setup(cls, options: Any) -> None:
+        address(Variables(), "memobase_url", "memobase")
+        key(Variables(), "memobase_api_key", "memobase")
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        settings = Variables()
+        url = address(settings, "memobase_url", "memobase").removesuffix("/api/v1")
+        self.client = Client(f"{url}/api/v1", bearer(settings, "memobase_api_key"))
+        self.user = str(uuid5(NAMESPACE_URL, f"memtrial:{store.name}"))
+
+    def open(self) -> dict[str, Any]:
+        if self._send("GET", f"/users/{self.user}", missing_ok=True) is None:
+            self._send("POST", "/users", {"id": self.user, "data": {"name": self.store.name}})
+        return {"user": self.user}
+
+    def add(self, session: ChatSession) -> None:
+        date = session.date and session.date.isoformat(" ", "minutes")
+        post = partial(self._send, "POST", wait_process=True)
+        for turns in turn_batches(session.turns, BLOB_CHARACTERS, overhead=40):
+            messages = [
+                present(role=turn.role, alias=turn.speaker, content=turn.text, created_at=date)
+                for turn in turns
+            ]
+            blob = {"blob_type": "chat", "blob_data": {"messages": messages}}
+            self.store.retried(partial(post, f"/blobs/insert/{self.user}", blob))
+        self.store.retried(partial(post, f"/users/buffer/{self.user}/chat"))
+
+    def settled(self) -> bool:
+        if self._buffers("processing"):
+            return False
+        if self._buffers("failed"):
+            raise CallFailed("Memobase could not process a chat. See the server's log.")
+        return True
+
+    def search(self, query: Query) -> list[Memory]:
+        reply = self._send(
+            "GET",
+            f"/users/context/{self.user}",
+            chats_str=json.dumps([{"role": "user", "content": query.text}]),
+            customize_context_prompt=FRAME,
+            max_token_size=query.budget,
+            fill_window_with_events=True if query.budget else None,
+        )
+        block = expect(_Context, reply, "Memobase's context").context
+        return [memory for memory in block_memories(block, {}) if memory.text != "-"]
+
+    def drop(self) -> None:
+        self._send("DELETE", f"/users/{self.user}", missing_ok=True)
+
+    def about(self) -> About:
+        return About(mode="profile and events, flushed after each write")
+
+    def close(self) -> None:
+        self.client.close()
+
+    def _buffers(self, status: str) -> list[str]:
+        reply = self._send("GET", f"/users/buffer/capacity/{self.user}/chat", status=status)
+        return expect(_Buffers, reply, "Memobase's buffers").ids
+
+    def _send(
+        self, method: str, path: str, body: object = None, missing_ok: bool = False, **params: Any
+    ) -> Any:
+        """Memobase reports most errors inside a 200."""
+        sent = self.client.request(method, path, body, params=present(**params))
+        reply = expect(_Reply, sent, "Memobase")
+        if reply.errno == 0 or (reply.errno == 404 and missing_ok):
+            return reply.data
+        message = redact(f"Memobase answered {reply.errno}: {reply.errmsg}")[:300]
+        if reply.errno in (401, 403) or "Memobase token limit" in reply.errmsg:
+            raise OperatorError(message)
+        # A failed write has used up its buffer, so sending it again would seem to succeed.
+        raise CallFailed(message, retry=method != "POST" and reply.errno >= 500)

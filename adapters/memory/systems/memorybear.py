@@ -1,0 +1,108 @@
+"""A MemoryBear server: an end user per store."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, SecretStr
+
+from ....core.context import spell_date
+from ....core.errors import CallFailed
+from ....core.records import ChatSession, Memory, Query
+from ....core.settings import Environment
+from .. import contract
+from ..contract import EXTRACTION_TIMEOUT, About, Store, System
+from ..kit.http import Client, address, bearer, expect, key, present
+from ..kit.splitting import line
+from ..kit.timestamps import to_wire
+
+SEARCH_SWITCH = {"deep": "0", "normal": "1", "quick": "2"}
+WARNINGS = (
+    "MemoryBear's API takes no result count, so it may not fill the budget.",
+    "MemoryBear's API cannot delete an end user: the stores stay in its workspace.",
+)
+
+
+class Variables(Environment):
+    memorybear_url: str | None = None
+    memorybear_api_key: SecretStr | None = None
+
+
+class MemoryBearOptions(contract.Options):
+    search: Literal["deep", "normal", "quick"] = "quick"
+
+
+class _Reply(BaseModel):
+    code: int
+    msg: str = ""
+    error: Any = None
+    data: Any = None
+
+
+class _EndUser(BaseModel):
+    id: str
+
+
+class _Item(BaseModel):
+    content: str
+
+
+class _Read(BaseModel):
+    intermediate_outputs: list[_Item]
+
+
+class MemoryBear(System):
+    Options = MemoryBearOptions
+    verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
+    # It draws memories from user messages only.
+    roles = "all-user"
+    deletes = False
+
+    @classmethod
+    def check_setup(cls, options: Any) -> None:
+        address(Variables(), "memorybear_url", "memorybear")
+        key(Variables(), "memorybear_api_key", "memorybear")
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        settings = Variables()
+        url = address(settings, "memorybear_url", "memorybear").removesuffix("/v1")
+        self.client = Client(f"{url}/v1", bearer(settings, "memorybear_api_key"))
+
+    def open(self) -> dict[str, Any]:
+        created = self._post("/end_user/create", other_id=self.store.name)
+        return {"end_user_id": expect(_EndUser, created, "MemoryBear's end user").id}
+
+    def add(self, session: ChatSession) -> None:
+        # Results have no date field, so the date is in the text as well.
+        stamp = f"[{spell_date(session.date)}] " if session.date else ""
+        messages = [
+            present(role=turn.role, content=stamp + line(turn), dialog_at=to_wire(session.date))
+            for turn in session.turns
+        ]
+        self._post("/memory/write/sync", messages=messages, **self.store.handle)
+
+    def search(self, query: Query) -> list[Memory]:
+        switch = SEARCH_SWITCH[self.store.options.search]
+        read = self._post(
+            "/memory/read/sync", message=query.text, search_switch=switch, **self.store.handle
+        )
+        # Its `answer` may be written by its own model, which is the reader's job.
+        items = expect(_Read, read, "MemoryBear's results").intermediate_outputs
+        return [Memory(item.content) for item in items]
+
+    def drop(self) -> None:
+        """An API key can reach no route that deletes memories."""
+
+    def about(self) -> About:
+        return About(mode=f"{self.store.options.search} search", warnings=WARNINGS)
+
+    def close(self) -> None:
+        self.client.close()
+
+    def _post(self, path: str, **body: Any) -> Any:
+        """MemoryBear reports a failed write inside a 200. It has kept the messages by then."""
+        sent = self.client.request("POST", path, body)
+        reply = expect(_Reply, sent, "MemoryBear")
+        if reply.code != 0:
+            raise CallFailed(f"MemoryBear answered {reply.code}: {reply.msg} {reply.error or ''}")
+        return reply.data

@@ -1,0 +1,122 @@
+"""A MIRIX server: a user per store, under the meta agent that the API key's client already has.
+
+Plain HTTP, because the published client lacks the synchronous write.
+"""
+
+from itertools import chain, zip_longest
+from typing import Any
+
+from pydantic import BaseModel, SecretStr
+
+from ....core.context import spell_date
+from ....core.errors import CallFailed, OperatorError
+from ....core.records import ChatSession, Memory, Query
+from ....core.settings import Environment
+from .. import contract
+from ..contract import EXTRACTION_TIMEOUT, About, Store, System
+from ..kit.http import Client, address, expect, key, present
+from ..kit.splitting import line
+from ..kit.timestamps import from_wire
+
+
+class Variables(Environment):
+    mirix_url: str | None = None
+    mirix_api_key: SecretStr | None = None
+
+
+class MirixOptions(contract.Options):
+    details: bool = True
+
+
+class _Agent(BaseModel):
+    id: str
+    llm_config: dict[str, Any] = {}
+
+
+class _Kind(BaseModel):
+    items: list[dict[str, Any]] = []
+    relevant: list[dict[str, Any]] = []
+    recent: list[dict[str, Any]] = []
+    scopes: dict[str, "_Kind"] = {}
+
+
+class _Reply(BaseModel):
+    success: bool
+    error: str | None = None
+    topics: str | None = None
+    memories: dict[str, _Kind] | None = None
+
+
+class Mirix(System):
+    Options = MirixOptions
+    verbatim = False
+    add_timeout = EXTRACTION_TIMEOUT
+
+    @classmethod
+    def check_setup(cls, options: Any) -> None:
+        address(Variables(), "mirix_url", "mirix")
+        key(Variables(), "mirix_api_key", "mirix")
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        settings = Variables()
+        headers = {"X-API-Key": key(settings, "mirix_api_key", "mirix")}
+        self.client = Client(address(settings, "mirix_url", "mirix"), headers)
+
+    def open(self) -> dict[str, Any]:
+        agents = expect(list[_Agent], self.client.get("/agents"), "MIRIX's agents")
+        if not agents:
+            # Its configuration holds model keys, which have no place in a spec.
+            raise OperatorError(
+                "MIRIX_API_KEY has no meta agent. Create one with initialize_meta_agent first."
+            )
+        self.client.post("/users/create_or_get", {"user_id": self.store.name})
+        return {"agent": agents[0].id, "model": agents[0].llm_config.get("model")}
+
+    def add(self, session: ChatSession) -> None:
+        stamp = f"[{spell_date(session.date)}] " if session.date else ""
+        self._post(
+            "/memory/add_sync",
+            meta_agent_id=self.store.handle["agent"],
+            messages=[{"role": turn.role, "content": stamp + line(turn)} for turn in session.turns],
+            occurred_at=session.date and session.date.isoformat(),
+        )
+
+    def search(self, query: Query) -> list[Memory]:
+        # With plain text as content the server ignores the question.
+        messages = [{"role": "user", "content": [{"type": "text", "text": query.text}]}]
+        reply = self._post("/memory/retrieve/conversation", messages=messages, limit=query.limit)
+        if reply.memories is None or reply.topics is None:
+            # The server hides a failed model call by returning its latest memories.
+            raise CallFailed("MIRIX drew no topics from the question", retry=True)
+        kinds = list(reply.memories.values())
+        # There is no score across kinds, so they take turns. What was not searched for comes last.
+        ranked = filter(None, chain(*zip_longest(*(kind.relevant or kind.items for kind in kinds))))
+        core = (item for kind in kinds for scope in kind.scopes.values() for item in scope.items)
+        recent = (item for kind in kinds for item in kind.recent)
+        memories = map(self._memory, chain(ranked, core, recent))
+        return list(dict.fromkeys(memory for memory in memories if memory.text))
+
+    def drop(self) -> None:
+        # Deleting the user alone only hides its memories.
+        self.client.delete(f"/users/{self.store.name}/memories")
+        self.client.delete(f"/users/{self.store.name}")
+
+    def about(self) -> About:
+        return About(mode=f"one retrieval per question, model {self.store.handle.get('model')}")
+
+    def close(self) -> None:
+        self.client.close()
+
+    def _post(self, path: str, **body: Any) -> _Reply:
+        sent = self.client.post(path, present(user_id=self.store.name, **body))
+        reply = expect(_Reply, sent, "MIRIX")
+        if not reply.success:
+            raise CallFailed(f"MIRIX refused {path}: {reply.error}")
+        return reply
+
+    def _memory(self, item: dict[str, Any]) -> Memory:
+        fields = ["name", "title", "summary", "caption", "value"]
+        fields += ["details"] if self.store.options.details else []
+        text = " | ".join(dict.fromkeys(str(item[field]) for field in fields if item.get(field)))
+        return Memory(text, date=from_wire(item.get("timestamp")))

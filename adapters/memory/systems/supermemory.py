@@ -1,0 +1,143 @@
+"""Supermemory: a namespace per store, a document per chat session."""
+
+from functools import partial
+from importlib.metadata import version
+from itertools import count
+from typing import Any, Literal
+
+from pydantic import Field, SecretStr
+
+from ....core.context import spell_date
+from ....core.digest import digest
+from ....core.errors import CallFailed, needs_extra
+from ....core.records import ChatSession, Memory, Query
+from ....core.settings import Environment
+from ....core.spec import Count
+from .. import contract
+from ..contract import About, Store, System
+from ..kit.http import TIMEOUT, address, connect, expect, key, missing_ok, present
+from ..kit.settling import Backlog
+from ..kit.splitting import line, turn_batches
+from ..kit.timestamps import from_wire, to_wire
+
+try:
+    import supermemory
+except ImportError:
+    raise needs_extra("supermemory", "supermemory") from None
+
+# The SDK states no limit. This is our own.
+DOCUMENT_CHARACTERS = 200_000
+
+
+class Variables(Environment):
+    supermemory_api_key: SecretStr | None = None
+    supermemory_base_url: str = supermemory.SupermemoryEnvironment.DEFAULT.value
+
+
+class SupermemoryOptions(contract.Options):
+    """What is None is left to the service."""
+
+    dreaming: Literal["dynamic", "instant"] | None = None
+    search_mode: Literal["hybrid", "memories", "chunks"] | None = None
+    threshold: float | None = Field(None, ge=0, le=1)
+    rerank: Literal["none", "order", "aggregate"] | None = None
+    rewrite_query: bool | None = None
+    max_limit: Count = 100
+
+
+class Supermemory(System):
+    Options = SupermemoryOptions
+    verbatim = False
+
+    @classmethod
+    def check_setup(cls, options: Any) -> None:
+        key(Variables(), "supermemory_api_key", "supermemory")
+        address(Variables(), "supermemory_base_url", "supermemory")
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.options: SupermemoryOptions = store.options
+        settings = Variables()
+        self.http = connect()
+        self.client = supermemory.Supermemory(
+            api_key=key(settings, "supermemory_api_key", "supermemory"),
+            base_url=address(settings, "supermemory_base_url", "supermemory"),
+            http_client=self.http,
+            timeout=TIMEOUT,
+            max_retries=0,
+        )
+        self.backlog = Backlog(store.path)
+
+    def add(self, session: ChatSession) -> None:
+        # The heading also keeps a turn that is only a link from being taken as a page to fetch.
+        heading = f"Conversation on {spell_date(session.date)}" if session.date else "Conversation"
+        date = to_wire(session.date)
+        for number, turns in enumerate(turn_batches(session.turns, DOCUMENT_CHARACTERS)):
+            request = partial(
+                self.client.add,
+                self.store.name,
+                content="\n".join([heading, *map(line, turns)]),
+                id=digest(self.store.name, session.id, number),
+                metadata=present(session=session.id, session_date=date),
+                **present(date=date, dreaming=self.options.dreaming),
+            )
+            added = self.store.retried(request)
+            self.backlog.add(expect(str, added.id, "the id of Supermemory's new document"))
+
+    def settled(self) -> bool:
+        return self.backlog.cleared(self._processed)
+
+    def _processed(self, document_id: str) -> bool:
+        state = self.client.documents.get(self.store.name, document_id).system
+        if state.status == "failed":
+            raise CallFailed(f"Supermemory could not process document {document_id}")
+        # A document is `done` before the memories have been drawn from it.
+        return (state.status, state.dreaming_status) == ("done", "done")
+
+    def search(self, query: Query) -> list[Memory]:
+        knobs = self.options.model_dump(exclude={"dreaming", "max_limit"})
+        limit = query.limit and min(query.limit, self.options.max_limit)
+        reply = self.client.search(
+            self.store.name,
+            query=query.text,
+            include={"documents": True},
+            **present(limit=limit, **knobs),
+        )
+        memories = []
+        for result in expect(list[Any], reply.results, "Supermemory's results"):
+            document = result.included and result.included.document
+            metadata = (result.metadata or {}) | ((document and document.metadata) or {})
+            memories.append(_memory(result.memory or result.chunk, metadata))
+        return memories
+
+    def memories(self) -> list[Memory]:
+        held: list[Memory] = []
+        for number in count(1):
+            page = self.client.list(self.store.name, "memories", page=number, limit=100)
+            current = (m for m in page.memories if m.is_latest and not m.is_forgotten)
+            held += [_memory(memory.memory, memory.metadata or {}) for memory in current]
+            if number >= page.pagination.total_pages:
+                break
+        return held
+
+    def drop(self) -> None:
+        with missing_ok():
+            self.client.namespaces.delete(self.store.name)
+
+    def about(self) -> About:
+        search, dreaming = self.options.search_mode or "hybrid", self.options.dreaming or "dynamic"
+        return About(
+            f"supermemory {version('supermemory')}", f"{search} search, {dreaming} dreaming"
+        )
+
+    def close(self) -> None:
+        self.http.close()
+
+
+def _memory(text: str | None, metadata: dict[str, Any]) -> Memory:
+    # The dates under `system` are those of the upload.
+    return Memory(
+        expect(str, text, "the text of a result from Supermemory"),
+        (str(metadata["session"]),) if "session" in metadata else (),
+        from_wire(metadata.get("session_date")),
+    )

@@ -1,0 +1,194 @@
+"""Zep Cloud: a graph per store, searched with `graph.get_context`."""
+
+from functools import partial
+from hashlib import sha256
+from importlib.metadata import version
+from typing import Any, Literal
+from uuid import UUID
+
+from pydantic import Field, SecretStr
+from zep_cloud import AddMessage, ContextEdge, Edge, Task
+from zep_cloud.client import Zep as ZepClient
+from zep_cloud.environment import ZepEnvironment
+
+from ....core.context import CHARACTERS_PER_TOKEN
+from ....core.errors import CallFailed
+from ....core.records import ChatSession, Memory, Query, Turn
+from ....core.settings import Environment
+from .. import contract
+from ..contract import About, Store, System
+from ..kit.blocks import block_memories
+from ..kit.http import address, connect, expect, key, missing_ok, present, raise_refusal
+from ..kit.ledger import Ledger
+from ..kit.settling import Backlog, Grace
+from ..kit.splitting import batches, line, split_text, split_turns
+from ..kit.timestamps import from_wire, to_wire
+
+# The limits of API v3. The SDK states none for v4.
+EPISODE_CHARACTERS = 10_000
+MESSAGE_CHARACTERS = 4096
+MESSAGES_PER_CALL = 30
+QUERY_CHARACTERS = 400
+CONTEXT_CHARACTERS = 50_000
+PAGE_SIZE = 50
+
+
+class Variables(Environment):
+    zep_api_key: SecretStr | None = None
+    zep_base_url: str = ZepEnvironment.DEFAULT.value
+
+
+class ZepOptions(contract.Options):
+    graph: Literal["standalone", "user"] = "standalone"
+    grace_seconds: float = Field(5, ge=0)
+
+
+class Zep(System):
+    Options = ZepOptions
+    verbatim = False
+
+    @classmethod
+    def check_setup(cls, options: Any) -> None:
+        key(Variables(), "zep_api_key", "zep")
+        address(Variables(), "zep_base_url", "zep")
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        settings = Variables()
+        self.http = connect(event_hooks={"response": [raise_refusal]})
+        self.client = ZepClient(
+            api_key=key(settings, "zep_api_key", "zep"),
+            base_url=address(settings, "zep_base_url", "zep"),
+            httpx_client=self.http,
+            max_retries=0,
+        )
+        self.ledger = Ledger(store.path)
+        self.grace = Grace(store.options.grace_seconds)
+        self.backlog = Backlog(store.path)
+        self.partial = 0
+
+    @property
+    def graph(self) -> str:
+        return str(self.store.handle["graph"])
+
+    def open(self) -> dict[str, Any]:
+        once = self._key("open")
+        if self.store.options.graph == "user":
+            user = self.client.user.create(user_id=self.store.name, idempotency_key=once)
+            handle = {"user": user.uuid_, "graph": user.graph_uuid}
+        else:
+            graph = self.client.graph.create(name=self.store.name, idempotency_key=once)
+            handle = {"graph": graph.uuid_}
+        return expect(dict[str, str], handle, "Zep's new graph")
+
+    def add(self, session: ChatSession) -> None:
+        self.grace.restart()
+        if "user" in self.store.handle:
+            self._add_thread(session)
+        else:
+            self._add_episodes(session)
+
+    def _add_episodes(self, session: ChatSession) -> None:
+        for number, turn in enumerate(split_turns(session.turns, EPISODE_CHARACTERS)):
+            request = partial(
+                self.client.graph.episode.add,
+                self.graph,
+                type="message",
+                data=line(turn),
+                idempotency_key=self._key(session.id, number),
+                **present(reference_time=to_wire(session.date)),
+            )
+            added = self.store.retried(request)
+            self._track(added.task, [(added.episode.uuid_ if added.episode else None, turn)])
+
+    def _add_thread(self, session: ChatSession) -> None:
+        create = partial(self.client.thread.create, user_uuid=self.store.handle["user"])
+        thread = self.store.retried(partial(create, idempotency_key=self._key(session.id)))
+        date = present(reference_time=to_wire(session.date))
+        turns = split_turns(session.turns, MESSAGE_CHARACTERS)
+        for number, batch in enumerate(batches(turns, MESSAGES_PER_CALL)):
+            request = partial(
+                self.client.thread.add_messages,
+                expect(str, thread.uuid_, "Zep's new thread"),
+                messages=[
+                    AddMessage(role=turn.role, name=turn.speaker, content=turn.text, **date)
+                    for turn in batch
+                ],
+                idempotency_key=self._key(session.id, number),
+            )
+            added = self.store.retried(request)
+            ids = [message.uuid_ for message in added.messages or ()]
+            self._track(added.task, list(zip(ids, batch, strict=False)))
+
+    def settled(self) -> bool:
+        return self.backlog.cleared(self._processed) and self.grace.over()
+
+    def _processed(self, task_id: str) -> bool:
+        task = self.client.task.get(task_id)
+        if task.status not in ("pending", "processing", "succeeded", "partial"):
+            reason = task.error.message if task.error else f"its status is {task.status}"
+            raise CallFailed(f"Zep did not process an episode: {reason}")
+        self.partial += task.status == "partial"
+        return task.status in ("succeeded", "partial")
+
+    def search(self, query: Query) -> list[Memory]:
+        parts = split_text(query.text, QUERY_CHARACTERS)
+        found: list[Memory] = []
+        for part in parts:
+            if query.top_k:
+                found += self._facts(part, -(-query.top_k // len(parts)))
+            else:
+                found += self._context(part, query.budget and query.budget / len(parts))
+        return found if len(parts) == 1 else list(dict.fromkeys(found))
+
+    def _context(self, text: str, budget: float | None) -> list[Memory]:
+        size = budget and min(max(1, int(budget * CHARACTERS_PER_TOKEN)), CONTEXT_CHARACTERS)
+        reply = self.client.graph.get_context(
+            self.graph, query=text, include_results=True, **present(max_characters=size)
+        )
+        if reply.context is None and reply.results is None and reply.truncated is None:
+            raise CallFailed("Zep's reply holds no context")
+        edges = (reply.results.edges if reply.results else None) or ()
+        sources = {edge.fact or "": self._sources(edge) for edge in edges}
+        return block_memories(reply.context or "", sources)
+
+    def _facts(self, text: str, count: int) -> list[Memory]:
+        size = min(count, PAGE_SIZE)
+        edges = self.client.graph.search_edges(self.graph, query=text, page_size=size)
+        return [self._fact(edge) for _, edge in zip(range(count), edges, strict=False)]
+
+    def memories(self) -> list[Memory]:
+        return [self._fact(edge) for edge in self.client.graph.edge.list(self.graph, page_size=100)]
+
+    def drop(self) -> None:
+        with missing_ok():
+            if "user" in self.store.handle:
+                self.client.user.delete(self.store.handle["user"])
+            elif "graph" in self.store.handle:
+                self.client.graph.delete(self.graph)
+
+    def about(self) -> About:
+        warnings = ("Zep processed some episodes only in part.",) if self.partial else ()
+        mode = f"{self.store.options.graph} graph, default ontology"
+        return About(f"zep-cloud {version('zep-cloud')}", mode, warnings)
+
+    def close(self) -> None:
+        self.http.close()
+
+    def _key(self, *parts: object) -> str:
+        """The same for every try of one write, so that Zep stores and bills it once."""
+        seed = sha256(repr((self.store.name, *parts)).encode()).digest()
+        return str(UUID(bytes=seed[:16], version=4))
+
+    def _track(self, task: Task | None, written: list[tuple[str | None, Turn]]) -> None:
+        self.backlog.add(expect(str, task and task.uuid_, "the task of a write to Zep"))
+        self.ledger.record({id: Memory("", (turn.id,)) for id, turn in written if id})
+
+    def _sources(self, edge: Edge | ContextEdge) -> tuple[str, ...]:
+        return self.ledger.source_ids(edge.episode_uuids)
+
+    def _fact(self, edge: Edge) -> Memory:
+        text = expect(str, edge.fact, "a fact from Zep")
+        if ended := from_wire(edge.invalid_at):
+            text += f" (true until {ended.date()})"
+        return Memory(text, self._sources(edge), from_wire(edge.valid_at))

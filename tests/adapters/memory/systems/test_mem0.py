@@ -1,0 +1,155 @@
+"""The real mem0 library and Qdrant, on the loopback model server."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from memtrial.adapters.memory.conformance import check_conformance
+from memtrial.adapters.memory.systems.mem0.library import NO_ENTITIES, NO_KEYWORDS, Mem0
+from memtrial.core.errors import CallFailed, InputError, OperatorError
+from memtrial.core.records import Query
+from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
+from tests.servers.extraction import extract
+from tests.servers.models import Fault
+
+
+@pytest.fixture
+def server(model_server, monkeypatch):
+    # Where these are installed, mem0 downloads their models.
+    monkeypatch.setitem(sys.modules, "fastembed", None)
+    monkeypatch.setitem(sys.modules, "spacy", None)
+    model_server.reply = extract
+    return model_server
+
+
+@pytest.fixture
+def store(server, tmp_path):
+    return ScratchStore("mem0", tmp_path, dimensions=256)
+
+
+def chats(server):
+    return [call for call in server.calls if call.kind == "chat"]
+
+
+def test_it_keeps_the_contract_with_its_default_models(server):
+    check_conformance("mem0", patience=QUICK)
+
+
+def test_extraction_is_told_the_speakers_and_the_day(store, server):
+    store.fill(CAT)
+    prompt = chats(server)[0].body["messages"][-1]["content"]
+    assert "user: [8 May 2023 13:56] Ann: I adopted" in prompt
+    assert "assistant: Bob: I planted" in prompt
+    assert "written on 8 May 2023" in prompt
+
+
+def test_memories_carry_their_turns_and_never_today(store):
+    store.fill(CAT, UNDATED)
+    cat, bicycle = (store.search(Query(text))[0] for text in ("a cat Biscuit", "green bicycle"))
+    assert (cat.source_ids, cat.date) == (("D1:1", "D1:2"), MAY)
+    assert (bicycle.source_ids, bicycle.date) == (("D2:1",), None)
+
+
+def test_every_call_is_metered_even_with_an_openrouter_key(store, server, monkeypatch):
+    monkeypatch.setenv("OPENROUTER_API_KEY", "sk-for-something-else")
+    monkeypatch.setenv("OPENROUTER_API_BASE", f"{server.url}/openrouter")
+    store.fill(CAT).search(Query("cat"))
+    assert [call.status for call in server.calls] == [200] * len(store.usage) == [200] * 4
+    assert {usage.model for usage in store.usage} == set(Mem0.inner_models(store.options))
+    assert store.about.metered
+    assert store.about.warnings == (NO_KEYWORDS, NO_ENTITIES)
+
+
+def test_the_budget_sets_top_k_and_vendor_leaves_it(store):
+    store.fill(many(40))
+    assert len(store.search(Query("Note number", budget=240))) == 30
+    assert len(store.search(Query("Note number"))) == 20
+    assert len(store.memories()) == 40
+
+
+def test_a_turn_too_long_to_embed_is_split_and_kept_whole(store):
+    words = {word for memory in store.fill(LONG).memories() for word in memory.text.split()}
+    assert words == {"Ann:", *LONG.turns[0].text.split()}
+
+
+@pytest.mark.parametrize("fault", [Fault.retry_after(0), Fault.status(503), Fault.drop()])
+def test_a_failed_embedding_does_not_repeat_the_extraction(store, server, fault):
+    server.fault = lambda call: fault if len(server.calls) == 3 else None
+    assert len(store.fill(CAT).memories()) == 2
+    assert [call.kind for call in server.calls] == ["embeddings", "chat", *["embeddings"] * 2]
+
+
+def test_embeddings_that_keep_failing_fail_the_write(store, server):
+    server.fault = lambda call: Fault.status(500) if len(server.calls) >= 3 else None
+    with pytest.raises(CallFailed, match="HTTP 500"):
+        store.fill(CAT)
+    assert len(server.calls) == 2 + QUICK.attempts
+
+
+@pytest.mark.parametrize("reply", ["", "Sorry.", '{"facts": []}', '{"memory": ["a cat"]}'])
+def test_an_unusable_extraction_fails_the_write(store, server, reply):
+    server.reply = lambda call: reply
+    with pytest.raises(CallFailed, match="not a list of memories"):
+        store.fill(CAT)
+
+
+def test_a_cut_off_extraction_fails_at_once(store, server):
+    server.fault = lambda call: Fault.capped() if call.kind == "chat" else None
+    with pytest.raises(CallFailed, match="token cap"):
+        store.fill(CAT)
+    assert len(chats(server)) == 1
+
+
+def test_finding_nothing_to_remember_is_no_failure(store, server):
+    server.reply = lambda call: '```json\n{"memory": []}\n```'
+    assert store.fill(CAT).memories() == []
+
+
+@pytest.mark.parametrize("fault", [Fault.empty_account(), Fault.unknown_model(), Fault.status(401)])
+def test_the_operators_mistake_stops_the_trial(store, server, fault):
+    server.fault = lambda call: fault if call.kind == "chat" else None
+    with pytest.raises(OperatorError, match="openai:gpt-5-mini"):
+        store.fill(CAT)
+
+
+def test_two_instances_can_search_one_store_at_once(store):
+    store.fill(CAT)
+    with store.driver() as one, store.driver() as other:
+        found = one.search(Query("a cat"))[0]
+        assert found and other.search(Query("a cat"))[0] == found
+        with pytest.raises(CallFailed, match="open elsewhere"):
+            other.add(UNDATED)
+
+
+def test_a_store_is_dropped_without_a_key(store, monkeypatch):
+    store.fill(CAT)
+    monkeypatch.delenv("OPENAI_API_KEY")
+    with pytest.raises(OperatorError, match="OPENAI_API_KEY"):
+        Mem0.check_setup(store.options)
+    store.drop()
+    assert not (store.path / "data").exists()
+
+
+@pytest.mark.parametrize("options", [{"model": "anthropic:claude"}, {"embedder": "no-provider"}])
+def test_a_model_that_it_cannot_call_is_refused(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        Mem0.Options.parse(options, "mem0")
+
+
+@pytest.mark.slow
+def test_nothing_is_written_outside_the_store(server, tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    script = (
+        "import pathlib, sys; sys.modules.update(fastembed=None, spacy=None)\n"
+        "from tests.adapters.memory.stores import CAT, ScratchStore\n"
+        "assert ScratchStore('mem0', pathlib.Path('stores')).fill(CAT).memories()"
+    )
+    root = str(Path(__file__).parents[4])
+    places = {"HOME": str(home), "TMPDIR": str(home), "PYTHONPATH": root}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | places, check=True)
+    assert [path.name for path in tmp_path.glob("home/*")] == []
+    assert {path.name for path in tmp_path.iterdir()} == {"home", "stores"}

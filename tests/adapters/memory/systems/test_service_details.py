@@ -1,0 +1,154 @@
+"""What is particular to one service."""
+
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from memtrial import CallFailed, Memory, OperatorError, Query, check_conformance
+from memtrial.adapters.memory.kit import settling
+from tests.adapters.memory.driving import DATE, QUICK, chat, driven
+from tests.servers.memobase import MemobaseServer
+from tests.servers.memory import Fault, first
+from tests.servers.memorybear import MemoryBearServer
+from tests.servers.memos import MemOSServer
+from tests.servers.mirix import MirixServer
+from tests.servers.statewave import StatewaveServer
+from tests.servers.supermemory import SupermemoryServer
+from tests.servers.zep import ZepServer
+
+KITE = chat("My kite is orange.", "The soup was cold.")
+ASK = Query("Which kite?", budget=512)
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    with ExitStack() as stack:
+        yield lambda fake: stack.enter_context(fake()).export(monkeypatch)
+
+
+def test_zep_cites_the_turn_behind_a_line_of_its_context(serve):
+    server = serve(ZepServer)
+    with driven("zep", KITE) as store:
+        assert [memory.source_ids for memory in store.search(ASK)[0]] == [(), ("D1:1",), ()]
+    assert server.sent("/episodes")[0].json == {
+        "type": "message",
+        "data": "Ada: My kite is orange.",
+        "reference_time": "2023-05-08T13:56:00Z",
+    }
+
+
+def test_zep_user_graph_conforms(serve):
+    server = serve(ZepServer)
+    check_conformance("zep", {"graph": "user", "grace_seconds": 0}, QUICK)
+    assert server.sent("/messages") and not server.stores
+
+
+def test_zep_top_k_pages_through_ranked_facts(serve):
+    serve(ZepServer)
+    with driven("zep", chat(*(f"kite {n}" for n in range(70))), graph="user") as store:
+        found, _ = store.search(Query("kite", top_k=60))
+    assert len(set(found)) == 60 and {memory.date for memory in found} == {DATE}
+
+
+def test_zep_warns_of_partly_processed_episodes(serve):
+    serve(ZepServer).outcome = "partial"
+    with driven("zep") as store:
+        store.add(KITE)
+        store.settle()
+        assert "only in part" in store.about().warnings[0]
+
+
+def test_grace_runs_from_the_first_time_it_is_asked(monkeypatch):
+    clock = iter([100, 100, 104, 105])
+    monkeypatch.setattr(settling, "time", SimpleNamespace(monotonic=clock.__next__))
+    grace = settling.Grace(5)
+    assert [grace.over(), grace.over(), grace.over()] == [False, False, True]
+
+
+def test_statewave_does_not_return_the_question_as_a_memory(serve):
+    serve(StatewaveServer)
+    with driven("statewave", KITE) as store:
+        found, _ = store.search(ASK)
+        assert store.search(Query("kite", top_k=1))[0][0].date == DATE
+    assert not any(ASK.text in memory.text for memory in found)
+    assert found[-1].source_ids == ("D1:1", "D1:2")
+
+
+@pytest.mark.parametrize(
+    ("setting", "advice"),
+    [
+        ({}, []),
+        ({"metadata": {}}, ["STATEWAVE_COMPILER_TYPE=llm."]),
+        ({"hash_embeddings": True}, ["STATEWAVE_EMBEDDING_PROVIDER=litellm."]),
+    ],
+)
+def test_statewave_warns_of_its_servers_handicaps(serve, setting, advice):
+    vars(serve(StatewaveServer)).update(setting)
+    with driven("statewave", chat(*(f"fact n{n}" for n in range(20)))) as store:
+        assert [warning.split()[-1] for warning in store.about().warnings] == advice
+
+
+@pytest.mark.parametrize(("name", "fake"), [("statewave", StatewaveServer), ("memos", MemOSServer)])
+def test_an_ingest_that_stored_nothing_fails(serve, name, fake):
+    serve(fake).outcome = "empty"
+    with pytest.raises(CallFailed, match="no memories"), driven(name, KITE):
+        pass
+
+
+def test_supermemory_returns_chunks_with_their_session(serve):
+    server = serve(SupermemoryServer)
+    with driven("supermemory", KITE, search_mode="chunks") as store:
+        found, _ = store.search(Query("kite", budget=4096))
+    assert found == [Memory("Ada: My kite is orange.", ("S1",), DATE)]
+    assert server.sent("/document")[0].json["date"] == "2023-05-08T13:56:00Z"
+
+
+def test_memos_passes_the_questions_date_and_cites_turns(serve):
+    server = serve(MemOSServer)
+    with driven("memos", KITE) as store:
+        assert store.search(Query("kite", DATE))[0][0].source_ids == ("D1:1",)
+    assert server.requests[-1].json["reference_time"] == "2023-05-08T13:56:00"
+
+
+def test_memobase_does_not_repeat_a_failed_flush_which_would_seem_to_succeed(serve):
+    server = serve(MemobaseServer)
+    server.fault = first(1, Fault(200, body={"errno": 503, "errmsg": "model down"}), "/buffer/")
+    with pytest.raises(CallFailed, match="model down"), driven("memobase", KITE):
+        pass
+
+
+def test_memobase_out_of_tokens_stops_the_trial(serve):
+    refusal = {"errno": 503, "errmsg": "Your project reaches Memobase token limit"}
+    serve(MemobaseServer).fault = first(1, Fault(200, body=refusal), "/insert/")
+    with pytest.raises(OperatorError), driven("memobase", KITE):
+        pass
+
+
+def test_mirix_without_a_meta_agent_stops_the_trial(serve):
+    serve(MirixServer).agents = []
+    with pytest.raises(OperatorError, match="initialize_meta_agent"), driven("mirix"):
+        pass
+
+
+def test_mirix_ranks_what_it_searched_for_above_what_is_recent(serve):
+    serve(MirixServer)
+    with driven("mirix", KITE) as store:
+        assert ["orange" in memory.text for memory in store.search(ASK)[0]] == [True, False]
+        assert store.store.handle == {"agent": "agent-1", "model": "loopback"}
+
+
+def test_mirix_failing_to_read_the_question_is_a_failure(serve):
+    server = serve(MirixServer)
+    with driven("mirix", KITE) as store:
+        reply = {"success": True, "topics": None, "memories": {}}
+        server.fault = lambda request: Fault(200, body=reply)
+        with pytest.raises(CallFailed, match="no topics"):
+            store.search(ASK)
+
+
+def test_memorybear_never_hands_the_reader_its_own_answer(serve):
+    serve(MemoryBearServer)
+    with driven("memorybear", KITE, search="deep") as store:
+        [memory] = store.search(ASK)[0]
+    assert "orange" in memory.text and "own answer" not in memory.text
