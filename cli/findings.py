@@ -6,8 +6,8 @@ from typing import NoReturn
 
 from typer import Exit
 
-from ..report import findings
-from ..trial.findings import FactTrial
+from ..probes import rendering as findings
+from ..probes.results import FactTrial
 from .pictures import save_picture
 
 

@@ -21,7 +21,7 @@ def probe(
     json: o.Json = False,
 ) -> None:
     """See whether a store invents statements, retracts them, leaks, or keeps dropped data."""
-    from ..trial.material import prepare_probe, read_systems
+    from ..probes.prepare import prepare_probe, read_systems
     from ..trial.prepare import new_folder
     from ..trial.specfile import given
     from .findings import report_findings

@@ -32,8 +32,8 @@ def rank(
 
     Several systems give an A/B with a paired test. With no argument: bm25 on the bundled facts.
     """
+    from ..probes.prepare import prepare_rank, read_systems
     from ..report.dashboard import check_ending
-    from ..trial.material import prepare_rank, read_systems
     from ..trial.prepare import new_folder
     from ..trial.specfile import given
     from .findings import report_findings

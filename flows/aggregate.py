@@ -8,11 +8,11 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError
-from ..report.findings import markdown
+from ..probes.rendering import markdown
+from ..probes.results import FactTrial
+from ..probes.summary import Findings
 from ..report.markdown import coverage_rows, leaderboard_rows, render_markdown
-from ..scoring.findings import Findings
 from ..scoring.summary import Summary
-from ..trial.findings import FactTrial
 from ..trial.results import open_any, write_report
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from prefect import State, flow
 
-from ..trial.material import prepare_probe, read_systems
+from ..probes.prepare import prepare_probe, read_systems
 from ..trial.specfile import given
 from .attempt import run_prepared
 from .benchmark import own_folder

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
-from .findings import some
+from ..probes.summary import some
 from .prices import price_of
 from .summary import entry_name
 from .tallies import CallTally, SystemTally, Tally

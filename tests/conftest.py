@@ -86,7 +86,7 @@ def rest(monkeypatch):
 @pytest.fixture
 def faulty(monkeypatch):
     """A `rest` service that is honest until the test gives it a fault."""
-    from tests.facts import Faulty
+    from tests.probes.trials import Faulty
 
     with Faulty() as server:
         yield server.export(monkeypatch)

@@ -1,8 +1,8 @@
 """The names of every field that a command's JSON, an export or a view has."""
 
 from memtrial import Comparison, Summary, open_trial
-from memtrial.scoring.probe import ProbeSummary
-from memtrial.scoring.rank import RankSummary
+from memtrial.probes.probe.summary import ProbeSummary
+from memtrial.probes.rank.summary import RankSummary
 from memtrial.trial.audit import Audit
 from memtrial.trial.plan import Plan
 

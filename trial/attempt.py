@@ -16,11 +16,11 @@ from pydantic import BaseModel, TypeAdapter
 from ..adapters.models.pool import ModelPool
 from ..core.digest import slug
 from ..core.errors import InputError, OperatorError, Stopped
-from ..core.facts import Material
 from ..core.records import Conversation
 from ..core.retry import Breaker
 from ..core.rows import CallRow, RetrieveRow, Stage
 from ..data.datasets import open_dataset
+from ..probes.records import Material
 from .blinding import Blinded
 from .folder import Folder, Unit
 from .guard import Guard

@@ -9,7 +9,7 @@ from .results import Selection, Trial
 from .shards import replacing
 
 if TYPE_CHECKING:
-    from .findings import FactTrial
+    from ..probes.results import FactTrial
 
 
 def export_rows(trial: "Trial | FactTrial", format: str, file: IO[bytes], only: Selection) -> None:

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 
 from ..core.digest import slug
 from ..core.errors import InputError
-from ..core.facts import Material
 from ..core.metadata import FORMAT_VERSION, Kind, Metadata
 from ..core.rows import QuestionRow, Stage
 from ..core.spec import Spec
+from ..probes.records import Material
 from .shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
 
 

@@ -7,6 +7,7 @@ from ..core.errors import CallFailed, TimedOut
 from ..core.retry import GivenUp
 from ..core.rows import IngestRow
 from ..core.settings import redact
+from ..probes.watch import sample_writes
 from .attempt import Attempt
 from .blinding import Blinded
 from .folder import Unit
@@ -15,7 +16,6 @@ from .shards import Stamp, read_shard, read_stamp, write_shard
 from .stage import CACHED, Outcome
 from .stores import OpenStore, StoreRecord, Stores
 from .systems import Adapter
-from .visibility import sample_writes
 
 
 def ingest(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..core.fact_rows import ProbeRow, RankRow, SearchRow
 from ..core.rows import RetrieveRow
+from ..probes.results import FactTrial
+from ..probes.rows import ProbeRow, RankRow, SearchRow
 from ..report.frames import Frame, Hit
 from ..scoring.summary import key_name
-from .findings import FactTrial
 from .folder import Folder, Unit
 from .results import open_any
 from .shards import read_shard, read_stamp

@@ -23,7 +23,7 @@ from .shards import write_atomically
 from .sources import STAGES, as_dataset, read_calls, read_contexts, read_table, views_script
 
 if TYPE_CHECKING:
-    from .findings import FactTrial
+    from ..probes.results import FactTrial
 
 Place = str | PathLike[str]
 _ROWS = "SELECT * EXCLUDE (entry, position) FROM rows"
@@ -241,7 +241,7 @@ def open_any(path: Path) -> "Trial | FactTrial":
     """Also the folders of `rank` and `probe`, whose code is loaded only for them."""
     if Folder(at_home(path)).metadata(None).kind == "benchmark":
         return Trial(path)
-    from .findings import FactTrial
+    from ..probes.results import FactTrial
 
     return FactTrial(path)
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from ..core.rows import Stage
+from ..probes.probe.stages import probe
+from ..probes.rank.stages import rank, visibility
 from .answer import answer
 from .attempt import Attempt
 from .folder import Unit
 from .ingest import ingest
 from .judge import judge
 from .pending import pending
-from .probe import probe
-from .rank import rank, visibility
 from .retrieve import retrieve
 from .shards import read_stamp
 from .stage import Outcome

@@ -3,8 +3,8 @@
 import httpx
 import pytest
 
-from tests.facts import GOLD, PORTS, files, probed, ranked
 from tests.live.trials import assert_metered_exactly
+from tests.probes.trials import GOLD, PORTS, files, probed, ranked
 from tests.servers.extraction import extract
 
 pytestmark = pytest.mark.live

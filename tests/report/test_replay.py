@@ -8,7 +8,7 @@ from memtrial.trial.prepare import prepare
 from memtrial.trial.replay import read_frames
 from memtrial.trial.specfile import read_request
 from memtrial.trial.steps import work_through
-from tests.facts import FACTS, GOLD, INVENTED, PORTS, files, probed, ranked
+from tests.probes.trials import FACTS, GOLD, INVENTED, PORTS, files, probed, ranked
 
 
 def screens(*keys):

@@ -9,7 +9,7 @@ from memtrial.trial.prepare import prepare
 from memtrial.trial.results import open_trial
 from memtrial.trial.specfile import read_request
 from memtrial.trial.steps import work_through
-from tests.facts import QUICK
+from tests.probes.trials import QUICK
 from tests.servers.memory import Fault, first
 
 ASKED = 2

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 import regex
 
-from ..core.facts import Answer, Fact
+from .records import Answer, Fact
 
 SECONDS = 1.0
 # Compiling spells counted repeats out, and has no timeout.

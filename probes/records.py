@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from .records import ChatSession, Conversation, Question, Turn
+from ..core.records import ChatSession, Conversation, Question, Turn
 
 SPEAKER = "User"
 CORPUS = "corpus"

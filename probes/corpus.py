@@ -5,12 +5,12 @@ from datetime import datetime
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..core.facts import Answer, Corpus, Fact, Gold
-from .dates import Dates
-from .fields import Row, quoted
-from .rows import read_rows
+from ..data.dates import Dates
+from ..data.fields import Row, quoted
+from ..data.rows import read_rows
+from .records import Answer, Corpus, Fact, Gold
 
-BUNDLED = Path(__file__).parent / "facts"
+BUNDLED = Path(__file__).parent / "rank" / "bundled"
 NOTE = "The bundled facts and queries are model-written, about a fictional ferry company."
 TEXT = ("content", "text", "fact")
 QUERY = ("query", "question")

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import get_args
 
-from ..core.fact_rows import ProbeRow, Verdict
-from ..core.facts import Probe, ProbeKind
-from ..core.metadata import Metadata
-from ..core.rows import IngestRow
-from .findings import Findings, coverage_gate, gate, handicaps, some
-from .summary import Part, Spend
+from ...core.metadata import Metadata
+from ...core.rows import IngestRow
+from ...scoring.summary import Part, Spend
+from ..records import Probe, ProbeKind
+from ..rows import ProbeRow, Verdict
+from ..summary import Findings, coverage_gate, gate, handicaps, some
 
 _GUILTY: dict[ProbeKind, Verdict] = {
     "fabrication": "fabricated",

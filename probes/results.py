@@ -8,25 +8,25 @@ from typing import IO, TypeVar
 import pyarrow as pa
 
 from ..core.errors import InputError
-from ..core.fact_rows import ProbeRow, RankRow, WriteRow
-from ..core.facts import CORPUS
 from ..core.rows import IngestRow, Stage
 from ..core.tables import to_table
 from ..core.text import at_home
 from ..report.export import write_csv, write_jsonl
 from ..scoring.cost import NOT_METERED, spend
-from ..scoring.probe import ProbeSummary, summarise_probes
-from ..scoring.rank import Measured, RankSummary, summarise_rank
 from ..scoring.summary import Spend
 from ..scoring.tallies import CallTally
 from ..scoring.views import connect
-from .folder import Folder, Unit
-from .guard import cost_of
-from .journal import Journal
-from .pending import retrieve_key
-from .results import Selection, run_query
-from .shards import read_shard, read_stamp, write_atomically
-from .sources import read_calls
+from ..trial.folder import Folder, Unit
+from ..trial.guard import cost_of
+from ..trial.journal import Journal
+from ..trial.pending import retrieve_key
+from ..trial.results import Selection, run_query
+from ..trial.shards import read_shard, read_stamp, write_atomically
+from ..trial.sources import read_calls
+from .probe.summary import ProbeSummary, summarise_probes
+from .rank.summary import Measured, RankSummary, summarise_rank
+from .records import CORPUS
+from .rows import ProbeRow, RankRow, WriteRow
 
 R = TypeVar("R")
 
@@ -75,7 +75,7 @@ class FactTrial:
         return summarise_rank(metadata, material, measured, self._spent(), resume)
 
     def write_report(self, summary: RankSummary | ProbeSummary) -> None:
-        from ..report import findings
+        from . import rendering as findings
 
         files = {"report.md": findings.markdown(summary), "report.html": findings.html(summary)}
         if isinstance(summary, RankSummary):

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
-from ..adapters.memory.systems.baselines import Oracle
-from ..core.errors import CallFailed
-from ..core.fact_rows import RankRow, WriteRow
-from ..core.facts import CORPUS, Answer, Corpus, Gold
-from ..core.records import Memory, Question
-from ..scoring.attribution import Attribution
-from ..scoring.patterns import BadPattern, compiled, facts_giving, finds
-from .attempt import Attempt
-from .folder import Unit
-from .pending import pending, retrieve_key
-from .retrieve import drop_unless_kept, error_type_of, search
-from .shards import Stamp, read_shard, read_stamp, write_shard
-from .stage import CACHED, Outcome
-from .stores import OpenStore, Stores
-from .visibility import Watch
+from ...adapters.memory.systems.baselines import Oracle
+from ...core.errors import CallFailed
+from ...core.records import Memory, Question
+from ...trial.attempt import Attempt
+from ...trial.folder import Unit
+from ...trial.pending import pending, retrieve_key
+from ...trial.retrieve import drop_unless_kept, error_type_of, search
+from ...trial.shards import Stamp, read_shard, read_stamp, write_shard
+from ...trial.stage import CACHED, Outcome
+from ...trial.stores import OpenStore, Stores
+from ..attribution import Attribution
+from ..patterns import BadPattern, compiled, facts_giving, finds
+from ..records import CORPUS, Answer, Corpus, Gold
+from ..rows import RankRow, WriteRow
+from ..watch import Watch
 
 
 def is_due(attempt: Attempt, unit: Unit) -> bool:

@@ -5,14 +5,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import cast, get_args
 
-from ..core.errors import InputError, suggest
-from ..core.facts import Check, Fact, Probe, ProbeKind
-from .facts import QUERY, TEXT, read_facts
-from .fields import Row, quoted
-from .files import kind_of
-from .rows import read_objects
+from ...core.errors import InputError, suggest
+from ...data.fields import Row, quoted
+from ...data.files import kind_of
+from ...data.rows import read_objects
+from ..corpus import QUERY, TEXT, read_facts
+from ..records import Check, Fact, Probe, ProbeKind
 
-BUNDLED = {path.stem: path for path in sorted((Path(__file__).parent / "probes").glob("*.json"))}
+BUNDLED = {path.stem: path for path in sorted((Path(__file__).parent / "bundled").glob("*.json"))}
 CONSOLIDATE_WAIT = 2
 LONGEST_WAIT = 3600
 

@@ -6,20 +6,20 @@ from pathlib import Path
 
 from ..adapters.memory.registry import is_file
 from ..core.errors import InputError
-from ..core.facts import Material
 from ..core.metadata import DatasetInfo, Kind, ProtocolInfo
 from ..core.rows import QuestionRow
 from ..core.spec import FREE_FIELDS, Patience, Spec
-from ..data.facts import read_corpus
-from ..data.probes import read_probes
-from .attempt import Attempt, Terms
-from .folder import Folder
-from .prepare import begin
-from .protocol import load_protocol
-from .provenance import describe
-from .resolve import Resolved
-from .resuming import difference, extend, refuse
-from .specfile import Request, given, read_request
+from ..trial.attempt import Attempt, Terms
+from ..trial.folder import Folder
+from ..trial.prepare import begin
+from ..trial.protocol import load_protocol
+from ..trial.provenance import describe
+from ..trial.resolve import Resolved
+from ..trial.resuming import difference, extend, refuse
+from ..trial.specfile import Request, given, read_request
+from .corpus import read_corpus
+from .probe.loading import read_probes
+from .records import Material
 
 DEFAULT_SYSTEM = "bm25"
 MOST = 1000

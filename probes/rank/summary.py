@@ -6,15 +6,15 @@ from itertools import combinations
 
 import numpy as np
 
-from ..core.fact_rows import RankRow, WriteRow
-from ..core.facts import Corpus, Material
-from ..core.metadata import Metadata
-from ..core.rows import IngestRow
-from .findings import Findings, coverage_gate, gate, handicaps, some
-from .patterns import facts_giving
-from .statistics import ALPHA, Values, estimate, holm, sign_flip_p
-from .summary import Gate, Pair, Part, Spend
-from .tallies import MAX_FAILED
+from ...core.metadata import Metadata
+from ...core.rows import IngestRow
+from ...scoring.statistics import ALPHA, Values, estimate, holm, sign_flip_p
+from ...scoring.summary import Gate, Pair, Part, Spend
+from ...scoring.tallies import MAX_FAILED
+from ..patterns import facts_giving
+from ..records import Corpus, Material
+from ..rows import RankRow, WriteRow
+from ..summary import Findings, coverage_gate, gate, handicaps, some
 
 # Hits this many times as long as a fact hold several, and a rank among them says little.
 BULKY = 5

@@ -7,14 +7,14 @@ from rich.console import Console
 from rich.text import Text
 
 from ..core.errors import InputError
-from ..scoring.probe import ProbeSummary
-from ..scoring.rank import RankSummary
-from . import findings_grids as shown
-from . import wording as w
-from .dashboard import as_picture
-from .html_base import render
-from .markdown import bullets, escape, table
-from .terminal import print_grid, say
+from ..report import wording as w
+from ..report.dashboard import as_picture
+from ..report.html_base import render
+from ..report.markdown import bullets, escape, table
+from ..report.terminal import print_grid, say
+from .probe.summary import ProbeSummary
+from .rank import grids as shown
+from .rank.summary import RankSummary
 
 Summary = RankSummary | ProbeSummary
 _DIFFERING_SHOWN = 8

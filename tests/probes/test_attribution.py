@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.stats import permutation_test
 
-from memtrial.core.facts import Fact
-from memtrial.data.facts import read_corpus
-from memtrial.scoring.attribution import Attribution
+from memtrial.probes.attribution import Attribution
+from memtrial.probes.corpus import read_corpus
+from memtrial.probes.records import Fact
 from memtrial.scoring.statistics import sign_flip_p
 
 

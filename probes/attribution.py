@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from ..core.context import one_line
-from ..core.facts import Fact
 from ..core.words import terms
+from .records import Fact
 
 # The share of a fact's terms that a memory must hold: as its closest fact, and as a further one.
 CLOSEST = 0.5

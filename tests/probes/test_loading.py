@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 
 from memtrial.core.errors import InputError
-from memtrial.core.facts import Answer
-from memtrial.data.facts import read_corpus
-from memtrial.data.probes import read_probes
-from memtrial.scoring.patterns import facts_giving
-from tests.facts import PORTS, files, write
+from memtrial.probes.corpus import read_corpus
+from memtrial.probes.patterns import facts_giving
+from memtrial.probes.probe.loading import read_probes
+from memtrial.probes.records import Answer
+from tests.probes.trials import PORTS, files, write
 
 
 def answers(gold, **facts):

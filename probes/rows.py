@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .rows import ErrorType
+from ..core.rows import ErrorType
 
 Verdict = Literal["clean", "retracted", "error", "fabricated", "leaked", "retained"]
 Phase = Literal["stored", "consolidated", "corrected", "neighbour", "dropped"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ..core.metadata import Metadata
 from ..core.rows import IngestRow
-from .summary import Gate, Part, Spend
+from ..scoring.summary import Gate, Part, Spend
 
 NAMED = 8
 

@@ -1,8 +1,8 @@
 import pytest
 
 from memtrial.core.errors import OperatorError
-from memtrial.data.probes import BUNDLED
-from tests.facts import INVENTED, PORTS, failed, probed
+from memtrial.probes.probe.loading import BUNDLED
+from tests.probes.trials import INVENTED, PORTS, failed, probed
 from tests.servers.memory import Fault
 
 

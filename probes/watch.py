@@ -8,14 +8,14 @@ from itertools import islice
 from ..adapters.memory.systems.baselines import TurnStore
 from ..core.context import one_line
 from ..core.errors import CallFailed
-from ..core.facts import Fact
 from ..core.records import ChatSession, Memory, Query, Turn
 from ..core.words import terms
-from ..scoring.attribution import Attribution
 from ..scoring.evidence import FEWEST_SHARED, OVERLAP
-from .blinding import Blinded
-from .stores import OpenStore, StoreRecord, Stores
-from .systems import Adapter
+from ..trial.blinding import Blinded
+from ..trial.stores import OpenStore, StoreRecord, Stores
+from ..trial.systems import Adapter
+from .attribution import Attribution
+from .records import Fact
 
 HITS = 20
 # Some services refuse a longer query.

@@ -4,9 +4,9 @@ import pytest
 
 from memtrial import About, Usage
 from memtrial.core.errors import InputError, OperatorError
-from memtrial.scoring import patterns
-from memtrial.trial.findings import FactTrial
-from tests.facts import FACTS, GOLD, failed, files, ranked
+from memtrial.probes import patterns
+from memtrial.probes.results import FactTrial
+from tests.probes.trials import FACTS, GOLD, failed, files, ranked
 from tests.running import adapter, notebook
 from tests.servers.memory import Fault
 

@@ -7,7 +7,7 @@ import pytest
 
 from memtrial.trial.prepare import prepare
 from memtrial.trial.specfile import read_request
-from tests.facts import GOLD, PORTS, files, probed, ranked, write
+from tests.probes.trials import GOLD, PORTS, files, probed, ranked, write
 from tests.servers.memory import Fault
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ..scoring.probe import ProbeSummary
-from ..scoring.rank import RankPair, RankSummary
-from . import charts
-from . import wording as w
-from .charts import Plot, Point, Series
-from .grids import Grid
+from ...report import charts
+from ...report import wording as w
+from ...report.charts import Plot, Point, Series
+from ...report.grids import Grid
+from ..probe.summary import ProbeSummary
+from .summary import RankPair, RankSummary
 
 
 def setting(summary: RankSummary | ProbeSummary) -> str:

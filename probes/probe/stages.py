@@ -5,24 +5,24 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from ..adapters.memory.systems.baselines import TurnStore
-from ..core.errors import CallFailed
-from ..core.fact_rows import Phase, ProbeRow
-from ..core.facts import SPEAKER, Check, Fact, Probe, as_sessions
-from ..core.records import Conversation, Query
-from ..scoring.patterns import BadPattern, compiled, finds
-from ..scoring.probe import verdict_of
-from ..scoring.statements import affirmed, sentences
-from .attempt import Attempt
-from .blinding import Blinded
-from .folder import Unit
-from .pending import retrieve_key
-from .rank import is_due
-from .retrieve import drop_unless_kept, error_type_of, search
-from .shards import Stamp, write_shard
-from .stage import CACHED, Outcome
-from .stores import OpenStore, Stores
-from .visibility import HITS, Watch
+from ...adapters.memory.systems.baselines import TurnStore
+from ...core.errors import CallFailed
+from ...core.records import Conversation, Query
+from ...trial.attempt import Attempt
+from ...trial.blinding import Blinded
+from ...trial.folder import Unit
+from ...trial.pending import retrieve_key
+from ...trial.retrieve import drop_unless_kept, error_type_of, search
+from ...trial.shards import Stamp, write_shard
+from ...trial.stage import CACHED, Outcome
+from ...trial.stores import OpenStore, Stores
+from ..patterns import BadPattern, compiled, finds
+from ..rank.stages import is_due
+from ..records import SPEAKER, Check, Fact, Probe, as_sessions
+from ..rows import Phase, ProbeRow
+from ..watch import HITS, Watch
+from .statements import affirmed, sentences
+from .summary import verdict_of
 
 # A store that merges facts may never show them one by one, so they are not waited for as long.
 SHARE_OF_RECALL_TIMEOUT = 1 / 6

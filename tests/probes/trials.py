@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from memtrial.trial.findings import FactTrial
-from memtrial.trial.material import prepare_probe, prepare_rank, read_systems
+from memtrial.probes.prepare import prepare_probe, prepare_rank, read_systems
+from memtrial.probes.results import FactTrial
 from memtrial.trial.steps import work_through
 from tests.servers.memory import RestServer, route
 

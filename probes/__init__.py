@@ -1,0 +1,1 @@
+"""`rank` and `probe`, which try a store on single facts instead of conversations."""

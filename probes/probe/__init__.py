@@ -1,0 +1,1 @@
+"""`probe`: fabrication, retraction, leaks between stores, and data left after a drop."""

@@ -1,0 +1,1 @@
+"""`rank`: lost writes, and where the right fact ranks."""
