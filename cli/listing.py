@@ -31,7 +31,7 @@ def _presets() -> Lines:
 
 
 def _protocols() -> Lines:
-    from ..scoring.protocols import PROTOCOLS
+    from ..scoring.protocols.definitions import PROTOCOLS
 
     yield from ((name, protocol.summary) for name, protocol in PROTOCOLS.items())
 

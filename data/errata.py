@@ -8,9 +8,9 @@ from ..core.context import one_line
 from ..core.errors import InputError
 from ..core.metadata import DatasetInfo
 from ..core.rows import QuestionRow
-from .files import sha256_of
-from .jsonfile import read_json
-from .pins import Pin, fetch
+from .io.files import sha256_of
+from .io.jsonfile import read_json
+from .io.pins import Pin, fetch
 
 PIN = Pin(
     "https://raw.githubusercontent.com/dial481/locomo-audit/"

@@ -6,8 +6,8 @@ from typing import Literal, get_args
 
 from ..core.errors import InputError
 from ..core.rows import ErrorType
-from .fields import Row, quoted
-from .rows import read_rows
+from .io.fields import Row, quoted
+from .io.reading import read_rows
 
 # How spreadsheets and data frames write an empty cell.
 NO_ERROR = ("", "none", "null", "nan", "false", "0", "-", "n/a", "na")

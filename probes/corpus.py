@@ -5,9 +5,9 @@ from datetime import datetime
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..data.dates import Dates
-from ..data.fields import Row, quoted
-from ..data.rows import read_rows
+from ..data.io.dates import Dates
+from ..data.io.fields import Row, quoted
+from ..data.io.reading import read_rows
 from .records import Answer, Corpus, Fact, Gold
 
 BUNDLED = Path(__file__).parent / "rank" / "bundled"

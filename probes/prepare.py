@@ -9,10 +9,10 @@ from ..core.errors import InputError
 from ..core.metadata import DatasetInfo, Kind, ProtocolInfo
 from ..core.rows import QuestionRow
 from ..core.spec import FREE_FIELDS, Patience, Spec
+from ..scoring.protocols.protocol import load_protocol
 from ..trial.attempt import Attempt, Terms
 from ..trial.folder import Folder
 from ..trial.prepare import begin
-from ..trial.protocol import load_protocol
 from ..trial.provenance import describe
 from ..trial.resolve import Resolved
 from ..trial.resuming import difference, extend, refuse

@@ -10,7 +10,7 @@ from ..core.context import one_line
 from ..core.errors import CallFailed
 from ..core.records import ChatSession, Memory, Query, Turn
 from ..core.words import terms
-from ..scoring.evidence import FEWEST_SHARED, OVERLAP
+from ..scoring.metrics.evidence import FEWEST_SHARED, OVERLAP
 from ..trial.blinding import Blinded
 from ..trial.stores import OpenStore, StoreRecord, Stores
 from ..trial.systems import Adapter

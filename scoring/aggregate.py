@@ -13,8 +13,8 @@ from .gates import check_gates
 from .leaderboard import find_detectable, rank, verdict
 from .prices import PRICES_DATED
 from .reproduce import reproduce, without_paths
-from .sample import Sample, read_sample
-from .statistics import Estimate
+from .statistics.estimates import Estimate
+from .statistics.sample import Sample, read_sample
 from .summary import (
     Agreement,
     Blame,

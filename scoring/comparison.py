@@ -8,8 +8,8 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..core.metadata import Metadata
-from .sample import Sample, as_pairs
-from .statistics import Clusters, Values, estimate
+from .statistics.estimates import Clusters, Values, estimate
+from .statistics.sample import Sample, as_pairs
 from .summary import Key, Pair, Part, Summary, graders, key_name
 
 # A question has flipped when its mean over runs has moved this far.

@@ -5,8 +5,8 @@ from itertools import combinations
 from math import sqrt
 from statistics import median
 
-from .sample import Sample, as_pairs
-from .statistics import detectable, estimate, run_noise
+from .statistics.estimates import detectable, estimate, run_noise
+from .statistics.sample import Sample, as_pairs
 from .summary import Detectable, Headline, Pair, Standing
 
 # More runs are worth their cost when endless ones would shrink the detectable difference this far.

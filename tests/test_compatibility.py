@@ -19,7 +19,7 @@ from memtrial.cli.app import app
 from memtrial.core.spec import ModelSpec, Patience, SystemSpec
 from memtrial.data.datasets import NAMED, open_dataset
 from memtrial.deployments.serve import deployments
-from memtrial.scoring.protocols import PROTOCOLS
+from memtrial.scoring.protocols.definitions import PROTOCOLS
 from memtrial.trial.specfile import PRESETS
 from tests.released_fields import fields
 from tests.running import paid

@@ -21,11 +21,11 @@ from ..core.retry import Breaker
 from ..core.rows import CallRow, RetrieveRow, Stage
 from ..data.datasets import open_dataset
 from ..probes.records import Material
+from ..scoring.protocols.protocol import load_protocol
 from .blinding import Blinded
 from .folder import Folder, Unit
 from .guard import Guard
 from .journal import Journal
-from .protocol import load_protocol
 from .selection import by_group
 
 _CONVERSATION = TypeAdapter(Conversation)

@@ -20,14 +20,14 @@ from ..core.metadata import ProtocolInfo
 from ..core.records import Prompt
 from ..core.rows import CallRow
 from ..core.spec import ModelSpec, Spec
-from ..data.audit import KINDS, Case, load_cases
-from ..scoring.statistics import ALPHA, estimate
+from ..data.audit_cases import KINDS, Case, load_cases
+from ..scoring.protocols.protocol import Protocol, load_protocol
+from ..scoring.statistics.estimates import ALPHA, estimate
 from .asking import ask
 from .folder import Folder
 from .guard import Guard, require_prices
 from .journal import Journal
 from .judge import UNREADABLE
-from .protocol import Protocol, load_protocol
 from .shards import write_atomically
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..core.errors import InputError
 from ..scoring.comparison import Comparison, Side, compare, differences
-from ..scoring.sample import read_sample
+from ..scoring.statistics.sample import read_sample
 from .results import Place, open_trial
 
 

@@ -11,7 +11,7 @@ from ..core.digest import digest
 from ..core.memo import Memo
 from ..core.records import Conversation, Memory, Question
 from ..core.rows import RetrieveRow
-from ..scoring.evidence import Evidence
+from ..scoring.metrics.evidence import Evidence
 from .blinding import Blinded
 from .folder import Folder, Unit
 from .shards import Stamp

@@ -13,9 +13,9 @@ from ..core.records import Memory, Question
 from ..core.rows import AnswerRow, RetrieveRow
 from ..core.spec import Spec, SystemSpec
 from ..data.datasets import open_dataset
-from ..data.fields import quoted
 from ..data.imported import Entry, Imported, read_imported
-from ..scoring.evidence import Evidence
+from ..data.io.fields import quoted
+from ..scoring.metrics.evidence import Evidence
 from .answer import save_answers
 from .attempt import Attempt, Terms
 from .contexts import context_row, save_contexts

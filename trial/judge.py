@@ -6,10 +6,10 @@ from ..core.errors import CallFailed
 from ..core.records import Prompt, Question
 from ..core.rows import AnswerRow, CallRow, JudgeRow
 from ..scoring.metrics import METRICS, measure
+from ..scoring.protocols.protocol import Protocol
 from .asking import ask_for
 from .attempt import Attempt
 from .folder import Unit
-from .protocol import Protocol
 from .shards import Stamp, read_shard, read_stamp
 from .stage import CACHED, Outcome, save, whose
 

@@ -13,7 +13,7 @@ from .. import __version__
 from ..adapters.models.providers import settings_sent
 from ..core.metadata import DatasetInfo, Metadata
 from ..core.spec import Spec
-from .protocol import Protocol
+from ..scoring.protocols.protocol import Protocol
 
 PACKAGES = (
     *("prefect", "duckdb", "pyarrow", "openai", "anthropic", "bm25s", "nltk", "onnxruntime"),

@@ -8,12 +8,12 @@ from pathlib import Path
 from ..core.errors import InputError
 from ..core.rows import AnswerRow, RetrieveRow, Stage
 from ..core.spec import FREE_FIELDS, Spec, SystemSpec
+from ..scoring.protocols.protocol import load_protocol
 from .answer import save_answers
 from .attempt import Attempt, Terms
 from .contexts import save_contexts
 from .folder import Folder, units
 from .prepare import begin
-from .protocol import load_protocol
 from .provenance import describe
 from .resolve import Resolved, resolve
 from .resuming import has_replied

@@ -10,8 +10,8 @@ from ..core.metadata import Metadata
 from ..core.records import Conversation
 from ..core.rows import QuestionRow
 from ..data.datasets import open_dataset
+from ..scoring.protocols.protocol import Protocol, load_protocol
 from .folder import Folder
-from .protocol import Protocol, load_protocol
 from .provenance import describe
 from .resuming import difference, extend, has_replied, refuse
 from .selection import by_group, select

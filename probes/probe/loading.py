@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import cast, get_args
 
 from ...core.errors import InputError, suggest
-from ...data.fields import Row, quoted
-from ...data.files import kind_of
-from ...data.rows import read_objects
+from ...data.io.fields import Row, quoted
+from ...data.io.files import kind_of
+from ...data.io.reading import read_objects
 from ..corpus import QUERY, TEXT, read_facts
 from ..records import Check, Fact, Probe, ProbeKind
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.metadata import Metadata
 from ...core.rows import IngestRow
-from ...scoring.statistics import ALPHA, Values, estimate, holm, sign_flip_p
+from ...scoring.statistics.estimates import ALPHA, Values, estimate, holm, sign_flip_p
 from ...scoring.summary import Gate, Pair, Part, Spend
 from ...scoring.tallies import MAX_FAILED
 from ..patterns import facts_giving

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from memtrial.cli.app import app
 from memtrial.core.errors import InputError, Stopped
-from memtrial.data.audit import load_cases
+from memtrial.data.audit_cases import load_cases
 from tests.servers.models import Fault
 
 BUNDLED = load_cases("bundled").cases

@@ -5,7 +5,7 @@ from scipy.stats import permutation_test
 from memtrial.probes.attribution import Attribution
 from memtrial.probes.corpus import read_corpus
 from memtrial.probes.records import Fact
-from memtrial.scoring.statistics import sign_flip_p
+from memtrial.scoring.statistics.estimates import sign_flip_p
 
 
 def sources(memory, *texts):

@@ -8,7 +8,7 @@ import pytest
 from memtrial import Spec, open_trial
 from memtrial.core.rows import IngestRow
 from memtrial.scoring.reproduce import spec_fields
-from memtrial.scoring.statistics import estimate
+from memtrial.scoring.statistics.estimates import estimate
 from memtrial.trial.folder import Folder
 from memtrial.trial.shards import Stamp, read_shard, write_shard
 from tests.trials import JUDGE, build_trial, make_questions

@@ -1,0 +1,160 @@
+"""Answers known to be wrong or right, for auditing a judge."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ..core.context import MONTHS
+from ..core.errors import InputError
+from ..core.records import Question
+from ..core.text import read_text
+from .datasets.locomo import CATEGORIES
+from .io.files import sha256_of
+from .io.pins import Pin, fetch
+
+BUNDLED = "bundled"
+KINDS = ("vague", "specific", "right")
+
+_BASELINE = (
+    "https://raw.githubusercontent.com/dial481/locomo-audit/"
+    "9493fb4b4af4256ed17a18e8fd0b3cfdeec29539/ap-baseline"
+)
+PINS = {
+    "vague": Pin(
+        f"{_BASELINE}/v2/ap_eval_results_scored.json",
+        "3c32acbdcf667967a4e1f9f541b06566ae5e7361dc92f79f9043af7d068adc6b",
+        "wrong-vague.json",
+    ),
+    "specific": Pin(
+        f"{_BASELINE}/v1/ap_eval_results_scored.json",
+        "a83882eda3ff02fd04dace6edddd0ceed533a245fedb3069ffde02a9503c4e3a",
+        "wrong-specific.json",
+    ),
+}
+
+_NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_MONTH = "|".join(MONTHS)
+_DAY_FIRST = re.compile(rf"\b(\d\d?) ({_MONTH}),? (\d{{4}})\b")
+_MONTH_FIRST = re.compile(rf"\b({_MONTH}) (\d\d?),? (\d{{4}})\b")
+_RANGE = re.compile(r"\d\s*(?:[-–,]|and|to|or)\s*\d\d?\b")
+_UNIT = re.compile(r"(?!hundred|thousand|million|dozen|quarter|third|half)[a-z]*\.?")
+_NO_ITEM = re.compile(r"[\d;:()\"]|\b(?:and|or|but|then|yes|no)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One answer. `conversation` is None where the questions are independent of each other."""
+
+    kind: str
+    question: Question
+    answer: str
+    conversation: str | None = None
+
+
+@dataclass(frozen=True)
+class Cases:
+    name: str
+    note: str
+    cases: list[Case]
+
+
+class _Answer(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    question_id: str
+    question: str
+    golden_answer: str
+    generated_answer: str
+    category: str = Field(pattern="^[1-4]$")
+
+
+class _File(BaseModel):
+    detailed_results: dict[str, list[_Answer]]
+
+
+def load_cases(data: str | None) -> Cases:
+    """The sets in the folder `data`; else the pinned ones; else, offline, the bundled set."""
+    if data == BUNDLED:
+        return _bundled("")
+    if data is not None:
+        return _published({kind: Path(data, pin.filename) for kind, pin in PINS.items()})
+    try:
+        paths = {kind: fetch(pin) for kind, pin in PINS.items()}
+    except InputError as error:
+        return _bundled(f" It stands in for the locomo-audit sets: {error}")
+    return _published(paths)
+
+
+def _bundled(reason: str) -> Cases:
+    content = json.loads(Path(__file__).with_suffix(".json").read_bytes())
+    cases = [
+        Case(kind, Question(str(n), row["question"], row["reference"], row["category"]), row[kind])
+        for kind in KINDS
+        for n, row in enumerate(content["questions"])
+    ]
+    note = "The bundled set is small, model-written and model-labelled."
+    return Cases(BUNDLED, note + reason, cases)
+
+
+def _published(paths: dict[str, Path]) -> Cases:
+    cases = [case for kind, path in paths.items() for case in _read(kind, path)]
+    questions = {case.question.id: case for case in cases}.values()
+    cases += [
+        Case("right", case.question, _right_answer(case.question), case.conversation)
+        for case in questions
+    ]
+    note = "Right answers are the references, put in a sentence and reworded by rule."
+    if any(sha256_of(path) != PINS[kind].sha256 for kind, path in paths.items()):
+        return Cases("custom", f"These are not the pinned locomo-audit files. {note}", cases)
+    credit = "Wrong answers by dial481/locomo-audit, questions from LoCoMo; both CC BY-NC 4.0."
+    return Cases("locomo-audit", f"{credit} {note}", cases)
+
+
+def _read(kind: str, path: Path) -> list[Case]:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Fetch {PINS[kind].url} and save it there.")
+    try:
+        results = _File.model_validate_json(read_text(path)).detailed_results
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
+        raise InputError(f"{path} is not a locomo-audit set ({place}).") from None
+    cases: dict[str, Case] = {}
+    for conversation, rows in results.items():
+        for row in rows:
+            if row.question_id in cases:
+                raise InputError(f'{path}: the question "{row.question_id}" appears twice.')
+            category = CATEGORIES[row.category]
+            question = Question(row.question_id, row.question, row.golden_answer, category)
+            cases[question.id] = Case(kind, question, row.generated_answer, conversation)
+    if not cases:
+        raise InputError(f"{path} holds no answers.")
+    return list(cases.values())
+
+
+def _right_answer(question: Question) -> str:
+    return f"Going by what was said in their conversations: {reword(question).rstrip('.')}."
+
+
+def reword(question: Question) -> str:
+    """The reference in other words, where a rule can do that without changing its meaning."""
+    text = question.reference.strip()
+    if not _RANGE.search(text):
+        if _DAY_FIRST.search(text):
+            return _DAY_FIRST.sub(r"\2 \1, \3", text)
+        if _MONTH_FIRST.search(text):
+            return _MONTH_FIRST.sub(r"\2 \1 \3", text)
+    if question.text.lower().startswith(("how many", "how long")):
+        first, space, rest = text.partition(" ")
+        for number, word in enumerate(_NUMBERS):
+            if first.lower() in (word, str(number)) and _UNIT.fullmatch(rest):
+                return (word if first.isdigit() else str(number)) + space + rest
+    items = [item.strip() for item in text.rstrip(".").split(",")]
+    # Two items may be a town and its country, and a long one may be a clause.
+    is_list = len(items) > 2 and all(0 < len(item.split()) <= 3 for item in items)
+    if is_list and not _NO_ITEM.search(text) and "order" not in question.text:
+        return f"{', '.join(reversed(items[1:]))} and {items[0]}"
+    return text

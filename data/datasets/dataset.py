@@ -1,0 +1,111 @@
+"""A dataset: its files, their format, and the checks that hold for every format."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+
+from ...core.errors import InputError
+from ...core.records import Conversation
+from ..io.dates import Dates
+from ..io.fields import Row, quoted
+from ..io.files import kind_of, sha256_of
+from ..io.reading import read_objects
+from . import locomo, longmemeval, own
+from .own_tables import read_conversations, with_sibling
+
+FORMATS = (locomo.FORMAT, longmemeval.FORMAT, own.FORMAT)
+
+
+class Dataset:
+    """Opening one reads its first record. The rest is checked as `conversations` reaches it."""
+
+    def __init__(self, name: str, files: Sequence[Path], sha256: str | None = None) -> None:
+        self.name = name
+        tables = [path for path in files if kind_of(path) != "json"]
+        self._documents = [path for path in files if path not in tables]
+        tables = with_sibling(tables) if tables else []
+        self._from_tables = read_conversations(tables)
+        self.files = [*self._documents, *tables]
+        self._sha256 = sha256
+        first = next(self._records(), None)
+        if first is None:
+            raise InputError(f"{self.files[0]} holds no conversations.")
+        known = [each for each in FORMATS if first.has(*each.marks)]
+        if not known:
+            raise first.error(
+                'not a dataset. Expected LoCoMo, LongMemEval, or conversations with "id", '
+                '"sessions" and "questions".'
+            )
+        self._format = known[0]
+        self.format = self._format.name
+        self.note = self._format.note or first.text("note")
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the file; for several, of their hashes in order."""
+        hashes = [self._sha256] if self._sha256 else [sha256_of(path) for path in self.files]
+        return (
+            hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
+        )
+
+    def conversations(self, *, need_history: bool = True) -> Iterator[Conversation]:
+        """In file order, one at a time. Only scoring given answers can do without a history."""
+        dates = Dates(lambda: (date for record in self._records() for date in _dates_in(record)))
+        conversation_places: dict[str, str] = {}
+        question_places: dict[str, str] = {}
+        for record in self._records():
+            conversation = _tidy(self._format.conversation(record, dates), record)
+            record.claim("conversation", conversation.id, conversation_places)
+            # Where the format has a row for each question, that is the place to name.
+            rows = record.rows("questions") if self._format is own.FORMAT else []
+            for number, question in enumerate(conversation.questions):
+                (rows[number] if rows else record).claim("question", question.id, question_places)
+            if need_history and not conversation.sessions:
+                raise record.error(
+                    f"{quoted(conversation.id)} has no history for a system to remember. "
+                    "Questions alone serve only to score answers with memtrial import."
+                )
+            yield conversation
+        if not question_places:
+            raise InputError(f"{self.files[0]}: the dataset has no questions.")
+
+    def _records(self) -> Iterator[Row]:
+        for path in self._documents:
+            yield from read_objects(path, tuple(mark for each in FORMATS for mark in each.marks))
+        yield from self._from_tables
+
+
+def _tidy(conversation: Conversation, record: Row) -> Conversation:
+    """Without empty turns and sessions, oldest first, and with each piece of evidence once."""
+    dated = []
+    date = datetime.min
+    turn_ids: set[str] = set()
+    for session in conversation.sessions:
+        # A session without a date stays behind the one before it.
+        date = session.date or date
+        if turns := tuple(turn for turn in session.turns if turn.text):
+            dated.append((date, replace(session, turns=turns)))
+        for turn in turns:
+            if turn.id in turn_ids:
+                raise record.error(f"two turns have the id {quoted(turn.id)}.")
+            turn_ids.add(turn.id)
+    sessions = tuple(session for _, session in sorted(dated, key=lambda pair: pair[0]))
+    questions = tuple(
+        replace(each, evidence=tuple(dict.fromkeys(t for t in each.evidence if t in turn_ids)))
+        for each in conversation.questions
+    )
+    return Conversation(conversation.id, sessions, questions)
+
+
+def _dates_in(value: object, name: str = "") -> Iterator[str]:
+    if isinstance(value, Row):
+        for key, item in value.fields.items():
+            yield from _dates_in(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _dates_in(item, name)
+    elif isinstance(value, str) and ("date" in name or "time" in name):
+        yield value

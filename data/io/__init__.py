@@ -1,0 +1,1 @@
+"""Reading a user's files: JSON, tables, dates and pinned downloads."""

@@ -1,0 +1,227 @@
+"""Whether a question's evidence turns are among a system's memories."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+
+from ...core.context import Context, one_line, render
+from ...core.memo import Memo
+from ...core.records import ChatSession, Conversation, Memory, Question, Turn
+from ...core.words import terms
+
+# A memory overlaps a turn when they share this much of the shorter one's terms, and at least
+# FEWEST_SHARED of them, or all of the turn's. docs/protocols.md has the measured agreement.
+OVERLAP = 0.5
+FEWEST_SHARED = 3
+# Turns are indexed by this many first characters. A shorter turn, such as "Yes", could be part
+# of any sentence, so it counts only where a turn can begin.
+ANCHOR = 16
+CACHED_CHARACTERS = 4_000_000
+
+_WORD_START = re.compile(r"(?<![A-Za-z0-9])\S")
+_INSIDE_WORD = re.compile(r"(?<=[A-Za-z0-9])[A-Za-z0-9]")
+_PREFIX_ENDS = tuple(':])>|"：')
+
+
+@dataclass(slots=True)
+class _Trace:
+    """Where one memory came from. All sets but `sessions` and `terms` hold turn ids."""
+
+    text: str
+    quoted: frozenset[str]
+    cited: frozenset[str]
+    # Named by source ids that are too coarse to prove a turn; None if it has no source ids.
+    possible: frozenset[str] | None
+    sessions: frozenset[str]
+    terms: frozenset[str] | None = None
+
+
+class Evidence:
+    """The evidence figures of `RetrieveRow`, for one conversation."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._turns: dict[str, tuple[Turn, ChatSession]] = {}
+        self._turns_of: dict[str, frozenset[str]] = {}
+        self._by_text: dict[str, list[str]] = defaultdict(list)
+        for session in conversation.sessions:
+            ids = frozenset(turn.id for turn in session.turns)
+            self._turns_of[session.id] = ids | self._turns_of.get(session.id, frozenset())
+            for turn in session.turns:
+                self._turns[turn.id] = turn, session
+                if text := one_line(turn.text):
+                    self._by_text[text].append(turn.id)
+        self._by_start: dict[str, list[str]] = defaultdict(list)
+        for text in sorted(self._by_text, key=len, reverse=True):
+            self._by_start[text[:ANCHOR] if len(text) >= ANCHOR else text[0]].append(text)
+        speakers = {turn.speaker for turn, _ in self._turns.values()}
+        self._names = frozenset(terms(" ".join(speakers)))
+        self._traces: dict[Memory, _Trace] = {}
+        self._cached = 0
+        self._traced = Memo(self._trace)
+        # Every question is looked up in the same listing.
+        self._listed: tuple[object, list[_Trace], set[str]] = None, [], set()
+
+    def figures(
+        self, question: Question, returned: Sequence[Memory], context: Context
+    ) -> dict[str, float | int | None]:
+        """`context` is what `fit` made of `returned`."""
+        found = self._traced.map(returned)
+        delivered = self._traced.map(context.whole)
+        if context.delivered > len(context.whole):
+            delivered.append(self._trace_cut(returned[len(context.whole) :], context))
+        wanted = self._wanted(question)
+        sessions = {self._turns[turn][1].id for turn in wanted}
+        reached = sessions & _union(delivered, "sessions")
+        if unproven := [trace for trace in delivered if not trace.sessions]:
+            reached |= {self._turns[t][1].id for t in wanted if self._overlaps(t, unproven)}
+        quoted, quoted_returned = _quoted(wanted, delivered), _quoted(wanted, found)
+        # A cut memory can overlap a turn more than the whole one does.
+        covered_returned = self._covered(wanted, quoted_returned | quoted, found + delivered[-1:])
+        return {
+            "memories_quoted": sum(map(bool, map(attrgetter("quoted"), found))),
+            "evidence_delivered": _share(quoted, wanted),
+            "evidence_returned": _share(quoted_returned, wanted),
+            "evidence_delivered_estimate": _share(self._covered(wanted, quoted, delivered), wanted),
+            "evidence_returned_estimate": _share(covered_returned, wanted),
+            "evidence_overlap": _share({t for t in wanted if self._overlaps(t, delivered)}, wanted),
+            "session_recall": _share(reached, sessions),
+        }
+
+    def stored(self, question: Question, listing: Sequence[Memory]) -> dict[str, float | None]:
+        wanted = self._wanted(question)
+        if listing is not self._listed[0]:
+            traces = self._traced.map(listing)
+            self._listed = listing, traces, _union(traces, "quoted")
+        _, held, all_quoted = self._listed
+        quoted = wanted & all_quoted
+        return {
+            "evidence_stored": _share(quoted, wanted),
+            "evidence_stored_estimate": _share(self._covered(wanted, quoted, held), wanted),
+        }
+
+    def _wanted(self, question: Question) -> set[str]:
+        return {turn for turn in question.evidence if turn in self._turns}
+
+    def _covered(self, wanted: set[str], quoted: set[str], traces: Sequence[_Trace]) -> set[str]:
+        """The wanted turns that are quoted, cited, or overlapped by a memory that may hold them."""
+        if not (rest := wanted - quoted):
+            return quoted
+        cited = rest & _union(traces, "cited")
+        vague = [trace for trace in traces if trace.possible is None or trace.possible]
+        return (
+            quoted
+            | cited
+            | {
+                turn
+                for turn in rest - cited
+                if self._overlaps(
+                    turn, [t for t in vague if t.possible is None or turn in t.possible]
+                )
+            }
+        )
+
+    def _overlaps(self, turn: str, traces: Sequence[_Trace]) -> bool:
+        wanted = self._terms(self._turns[turn][0].text) if traces else frozenset()
+        fewest = max(1, min(FEWEST_SHARED, len(wanted)))
+        for trace in traces:
+            if trace.terms is None:
+                trace.terms = self._terms(trace.text)
+            shared = len(wanted & trace.terms)
+            if shared >= fewest and shared >= OVERLAP * min(len(wanted), len(trace.terms)):
+                return True
+        return False
+
+    def _terms(self, text: str) -> frozenset[str]:
+        """The speakers' names are left out: nearly every memory holds one."""
+        return frozenset(terms(text)) - self._names
+
+    def _trace(self, memory: Memory) -> _Trace:
+        trace = self._traces.get(memory)
+        if trace is None:
+            self._cached += len(memory.text) + 100
+            if self._cached > CACHED_CHARACTERS:
+                self._traces, self._cached = {}, 0
+            trace = self._traces[memory] = self._follow(memory)
+        return trace
+
+    def _trace_cut(self, rest: Sequence[Memory], context: Context) -> _Trace:
+        """The last line of the context. Its source ids prove nothing: that part may be cut off."""
+        line = context.text.rpartition("\n")[2]
+        if not rest:
+            return self._follow(Memory(line))
+        prefix = len(render(rest[0])) - len(one_line(rest[0].text))
+        trace = self._follow(replace(rest[0], text=line[prefix:]))
+        # What is left of one turn can read like another, such as "No" of "No way".
+        quoted = trace.quoted & self._trace(rest[0]).quoted
+        return replace(
+            trace,
+            quoted=quoted,
+            cited=frozenset(),
+            possible=None if trace.possible is None else trace.possible | trace.cited,
+            sessions=frozenset(self._turns[turn][1].id for turn in quoted),
+        )
+
+    def _follow(self, memory: Memory) -> _Trace:
+        named = self._turns.keys() & memory.source_ids
+        sessions = (self._turns_of.keys() & memory.source_ids) - named
+        possible = {turn for session in sessions for turn in self._turns_of[session]}
+        for session in {self._turns[turn][1].id for turn in named}:
+            sessions.add(session)
+            # Naming every turn of a chat session says no more than naming the session.
+            if len(turns := self._turns_of[session]) > 2 and turns <= named:
+                possible |= turns
+        quoted = {
+            turn
+            for text in self._quotations(one_line(memory.text))
+            for turn in self._tell_apart(self._by_text[text], memory, named | possible)
+        }
+        return _Trace(
+            memory.text,
+            quoted=frozenset(quoted),
+            cited=frozenset(named - possible),
+            possible=frozenset(possible) if sessions else None,
+            sessions=frozenset(sessions | {self._turns[turn][1].id for turn in quoted}),
+        )
+
+    def _quotations(self, text: str) -> Iterator[str]:
+        """The whole turns in `text`, left to right and longest first."""
+        if text in self._by_text:
+            yield text
+            return
+        position = last_end = 0
+        while word := _WORD_START.search(text, position):
+            start = word.start()
+            candidates = self._by_start.get(text[start : start + ANCHOR], [])
+            if start <= last_end + 1 or text[max(0, start - 2) : start].rstrip().endswith(
+                _PREFIX_ENDS
+            ):
+                candidates = candidates + self._by_start.get(text[start], [])
+            position = start + 1
+            for turn in candidates:
+                end = start + len(turn)
+                if text.startswith(turn, start) and not _INSIDE_WORD.match(text, end):
+                    yield turn
+                    position = last_end = end
+                    break
+
+    def _tell_apart(self, twins: list[str], memory: Memory, sources: set[str]) -> list[str]:
+        """Of turns with the same text, those that the memory's ids, date and speaker point to."""
+        if len(twins) > 1:
+            twins = [turn for turn in twins if turn in sources] or twins
+            twins = [turn for turn in twins if self._turns[turn][1].date == memory.date] or twins
+            twins = [t for t in twins if self._turns[t][0].speaker == memory.speaker] or twins
+        return twins
+
+
+def _union(traces: Sequence[_Trace], field: str) -> set[str]:
+    return set().union(*map(attrgetter(field), traces))
+
+
+def _quoted(wanted: set[str], traces: Sequence[_Trace]) -> set[str]:
+    return wanted & _union(traces, "quoted")
+
+
+def _share(part: set[str], whole: set[str]) -> float | None:
+    return len(part) / len(whole) if whole else None

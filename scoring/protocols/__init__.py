@@ -1,0 +1,1 @@
+"""Protocols: which questions count, the prompts, and the grader for each category."""

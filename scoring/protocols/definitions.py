@@ -1,0 +1,138 @@
+"""The protocols: which questions count, the prompts, and the metric for each category."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..graders.verdict import CORRECTNESS, REFUSAL, YES_NO, Labels
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A reader's or judge's token cap, and the model that upstream used. All use temperature 0."""
+
+    max_tokens: int | None = None
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class Definition:
+    """`prompts` maps a prompt's name to a file in prompts/, or to a key of `data.upstream.PROMPTS`.
+
+    The names are reader, judge, refusal_judge, and `judge.CATEGORY` for a category's own judge.
+    """
+
+    summary: str
+    prompts: Mapping[str, str]
+    metric: str = "judge"
+    metrics: Mapping[str, str] = field(default_factory=dict)
+    counts_unanswerable: bool = True
+    labels: Labels = CORRECTNESS
+    refusal_labels: Labels = REFUSAL
+    reader: Sampling = Sampling()
+    judge: Sampling = Sampling()
+    # The reader's answer is what follows the last occurrence of this.
+    answer_marker: str | None = None
+    departures: tuple[str, ...] = ()
+    # Definitions that take this one's place on a dataset format.
+    variants: Mapping[str, "Definition"] = field(default_factory=dict)
+
+
+_OWN = {"reader": "reader.jinja", "judge": "strict.jinja", "refusal_judge": "refusal.jinja"}
+_LINES = "A memory reaches the reader as a line, [date] Speaker: text, within the trial's budget."
+_NO_VERDICT = "A reply without a clear verdict is judge_failed and is asked again. Upstream "
+_SYSTEMS = "The protocol does not set how systems ingest or search. Upstream "
+
+_MEM0_2026_ON_LONGMEMEVAL = Definition(
+    "Mem0's 2026 protocol for LongMemEval.",
+    {
+        "reader": "mem0-2026/longmemeval-reader",
+        "judge": "mem0-2026/longmemeval-judge",
+        "refusal_judge": "mem0-2026/longmemeval-judge",
+    },
+    labels=YES_NO,
+    refusal_labels=YES_NO,
+    reader=Sampling(max_tokens=4096, model="gpt-5"),
+    judge=Sampling(max_tokens=4096, model="gpt-5"),
+    answer_marker="ANSWER:",
+    departures=(
+        _SYSTEMS + "takes Mem0's top 200 memories, with no budget.",
+        _LINES + " Upstream groups memories under a heading for each day.",
+        _NO_VERDICT + "takes the last yes or no, and otherwise counts the answer as wrong.",
+    ),
+)
+
+PROTOCOLS: dict[str, Definition] = {
+    "strict": Definition(
+        "A judge that wants the reference's fact, as precisely as the reference gives it.", _OWN
+    ),
+    "permissive": Definition(
+        "A judge that accepts the gist of the reference.", _OWN | {"judge": "permissive.jinja"}
+    ),
+    "mixed": Definition(
+        "The official F1 for single-hop questions, and the strict judge for the rest.",
+        _OWN,
+        metrics={"single_hop": "f1"},
+    ),
+    "locomo": Definition(
+        "The official LoCoMo scorer alone: F1, and two fixed phrases for adversarial questions.",
+        _OWN,
+        metric="f1",
+        departures=(
+            "The reader's prompt is memtrial's own and the same for every category. Upstream adds "
+            "a hint to temporal questions and asks adversarial ones as a choice of two.",
+            "Scores are not rounded. Upstream rounds each to three decimals.",
+            "Ranks leave out adversarial questions. Upstream's figure is the one called overall.",
+        ),
+    ),
+    "mem0": Definition(
+        "Mem0's 2025 paper: short answers, a lenient judge, no adversarial questions.",
+        _OWN | {"reader": "mem0/reader", "judge": "mem0/judge"},
+        counts_unanswerable=False,
+        reader=Sampling(model="gpt-4o-mini"),
+        judge=Sampling(model="gpt-4o-mini"),
+        departures=(
+            _SYSTEMS + "keeps a store per speaker, adds two turns at a time without image "
+            "captions, and takes the top 30 of each store, with no budget.",
+            _LINES + " All lines fill the first speaker's slot, under both names. Upstream gives "
+            "each speaker a JSON list.",
+            "The reader's prompt is sent as the user message. Upstream sends a system message.",
+            _NO_VERDICT + "counts any label but CORRECT as wrong.",
+            "F1 and BLEU-1 use the official LoCoMo tokens. Upstream has its own.",
+        ),
+    ),
+    "mem0-2026": Definition(
+        "Mem0's 2026 benchmarks: a reader that never declines and a judge with partial credit.",
+        _OWN | {"reader": "mem0-2026/reader", "judge": "mem0-2026/judge"},
+        counts_unanswerable=False,
+        reader=Sampling(max_tokens=4096, model="gpt-5"),
+        judge=Sampling(max_tokens=4096, model="gpt-5"),
+        answer_marker="ANSWER:",
+        departures=(
+            _SYSTEMS + "adds one turn at a time, with each image's search words, and takes the "
+            "top 10, 20, 50 and 200, with no budget.",
+            _LINES + " Upstream spells dates otherwise and puts a heading above the list.",
+            _NO_VERDICT + "counts it as wrong.",
+        ),
+        variants={"longmemeval": _MEM0_2026_ON_LONGMEMEVAL},
+    ),
+    "longmemeval": Definition(
+        "The official LongMemEval reader, and its judge for each type of question.",
+        {
+            "reader": "longmemeval/reader",
+            "judge": "longmemeval/general",
+            "judge.temporal-reasoning": "longmemeval/temporal",
+            "judge.knowledge-update": "longmemeval/update",
+            "judge.single-session-preference": "longmemeval/preference",
+            "refusal_judge": "longmemeval/abstention",
+        },
+        labels=YES_NO,
+        refusal_labels=YES_NO,
+        reader=Sampling(max_tokens=800),
+        judge=Sampling(max_tokens=10, model="gpt-4o-2024-08-06"),
+        departures=(
+            _LINES + " Lines are in rank order. Upstream gives JSON sessions in order of date.",
+            _NO_VERDICT + 'accepts any reply that contains "yes" and rejects all others.',
+            "A question without an answer counts as wrong. Upstream leaves it out.",
+        ),
+    ),
+}

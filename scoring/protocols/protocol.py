@@ -1,0 +1,164 @@
+"""A protocol applied to a spec: its prompts, its metrics and what it sends to the models."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from ...adapters.models.providers import reasons_like_openai, settings_sent
+from ...core.errors import InputError, suggest
+from ...core.metadata import ProtocolInfo
+from ...core.records import Prompt, Question
+from ...core.spec import ModelSpec, Spec
+from ..graders.verdict import read_verdict
+from ..metrics import METRICS
+from .definitions import PROTOCOLS, Definition, Sampling
+from .template import Template
+from .upstream import PROMPTS, Render, Slots, Upstream
+
+JUDGED = ("judge", "refusal_judge")
+_OWN_PROMPTS = Path(__file__).parent / "prompts"
+# A small cap empties the reply of a model that thinks first, so only these are sent one.
+_NEVER_THINKS = re.compile(r"[:/](?:chat)?gpt-[34]")
+_END_OF_THINKING = re.compile(r"[<\[]/mem_thinking[>\]]")
+
+
+def load_protocol(spec: Spec, dataset_format: str) -> "Protocol":
+    name = spec.protocol or ("longmemeval" if dataset_format == "longmemeval" else "strict")
+    if name not in PROTOCOLS:
+        hint = suggest(name, PROTOCOLS)
+        raise InputError(f'unknown protocol "{name}".{hint} See memtrial list protocols.')
+    for metric in set(spec.metrics.values()) - (known := {"judge", *METRICS}):
+        hint = suggest(metric, known) or f" Choose from: {', '.join(sorted(known))}."
+        raise InputError(f'metrics: unknown metric "{metric}".{hint}')
+    definition = PROTOCOLS[name]
+    return Protocol(name, definition.variants.get(dataset_format, definition), spec)
+
+
+class Protocol:
+    def __init__(self, name: str, definition: Definition, spec: Spec) -> None:
+        self.name = name
+        self.reader = _with_cap(spec.reader, definition.reader)
+        self.judge = _with_cap(spec.judge, definition.judge)
+        self._definition = definition
+        self._spec = spec
+        for key in sorted(spec.prompts.keys() - definition.prompts.keys()):
+            hint = suggest(key, definition.prompts) or f" It has: {', '.join(definition.prompts)}."
+            raise InputError(f'prompts: the protocol {name} has no prompt "{key}".{hint}')
+        self._sources = {key: self._source(key) for key in definition.prompts}
+        self._loaded: dict[str, Render] = {}
+
+    def info(self) -> ProtocolInfo:
+        return ProtocolInfo(
+            name=self.name,
+            prompt_hashes={key: source.digest for key, source in self._sources.items()},
+            departures=[*self._definition.departures, *self._changes()],
+        )
+
+    def counts(self, question: Question) -> bool:
+        return self._definition.counts_unanswerable or not question.unanswerable
+
+    def prepare(self, roles: Collection[Literal["reader", "judge"]]) -> None:
+        """Fetch the prompts that these roles need, so that a failure comes before any spending."""
+        for key in self._sources:
+            role = "reader" if key == "reader" else "judge"
+            if role in roles and getattr(self, role):
+                self._prompt(key)
+
+    def reader_prompt(
+        self,
+        question: Question,
+        context: str,
+        *,
+        speakers: Sequence[str] = (),
+        last_date: datetime | None = None,
+    ) -> Prompt:
+        slots = Slots(question.text, context, question.date, last_date, tuple(speakers))
+        return self._prompt("reader")(slots)
+
+    def read_answer(self, reply: str) -> str:
+        """The answer in a reader's reply, without the thinking that a protocol asks for first."""
+        # Where nothing follows the thinking, the thinking is all the answer there is.
+        reply = _END_OF_THINKING.split(reply)[-1].strip() or reply
+        marker = self._definition.answer_marker
+        return (reply.rpartition(marker)[2] if marker else reply).strip()
+
+    def metric(self, question: Question) -> str:
+        metrics = {**self._definition.metrics, **self._spec.metrics}
+        metric = metrics.get(question.category, self._definition.metric)
+        if metric != "judge":
+            return metric
+        if self.judge is None:
+            return "f1"
+        return "refusal_judge" if question.unanswerable else "judge"
+
+    def judge_prompt(self, question: Question, prediction: str) -> Prompt | None:
+        metric = self.metric(question)
+        if metric not in JUDGED:
+            return None
+        own = f"{metric}.{question.category}"
+        slots = Slots(
+            question.text,
+            date=question.date,
+            reference=question.reference,
+            prediction=prediction,
+            category=question.category,
+        )
+        return self._prompt(own if own in self._sources else metric)(slots)
+
+    def read_verdict(self, question: Question, reply: str) -> bool | None:
+        labels = (
+            self._definition.refusal_labels if question.unanswerable else self._definition.labels
+        )
+        return read_verdict(reply, labels)
+
+    def _source(self, key: str) -> Template | Upstream:
+        # The user's `judge` also stands for each `judge.CATEGORY` that they do not give.
+        for name in (key, key.partition(".")[0]):
+            if name in self._spec.prompts:
+                return Template(name, self._spec.prompts[name])
+        source = self._definition.prompts[key]
+        if source in PROMPTS:
+            return PROMPTS[source]
+        return Template(key, (_OWN_PROMPTS / source).read_text(encoding="utf-8"))
+
+    def _changes(self) -> Iterator[str]:
+        """How the spec departs from the protocol."""
+        definition = self._definition
+        for key in sorted(self._spec.prompts):
+            yield f'The prompt "{key}" is the user\'s own.'
+        for category, metric in sorted(self._spec.metrics.items()):
+            if metric != (usual := definition.metrics.get(category, definition.metric)):
+                yield f"{category} is scored by {metric}, not by {usual}."
+        if not any(source in PROMPTS for source in definition.prompts.values()):
+            return
+        if self.judge is None:
+            yield "No judge was named, so this protocol's judge prompts are not used."
+        else:
+            yield from _compare("judge", self.judge, definition.judge)
+        if self.reader:
+            yield from _compare("reader", self.reader, definition.reader)
+
+    def _prompt(self, key: str) -> Render:
+        if key not in self._loaded:
+            self._loaded[key] = self._sources[key].load()
+        return self._loaded[key]
+
+
+def _with_cap(model: ModelSpec | None, sampling: Sampling) -> ModelSpec | None:
+    """The protocols' temperature, 0, needs no filling in: every model that takes it is sent it."""
+    if model and model.max_tokens is None and _NEVER_THINKS.search(model.model):
+        return model.model_copy(update={"max_tokens": sampling.max_tokens})
+    return model
+
+
+def _compare(role: str, model: ModelSpec, upstream: Sampling) -> Iterator[str]:
+    snapshots = rf"(.*/)?{re.escape(upstream.model or '')}(-\d{{4}}-\d\d-\d\d)?"
+    if upstream.model and not re.fullmatch(snapshots, model.name):
+        yield f"The {role} is {model.model}. Upstream's is {upstream.model}."
+    sent = settings_sent(model)
+    if upstream.max_tokens and sent["max_tokens"] != upstream.max_tokens:
+        yield f"The {role}'s token cap is {sent['max_tokens']}, not {upstream.max_tokens}."
+    if sent.get("temperature") != 0 and (model.temperature or not reasons_like_openai(model)):
+        yield f"The {role}'s temperature is {sent.get('temperature', 'its default')}, not 0."

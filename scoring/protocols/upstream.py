@@ -1,0 +1,220 @@
+"""Published prompts, read from the syntax tree of pinned files. Nothing in them is executed."""
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from ...core.context import MONTHS
+from ...core.digest import digest
+from ...core.errors import InputError
+from ...core.records import Prompt
+from ...core.settings import Environment
+from ...core.text import at_home
+from ...data.io.files import sha256_of
+from ...data.io.pins import Pin, fetch
+
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_DATED = re.compile(rf"\[(\d\d?) ({'|'.join(MONTHS)}) (\d{{1,4}})( \d\d:\d\d)?\]")
+
+
+@dataclass(frozen=True, slots=True)
+class Slots:
+    """What a prompt is filled with. A reader's has no reference; a judge's has no context."""
+
+    question: str
+    context: str = ""
+    date: datetime | None = None
+    last_date: datetime | None = None
+    speakers: tuple[str, ...] = ()
+    reference: str = ""
+    prediction: str = ""
+    category: str = ""
+
+
+Render = Callable[[Slots], Prompt]
+
+
+class _Places(Environment):
+    memtrial_prompts_dir: Path | None = None
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """`fill` takes the strings that `holders` name, then the slots.
+
+    A holder is a variable and which of the strings assigned to it is meant, in source order.
+    """
+
+    pin: Pin
+    holders: tuple[tuple[str, int], ...]
+    fill: Callable[..., Prompt]
+
+    @property
+    def digest(self) -> str:
+        return digest(self.pin.sha256, self.holders)
+
+    def load(self) -> Render:
+        path = _locate(self.pin)
+        tree = ast.parse(path.read_bytes())
+        return partial(self.fill, *(_assigned(tree, *holder, path) for holder in self.holders))
+
+
+def _locate(pin: Pin) -> Path:
+    if place := _Places().memtrial_prompts_dir:
+        place = at_home(place)
+        if not place.exists():
+            raise InputError(f"MEMTRIAL_PROMPTS_DIR names {place}, which does not exist.")
+        if (place / pin.filename).is_file():
+            return fetch(pin, place / pin.filename)
+        # Also under upstream's own name, at any depth, so that a clone of the repository works.
+        for path in [place] if place.is_file() else place.rglob(pin.url.rpartition("/")[2]):
+            if path.is_file() and sha256_of(path) == pin.sha256:
+                return path
+    try:
+        return fetch(pin)
+    except InputError as error:
+        raise InputError(f"{error} A folder named in MEMTRIAL_PROMPTS_DIR works too.") from None
+
+
+def _assigned(tree: ast.Module, name: str, index: int, path: Path) -> str:
+    strings = sorted(
+        (node.lineno, node.value.value)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Assign)
+        and any(isinstance(target, ast.Name) and target.id == name for target in node.targets)
+        and isinstance(node.value, ast.Constant)
+        and isinstance(node.value.value, str)
+    )
+    if index >= len(strings):
+        raise InputError(f"{path}: the prompt {name} is not in this file.")
+    return strings[index][1]
+
+
+def _mem0_reader(template: str, slots: Slots) -> Prompt:
+    values = {
+        "speaker_1_user_id": " and ".join(slots.speakers) or "(all)",
+        "speaker_1_memories": slots.context or "[]",
+        "speaker_2_user_id": "(none)",
+        "speaker_2_memories": "[]",
+        "question": slots.question,
+    }
+    return Prompt(re.sub(r"\{\{\s*(\w+)\s*\}\}", lambda slot: values[slot[1]], template))
+
+
+def _mem0_judge(template: str, slots: Slots) -> Prompt:
+    text = template.format(
+        question=slots.question, gold_answer=slots.reference, generated_answer=slots.prediction
+    )
+    return Prompt(text, json=True)
+
+
+def _mem0_2026_reader(template: str, slots: Slots) -> Prompt:
+    text = template.format(
+        memories="\n".join(sorted(slots.context.split("\n"), key=_date_of)) or "(none)",
+        question=slots.question,
+        reference_date=_day(slots.last_date or slots.date),
+        question_date=_day(slots.date or slots.last_date),
+    )
+    return Prompt(text)
+
+
+def _mem0_2026_judge(system: str, template: str, slots: Slots) -> Prompt:
+    reference = slots.reference
+    if slots.category == "open_domain":
+        reference = reference.partition(";")[0].strip()
+    plain = template.format(evidence_section="", evidence_rule="", evidence_wrong_clause="")
+    text = plain.format(question=slots.question, answer=reference, response=slots.prediction)
+    return Prompt(text, system, json=True)
+
+
+def _mem0_2026_yes_no(template: str, slots: Slots) -> Prompt:
+    return Prompt(
+        template.format(question=slots.question, answer=slots.reference, response=slots.prediction)
+    )
+
+
+def _longmemeval_reader(template: str, slots: Slots) -> Prompt:
+    date = slots.date or slots.last_date
+    today = f"{date:%Y/%m/%d} ({_WEEKDAYS[date.weekday()][:3]}) {date:%H:%M}" if date else "unknown"
+    return Prompt(template.format(slots.context, today, slots.question))
+
+
+def _longmemeval_judge(template: str, slots: Slots) -> Prompt:
+    return Prompt(template.format(slots.question, slots.reference, slots.prediction))
+
+
+def _day(date: datetime | None) -> str:
+    if date is None:
+        return "an unknown date"
+    return f"{_WEEKDAYS[date.weekday()]}, {MONTHS[date.month - 1]} {date.day:02}, {date.year}"
+
+
+def _date_of(line: str) -> tuple[int, int, int, str]:
+    if date := _DATED.match(line):
+        return int(date[3]), MONTHS.index(date[2]), int(date[1]), date[4] or ""
+    return 0, 0, 0, ""
+
+
+_GITHUB = "https://raw.githubusercontent.com"
+_MEM0 = f"{_GITHUB}/mem0ai/mem0/aae5989e78a6188b3b047c104d960c9ad0927e75/evaluation"
+_MEM0_2026 = f"{_GITHUB}/mem0ai/memory-benchmarks/4b61c5d31b9c668a12b4f5e78064248a02c82d2b"
+_LONGMEMEVAL = f"{_GITHUB}/xiaowu0162/LongMemEval/9e0b455f4ef0e2ab8f2e582289761153549043fc/src"
+
+_MEM0_READER = Pin(
+    f"{_MEM0}/prompts.py",
+    "407bea1c1453dc6832c234bb1ed936d401d796fabcc0b28337a47ba63517d3ba",
+    "mem0-prompts.py",
+)
+_MEM0_JUDGE = Pin(
+    f"{_MEM0}/metrics/llm_judge.py",
+    "ac2e242f6ea0b817ba1b229ff9e5271f6846b7b8a9aefa8a5a5a81ea58df3b3c",
+    "mem0-llm_judge.py",
+)
+_MEM0_2026_LOCOMO = Pin(
+    f"{_MEM0_2026}/benchmarks/locomo/prompts.py",
+    "8ebac1ef60e9ab5caf99079fdaac038b85472e81491ed35e2d2655f3927c76c2",
+    "mem0-2026-locomo-prompts.py",
+)
+_MEM0_2026_LONGMEMEVAL = Pin(
+    f"{_MEM0_2026}/benchmarks/longmemeval/prompts.py",
+    "ba8cf60d26f1390ecbef0f07b3e950556fe3bc5a37ba4b5343f28217f18c144f",
+    "mem0-2026-longmemeval-prompts.py",
+)
+_LONGMEMEVAL_READER = Pin(
+    f"{_LONGMEMEVAL}/generation/run_generation.py",
+    "4f1eb3c69d7ad40f04065b9c0bc86f6582441018fc6ff751d162d66c95baf672",
+    "longmemeval-run_generation.py",
+)
+_LONGMEMEVAL_JUDGE = Pin(
+    f"{_LONGMEMEVAL}/evaluation/evaluate_qa.py",
+    "ecce9c4c79dc89d99534ac17b383a5cbb5b9f0c69ee98adaf0684742e3d95251",
+    "longmemeval-evaluate_qa.py",
+)
+
+_GENERATION = (("ANSWER_GENERATION_PROMPT", 0),)
+PROMPTS = {
+    "mem0/reader": Upstream(_MEM0_READER, (("ANSWER_PROMPT", 0),), _mem0_reader),
+    "mem0/judge": Upstream(_MEM0_JUDGE, (("ACCURACY_PROMPT", 0),), _mem0_judge),
+    "mem0-2026/reader": Upstream(_MEM0_2026_LOCOMO, _GENERATION, _mem0_2026_reader),
+    "mem0-2026/judge": Upstream(
+        _MEM0_2026_LOCOMO, (("JUDGE_SYSTEM_PROMPT", 0), ("_JUDGE_TEMPLATE", 0)), _mem0_2026_judge
+    ),
+    "mem0-2026/longmemeval-reader": Upstream(
+        _MEM0_2026_LONGMEMEVAL, _GENERATION, _mem0_2026_reader
+    ),
+    "mem0-2026/longmemeval-judge": Upstream(
+        _MEM0_2026_LONGMEMEVAL, (("JUDGE_PROMPT", 0),), _mem0_2026_yes_no
+    ),
+    # The step-by-step prompt, which upstream's script uses by default.
+    "longmemeval/reader": Upstream(
+        _LONGMEMEVAL_READER, (("answer_prompt_template", 1),), _longmemeval_reader
+    ),
+    **{
+        f"longmemeval/{name}": Upstream(_LONGMEMEVAL_JUDGE, (("template", n),), _longmemeval_judge)
+        for n, name in enumerate(("general", "temporal", "update", "preference", "abstention"))
+    },
+}

@@ -1,0 +1,54 @@
+from datetime import datetime
+
+import pytest
+
+from memtrial.core.errors import InputError
+from memtrial.data.io.dates import Dates
+from memtrial.data.io.fields import Row
+
+ROW = Row("turns.csv, row 7", {})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2023-05-18 13:56", "2023-05-18T13:56:00Z", "2023-05-18T13:56:00.000+09:00"),
+        *("2023/05/18 (Thu) 13:56", "2023.5.18 13:56", "2023年5月18日 13:56", "20230518T135600"),
+        *("1:56 pm on 18 May, 2023", "May 18th, 2023 at 1:56 PM", "18-May-2023 13:56"),
+        *("Thu, 18 May 2023 13:56:00 GMT", "2023-05-18 13:56 CEST", "5/18/23 1:56\u202fPM"),
+        *("18/05/2023 13:56", "18.05.2023 13:56", "05/18/2023 13:56"),
+        *("1684418160", "1684418160000", "45064.5805555556"),
+    ],
+)
+def test_spellings_of_one_moment(text):
+    assert Dates().parse(text, ROW) == datetime(2023, 5, 18, 13, 56)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "May 2023",
+        "18 May",
+        "13:56",
+        "2023",
+        "2023-13-01",
+        "31/02/2023",
+        "soon",
+        "1 2 3",
+        "24-01-05",
+    ],
+)
+def test_nothing_is_filled_in_or_guessed(text):
+    with pytest.raises(InputError, match=r"turns.csv, row 7: .* is not a date"):
+        Dates().parse(text, ROW)
+
+
+@pytest.mark.parametrize("others", [[], ["2023-05-18", "03/03/2023"], ["13/01/2024", "01/13/2024"]])
+def test_an_ambiguous_date_is_refused(others):
+    with pytest.raises(InputError, match=r'row 7: the date "01/02/2024" is ambiguous'):
+        Dates(lambda: others).parse("01/02/2024", ROW)
+
+
+@pytest.mark.parametrize(("other", "month"), [("13/01/2024", 2), ("01/13/2024", 1)])
+def test_the_other_dates_settle_the_order(other, month):
+    assert Dates(lambda: [other]).parse("01/02/2024", ROW).month == month
