@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from .deployments.local import run as run
     from .scoring.comparison import Comparison as Comparison
     from .scoring.summary import Summary as Summary
-    from .trial.compare import compare_trials as compare_trials
-    from .trial.results import Trial as Trial
-    from .trial.results import open_trial as open_trial
+    from .trial.read.compare import compare_trials as compare_trials
+    from .trial.read.trial import Trial as Trial
+    from .trial.read.trial import open_trial as open_trial
 
 __version__ = "0.1.0"
 
@@ -48,9 +48,9 @@ _PUBLIC = {
     "run": ".deployments.local",
     "Comparison": ".scoring.comparison",
     "Summary": ".scoring.summary",
-    "compare_trials": ".trial.compare",
-    "Trial": ".trial.results",
-    "open_trial": ".trial.results",
+    "compare_trials": ".trial.read.compare",
+    "Trial": ".trial.read.trial",
+    "open_trial": ".trial.read.trial",
 }
 __all__ = list(_PUBLIC)
 

@@ -10,7 +10,7 @@ from typer import Exit, Option
 from . import options
 
 if TYPE_CHECKING:
-    from ..trial.audit import Audit
+    from ..trial.commands.audit import Audit
 
 LABELS = {
     "vague": "False accepts, vague answers",
@@ -39,8 +39,8 @@ def audit_judge(
 ) -> None:
     """Measure how often a judge accepts wrong answers and rejects right ones."""
     from ..core.spec import Spec
-    from ..trial.audit import audit
-    from ..trial.specfile import given
+    from ..trial.commands.audit import audit
+    from ..trial.setup.request import given
 
     fields = given(judge=judge, protocol=protocol, concurrency=concurrency, max_cost=max_cost)
     result = audit(

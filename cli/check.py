@@ -20,8 +20,8 @@ def check(
     """Test keys and reachability, and a write-then-recall round trip for each system."""
     from ..adapters.memory.conformance import worst
     from ..core.text import for_terminal
-    from ..trial.check import check as run_checks
-    from ..trial.specfile import given, read_request
+    from ..trial.commands.check import check as run_checks
+    from ..trial.setup.request import given, read_request
 
     spec = read_request(source, given(systems=systems, reader=reader, judge=judge)).spec
     output, checks = sys.stdout, []

@@ -17,7 +17,7 @@ def clean(
     ] = None,
 ) -> None:
     """Drop the stores that a trial kept or left behind. Its results stay."""
-    from ..trial.clean import clean
+    from ..trial.commands.clean import clean
 
     outcomes = Counter(failure and str(failure) for _, failure in clean(folder, systems or ()))
     print(f"Dropped {outcomes.pop(None, 0)} stores.")

@@ -26,7 +26,7 @@ def compare(
 ) -> None:
     """Compare the systems of one trial, or trials with the first."""
     from ..report.terminal import print_comparison
-    from ..trial.compare import compare_trials
+    from ..trial.read.compare import compare_trials
 
     comparison = compare_trials(folders, force, min_drop)
     if json:

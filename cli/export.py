@@ -26,8 +26,8 @@ def export(
     run: Annotated[int | None, Option(metavar="N", help="Only this run.")] = None,
 ) -> None:
     """Write a row for each question, system, budget and run."""
-    from ..trial.export import export_rows, export_to
-    from ..trial.results import Selection, open_any
+    from ..trial.read.export import export_rows, export_to
+    from ..trial.read.trial import Selection, open_any
 
     trial, only = open_any(folder), Selection(system, budget, run)
     ending = output.suffix.lower()[1:] if output else ""

@@ -37,10 +37,10 @@ def import_(
 
     Each row has a question_id, and a hypothesis or a context; run and score are optional.
     """
-    from ..trial.importing import prepare_import
-    from ..trial.prepare import new_folder
-    from ..trial.specfile import given
-    from ..trial.steps import work_through
+    from ..flows.engine.lanes import work_through
+    from ..trial.commands.importing import prepare_import
+    from ..trial.setup.prepare import new_folder
+    from ..trial.setup.request import given
     from .progress import run_and_report
 
     options = given(

@@ -25,7 +25,7 @@ def _datasets() -> Lines:
 
 
 def _presets() -> Lines:
-    from ..trial.specfile import PRESETS, describe_preset
+    from ..trial.setup.request import PRESETS, describe_preset
 
     yield from ((name, describe_preset(name)) for name in PRESETS)
 
@@ -37,7 +37,7 @@ def _protocols() -> Lines:
 
 
 def _trials() -> Lines:
-    from ..trial.folder import Folder
+    from ..trial.folder.layout import Folder
 
     found = (file for depth in ("*", "*/*") for file in Path("results").glob(f"{depth}/trial.json"))
     for folder in (Folder(file.parent) for file in sorted(found)):

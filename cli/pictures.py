@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..trial.shards import write_atomically
+from ..trial.folder.shards import write_atomically
 
 
 def save_picture(path: Path, picture: bytes) -> None:

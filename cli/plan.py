@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ..report.wording import plural
-from ..trial.plan import CALL_SECONDS, plan
-from ..trial.specfile import Request
+from ..trial.commands.plan import CALL_SECONDS, plan
+from ..trial.setup.request import Request
 
 
 def print_plan(request: Request, folder: Path, retry_failed: bool, json: bool) -> None:

@@ -22,8 +22,8 @@ def probe(
 ) -> None:
     """See whether a store invents statements, retracts them, leaks, or keeps dropped data."""
     from ..probes.prepare import prepare_probe, read_systems
-    from ..trial.prepare import new_folder
-    from ..trial.specfile import given
+    from ..trial.setup.prepare import new_folder
+    from ..trial.setup.request import given
     from .findings import report_findings
     from .progress import run_with_progress
 

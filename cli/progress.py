@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from ..trial.attempt import Attempt
+    from ..trial.attempt.attempt import Attempt
 
 
 def run_and_report(

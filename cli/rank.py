@@ -34,8 +34,8 @@ def rank(
     """
     from ..probes.prepare import prepare_rank, read_systems
     from ..report.dashboard import check_ending
-    from ..trial.prepare import new_folder
-    from ..trial.specfile import given
+    from ..trial.setup.prepare import new_folder
+    from ..trial.setup.request import given
     from .findings import report_findings
     from .progress import run_with_progress
 

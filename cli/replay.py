@@ -8,7 +8,7 @@ from .options import Folder
 
 def replay(folder: Folder) -> None:
     """Step through a trial in the terminal: query, hits, answer, verdict and latency."""
-    from ..trial.replay import read_frames
+    from ..trial.read.frames import read_frames
 
     if not (frames := read_frames(folder)):
         raise InputError(f"{folder} has no finished rows yet. See: memtrial report {folder}")

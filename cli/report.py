@@ -29,7 +29,7 @@ def report(
     """Aggregate a trial and render its report."""
     from ..report.markdown import render_markdown
     from ..report.terminal import print_summary
-    from ..trial.results import Trial, as_json, open_any, open_trial, report_path
+    from ..trial.read.trial import Trial, as_json, open_any, open_trial, report_path
 
     trial = open_trial(folder) if without_errata or errata else open_any(folder)
     if not isinstance(trial, Trial):

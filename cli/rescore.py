@@ -25,8 +25,8 @@ def rescore(
     With a new judge or protocol, the stored answers are replayed into NEW; with a new reader, the
     stored contexts. No memory system is needed, and DIR is left as it is.
     """
-    from ..trial.rescore import prepare_rescore
-    from ..trial.specfile import given
+    from ..trial.commands.rescore import prepare_rescore
+    from ..trial.setup.request import given
     from .progress import run_and_report
 
     options = given(

@@ -35,8 +35,8 @@ def run(
     if context.info_name == "run":
         context.with_resource(head_start())
 
-    from ..trial.prepare import new_folder, prepare
-    from ..trial.specfile import given, read_request
+    from ..trial.setup.prepare import new_folder, prepare
+    from ..trial.setup.request import given, read_request
     from .plan import print_plan
     from .progress import run_and_report
 

@@ -17,7 +17,7 @@ def sql(
     """Query a trial with DuckDB: rows, calls, questions and more."""
     from ..report.export import write_csv, write_jsonl
     from ..report.terminal import print_table
-    from ..trial.results import open_any
+    from ..trial.read.trial import open_any
 
     table = open_any(folder).sql(query)
     if json or csv:

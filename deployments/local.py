@@ -7,10 +7,10 @@ from typing import Any
 
 from ..core.errors import Stopped
 from ..core.spec import Spec
-from ..trial.attempt import Attempt
-from ..trial.prepare import new_folder, prepare
-from ..trial.results import Trial, open_trial
-from ..trial.specfile import as_request, read_request
+from ..trial.attempt.attempt import Attempt
+from ..trial.read.trial import Trial, open_trial
+from ..trial.setup.prepare import new_folder, prepare
+from ..trial.setup.request import as_request, read_request
 from .connection import connected
 
 
@@ -40,7 +40,7 @@ def run_flow(attempt: Attempt, name: str) -> None:
     """Work through the attempt and write its report. Raises whatever stopped it early."""
 
     def warm_up() -> None:
-        for module in ("..flows.attempt", "..report.html", "scipy.special"):
+        for module in ("..flows.engine.running", "..report.html", "scipy.special"):
             import_module(module, __package__)
         attempt.load_models()
 
@@ -55,8 +55,8 @@ def run_flow(attempt: Attempt, name: str) -> None:
 def _run_connected(attempt: Attempt, name: str) -> None:
     from prefect.exceptions import TerminationSignal
 
-    from ..flows.attempt import begun
-    from ..tasks.stages import error_of
+    from ..flows.engine.running import begun
+    from ..tasks.as_prefect import error_of
 
     folder = attempt.folder.path
     try:

@@ -13,7 +13,7 @@ from ..probes.results import FactTrial
 from ..probes.summary import Findings
 from ..report.markdown import coverage_rows, leaderboard_rows, render_markdown
 from ..scoring.summary import Summary
-from ..trial.results import open_any, write_report
+from ..trial.read.trial import open_any, write_report
 
 
 @flow(name="aggregate", flow_run_name="{folder}", persist_result=False)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from prefect import State, flow
 from prefect.runtime import flow_run
 
-from ..trial.prepare import new_folder, prepare
-from ..trial.specfile import given, read_request
-from .attempt import run_prepared
+from ..trial.setup.prepare import new_folder, prepare
+from ..trial.setup.request import given, read_request
+from .engine.running import run_prepared
 
 
 def own_folder() -> Path:

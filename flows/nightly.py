@@ -9,11 +9,11 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError
-from ..trial.nights import check_night, close_night
-from ..trial.prepare import prepare
-from ..trial.specfile import given, read_request
-from .attempt import run_prepared
+from ..trial.commands.nights import check_night, close_night
+from ..trial.setup.prepare import prepare
+from ..trial.setup.request import given, read_request
 from .benchmark import own_folder
+from .engine.running import run_prepared
 
 EVENTS = {"regressed": "memtrial.regression", "outage": "memtrial.outage"}
 STATES = {"regressed": "Regression", "outage": "Outage"}

@@ -6,9 +6,9 @@ from typing import Any
 from prefect import State, flow
 
 from ..probes.prepare import prepare_probe, read_systems
-from ..trial.specfile import given
-from .attempt import run_prepared
+from ..trial.setup.request import given
 from .benchmark import own_folder
+from .engine.running import run_prepared
 
 
 @flow(name="probe", persist_result=False)

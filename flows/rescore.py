@@ -5,9 +5,9 @@ from typing import Any
 
 from prefect import State, flow
 
-from ..trial.rescore import prepare_rescore
-from ..trial.specfile import given
-from .attempt import run_prepared
+from ..trial.commands.rescore import prepare_rescore
+from ..trial.setup.request import given
+from .engine.running import run_prepared
 
 
 @flow(name="rescore", flow_run_name="rescore {folder}", persist_result=False)

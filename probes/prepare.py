@@ -10,13 +10,13 @@ from ..core.metadata import DatasetInfo, Kind, ProtocolInfo
 from ..core.rows import QuestionRow
 from ..core.spec import FREE_FIELDS, Patience, Spec
 from ..scoring.protocols.protocol import load_protocol
-from ..trial.attempt import Attempt, Terms
-from ..trial.folder import Folder
-from ..trial.prepare import begin
-from ..trial.provenance import describe
-from ..trial.resolve import Resolved
-from ..trial.resuming import difference, extend, refuse
-from ..trial.specfile import Request, given, read_request
+from ..trial.attempt.attempt import Attempt, Terms
+from ..trial.folder.layout import Folder
+from ..trial.setup.changes import difference, extend, refuse
+from ..trial.setup.prepare import begin
+from ..trial.setup.provenance import describe
+from ..trial.setup.request import Request, given, read_request
+from ..trial.setup.resolve import Resolved
 from .corpus import read_corpus
 from .probe.loading import read_probes
 from .records import Material

@@ -9,20 +9,20 @@ import pyarrow as pa
 
 from ..core.errors import InputError
 from ..core.rows import IngestRow, Stage
-from ..core.tables import to_table
 from ..core.text import at_home
 from ..report.export import write_csv, write_jsonl
 from ..scoring.cost import NOT_METERED, spend
 from ..scoring.summary import Spend
 from ..scoring.tallies import CallTally
 from ..scoring.views import connect
-from ..trial.folder import Folder, Unit
-from ..trial.guard import cost_of
-from ..trial.journal import Journal
-from ..trial.pending import retrieve_key
-from ..trial.results import Selection, run_query
-from ..trial.shards import read_shard, read_stamp, write_atomically
-from ..trial.sources import read_calls
+from ..trial.attempt.guard import cost_of
+from ..trial.folder.arrow import to_table
+from ..trial.folder.journal import Journal
+from ..trial.folder.layout import Folder, Unit
+from ..trial.folder.shards import read_shard, read_stamp, write_atomically
+from ..trial.folder.tables import read_calls
+from ..trial.read.trial import Selection, run_query
+from ..trial.status import retrieve_key
 from .probe.summary import ProbeSummary, summarise_probes
 from .rank.summary import Measured, RankSummary, summarise_rank
 from .records import CORPUS

@@ -11,9 +11,9 @@ from ..core.errors import CallFailed
 from ..core.records import ChatSession, Memory, Query, Turn
 from ..core.words import terms
 from ..scoring.metrics.evidence import FEWEST_SHARED, OVERLAP
-from ..trial.blinding import Blinded
-from ..trial.stores import OpenStore, StoreRecord, Stores
-from ..trial.systems import Adapter
+from ..trial.attempt.adapter import Adapter
+from ..trial.attempt.blinding import Blinded
+from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
 from .attribution import Attribution
 from .records import Fact
 

@@ -3,8 +3,8 @@
 from memtrial import Comparison, Summary, open_trial
 from memtrial.probes.probe.summary import ProbeSummary
 from memtrial.probes.rank.summary import RankSummary
-from memtrial.trial.audit import Audit
-from memtrial.trial.plan import Plan
+from memtrial.trial.commands.audit import Audit
+from memtrial.trial.commands.plan import Plan
 
 OUTPUTS = {
     "report": Summary,

@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 from memtrial import Memory, System
-from memtrial.trial.prepare import prepare
-from memtrial.trial.results import open_trial
-from memtrial.trial.specfile import read_request
-from memtrial.trial.steps import work_through
+from memtrial.flows.engine.lanes import work_through
+from memtrial.trial.read.trial import open_trial
+from memtrial.trial.setup.prepare import prepare
+from memtrial.trial.setup.request import read_request
 
 MODELS = {"reader": "openai:reader", "judge": "openai:judge"}
 PRICES = {name: {"input": 1000, "output": 1000} for name in ("reader", "judge", "inner")}

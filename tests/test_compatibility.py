@@ -20,7 +20,7 @@ from memtrial.core.spec import ModelSpec, Patience, SystemSpec
 from memtrial.data.datasets import NAMED, open_dataset
 from memtrial.deployments.serve import deployments
 from memtrial.scoring.protocols.definitions import PROTOCOLS
-from memtrial.trial.specfile import PRESETS
+from memtrial.trial.setup.request import PRESETS
 from tests.released_fields import fields
 from tests.running import paid
 

@@ -14,8 +14,8 @@ from unittest.mock import patch
 from memtrial.core.metadata import DatasetInfo, Metadata, ProtocolInfo
 from memtrial.core.rows import AnswerRow, CallRow, IngestRow, JudgeRow, QuestionRow, RetrieveRow
 from memtrial.core.spec import Spec
-from memtrial.trial.folder import Folder, Unit, units
-from memtrial.trial.shards import Stamp, write_shard
+from memtrial.trial.folder.layout import Folder, Unit, units
+from memtrial.trial.folder.shards import Stamp, write_shard
 
 READER = "anthropic:claude-haiku-4-5"
 JUDGE = "openai:gpt-4o-2024-08-06"

@@ -8,14 +8,14 @@ from contextlib import ExitStack, contextmanager
 from ...adapters.memory.systems.baselines import TurnStore
 from ...core.errors import CallFailed
 from ...core.records import Conversation, Query
-from ...trial.attempt import Attempt
-from ...trial.blinding import Blinded
-from ...trial.folder import Unit
-from ...trial.pending import retrieve_key
-from ...trial.retrieve import drop_unless_kept, error_type_of, search
-from ...trial.shards import Stamp, write_shard
-from ...trial.stage import CACHED, Outcome
-from ...trial.stores import OpenStore, Stores
+from ...tasks.retrieve import drop_unless_kept, error_type_of, search
+from ...trial.attempt.attempt import Attempt
+from ...trial.attempt.blinding import Blinded
+from ...trial.attempt.stores import OpenStore, Stores
+from ...trial.folder.layout import Unit
+from ...trial.folder.saving import CACHED, Outcome
+from ...trial.folder.shards import Stamp, write_shard
+from ...trial.status import retrieve_key
 from ..patterns import BadPattern, compiled, finds
 from ..rank.stages import is_due
 from ..records import SPEAKER, Check, Fact, Probe, as_sessions

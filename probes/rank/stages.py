@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from ...adapters.memory.systems.baselines import Oracle
 from ...core.errors import CallFailed
 from ...core.records import Memory, Question
-from ...trial.attempt import Attempt
-from ...trial.folder import Unit
-from ...trial.pending import pending, retrieve_key
-from ...trial.retrieve import drop_unless_kept, error_type_of, search
-from ...trial.shards import Stamp, read_shard, read_stamp, write_shard
-from ...trial.stage import CACHED, Outcome
-from ...trial.stores import OpenStore, Stores
+from ...tasks.retrieve import drop_unless_kept, error_type_of, search
+from ...trial.attempt.attempt import Attempt
+from ...trial.attempt.stores import OpenStore, Stores
+from ...trial.folder.layout import Unit
+from ...trial.folder.saving import CACHED, Outcome
+from ...trial.folder.shards import Stamp, read_shard, read_stamp, write_shard
+from ...trial.status import pending, retrieve_key
 from ..attribution import Attribution
 from ..patterns import BadPattern, compiled, facts_giving, finds
 from ..records import CORPUS, Answer, Corpus, Gold

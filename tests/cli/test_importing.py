@@ -7,9 +7,9 @@ import pytest
 
 from memtrial.cli.app import main
 from memtrial.core.errors import InputError
-from memtrial.trial.importing import prepare_import
-from memtrial.trial.results import open_trial
-from memtrial.trial.steps import work_through
+from memtrial.flows.engine.lanes import work_through
+from memtrial.trial.commands.importing import prepare_import
+from memtrial.trial.read.trial import open_trial
 from tests.data.samples import as_csv, as_jsonl, conversations, save
 
 ANSWERS = [

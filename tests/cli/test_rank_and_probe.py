@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from memtrial.trial.prepare import prepare
-from memtrial.trial.specfile import read_request
+from memtrial.trial.setup.prepare import prepare
+from memtrial.trial.setup.request import read_request
 from tests.probes.trials import GOLD, PORTS, files, probed, ranked, write
 from tests.servers.memory import Fault
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from memtrial.cli.app import main
-from memtrial.trial.folder import Folder
+from memtrial.trial.folder.layout import Folder
 from tests.trials import build_trial
 
 FIELDS = {
@@ -81,7 +81,7 @@ def test_report_works_on_a_folder_that_cannot_be_written(memtrial, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr("memtrial.trial.results.write_atomically", refuse)
+    monkeypatch.setattr("memtrial.trial.read.trial.write_atomically", refuse)
     status, out, err = memtrial("report", "t")
     assert (status, "Leaderboard" in out, "not saved" in err) == (0, True, True)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from memtrial.core.errors import InputError
 from memtrial.core.settings import dotenv
-from memtrial.trial.specfile import read_request
+from memtrial.trial.setup.request import read_request
 from tests.data.samples import save
 
 SPEC = "runs: 3\nsystems:\n  - name: bm25\n    label: Fenêtre\n"

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+from memtrial.flows.engine.lanes import work_through
 from memtrial.probes.prepare import prepare_probe, prepare_rank, read_systems
 from memtrial.probes.results import FactTrial
-from memtrial.trial.steps import work_through
 from tests.servers.memory import RestServer, route
 
 QUICK = {"attempts": 1, "first_wait": 0, "recall_timeout": 0}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from memtrial.report import browser
-from memtrial.trial.results import open_trial
+from memtrial.trial.read.trial import open_trial
 from tests.report.pages import Parsed, page_of, unpack
 from tests.trials import build_trial
 

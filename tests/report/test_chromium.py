@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from memtrial.report import wording as w
 from memtrial.report.history import Night, render_history
-from memtrial.trial.results import open_trial, write_report
+from memtrial.trial.read.trial import open_trial, write_report
 from tests.report.pages import MARKUP, hostile_trial
 from tests.trials import build_trial
 

@@ -6,7 +6,7 @@ from typer import Exit
 
 from memtrial.cli.report import report
 from memtrial.core.errors import InputError
-from memtrial.trial.results import open_trial
+from memtrial.trial.read.trial import open_trial
 from tests.report.pages import MARKUP, hostile_trial
 from tests.trials import build_trial
 

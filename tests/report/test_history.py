@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from memtrial.report.history import Night, render_history
-from memtrial.trial.results import open_trial
+from memtrial.trial.read.trial import open_trial
 from tests.report.pages import MARKUP, Parsed
 from tests.trials import build_trial
 

@@ -2,7 +2,7 @@ import pytest
 
 from memtrial.report import charts_trial
 from memtrial.report import wording as w
-from memtrial.trial.results import open_trial, write_report
+from memtrial.trial.read.trial import open_trial, write_report
 from tests.report.pages import MARKUP, Parsed, hostile_trial, page_of
 from tests.trials import build_trial
 

@@ -3,11 +3,11 @@ from pathlib import Path
 
 from rich.console import Console
 
+from memtrial.flows.engine.lanes import work_through
 from memtrial.report.replay import Replay
-from memtrial.trial.prepare import prepare
-from memtrial.trial.replay import read_frames
-from memtrial.trial.specfile import read_request
-from memtrial.trial.steps import work_through
+from memtrial.trial.read.frames import read_frames
+from memtrial.trial.setup.prepare import prepare
+from memtrial.trial.setup.request import read_request
 from tests.probes.trials import FACTS, GOLD, INVENTED, PORTS, files, probed, ranked
 
 

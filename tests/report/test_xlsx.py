@@ -5,7 +5,7 @@ import pytest
 from openpyxl import load_workbook
 
 from memtrial.report import xlsx
-from memtrial.trial.results import open_trial
+from memtrial.trial.read.trial import open_trial
 from tests.trials import build_trial
 
 

@@ -9,8 +9,8 @@ from memtrial import Spec, open_trial
 from memtrial.core.rows import IngestRow
 from memtrial.scoring.reproduce import spec_fields
 from memtrial.scoring.statistics.estimates import estimate
-from memtrial.trial.folder import Folder
-from memtrial.trial.shards import Stamp, read_shard, write_shard
+from memtrial.trial.folder.layout import Folder
+from memtrial.trial.folder.shards import Stamp, read_shard, write_shard
 from tests.trials import JUDGE, build_trial, make_questions
 
 OFFLINE = {"reader": None, "judge": None}

@@ -9,8 +9,8 @@ from memtrial.core.rows import CallRow, IngestRow
 from memtrial.core.spec import Price
 from memtrial.scoring.cost import break_even
 from memtrial.scoring.prices import dollars, price_of
-from memtrial.trial.folder import Folder, Unit
-from memtrial.trial.shards import Stamp, read_shard, write_shard
+from memtrial.trial.folder.layout import Folder, Unit
+from memtrial.trial.folder.shards import Stamp, read_shard, write_shard
 from tests.trials import READER, build_trial, write_calls
 
 TOY = Unit("toy", 1, "conv-0")

@@ -7,8 +7,8 @@ import pytest
 
 from memtrial import Spec, compare_trials, open_trial
 from memtrial.core.rows import AnswerRow, JudgeRow, QuestionRow
-from memtrial.trial.folder import Unit
-from memtrial.trial.shards import Stamp, write_shard
+from memtrial.trial.folder.layout import Unit
+from memtrial.trial.folder.shards import Stamp, write_shard
 from tests.trials import start_trial
 
 NAMES = {1: "multi_hop", 2: "temporal", 3: "open_domain", 4: "single_hop"}

@@ -1,0 +1,1 @@
+"""What runs a flow's steps: lanes, the scheduler, task runners and secrets."""

@@ -1,0 +1,72 @@
+"""One Prefect task per stage. The shard is the cache, so Prefect itself keeps no result."""
+
+from typing import Any
+
+from prefect import State, Task, task
+from prefect.cache_policies import NO_CACHE
+from prefect.runtime import task_run
+from prefect.states import Completed, Failed
+
+from ..core.errors import MemtrialError, Stopped
+from ..core.rows import Stage
+from ..core.settings import redact
+from ..flows.engine.lanes import STAGES
+from ..trial.attempt.attempt import Attempt
+from ..trial.folder.layout import Unit
+
+RETRY_DELAY = 1
+
+
+class Incomplete(Exception):
+    """The task wrote its shard with failure rows. The trial goes on."""
+
+
+def error_of(state: State[Any]) -> BaseException | None:
+    """The exception that a task or flow run ended with. A failed gate has none."""
+    has_data = state.is_final() and state.data is not None
+    result = state.result(raise_on_failure=False) if has_data else None
+    return result if isinstance(result, BaseException) else None
+
+
+def _worth_retrying(_task: object, _run: object, state: State[Any]) -> bool:
+    return isinstance(state.data, Incomplete)
+
+
+def _stage_task(stage: Stage) -> Task[..., State[Any]]:
+    def name() -> str:
+        given = task_run.get_parameters()
+        parts = (stage, given["system"], given["group"], given["budget"], f"run {given['run']}")
+        return " ".join(str(part) for part in parts if part is not None)
+
+    @task(
+        name=stage,
+        task_run_name=name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=1,
+        retry_delay_seconds=RETRY_DELAY,
+        retry_condition_fn=_worth_retrying,
+    )
+    def run_stage(
+        folder: str, attempt: str, system: str, run: int, group: str, budget: int | None
+    ) -> State[Any]:
+        again = task_run.get_run_count() > 1
+        try:
+            joined = Attempt.join(folder, attempt)
+            joined.guard.check_running()
+            outcome = STAGES[stage](joined, Unit(system, run, group, budget), again)
+        except MemtrialError as error:
+            return Failed(message=str(error), data=error)
+        except OSError as error:
+            stop = Stopped(f"{redact(str(error))}. What is written is safe: mend this and resume.")
+            return Failed(message=str(stop), data=stop)
+        if outcome.retry and not again:
+            raise Incomplete(outcome.failure)
+        if outcome.failure:
+            return Failed(message=outcome.failure, data=Incomplete(outcome.failure))
+        return Completed(name="Cached" if outcome.cached else "Completed")
+
+    return run_stage
+
+
+TASKS = {stage: _stage_task(stage) for stage in STAGES}

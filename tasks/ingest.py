@@ -1,0 +1,118 @@
+"""The ingest stage: fill a fresh store for each conversation that still has to be searched."""
+
+import time
+
+from ..core.digest import digest
+from ..core.errors import CallFailed, TimedOut
+from ..core.retry import GivenUp
+from ..core.rows import IngestRow
+from ..core.settings import redact
+from ..probes.watch import sample_writes
+from ..trial.attempt.adapter import Adapter
+from ..trial.attempt.attempt import Attempt
+from ..trial.attempt.blinding import Blinded
+from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
+from ..trial.folder.layout import Unit
+from ..trial.folder.saving import CACHED, Outcome
+from ..trial.folder.shards import Stamp, read_shard, read_stamp, write_shard
+from ..trial.status import conversations_of, pending
+
+
+def ingest(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
+    stores = Stores(attempt, unit)
+    lacking = pending(
+        attempt.folder,
+        attempt.metadata,
+        unit,
+        attempt.groups[unit.group],
+        attempt.terms.retry_failed,
+    )
+    ready = {id for id, record in stores.latest().items() if stores.is_ready(record)}
+    wanted = [id for id in conversations_of(lacking) if id not in ready]
+    failures = []
+    try:
+        for conversation_id in wanted:
+            adapter = stores.adapter()
+            # A store that was left half filled is never searched.
+            for old in stores.records():
+                if old.row.conversation_id == conversation_id and not old.dropped:
+                    stores.drop(adapter, old)
+            if failure := _ingest_one(stores, adapter, stores.new(conversation_id), again):
+                failures.append(failure)
+    finally:
+        written = _save_shard(stores)
+    return Outcome.of(failures, "of its ingests") if wanted or written else CACHED
+
+
+def _ingest_one(
+    stores: Stores, adapter: Adapter, record: StoreRecord, again: bool
+) -> CallFailed | None:
+    attempt, row = stores.attempt, record.row
+    breaker = attempt.breakers[row.system, "ingest"]
+    row.verbatim = adapter.system.verbatim
+    failure = None
+    started = time.monotonic()
+    with OpenStore(stores, adapter, record, "ingest", attempt.guard.check) as store:
+        try:
+            breaker.check()
+            attempt.breakers[row.system, "retrieve"].check()
+            _fill(stores, store, attempt.blinded(row.conversation_id))
+            row.outcome = "filled"
+            breaker.succeeded()
+        except CallFailed as error:
+            failure = error
+            row.outcome, row.error_message = "failed", str(error)
+            row.error_type = "timeout" if isinstance(error, TimedOut) else "ingest_failed"
+            if not again and not isinstance(error, GivenUp):
+                # Only a timeout was failing all along; a long ingest may fail at its very end.
+                since = started if isinstance(error, TimedOut) else time.monotonic()
+                breaker.failed(str(error), since, row.conversation_id)
+        # A system may have swallowed a model call that the meter refused.
+        store.check_meter()
+        if failure:
+            store.check()
+    stores.save(record)
+    if not failure and attempt.metadata.kind == "benchmark":
+        sample_writes(stores, adapter, record)
+    return failure
+
+
+def _fill(stores: Stores, store: OpenStore, blinded: Blinded) -> None:
+    record, row = store.record, store.record.row
+    spec, system = store.adapter.spec, store.adapter.system
+    users = {row.store: blinded.users(spec.roles or system.roles)}
+    if spec.stores == "per-speaker":
+        users = {f"{row.store}-{n}": {name} for n, name in enumerate(blinded.speakers, 1)}
+    for part, speakers in users.items():
+        record.parts[part] = {}
+        stores.save(record)
+        if handle := store.driver(part).open():
+            record.parts[part] = handle
+            stores.save(record)
+        for session in blinded.sessions(speakers, spec.unit or system.unit):
+            store.driver(part).add(session)
+            row.turns += len(session.turns)
+    writing = sum(store.driver(part).seconds for part in users)
+    row.settle_seconds = sum(store.driver(part).settle() for part in users)
+    row.seconds = writing + row.settle_seconds
+    abouts = [store.driver(part).about() for part in users]
+    row.version = abouts[0].version or store.adapter.file_version()
+    row.mode = abouts[0].mode
+    row.metered = all(about.metered for about in abouts)
+    row.warnings = list(dict.fromkeys(redact(text) for about in abouts for text in about.warnings))
+
+
+def _save_shard(stores: Stores) -> bool:
+    """The shard lists the records, so a lost one is rebuilt without a new ingest."""
+    rows = [record.row for record in stores.records()]
+    path = stores.attempt.folder.shard("ingest", stores.unit)
+    key = digest([(row.store, row.outcome) for row in rows])
+    stamp = read_stamp(path)
+    if not rows or (stamp and stamp.key == key):
+        return False
+    if stamp:
+        # A row outlives its record, which stays behind when a folder is passed on without stores.
+        recorded = {row.store for row in rows}
+        rows = [row for row in read_shard(path, IngestRow) if row.store not in recorded] + rows
+    write_shard(path, IngestRow, rows, Stamp(key=key))
+    return True

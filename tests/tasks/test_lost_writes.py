@@ -1,0 +1,68 @@
+"""The conversation benchmark's sample of its writes."""
+
+from pathlib import Path
+
+import pytest
+
+from memtrial.data.datasets import open_dataset
+from memtrial.flows.engine.lanes import work_through
+from memtrial.trial.read.trial import open_trial
+from memtrial.trial.setup.prepare import prepare
+from memtrial.trial.setup.request import read_request
+from tests.probes.trials import QUICK
+from tests.servers.memory import Fault, first
+
+ASKED = 2
+
+
+def run(system="rest"):
+    options = {"systems": [system, "window"], "limit": 1, "questions": ASKED, "patience": QUICK}
+    with prepare(read_request(None, options), Path("trial")) as attempt:
+        work_through(attempt)
+    summary = open_trial("trial").summary()
+    assert summary.verified
+    return [warning for warning in summary.warnings if "lost writes" in warning]
+
+
+def test_a_healthy_store_gets_a_few_searches_for_its_turns_and_no_warning(faulty):
+    assert run() == []
+    conversation = next(open_dataset("demo").conversations())
+    turns = {turn.text for session in conversation.sessions for turn in session.turns}
+    queries = [request.json["query"] for request in faulty.sent("/search")]
+    assert len(queries) == 5 + ASKED and set(queries[:5]) <= turns
+
+
+@pytest.mark.parametrize("cites", [True, False])
+def test_lost_turns_are_a_warning_and_fail_no_gate(faulty, cites):
+    faulty.cites, faulty.loses = cites, lambda document: document["id"].startswith("D1:")
+    [warning] = run()
+    assert warning.startswith("rest may have lost writes: 1 of 5 sampled turns")
+
+
+def test_a_store_that_extracts_may_skip_turns(faulty):
+    faulty.loses = lambda document: len(document["text"]) > 150
+    faulty.rewrite = lambda text: f"Noted: {text.lower()}"
+    assert run() == []
+
+
+def test_a_failed_search_ends_the_sample_and_costs_no_score(faulty):
+    faulty.fault = first(1, Fault(500), "/search")
+    assert run() == [] and len(faulty.sent("/search")) == 1 + ASKED
+
+
+def test_the_samples_calls_are_in_the_total_but_in_no_systems_cost(tmp_path):
+    (tmp_path / "paid.py").write_text(
+        "from memtrial import About, System\n"
+        "from memtrial.core.records import Usage\n"
+        "class Paid(System):\n"
+        "    add = drop = lambda *_: None\n"
+        "    about = lambda _: About(metered=True)\n"
+        "    def search(self, query):\n"
+        "        self.store.meter.record(Usage('openai:gpt-4o-mini', 10, 1))\n"
+        "        return []\n"
+    )
+    assert "5 of 5 sampled" in run("paid.py:Paid")[0]
+    summary = open_trial("trial").summary()
+    [cost] = (each for each in summary.cost if each.system == "Paid")
+    assert (cost.ingest.calls, cost.retrieve.calls) == (0, ASKED)
+    assert (summary.spent.calls, summary.waste.calls) == (5 + ASKED, 0)

@@ -1,0 +1,93 @@
+"""Replaying a trial with other models needs no memory system, and leaves the original alone."""
+
+from pathlib import Path
+
+import pytest
+
+from memtrial import InputError
+from memtrial.flows.engine.lanes import work_through
+from memtrial.trial.commands.rescore import prepare_rescore
+from memtrial.trial.read.trial import open_trial
+from tests.running import MODELS, PRICES, adapter, files, notebook, paid, resume, rows, work
+
+
+@pytest.fixture
+def original(model_server):
+    name = adapter(notebook())
+    work(systems=[name], prices=PRICES, **MODELS)
+    Path(name.rpartition(":")[0]).unlink()
+    Path("data.json").unlink()
+    paid(model_server)
+    before = files("t")
+    yield
+    assert files("t") == before
+
+
+def rescore(output="new", **options):
+    with prepare_rescore(Path("t"), options, output and Path(output)) as attempt:
+        work_through(attempt)
+    return open_trial(output)
+
+
+def column(name, folder):
+    return [row[name] for row in rows(folder)]
+
+
+@pytest.mark.parametrize(
+    ("options", "calls"),
+    [
+        ({"judge": "openai:judge-2"}, {"judge-2": 6}),
+        ({"protocol": "mixed"}, {"judge": 2}),
+        ({"protocol": "locomo"}, {}),
+        ({"reader": "openai:reader-2"}, {"reader-2": 6, "judge": 6}),
+    ],
+)
+def test_a_replay_pays_once_for_what_changed(original, model_server, options, calls):
+    model_server.reply = lambda call: "REFUSAL" if "REFUSAL" in call.prompt else "CORRECT"
+    with pytest.raises(InputError, match="Add -o NEW"):
+        rescore(None, **options)
+    trial = rescore(**options)
+    assert trial.summary().verified and paid(model_server) == calls
+    assert trial.metadata.replay_of == open_trial("t").metadata.id
+    assert column("context", "new") == column("context", "t")
+    answers = ["CORRECT"] * 6 if "reader" in options else column("prediction", "t")
+    assert column("prediction", "new") == answers
+    assert column("score", "new") != column("score", "t")
+    assert rescore(**options).metadata.protocol == resume("new").metadata.protocol
+    assert not paid(model_server)
+
+
+def test_a_replays_cost_cap_does_not_count_what_the_original_paid(original):
+    judging = open_trial("t").summary().cost[0].judge.dollars
+    assert rescore(judge="openai:judge", max_cost=judging * 1.01).summary().verified
+
+
+def test_a_replay_cannot_be_given_more_runs_or_budgets(original):
+    rescore(protocol="locomo")
+    for more in ({"runs": 2}, {"budgets": [64]}):
+        with pytest.raises(InputError, match="replayed for Notebook"):
+            resume("new", **more)
+    assert open_trial("new").summary().verified
+
+
+def test_a_replay_goes_only_into_its_own_folder(original):
+    rescore(judge="openai:judge-2")
+    for options in ({"judge": "openai:judge-3"}, {"reader": "openai:reader"}):
+        with pytest.raises(InputError, match="new folder"):
+            rescore(**options)
+
+
+def test_an_unfinished_trial_is_not_replayed():
+    work()
+    next(Path("t/answer").iterdir()).unlink()
+    with pytest.raises(InputError, match="lacks the answers of bm25"):
+        rescore(protocol="locomo")
+    assert not Path("new").exists()
+
+
+def test_a_resumed_replay_still_records_how_its_answers_were_made(model_server):
+    work(reader="openai:gpt-4o-mini", categories=["single_hop"])
+    first = rescore(protocol="mem0-2026").metadata
+    again = resume("new").metadata
+    assert (again.models, again.protocol) == (first.models, first.protocol)
+    assert again.models["reader"] == open_trial("t").metadata.models["reader"]

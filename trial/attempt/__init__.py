@@ -1,0 +1,1 @@
+"""What the tasks of an attempt share at run time."""

@@ -1,0 +1,82 @@
+"""What a system may see of a conversation: turns under neutral ids, and nothing of the answers."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...adapters.memory.contract import System
+from ...adapters.memory.systems.baselines import Oracle, OracleQuery
+from ...core.records import ChatSession, Conversation, Memory, Query, Question, Turn
+from ...core.spec import IngestUnit, Roles
+
+_TURNS_PER_ADD = {"turn": 1, "pair": 2}
+_PLAIN_ID = re.compile(r"(?!D\d+$)[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+def speakers_of(conversation: Conversation) -> list[str]:
+    """As they first speak, but whoever the dataset makes or calls the assistant comes last."""
+    assists = {
+        turn.speaker: turn.role == "assistant" or turn.speaker.lower() == "assistant"
+        for session in conversation.sessions
+        for turn in session.turns
+    }
+    return sorted(assists, key=assists.__getitem__)
+
+
+class Blinded:
+    """A dataset's own ids can give evidence away, so a turn is known as `D<session>:<turn>`.
+
+    A fact's id gives nothing away. With `own_ids` it is kept, if any service would take it.
+    """
+
+    def __init__(self, conversation: Conversation, own_ids: bool = False) -> None:
+        self._sessions = conversation.sessions
+        self._real: dict[str, str] = {}
+        self._neutral: dict[str, str] = {}
+        for s, session in enumerate(conversation.sessions, 1):
+            self._real[f"D{s}"] = session.id
+            for t, turn in enumerate(session.turns, 1):
+                known_as = turn.id if own_ids and _PLAIN_ID.fullmatch(turn.id) else f"D{s}:{t}"
+                self._real[known_as], self._neutral[turn.id] = turn.id, known_as
+        self._revealed: dict[Memory, Memory] = {}
+        self.speakers = speakers_of(conversation)
+
+    def users(self, roles: Roles) -> set[str]:
+        """The speakers who get the role `user`."""
+        if roles == "all-user":
+            return set(self.speakers)
+        return set(self.speakers[:1] if roles == "first-is-user" else self.speakers[1:2])
+
+    def sessions(self, users: set[str], unit: IngestUnit) -> Iterator[ChatSession]:
+        """What to pass to each `add`."""
+        for s, session in enumerate(self._sessions, 1):
+            turns = tuple(
+                Turn(
+                    self._neutral[turn.id],
+                    turn.speaker,
+                    turn.text,
+                    "user" if turn.speaker in users else "assistant",
+                )
+                for turn in session.turns
+            )
+            size = _TURNS_PER_ADD.get(unit, len(turns) or 1)
+            for part, start in enumerate(range(0, len(turns), size), 1):
+                id = f"D{s}" if unit == "session" else f"D{s}.{part}"
+                yield ChatSession(id, session.date, turns[start : start + size])
+
+    def query(
+        self, system: type[System], question: Question, budget: int | None, top_k: int | None
+    ) -> Query:
+        if system is Oracle:
+            evidence = frozenset(self._neutral[turn] for turn in question.evidence)
+            return OracleQuery(question.text, question.date, evidence=evidence)
+        return Query(question.text, question.date, budget, top_k)
+
+    def reveal(self, memory: Memory) -> Memory:
+        """The memory with the dataset's own ids. Ids that we never gave out are dropped."""
+        if (revealed := self._revealed.get(memory)) is None:
+            real = (self._real.get(str(id).partition(".")[0]) for id in memory.source_ids)
+            revealed = self._revealed[memory] = replace(
+                memory, source_ids=tuple(filter(None, real))
+            )
+        return revealed

@@ -1,0 +1,78 @@
+"""From what a search returned to a row: the budget is enforced and the evidence is measured."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from ...core.computing import computing, give_way
+from ...core.context import Context, count_tokens, fit
+from ...core.digest import digest
+from ...core.memo import Memo
+from ...core.records import Conversation, Memory, Question
+from ...core.rows import RetrieveRow
+from ...scoring.metrics.evidence import Evidence
+from ..folder.layout import Folder, Unit
+from ..folder.saving import save, whose
+from ..folder.shards import Stamp
+from .blinding import Blinded
+
+
+class Result(NamedTuple):
+    question: Question
+    memories: list[Memory]
+    seconds: float
+
+
+class Contexts:
+    """Makes the rows of one conversation. `listing` is all that its store holds, if known."""
+
+    def __init__(
+        self, conversation: Conversation, blinded: Blinded, listing: list[Memory] | None
+    ) -> None:
+        with computing:
+            self._evidence = Evidence(conversation)
+            self._revealed = Memo(blinded.reveal)
+            self._listing = None if listing is None else self._revealed.map(listing)
+        self._stored: dict[str, dict[str, Any]] = {}
+
+    def rows(self, unit: Unit, results: Iterable[Result]) -> dict[str, RetrieveRow]:
+        rows = {}
+        with computing:
+            # Some systems return the same for every question.
+            for returned, same in groupby(results, lambda result: result.memories):
+                memories = self._revealed.map(returned)
+                context = fit(memories, unit.budget)
+                for question, _, seconds in same:
+                    give_way()
+                    row = context_row(unit, question, memories, context, self._evidence)
+                    stored = self._stored_evidence(question)
+                    rows[question.id] = replace(row, retrieve_seconds=seconds, **stored)
+        return rows
+
+    def _stored_evidence(self, question: Question) -> dict[str, Any]:
+        if self._listing is not None and question.id not in self._stored:
+            self._stored[question.id] = self._evidence.stored(question, self._listing)
+        return self._stored.get(question.id, {})
+
+
+def context_row(
+    unit: Unit, question: Question, memories: Sequence[Memory], context: Context, evidence: Evidence
+) -> RetrieveRow:
+    """`context` is what `fit` made of `memories`, whose source ids are the dataset's own."""
+    figures: dict[str, Any] = evidence.figures(question, memories, context)
+    return RetrieveRow(
+        **whose(unit, question.id),
+        context=context.text,
+        context_tokens=count_tokens(context.text),
+        memories=context.delivered,
+        memories_returned=len(memories),
+        **figures,
+    )
+
+
+def save_contexts(folder: Folder, unit: Unit, rows: Sequence[RetrieveRow], key: str = "") -> None:
+    contexts = {context: digest(context) for context in {row.context for row in rows}}
+    content = [(r.question_id, contexts[r.context], r.error_type, r.error_message) for r in rows]
+    failed = sum(row.error_type is not None for row in rows)
+    save(folder, "retrieve", unit, RetrieveRow, rows, Stamp(key, "", digest(content), failed))

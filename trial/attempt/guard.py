@@ -1,0 +1,95 @@
+"""What every call passes first: has the trial been stopped, or has it reached its cost cap?
+
+Both answers are kept in files, so that they hold across the processes of a Dask cluster.
+"""
+
+import threading
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ...core.errors import InputError, Stopped
+from ...core.rows import CallRow
+from ...core.spec import Price
+from ...scoring.prices import dollars, price_of
+
+
+def require_prices(models: Iterable[str], prices: Mapping[str, Price]) -> None:
+    for model in models:
+        if price_of(model, prices) is None:
+            raise InputError(
+                f"A cost cap needs a price for {model}. Give it in a spec file, in dollars per "
+                f'million tokens: prices: {{"{model}": {{input: 1.0, output: 5.0}}}}'
+            )
+
+
+def cost_of(call: CallRow, prices: Mapping[str, Price]) -> float | None:
+    price = price_of(call.model, prices)
+    if price is None or (call.input_tokens is None and (price.input or price.output)):
+        return None
+    return dollars(price, call.input_tokens or 0, call.output_tokens or 0, call.cached_tokens)
+
+
+class Guard:
+    """One per process. All the guards of an attempt share the folder `path`."""
+
+    def __init__(self, path: Path, max_cost: float | None, prices: Mapping[str, Price]) -> None:
+        self._running = path / "running"
+        self._tab = path / "spent" / uuid.uuid4().hex
+        self._max_cost = max_cost
+        self._prices = prices
+        self._spent = 0.0
+        self._uncounted: str | None = None
+        self._lock = threading.Lock()
+
+    def start(self, earlier: Iterable[CallRow]) -> None:
+        """Called once, by the first process, with the calls that the trial has already paid for."""
+        self._tab.parent.mkdir(parents=True)
+        if self._max_cost is not None:
+            self._add(sum(cost_of(call, self._prices) or 0 for call in earlier))
+        self._running.touch()
+
+    def stop(self) -> None:
+        self._running.unlink(missing_ok=True)
+
+    @property
+    def stopped(self) -> bool:
+        return not self._running.exists()
+
+    def check_running(self) -> None:
+        if self.stopped:
+            raise Stopped("The trial was stopped.")
+
+    def check(self, model: str | None = None) -> None:
+        """Raise `Stopped` unless a call to `model`, or else to a system, may be made."""
+        self.check_running()
+        if self._max_cost is None:
+            return
+        if self._uncounted:
+            raise Stopped(
+                f"The cost cap can't be kept: {self._uncounted} has no price or reports no tokens."
+            )
+        try:
+            spent = sum(float(tab.read_bytes() or 0) for tab in self._tab.parent.iterdir())
+        except FileNotFoundError:
+            raise Stopped("The trial was stopped.") from None
+        price = price_of(model, self._prices) if model else None
+        if spent >= self._max_cost and (spent or (price and price.input + price.output)):
+            raise Stopped(
+                f"Stopped at the cost cap: ${spent:.4f} spent of ${self._max_cost:g}. "
+                "Resume with a higher --max-cost."
+            )
+
+    def spend(self, call: CallRow) -> None:
+        if self._max_cost is not None and not self.stopped:
+            cost = cost_of(call, self._prices)
+            if cost is None and not call.error:
+                self._uncounted = call.model
+            self._add(cost or 0)
+
+    def _add(self, cost: float) -> None:
+        with self._lock:
+            self._spent += cost
+            # Overwritten in place at a fixed width, so that a reader never finds it empty.
+            with self._tab.open("r+b" if self._tab.exists() else "wb") as tab:
+                tab.write(b"%024.12f" % self._spent)

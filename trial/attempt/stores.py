@@ -1,0 +1,194 @@
+"""The stores that a trial has made: a record of each, opening one, and dropping it."""
+
+import re
+import shutil
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from ...adapters.memory.driver import Driver, sleep_checking
+from ...adapters.meter import StoreMeter
+from ...core.digest import digest, slug
+from ...core.errors import CallFailed
+from ...core.records import Usage
+from ...core.retry import Breaker
+from ...core.rows import CallRow, IngestRow, Stage
+from ..folder.journal import Journal
+from ..folder.layout import Unit
+from ..folder.shards import write_atomically
+from .adapter import Adapter, load_adapter
+from .asking import with_usage
+from .attempt import Attempt
+
+# Seconds for the one try of a call that costs no score if it fails.
+BRIEF_TIMEOUT = 15
+
+
+class StoreRecord(BaseModel):
+    """Saved before the first write. `parts` maps names to handles: one, or one per speaker.
+
+    `dropping` is saved before the first delete, which may take effect though it seems to fail.
+    """
+
+    row: IngestRow
+    parts: dict[str, dict[str, Any]] = {}
+    created: datetime
+    dropping: bool = False
+    dropped: bool = False
+
+
+@dataclass(frozen=True)
+class Stores:
+    """The stores of one system, run and group."""
+
+    attempt: Attempt
+    unit: Unit
+
+    @property
+    def path(self) -> Path:
+        """A system sees this path, and a conversation's id can give its answer away."""
+        unnamed = replace(self.unit, group=digest(self.unit.group)[:16])
+        return self.attempt.folder.path / "stores" / unnamed.stem
+
+    def adapter(self) -> Adapter:
+        system = self.attempt.spec.system(self.unit.system)
+        return load_adapter(system, self.attempt.terms.adapter_files)
+
+    def records(self) -> list[StoreRecord]:
+        """Oldest first. A record that names a store which this trial didn't make is ignored."""
+        own = re.compile(rf"memtrial-{slug(self.attempt.metadata.id)}-r\d+-[0-9a-f]{{12}}(-\d+)?")
+        records = []
+        for path in self.path.glob("*.json"):
+            with suppress(ValidationError):
+                record = StoreRecord.model_validate_json(path.read_bytes())
+                if all(map(own.fullmatch, (record.row.store, *record.parts))):
+                    records.append(record)
+        return sorted(records, key=lambda record: record.created)
+
+    def latest(self) -> dict[str, StoreRecord]:
+        return {record.row.conversation_id: record for record in self.records()}
+
+    def is_ready(self, record: StoreRecord) -> bool:
+        on_disk = all((self.path / part).is_dir() for part in record.parts)
+        return record.row.outcome == "filled" and not record.dropping and on_disk
+
+    def new(self, conversation_id: str) -> StoreRecord:
+        name = f"memtrial-{slug(self.attempt.metadata.id)}-r{self.unit.run}-{uuid.uuid4().hex[:12]}"
+        row = IngestRow(
+            system=self.unit.system,
+            run=self.unit.run,
+            conversation_id=conversation_id,
+            store=name,
+            outcome="interrupted",
+        )
+        return StoreRecord(row=row, created=datetime.now(UTC))
+
+    def save(self, record: StoreRecord) -> None:
+        write_atomically(self.path / f"{record.row.store}.json", record.model_dump_json().encode())
+
+    def drop(self, adapter: Adapter, record: StoreRecord) -> CallFailed | None:
+        """A store that can't be dropped stays on record for `memtrial clean`."""
+        if not adapter.system.deletes:
+            return CallFailed(f"{record.row.system} offers no way to delete a store. Do it there.")
+        # So that a dead service is not waited for twice.
+        once = record.row.outcome != "filled" or self.attempt.has_given_up(record.row.system)
+        record.dropping = True
+        self.save(record)
+        with OpenStore(
+            self, adapter, record, "ingest", self.attempt.guard.check_running, once
+        ) as store:
+            try:
+                for part in record.parts:
+                    store.driver(part).drop()
+            except CallFailed as error:
+                return error
+        record.dropped = True
+        self.save(record)
+        for part in record.parts:
+            shutil.rmtree(self.path / part, ignore_errors=True)
+        return None
+
+
+class OpenStore:
+    """A store in use, with its meter. The system's own calls are journalled like `call`."""
+
+    def __init__(
+        self,
+        stores: Stores,
+        adapter: Adapter,
+        record: StoreRecord,
+        stage: Stage,
+        check: Callable[[], None],
+        once: bool = False,
+    ) -> None:
+        attempt, row = stores.attempt, record.row
+        self.adapter, self.record = adapter, record
+        self.call = CallRow(
+            stage=stage,
+            system=row.system,
+            run=row.run,
+            conversation_id=row.conversation_id,
+            store=row.store,
+            model="",
+        )
+        self.breaker = Breaker(row.system)
+        self._path, self._guard, self._check = stores.path, attempt.guard, check
+        patience = attempt.spec.patience
+        brief = {"attempts": 1, "search_timeout": min(patience.search_timeout, BRIEF_TIMEOUT)}
+        self._patience = patience.model_copy(update=brief if once else {})
+        self._journal = Journal(attempt.folder.journal(stage, replace(stores.unit, budget=None)))
+        self._meter = StoreMeter(self._record, attempt.guard.check)
+        self._drivers: dict[str, Driver] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for driver in self._drivers.values():
+            driver.close()
+        self._meter.close()
+
+    def driver(self, part: str) -> Driver:
+        if part not in self._drivers:
+            self._drivers[part] = Driver(
+                self.adapter.system,
+                name=part,
+                path=self._path / part,
+                options=self.adapter.options,
+                meter=self._meter,
+                handle=self.record.parts[part],
+                patience=self._patience,
+                breaker=self.breaker,
+                check=self.check,
+            )
+        return self._drivers[part]
+
+    def attribute(self, budget: int | None, question_id: str) -> None:
+        """Say whom the next calls serve. Some systems report their calls only when closed."""
+        if self.call.question_id is not None and budget != self.call.budget:
+            for driver in self._drivers.values():
+                driver.close()
+        self.call.budget, self.call.question_id = budget, question_id
+
+    def check(self) -> None:
+        """Also called after a failure: one that the operator or a stop caused is nobody's score."""
+        self.check_meter()
+        self._check()
+
+    def pause(self, seconds: float) -> None:
+        sleep_checking(seconds, self.check)
+
+    def check_meter(self) -> None:
+        if error := self._meter.operator_error or self._meter.stopped:
+            raise error
+
+    def _record(self, usage: Usage) -> None:
+        call = with_usage(self.call, usage)
+        self._journal.append(call)
+        self._guard.spend(call)

@@ -1,0 +1,115 @@
+"""The nightly history: a folder of trials, each with its verdict against a baseline."""
+
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ...adapters.memory.registry import is_file
+from ...core.errors import InputError
+from ...core.metadata import Metadata
+from ...report.history import Night, render_history
+from ...scoring.comparison import Regression, differences
+from ...scoring.prices import price_of
+from ...scoring.summary import Summary
+from ..attempt.adapter import load_adapter
+from ..folder.layout import Folder
+from ..folder.shards import write_atomically
+from ..read.compare import compare_trials
+from ..read.trial import open_trial
+from ..setup.request import Request
+from ..setup.resolve import resolve
+
+
+class Verdict(BaseModel):
+    """A night's `night.json`."""
+
+    date: datetime
+    status: Literal["verified", "regressed", "outage"]
+    message: str
+    baseline: str | None = None
+    regressions: list[Regression] = []
+
+
+def check_night(request: Request, folder: Path, baseline: Path | None, min_drop: float) -> None:
+    """Nobody watches a nightly, so whatever can be refused is refused before it spends."""
+    spec = request.spec
+    if not 0 <= min_drop <= 1:
+        raise InputError(f"min_drop is a share from 0 to 1, such as 0.02, not {min_drop}.")
+    if baseline:
+        _check_baseline(baseline, resolve(request, Folder(folder)).metadata)
+    files = [system.name for system in spec.systems if is_file(system.name)]
+    models = [model.model for model in (spec.reader, spec.judge) if model]
+    for adapter in (load_adapter(system, files) for system in spec.systems):
+        models += adapter.system.inner_models(adapter.options)
+    for model in models if spec.max_cost is None else ():
+        price = price_of(model, spec.prices)
+        if price is None or price.input or price.output:
+            raise InputError(f"A nightly that pays for {model} needs a max_cost.")
+
+
+def _check_baseline(baseline: Path, tonight: Metadata) -> None:
+    pinned = open_trial(baseline).summary()
+    if not pinned.verified:
+        raise InputError(f"The baseline {baseline} is not verified. Pin a verified trial.")
+    if found := ", ".join(differences(pinned, tonight)):
+        raise InputError(f"The baseline {baseline} is not comparable: it differs in {found}.")
+
+
+def close_night(
+    folder: Path, date: datetime, failure: str | None, pinned: Path | None, min_drop: float
+) -> Verdict:
+    """Record the night's verdict and redraw the history. `failure`: why it is not verified."""
+    if failure:
+        verdict = Verdict(date=date, status="outage", message=failure)
+    else:
+        verdict = _compared(folder, date, pinned, min_drop)
+    if Folder(folder).is_trial():
+        write_atomically(folder / "night.json", verdict.model_dump_json(indent=2).encode())
+        write_atomically(
+            folder.parent / "history.html", render_history(_nights(folder.parent)).encode()
+        )
+    return verdict
+
+
+def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float) -> Verdict:
+    trial = open_trial(folder)
+    tonight = trial.summary()
+    outages = [f"{t.system}: {t.outage}." for t in trial.aggregate.tallies if t.outage]
+    earlier = (
+        folder.parent / night.name
+        for night in reversed(_nights(folder.parent))
+        if night.status == "verified"
+        and night.date < date
+        and not any(differences(night.summary, tonight))
+        and {s.key for s in night.summary.leaderboard} & {s.key for s in tonight.leaderboard}
+    )
+    baseline = pinned or next(earlier, None)
+    verdict = Verdict(date=date, status="verified", message="No comparable night came before.")
+    if baseline:
+        comparison = compare_trials([baseline, folder], min_drop=min_drop)
+        if comparison.unverified:
+            raise InputError(f"The baseline {baseline} is no longer verified. Repair or remove it.")
+        verdict.baseline, verdict.regressions = str(baseline), comparison.regressions
+        verdict.message = " ".join(
+            (f"Against {baseline}:", comparison.verdict, *comparison.warnings)
+        )
+    if verdict.regressions:
+        verdict.status = "regressed"
+        verdict.message = " ".join((*(drop.describe() for drop in verdict.regressions), *outages))
+    elif outages:
+        verdict.status, verdict.message = "outage", " ".join(outages)
+    return verdict
+
+
+def _nights(history: Path) -> list[Night]:
+    """Oldest first. A night that lost its files is left out."""
+    nights = []
+    for path in history.glob("*/night.json"):
+        with suppress(OSError, ValueError):
+            verdict = Verdict.model_validate_json(path.read_bytes())
+            summary = Summary.model_validate_json(path.with_name("report.json").read_bytes())
+            nights.append(Night(path.parent.name, verdict.date, verdict.status, summary))
+    return sorted(nights, key=lambda night: night.date)

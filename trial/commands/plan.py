@@ -1,0 +1,230 @@
+"""What a trial would still take: calls, tokens, dollars and time. Spends and writes nothing."""
+
+from collections import Counter, defaultdict
+from math import ceil
+from pathlib import Path
+from statistics import mean
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from ...adapters.memory.systems.baselines import SHIPPED_LIMIT, TurnStore
+from ...core.context import count_tokens
+from ...core.records import Prompt
+from ...core.rows import AnswerRow, CallRow, JudgeRow, QuestionRow, RetrieveRow, Stage
+from ...core.spec import ModelSpec, Spec, SystemSpec
+from ...data.datasets import open_dataset
+from ...scoring.prices import dollars, price_of
+from ..attempt.adapter import load_adapter
+from ..attempt.guard import cost_of, require_prices
+from ..folder.journal import Journal
+from ..folder.layout import Folder, Unit, units
+from ..folder.shards import read_shard, read_stamp
+from ..setup.request import Request
+from ..setup.resolve import Resolved, resolve
+from ..setup.selection import select
+from ..status import conversations_of, pending
+
+# Assumed until the folder holds calls to measure.
+REPLY_TOKENS = {"answer": 15, "judge": 3}
+CALL_SECONDS = 1.0
+TURN_TOKENS = 45
+R = TypeVar("R")
+
+
+class IngestPlan(BaseModel):
+    """`tokens` go into the stores. `dollars` is None unless it is free or was measured before."""
+
+    system: str
+    stores: int
+    tokens: int
+    searches: int
+    dollars: float | None
+
+
+class ModelPlan(BaseModel):
+    role: str
+    model: str
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    dollars: float | None
+    seconds: float
+
+
+class Plan(BaseModel):
+    """`dollars` is None if any part is unknown. `seconds` covers the reader and the judge."""
+
+    conversations: int
+    questions: int
+    rows: int
+    systems: list[IngestPlan]
+    models: list[ModelPlan]
+    calls: int
+    dollars: float | None
+    seconds: float
+
+
+def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
+    trial = resolve(request, Folder(path))
+    planner = _Planner(trial, retry_failed)
+    spec, protocol = trial.metadata.spec, trial.protocol
+    systems = [planner.ingest(system) for system in spec.systems if not system.given]
+    roles = {"reader": protocol.reader, "judge": protocol.judge}
+    if spec.max_cost is not None:
+        require_prices((model.model for model in roles.values() if model), spec.prices)
+    every = list(units(spec, list(trial.groups)))
+    for unit in every if any(roles.values()) else ():
+        planner.count_calls(unit)
+    models = [planner.model(role, model) for role, model in roles.items() if model]
+    busy: dict[str, float] = defaultdict(float)
+    for each in models:
+        busy[each.model.partition(":")[0]] += each.seconds
+    costs = [each.dollars for each in systems] + [each.dollars for each in models]
+    return Plan(
+        conversations=len({row.conversation_id for row in trial.questions}),
+        questions=len(trial.questions),
+        rows=sum(len(trial.groups[unit.group]) for unit in every),
+        systems=systems,
+        models=models,
+        calls=sum(each.calls for each in models),
+        dollars=None if None in costs else sum(cost or 0 for cost in costs),
+        seconds=max(busy.values(), default=0),
+    )
+
+
+class _Planner:
+    def __init__(self, trial: Resolved, retry_failed: bool) -> None:
+        self._trial, self._retry_failed = trial, retry_failed
+        self._spec: Spec = trial.metadata.spec
+        self._sizes: dict[str, int] = {}
+        self._searched_again: dict[Unit, set[str]] = {}
+        self._calls: Counter[str] = Counter()
+        self._tokens: Counter[str] = Counter()
+        self._templates: dict[tuple[str, str], int] = {}
+
+    def ingest(self, system: SystemSpec) -> IngestPlan:
+        trial, conversations, searches = self._trial, [], 0
+        for run in self._spec.runs_of(system):
+            for group, questions in trial.groups.items():
+                unit = Unit(system.label, run, group)
+                lacking = pending(trial.folder, trial.metadata, unit, questions, self._retry_failed)
+                conversations += conversations_of(lacking)
+                for tier, rows in lacking.items():
+                    self._searched_again[tier] = {row.question_id for row in rows}
+                    searches += len(rows)
+        return IngestPlan(
+            system=system.label,
+            stores=len(conversations),
+            tokens=sum(map(self._size, conversations)),
+            searches=searches,
+            dollars=self._ingest_dollars(system, conversations) if conversations else 0,
+        )
+
+    def count_calls(self, unit: Unit) -> None:
+        """Assumes that no system fails from here on."""
+        folder, protocol = self._trial.folder, self._trial.protocol
+        given = self._spec.system(unit.system).given
+        again = self._searched_again.get(unit, set())
+        contexts = {row.question_id: row for row in _rows(folder, "retrieve", unit, RetrieveRow)}
+        answers = {row.question_id: row for row in _rows(folder, "answer", unit, AnswerRow)}
+        if self._retry_failed and given in (None, "contexts"):
+            # An overflow is asked for again too.
+            answers = {id: row for id, row in answers.items() if row.error_type != "system_error"}
+        verdicts = _rows(folder, "judge", unit, JudgeRow)
+        read = (
+            _replied(folder, "answer", unit)
+            | {id for id, row in answers.items() if row.error_type in (None, "system_error")}
+            - again
+        )
+        judged = _replied(folder, "judge", unit) | {
+            row.question_id for row in verdicts if row.score is not None and not row.error_type
+        }
+        for question in self._trial.groups[unit.group]:
+            id = question.question_id
+            before = answers.get(id) or contexts.get(id)
+            lost = before and before.error_type and id not in again
+            if lost and before and (before.error_type != "answer_failed" or given == "answers"):
+                continue
+            if protocol.reader and given in (None, "contexts") and id not in read:
+                known = contexts.get(id) if id not in again else None
+                size = known.context_tokens if known else self._context(unit, question)
+                self._add("answer", question, size)
+            if protocol.judge and given != "scores" and id not in judged:
+                self._add("judge", question, REPLY_TOKENS["answer"])
+
+    def model(self, role: str, model: ModelSpec) -> ModelPlan:
+        stage: Stage = "answer" if role == "reader" else "judge"
+        earlier = self._earlier(stage)
+        calls = self._calls[stage]
+        reply = mean(c.output_tokens or 0 for c in earlier) if earlier else REPLY_TOKENS[stage]
+        seconds = mean(call.seconds for call in earlier) if earlier else CALL_SECONDS
+        price, output = price_of(model.model, self._spec.prices), round(calls * reply)
+        return ModelPlan(
+            role=role,
+            model=model.model,
+            calls=calls,
+            input_tokens=self._tokens[stage],
+            output_tokens=output,
+            dollars=price and dollars(price, self._tokens[stage], output, 0) if calls else 0,
+            seconds=ceil(calls / self._spec.concurrency) * seconds,
+        )
+
+    def _add(self, stage: Stage, row: QuestionRow, filling: int) -> None:
+        if (stage, row.question_id) not in self._templates:
+            protocol, question = self._trial.protocol, row.as_question()
+            prompt: Prompt | None = (
+                protocol.reader_prompt(question, "", speakers=row.speakers, last_date=row.last_date)
+                if stage == "answer"
+                else protocol.judge_prompt(question, "")
+            )
+            text = prompt and (prompt.system or "") + prompt.user
+            self._templates[stage, row.question_id] = count_tokens(text or "")
+        if template := self._templates[stage, row.question_id]:
+            self._calls[stage] += 1
+            self._tokens[stage] += template + filling
+
+    def _context(self, unit: Unit, question: QuestionRow) -> int:
+        system = self._spec.system(unit.system)
+        whole = self._size(question.conversation_id)
+        fixed = {"none": 0, "full": whole, "oracle": count_tokens("\n".join(question.evidence))}
+        memories = system.top_k or (None if unit.budget else SHIPPED_LIMIT)
+        most = memories * TURN_TOKENS if memories else whole
+        return fixed.get(system.name, min(unit.budget or whole, whole, most))
+
+    def _size(self, conversation_id: str) -> int:
+        if not self._sizes:
+            dataset = open_dataset(self._spec.dataset)
+            self._sizes = select(dataset, self._spec, self._trial.protocol.counts).tokens
+        return self._sizes[conversation_id]
+
+    def _ingest_dollars(self, system: SystemSpec, conversations: list[str]) -> float | None:
+        adapter = load_adapter(system, self._trial.adapter_files)
+        models = adapter.system.inner_models(adapter.options)
+        if self._spec.max_cost is not None:
+            require_prices(models, self._spec.prices)
+        if issubclass(adapter.system, TurnStore) and not models:
+            return 0
+        calls = [call for call in self._earlier("ingest") if call.system == system.label]
+        costs = [cost_of(call, self._spec.prices) for call in calls]
+        if not calls or None in costs:
+            return None
+        stores = {call.store: self._size(call.conversation_id) for call in calls}
+        per_token = sum(cost or 0 for cost in costs) / sum(stores.values())
+        return per_token * sum(map(self._size, conversations))
+
+    def _earlier(self, stage: Stage) -> list[CallRow]:
+        return [
+            call for path in self._trial.folder.journals(stage) for call in Journal(path).read()
+        ]
+
+
+def _rows(folder: Folder, stage: Stage, unit: Unit, kind: type[R]) -> list[R]:
+    path = folder.shard(stage, unit)
+    return read_shard(path, kind) if read_stamp(path) else []
+
+
+def _replied(folder: Folder, stage: Stage, unit: Unit) -> set[str | None]:
+    return {
+        call.question_id for call in Journal(folder.journal(stage, unit)).read() if not call.error
+    }

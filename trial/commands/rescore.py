@@ -1,0 +1,126 @@
+"""Judging what is unjudged, or replaying a trial's answers or contexts into a new folder."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from ...core.errors import InputError
+from ...core.rows import AnswerRow, RetrieveRow, Stage
+from ...core.spec import FREE_FIELDS, Spec, SystemSpec
+from ...scoring.protocols.protocol import load_protocol
+from ...tasks.answer import save_answers
+from ..attempt.attempt import Attempt, Terms
+from ..attempt.contexts import save_contexts
+from ..folder.layout import Folder, units
+from ..folder.shards import read_shard, read_stamp
+from ..setup.changes import has_replied
+from ..setup.prepare import begin
+from ..setup.provenance import describe
+from ..setup.request import Request
+from ..setup.resolve import Resolved, resolve
+
+
+@contextmanager
+def prepare_rescore(
+    path: Path, options: Mapping[str, object], output: Path | None = None
+) -> Iterator[Attempt]:
+    """`options` are fields of a spec: the reader, judge, protocol and what moves no score."""
+    source, request = Folder(path), Request(Spec.parse(dict(options), ""), whole=False)
+    if output is None or output.resolve() == path.resolve():
+        _require_same_judging(source, request.spec)
+        stages: tuple[Stage, ...] = ("answer", "judge") if "reader" in options else ("judge",)
+        with begin(source, lambda: resolve(request, source), Terms(stages=stages)) as attempt:
+            yield attempt
+        return
+    new, rereads = Folder(output), "reader" in options
+    with begin(
+        new,
+        lambda: _replay(source, new, request, rereads),
+        Terms(stages=("answer", "judge")),
+        lambda trial: _copy(source, trial, rereads),
+    ) as attempt:
+        yield attempt
+
+
+def _require_same_judging(folder: Folder, asked: Spec) -> None:
+    metadata = folder.metadata()
+    changed = ["protocol"] if asked.protocol not in (None, metadata.protocol.name) else []
+    for role in ("reader", "judge"):
+        before, after = getattr(metadata.spec, role), getattr(asked, role)
+        differs = after and (before is None or before.model != after.model)
+        changed += [role] if differs and has_replied(folder, metadata.spec, role) else []
+    if changed:
+        raise InputError(
+            f"A new {' and '.join(changed)} would change the results in {folder.path}. "
+            "Add -o NEW to replay them into a new folder."
+        )
+
+
+def _replay(source: Folder, new: Folder, request: Request, rereads: bool) -> Resolved:
+    old, asked = source.metadata(), request.spec
+    if new.is_trial():
+        metadata = new.metadata()
+        if metadata.replay_of != old.id or rereads != all(
+            system.given == "contexts" for system in metadata.spec.systems
+        ):
+            raise InputError(f"{new.path} holds another trial. Choose a new folder.")
+        return resolve(request, new)
+    new.check_vacant()
+    changes = {name: getattr(asked, name) for name in (*asked.model_fields_set, *FREE_FIELDS)}
+    changes["prices"] = old.spec.prices | asked.prices
+    if asked.protocol not in (None, old.protocol.name):
+        changes |= {"metrics": {}, "prompts": {}}
+    rejudges = bool({"judge", "protocol"} & asked.model_fields_set)
+    changes["systems"] = tuple(_given(system, rereads, rejudges) for system in old.spec.systems)
+    spec = old.spec.model_copy(update=changes)
+    protocol = load_protocol(spec, old.dataset.format)
+    questions = [row for row in source.questions() if protocol.counts(row.as_question())]
+    if not questions:
+        raise InputError(f"The protocol {protocol.name} counts none of {source.path}'s questions.")
+    metadata = describe(spec, old.dataset, protocol)
+    metadata.replay_of = old.id
+    if not rereads:
+        metadata.models |= {role: sent for role, sent in old.models.items() if role == "reader"}
+    if protocol.name != old.protocol.name:
+        made = "questions were selected" if rereads else "questions were selected and answered"
+        metadata.protocol.departures.append(f"The {made} under the protocol {old.protocol.name}.")
+    trial = Resolved(new, metadata, protocol, questions)
+    stage: Stage = "retrieve" if rereads else "answer"
+    for unit in units(spec, list(trial.groups)):
+        if read_stamp(source.shard(stage, unit)) is None:
+            lacks = "contexts" if rereads else "answers"
+            raise InputError(
+                f"{source.path} lacks the {lacks} of {unit.system}, so they can't be replayed. "
+                f"If the trial is unfinished, finish it: memtrial run -o {source.path}"
+            )
+    return trial
+
+
+def _given(system: SystemSpec, rereads: bool, rejudges: bool) -> SystemSpec:
+    keeps_scores = system.given == "scores" and not rejudges
+    given = "contexts" if rereads else "scores" if keeps_scores else "answers"
+    return system.model_copy(update={"given": given})
+
+
+def _copy(source: Folder, trial: Resolved, rereads: bool) -> None:
+    """Bring over what is replayed, with the calls that made it. Repeating this does no harm."""
+    new, counted = trial.folder, {row.question_id for row in trial.questions}
+    stages: tuple[Stage, ...] = (
+        ("ingest", "retrieve") if rereads else ("ingest", "retrieve", "answer")
+    )
+    for path in (
+        *source.shards("ingest"),
+        *(p for stage in stages for p in source.journals(stage)),
+    ):
+        copy = new.path / path.relative_to(source.path)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    for unit in units(trial.metadata.spec, list(trial.groups)):
+        path = source.shard("retrieve", unit)
+        if read_stamp(path) and not read_stamp(new.shard("retrieve", unit)):
+            contexts = read_shard(path, RetrieveRow)
+            save_contexts(new, unit, [row for row in contexts if row.question_id in counted])
+        if not rereads and not read_stamp(new.shard("answer", unit)):
+            answers = read_shard(source.shard("answer", unit), AnswerRow)
+            save_answers(new, unit, [row for row in answers if row.question_id in counted])

@@ -1,0 +1,93 @@
+"""Shards: Parquet files that are replaced atomically and carry their own key and checksum."""
+
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .arrow import from_table, to_table
+
+R = TypeVar("R")
+_MARK = b"memtrial-stamp:"
+_BLANK = b"0" * 8
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What a shard was made from (`key`, `upstream`) and what the next stage depends on (`digest`).
+
+    `failed` counts the failure rows that this stage wrote itself.
+    """
+
+    key: str = ""
+    upstream: str = ""
+    digest: str = ""
+    failed: int = 0
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A crash or a full disk leaves the old file or the new one, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def write_shard(path: Path, kind: type[R], rows: Sequence[R], stamp: Stamp) -> None:
+    table = to_table(kind, rows)
+    sink = pa.BufferOutputStream()
+    # The dictionary holds a context that many questions share only once.
+    with pq.ParquetWriter(
+        sink,
+        table.schema,
+        compression="zstd",
+        dictionary_pagesize_limit=2**28,
+        store_schema=False,
+        write_statistics=False,
+    ) as writer:
+        writer.write_table(table)
+        note = _MARK + _BLANK + json.dumps(asdict(stamp)).encode()
+        writer.add_key_value_metadata({b"memtrial": note})
+    head, _, tail = sink.getvalue().to_pybytes().rpartition(_MARK + _BLANK)
+    write_atomically(path, head + _MARK + _checksum(head, tail) + tail)
+
+
+def read_stamp(path: Path) -> Stamp | None:
+    """None if the shard is missing, or if any byte of it has changed."""
+    try:
+        head, _, rest = path.read_bytes().rpartition(_MARK)
+    except FileNotFoundError:
+        return None
+    checksum, tail = rest[: len(_BLANK)], rest[len(_BLANK) :]
+    if not head or checksum != _checksum(head, tail):
+        return None
+    return Stamp(**json.loads(tail[: tail.index(b"}") + 1]))
+
+
+def read_shard(path: Path, kind: type[R]) -> list[R]:
+    with pq.ParquetFile(path) as file:
+        return from_table(kind, file.read(use_threads=False))
+
+
+def _checksum(head: bytes, tail: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(tail, zlib.crc32(head))

@@ -1,0 +1,153 @@
+"""A folder's files as the tables under the views: for memtrial, and for plain DuckDB."""
+
+import io
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.json as pj
+import pyarrow.parquet as pq
+from pyarrow.fs import LocalFileSystem
+
+from ...core.rows import AnswerRow, CallRow, IngestRow, JudgeRow, RetrieveRow, Stage
+from ...scoring.views import read_sql
+from .arrow import schema_of
+from .layout import Folder
+
+STAGES: dict[str, tuple[Stage, type]] = {
+    "ingests": ("ingest", IngestRow),
+    "retrievals": ("retrieve", RetrieveRow),
+    "answers": ("answer", AnswerRow),
+    "verdicts": ("judge", JudgeRow),
+}
+_BLOCK = 2**24
+
+
+def as_dataset(paths: Iterable[Path], kind: type) -> Any:
+    """Read through Arrow, because DuckDB would take a `[` or `*` in a path for a pattern."""
+    return ds.FileSystemDataset.from_paths(
+        [str(path.absolute()) for path in paths],
+        schema_of(kind),
+        ds.ParquetFileFormat(pre_buffer=False),
+        LocalFileSystem(),
+    )
+
+
+def read_table(paths: Iterable[Path], kind: type) -> pa.Table:
+    """Contexts are left null, because they are most of a folder and no figure needs them."""
+    schema = schema_of(kind)
+    columns = [name for name in schema.names if name != "context"]
+    tables = [_open(path).read(columns, use_threads=False) for path in paths]
+    whole = pa.concat_tables([schema.empty_table(), *tables], promote_options="default")
+    return whole.combine_chunks()
+
+
+def read_contexts(
+    path: Path, whose: tuple[str, int | None, int]
+) -> Iterator[tuple[bytes, list[str]]]:
+    """Each distinct context of one system, budget and run, with the ids of its questions."""
+    keys = ["system", "budget", "run", "question_id"]
+    for batch in _open(path, ["context"]).read([*keys, "context"], use_threads=False).to_batches():
+        contexts, sharers = batch["context"], defaultdict(list)
+        columns = (column.to_pylist() for column in (*map(batch.column, keys), contexts.indices))
+        for system, budget, run, id, index in zip(*columns, strict=True):
+            if (system, budget, run) == whose:
+                sharers[index].append(id)
+        for index, context in enumerate(contexts.dictionary.view(pa.binary()).to_pylist()):
+            yield context, sharers[index]
+
+
+def _open(path: Path, dictionaries: list[str] | None = None) -> pq.ParquetFile:
+    """Shards are small and many. Read like this, they take half the time of a dataset's scan."""
+    content = pa.BufferReader(path.read_bytes())
+    return pq.ParquetFile(content, read_dictionary=dictionaries, pre_buffer=False)
+
+
+def read_calls(folder: Folder) -> pa.Table:
+    """Every line of the journals, but for those that a crash cut short."""
+    tables = [schema_of(CallRow).empty_table()]
+    for block in _blocks(folder.journals()):
+        try:
+            tables.append(_parse(block))
+        except pa.ArrowInvalid:
+            tables += _salvage([line for line in block.split(b"\n") if _is_json(line)])
+    calls = pa.concat_tables(tables)
+    return calls.filter(ds.field("stage").is_valid() & ds.field("model").is_valid())
+
+
+def _blocks(paths: Iterable[Path]) -> Iterator[bytes]:
+    block = bytearray()
+    for path in paths:
+        block += path.read_bytes() + b"\n"
+        if len(block) > _BLOCK:
+            yield bytes(block)
+            block.clear()
+    if block.strip():
+        yield bytes(block)
+
+
+def _parse(lines: bytes) -> pa.Table:
+    table = pj.read_json(
+        io.BytesIO(lines),
+        # A line must fit in a block. One that doesn't is left to `_salvage`.
+        pj.ReadOptions(block_size=_BLOCK // 8 if len(lines) > _BLOCK else len(lines) + 1),
+        pj.ParseOptions(explicit_schema=schema_of(CallRow), unexpected_field_behavior="ignore"),
+    )
+    table.validate(full=True)
+    return table
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _salvage(lines: list[bytes]) -> list[pa.Table]:
+    try:
+        return [_parse(b"\n".join(lines))] if lines else []
+    except pa.ArrowInvalid:
+        half = len(lines) // 2
+        return _salvage(lines[:half]) + _salvage(lines[half:]) if half else []
+
+
+def views_script(tables: Mapping[str, pa.Table]) -> str:
+    """SQL that gives plain DuckDB the same views, when it is started in the folder."""
+    bodies = {"questions": "FROM 'questions.parquet'"}
+    for name, (stage, _) in STAGES.items():
+        pattern = f"FROM read_parquet('{stage}/*.parquet', union_by_name = true)"
+        bodies[name] = pattern if len(tables[name]) else _values(tables[name])
+    calls = tables["journal"]
+    columns = ", ".join(f"'{name}': '{kind}'" for name, kind in _types(calls).items())
+    bodies["journal"] = (
+        "FROM read_json('calls/*/*.jsonl', format = 'newline_delimited', ignore_errors = true,\n"
+        f"    columns = {{{columns}}})\nWHERE stage IS NOT NULL AND model IS NOT NULL"
+        if len(calls)
+        else _values(calls)
+    )
+    bodies |= {name: _values(tables[name]) for name in ("expected", "prices", "errata")}
+    views = [f"CREATE OR REPLACE TEMP VIEW {name} AS\n{body};" for name, body in bodies.items()]
+    return "\n\n".join(["-- In this folder: duckdb -init views.sql", *views, read_sql("views")])
+
+
+def _types(table: pa.Table) -> dict[str, str]:
+    names = {"string": "VARCHAR", "int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN"}
+    return {field.name: names.get(str(field.type), "VARCHAR[]") for field in table.schema}
+
+
+def _values(table: pa.Table) -> str:
+    types = _types(table)
+    rows = ",\n".join(
+        f"    ({', '.join(str(duckdb.ConstantExpression(value)) for value in row.values())})"
+        for row in table.to_pylist() or [dict.fromkeys(types)]
+    )
+    columns = ", ".join(
+        f'col{n}::{kind} AS "{name}"' for n, (name, kind) in enumerate(types.items())
+    )
+    return f"SELECT {columns}\nFROM (VALUES\n{rows}\n){'' if len(table) else ' LIMIT 0'}"

@@ -1,0 +1,1 @@
+"""Reading a results folder. It needs no key, dataset, network or Prefect."""

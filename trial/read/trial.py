@@ -1,0 +1,263 @@
+"""Reading a results folder: its summary, its tables and its reports. Needs no key or Prefect."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import duckdb
+import pyarrow as pa
+
+from ...core.errors import InputError
+from ...core.rows import QuestionRow, RetrieveRow, Stage
+from ...core.text import at_home
+from ...scoring.aggregate import Aggregate
+from ...scoring.reproduce import SPEC_FILE, needs_file, spec_fields
+from ...scoring.summary import ErrataNote, Summary
+from ...scoring.views import Connection, connect, spec_tables
+from ..folder.layout import Folder, Unit
+from ..folder.shards import write_atomically
+from ..folder.tables import STAGES, as_dataset, read_calls, read_contexts, read_table, views_script
+
+if TYPE_CHECKING:
+    from ...probes.results import FactTrial
+
+Place = str | PathLike[str]
+_ROWS = "SELECT * EXCLUDE (entry, position) FROM rows"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of a trial's rows. None stands for all; the budget is a number or "vendor"."""
+
+    system: str | None = None
+    budget: int | str | None = None
+    run: int | None = None
+
+
+class Trial:
+    """A results folder. Open it again to see what a running trial has written since."""
+
+    def __init__(self, path: Place) -> None:
+        self.path = at_home(path)
+        self._folder = Folder(self.path.absolute())
+        self.metadata = Folder(self.path).metadata()
+        self._without: dict[Path, Aggregate] = {}
+
+    def summary(self, allow_incomplete: bool = False, errata: Place | None = None) -> Summary:
+        """With a file of `errata`, the scores leave those questions out."""
+        official = self.aggregate.summary(allow_incomplete)
+        if errata is None:
+            return official
+        from ...data.errata import credit_for
+
+        aggregate = self._aggregate_without(Path(errata))
+        summary = aggregate.summary(allow_incomplete)
+        means = {standing.key: standing.mean for standing in official.leaderboard}
+        left_out = len(aggregate.connection.table("errata"))
+        return summary.model_copy(
+            update={
+                "errata": ErrataNote(left_out=left_out, credit=credit_for(Path(errata))),
+                "labels": [*summary.labels, f"without {left_out:,} errata: not the official score"],
+                "leaderboard": [
+                    standing.model_copy(update={"official": means[standing.key]})
+                    for standing in summary.leaderboard
+                ],
+            }
+        )
+
+    def sql(self, query: str) -> pa.Table:
+        """DuckDB over the trial's views."""
+        return run_query(self._whole, query, ["rows", "calls", "questions", "systems", *STAGES])
+
+    def rows(self) -> pa.Table:
+        """A row for each expected question, with its context. See also `stream_rows`."""
+        return self.stream_rows().read_all()
+
+    def stream_rows(self, only: Selection | None = None) -> pa.RecordBatchReader:
+        """The rows in batches, holding only one run of one system and budget in memory."""
+        lines, connection = self.selected(only or Selection()), connect(self._tables)
+        schema = connection.sql(f"{_ROWS} LIMIT 0").to_arrow_table().schema
+        return pa.RecordBatchReader.from_batches(schema, self._batches(connection, lines))
+
+    def selected(self, only: Selection) -> pa.Table:
+        """The system, budget and run of each pass over the questions that `only` names."""
+        lines = self._tables["expected"]
+        for name, wanted in vars(only).items():
+            if wanted is not None:
+                values = [str(value or "vendor") for value in lines[name].to_pylist()]
+                if str(wanted) not in values:
+                    known = ", ".join(dict.fromkeys(values))
+                    raise InputError(f'{self.path} has no {name} "{wanted}". Choose from: {known}.')
+                lines = lines.filter([value == str(wanted) for value in values])
+        return lines
+
+    def questions(self) -> pa.Table:
+        return self.sql("FROM questions ORDER BY position")
+
+    def calls(self) -> pa.Table:
+        """Every metered call, with its price and whether it was waste."""
+        return self.sql("FROM calls ORDER BY ALL")
+
+    def scores(self, allow_incomplete: bool = False) -> pa.Table:
+        """The summary's scores."""
+        return pa.Table.from_pylist([dict(s) for s in self.summary(allow_incomplete).scores])
+
+    def write_report(self, summary: Summary, errata: Place | None = None) -> None:
+        """Write the summary as JSON, Markdown and HTML. `errata` is the file it was made with."""
+        import yaml
+
+        from ...report.markdown import render_markdown
+
+        page, shown = report_path(self._folder.path, summary), self._without_path(summary)
+
+        def save(path: Path, text: str) -> None:
+            write_atomically(path, text.encode())
+
+        # The quick ones first, so that a read-only folder is found before the page is drawn.
+        save(page.with_name("views.sql"), views_script(self._tables))
+        save(page.with_suffix(".md"), render_markdown(shown))
+        if needs_file(spec := summary.metadata.spec):
+            save(page.with_name(SPEC_FILE), yaml.safe_dump(spec_fields(spec), sort_keys=False))
+        save(page, self.page(shown, errata))
+        # Last, so that it is current only when all the others are.
+        save(page.with_suffix(".json"), as_json(summary))
+
+    def page(self, summary: Summary, errata: Place | None = None) -> str:
+        from ...report.html import render_html
+
+        aggregate = self.aggregate if errata is None else self._aggregate_without(Path(errata))
+        return render_html(summary, aggregate.connection, self._contexts)
+
+    def has_report(self, summary: Summary) -> bool:
+        """Whether the folder's report is already this summary's."""
+        page = report_path(self._folder.path, summary)
+        others = (page, page.with_suffix(".md"), page.with_name("views.sql"))
+        try:
+            current = page.with_suffix(".json").read_bytes() == as_json(summary).encode()
+        except OSError:
+            return False
+        return current and all(path.is_file() for path in others)
+
+    @cached_property
+    def connection(self) -> Connection:
+        """The views, with null for every context."""
+        return connect(self._tables)
+
+    @cached_property
+    def aggregate(self) -> Aggregate:
+        return Aggregate(self.connection, self.metadata, shlex.quote(str(self.path)))
+
+    @cached_property
+    def _whole(self) -> Connection:
+        """The views with their contexts, which are read when a query asks for them."""
+        retrievals = as_dataset(self._shards["retrieve"].values(), RetrieveRow)
+        return connect(self._tables).register("retrievals", retrievals)
+
+    @cached_property
+    def _shards(self) -> dict[Stage, dict[str, Path]]:
+        """The intact ones, by their stem."""
+        stages = (stage for stage, _ in STAGES.values())
+        return {stage: {p.stem: p for p in self._folder.shards(stage)} for stage in stages}
+
+    @cached_property
+    def _tables(self) -> dict[str, pa.Table]:
+        tables = {
+            name: read_table(self._shards[stage].values(), kind)
+            for name, (stage, kind) in STAGES.items()
+        }
+        tables["questions"] = read_table([self._folder.questions_file()], QuestionRow)
+        tables["journal"] = read_calls(self._folder)
+        models = tables["journal"]["model"].unique().to_pylist()
+        return tables | spec_tables(self.metadata.spec, models, ())
+
+    def _without_path(self, summary: Summary) -> Summary:
+        """A failed gate's remedy names the folder, and a saved page may be published."""
+        typed, name = f" {self.aggregate.folder}", f" {shlex.quote(self.path.name)}"
+        gates = [
+            gate.model_copy(update={"detail": gate.detail.replace(typed, name)})
+            for gate in summary.gates
+        ]
+        return summary.model_copy(update={"gates": gates}) if self.path.is_absolute() else summary
+
+    def _aggregate_without(self, errata: Path) -> Aggregate:
+        from ...data.errata import read_errata
+
+        if errata not in self._without:
+            questions = self._folder.questions()
+            wrong = read_errata(errata, questions)
+            if len(wrong) == len(questions):
+                raise InputError(f"{errata} lists every question of the trial, so none is left.")
+            table = spec_tables(self.metadata.spec, (), wrong)["errata"]
+            connection = connect(self._tables | {"errata": table})
+            self._without[errata] = Aggregate(connection, self.metadata, self.aggregate.folder)
+        return self._without[errata]
+
+    def _paths(self, stage: Stage, system: str, budget: int | None, run: int) -> list[Path]:
+        """The intact shards of one pass over the questions."""
+        groups = self._tables["questions"]["group_id"].unique().to_pylist()
+        stems = (Unit(system, run, group, budget).stem for group in groups)
+        return [path for stem in stems if (path := self._shards[stage].get(stem))]
+
+    def _contexts(
+        self, system: str, budget: int | None, run: int
+    ) -> Iterator[tuple[bytes, list[str]]]:
+        for path in self._paths("retrieve", system, budget, run):
+            yield from read_contexts(path, (system, budget, run))
+
+    def _batches(self, connection: Connection, expected: pa.Table) -> Iterator[pa.RecordBatch]:
+        """Contexts are put in last, because DuckDB would copy them all to join and to sort."""
+        for index, line in enumerate(expected.to_pylist()):
+            whose = line["system"], line["budget"], line["run"]
+            connection.register("expected", expected.slice(index, 1))
+            for name, (stage, kind) in STAGES.items():
+                if stage != "ingest":
+                    connection.register(name, read_table(self._paths(stage, *whose), kind))
+            contexts = {id: context for context, ids in self._contexts(*whose) for id in ids}
+            for batch in connection.sql(f"{_ROWS} ORDER BY position").to_arrow_reader(256):
+                found = [contexts.get(id) for id in batch["question_id"].to_pylist()]
+                place = batch.schema.get_field_index("context")
+                yield batch.set_column(place, "context", pa.array(found, pa.string()))
+
+
+def run_query(connection: Connection, query: str, views: list[str]) -> pa.Table:
+    if not query.strip():
+        raise InputError('the query is empty. Try "FROM rows LIMIT 5".')
+    try:
+        result = connection.sql(query)
+        return pa.table({}) if result is None else result.to_arrow_table()
+    except duckdb.Error as error:
+        raise InputError(f"{str(error).rstrip()}\nThe views are {', '.join(views)}.") from None
+
+
+def open_trial(path: Place) -> Trial:
+    return Trial(path)
+
+
+def open_any(path: Path) -> "Trial | FactTrial":
+    """Also the folders of `rank` and `probe`, whose code is loaded only for them."""
+    if Folder(at_home(path)).metadata(None).kind == "benchmark":
+        return Trial(path)
+    from ...probes.results import FactTrial
+
+    return FactTrial(path)
+
+
+def write_report(path: Place, allow_incomplete: bool = False) -> Summary:
+    """Aggregate a trial, and write report.json, report.md, report.html and views.sql into it."""
+    trial = open_trial(path)
+    summary = trial.summary(allow_incomplete)
+    trial.write_report(summary)
+    return summary
+
+
+def report_path(folder: Path, summary: Summary) -> Path:
+    """A report without errata never replaces the official one."""
+    return folder / ("report-without-errata.html" if summary.errata else "report.html")
+
+
+def as_json(summary: Summary) -> str:
+    return summary.model_dump_json(indent=2) + "\n"

@@ -1,0 +1,154 @@
+"""Reading what the user asked for: a YAML spec or a preset, and options that override it."""
+
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...adapters.memory.registry import is_file
+from ...core.errors import InputError, suggest
+from ...core.spec import Spec
+from ...core.text import at_home, read_text
+from ...data.datasets import NAMED
+
+PRESETS = {
+    path.stem: path
+    for path in sorted((Path(__file__).parents[2] / "deployments" / "presets").glob("*.yaml"))
+}
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """A spec as asked for. Unless it is `whole`, what it leaves out comes from the folder."""
+
+    spec: Spec
+    whole: bool = True
+
+
+def read_request(source: str | None, options: Mapping[str, object]) -> Request:
+    """Paths in a spec file are relative to that file, and in options to the working folder."""
+    fields: dict[str, Any] = {}
+    if source is not None:
+        path = _find(source)
+        fields = _anchored(_load(path), path.parent)
+        Spec.parse(fields, source)
+    fields |= _anchored(dict(options), Path())
+    return Request(Spec.parse(fields, ""), whole=source is not None)
+
+
+def given(**options: object) -> dict[str, object]:
+    """The options that were typed or filled in, as fields of a spec."""
+    return {name: value for name, value in options.items() if value not in (None, "", [])}
+
+
+def as_request(spec: Spec) -> Request:
+    return Request(
+        Spec.parse(_anchored(spec.model_dump(mode="json", exclude_unset=True), Path()), "")
+    )
+
+
+def describe_preset(name: str) -> str:
+    return read_text(PRESETS[name]).splitlines()[0].removeprefix("# ")
+
+
+def _find(source: str) -> Path:
+    if Path(source).is_file():
+        return Path(source)
+    if source in PRESETS:
+        return PRESETS[source]
+    if (Path(source) / "trial.json").exists():
+        raise InputError(f"{source} is a results folder. To resume it: memtrial run -o {source}")
+    hint = suggest(source, PRESETS)
+    raise InputError(f'no spec file or preset "{source}".{hint} See memtrial list presets.')
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    problem = f'the key "{key.value}" is given twice'
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# A spec holds JSON values, so 2026-01-01 is text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+# Text copied from a web page or a chat has no-break spaces, or a fence around it.
+_LAYOUT = re.compile(r"^[ \xa0-]+|[:,]\xa0", re.MULTILINE)
+_FENCED = re.compile(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", re.DOTALL)
+
+
+def _load(path: Path) -> dict[str, Any]:
+    text = _FENCED.sub(r"\1\2", read_text(path))
+    text = _LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), text)
+    try:
+        _check_size(text, path)
+        fields = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Indent with spaces, not tabs." if r"'\t'" in str(error.problem) else ""
+        raise InputError(f"{path}{line}: not valid YAML: {error.problem}.{hint}") from None
+    except (yaml.YAMLError, ValueError, LookupError, TypeError):
+        raise InputError(f"{path}: not a YAML spec.") from None
+    if not isinstance(fields, dict):
+        raise InputError(f'{path}: a spec holds keys and values, such as "systems: [bm25]".')
+    return fields
+
+
+def _check_size(text: str, path: Path) -> None:
+    """Count values as aliases would expand them, before anything is built."""
+    values = 0
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            sizes[event.anchor] = MAX_VALUES  # An alias inside its own anchor never ends.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = values - start
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > MAX_DEPTH or values > MAX_VALUES:
+            raise InputError(
+                f"{path}: a spec may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep."
+            )
+
+
+def _anchored(fields: dict[str, Any], base: Path) -> dict[str, Any]:
+    def absolute(path: str) -> str:
+        return str((base / at_home(path)).resolve())
+
+    def system(entry: object) -> object:
+        if isinstance(entry, dict) and "name" in entry:
+            return entry | {"name": system(entry["name"])}
+        if isinstance(entry, str) and is_file(entry):
+            path, _, rest = entry.rpartition(".py")
+            return absolute(f"{path}.py") + rest
+        return entry
+
+    def prompt(entry: object) -> object:
+        is_path = isinstance(entry, dict) and set(entry) == {"file"}
+        return read_text(Path(absolute(str(entry["file"])))) if is_path else entry  # type: ignore[index]
+
+    dataset, systems, prompts = (fields.get(key) for key in ("dataset", "systems", "prompts"))
+    if isinstance(dataset, str) and dataset not in NAMED:
+        paths = [dataset] if Path(absolute(dataset)).exists() else dataset.split(",")
+        if base != Path() or all(Path(absolute(path)).exists() for path in paths):
+            is_name = Path(dataset).name == Path(dataset).stem and not (base / dataset).exists()
+            fields["dataset"] = dataset if is_name else ",".join(map(absolute, paths))
+    if systems is not None:
+        listed = systems if isinstance(systems, list | tuple) else [systems]
+        fields["systems"] = [system(entry) for entry in listed]
+    if isinstance(prompts, dict):
+        fields["prompts"] = {name: prompt(entry) for name, entry in prompts.items()}
+    return fields

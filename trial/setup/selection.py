@@ -1,0 +1,138 @@
+"""Which conversations and questions of a dataset a spec selects."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from ...core.context import as_memories, count_tokens, render
+from ...core.digest import digest
+from ...core.errors import InputError, suggest
+from ...core.metadata import DatasetInfo
+from ...core.records import Conversation, Question
+from ...core.rows import QuestionRow
+from ...core.spec import Spec
+from ...data.datasets import Dataset
+from ..attempt.blinding import speakers_of
+
+# Conversations with few questions share a task, while enough groups remain to run side by side.
+GROUP_QUESTIONS = 25
+FEWEST_GROUPS = 20
+MOST_TOKENS_KEPT = 2_000_000
+
+
+@dataclass(frozen=True)
+class Selection:
+    dataset: DatasetInfo
+    questions: list[QuestionRow]
+    # The size of each selected conversation as a reader would see it.
+    tokens: dict[str, int]
+    # The selected conversations, so that they are read only once. Empty if they are large.
+    kept: list[Conversation]
+
+
+def select(
+    dataset: Dataset, spec: Spec, counts: Callable[[Question], bool], need_history: bool = True
+) -> Selection:
+    """Read the whole dataset once, so that a fault in it shows before anything is spent."""
+    rows: list[QuestionRow] = []
+    tokens: dict[str, int] = {}
+    categories: set[str] = set()
+    kept: list[Conversation] = []
+    conversations = questions = size = 0
+    for conversation in dataset.conversations(need_history=need_history):
+        place = conversations - spec.offset
+        conversations += 1
+        questions += len(conversation.questions)
+        categories.update(question.category for question in conversation.questions)
+        if place < 0 or (spec.limit and place >= spec.limit):
+            continue
+        wanted = [
+            question
+            for question in conversation.questions
+            if counts(question) and (not spec.categories or question.category in spec.categories)
+        ]
+        if wanted:
+            lines = {m.source_ids[0]: render(m) for m in as_memories(conversation.sessions)}
+            tokens[conversation.id] = count_tokens("\n".join(lines.values()))
+            size += tokens[conversation.id]
+            kept.append(conversation)
+            if size > MOST_TOKENS_KEPT:
+                kept.clear()
+            rows += _rows(conversation, sample(wanted, spec.questions, spec.seed), lines, len(rows))
+    for category in (*spec.categories, *spec.metrics):
+        if category not in categories:
+            hint = suggest(category, categories) or f" It has: {', '.join(sorted(categories))}."
+            raise InputError(f'{dataset.name} has no category "{category}".{hint}')
+    if not rows:
+        raise InputError(
+            f"No question is selected from {dataset.name} ({conversations} conversations). "
+            "Check the offset, the categories and the protocol."
+        )
+    _group(rows, len(tokens))
+    info = DatasetInfo(
+        name=dataset.name,
+        format=dataset.format,
+        sha256=dataset.sha256,
+        conversations=conversations,
+        questions=questions,
+        note=dataset.note,
+    )
+    return Selection(info, rows, tokens, kept)
+
+
+def sample(questions: Sequence[Question], size: int | None, seed: int) -> list[Question]:
+    """Each category in proportion and, if there is room, at least once; in the dataset's order."""
+    by_category = defaultdict(list)
+    for question in sorted(questions, key=lambda question: digest(seed, question.id)):
+        by_category[question.category].append(question)
+    # Adams's apportionment: a category's next question is due at the share it already has.
+    due = {
+        question.id: (taken / len(members), -len(members), digest(seed, question.id))
+        for members in by_category.values()
+        for taken, question in enumerate(members)
+    }
+    chosen = set(sorted(due, key=due.__getitem__)[:size])
+    return [question for question in questions if question.id in chosen]
+
+
+def by_group(questions: Sequence[QuestionRow]) -> dict[str, list[QuestionRow]]:
+    return {group: list(rows) for group, rows in groupby(questions, lambda row: row.group_id)}
+
+
+def _rows(
+    conversation: Conversation, questions: list[Question], lines: dict[str, str], start: int
+) -> list[QuestionRow]:
+    sessions = conversation.sessions
+    speakers = speakers_of(conversation)
+    return [
+        QuestionRow(
+            position=position,
+            group_id=conversation.id,
+            conversation_id=conversation.id,
+            question_id=question.id,
+            category=question.category,
+            question=question.text,
+            reference=question.reference,
+            date=question.date,
+            unanswerable=question.unanswerable,
+            evidence_ids=list(question.evidence),
+            evidence=[lines[turn] for turn in question.evidence],
+            speakers=speakers,
+            last_date=max((session.date for session in sessions if session.date), default=None),
+        )
+        for position, question in enumerate(questions, start)
+    ]
+
+
+def _group(rows: list[QuestionRow], conversations: int) -> None:
+    """A group is named after its first conversation."""
+    most = max(1, conversations // FEWEST_GROUPS)
+    name, members, questions = "", most, 0
+    for conversation, own in groupby(rows, lambda row: row.conversation_id):
+        if members >= most or questions >= GROUP_QUESTIONS:
+            name, members, questions = conversation, 0, 0
+        members += 1
+        for row in own:
+            row.group_id = name
+            questions += 1
