@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from .core.records import Usage as Usage
     from .core.spec import Spec as Spec
     from .deployments.local import run as run
+    from .kinds import open_trial as open_trial
     from .scoring.comparison import Comparison as Comparison
     from .scoring.summary import Summary as Summary
     from .trial.read.compare import compare_trials as compare_trials
     from .trial.read.trial import Trial as Trial
-    from .trial.read.trial import open_trial as open_trial
 
 __version__ = "0.1.0"
 
@@ -50,7 +50,7 @@ _PUBLIC = {
     "Summary": ".scoring.summary",
     "compare_trials": ".trial.read.compare",
     "Trial": ".trial.read.trial",
-    "open_trial": ".trial.read.trial",
+    "open_trial": ".kinds",
 }
 __all__ = list(_PUBLIC)
 

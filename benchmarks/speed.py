@@ -18,6 +18,7 @@ import typer
 from measuring import MEMTRIAL, ROOT, background, free_port, measure, scratch
 
 import memtrial
+from memtrial.data.datasets.locomo import LOCOMO
 from memtrial.scoring.protocols.protocol import load_protocol
 from memtrial.trial.folder.layout import Folder
 
@@ -66,7 +67,7 @@ def report(harness: str, limit: int, *command: object) -> None:
 
 
 def write_prompts(trial: Path, file: Path) -> None:
-    protocol = load_protocol(memtrial.Spec(judge=f"openai:{MODEL}"), "locomo")
+    protocol = load_protocol(memtrial.Spec(judge=f"openai:{MODEL}"), LOCOMO)
     rows = memtrial.open_trial(trial).rows().select(["question_id", "context"]).to_pylist()
     contexts = {row["question_id"]: row["context"] for row in rows}
     prompts = [

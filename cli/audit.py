@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from . import options
+from . import options as o
 
 if TYPE_CHECKING:
     from ..trial.commands.audit import Audit
@@ -19,11 +19,11 @@ LABELS = {
 }
 
 
+@o.takes("protocol", "concurrency", "max_cost")
 def audit_judge(
     judge: Annotated[str, Option(metavar="PROVIDER:MODEL", help="The judge to audit.")],
-    protocol: options.Protocol = None,
-    as_json: options.Json = False,
-    output: options.Output = None,
+    as_json: o.Json = False,
+    output: o.Output = None,
     limit: Annotated[
         int | None, Option(metavar="N", min=1, help="Only a fixed sample of N questions.")
     ] = None,
@@ -34,17 +34,14 @@ def audit_judge(
         str | None,
         Option(metavar="DIR|bundled", help="Holds wrong-vague.json and wrong-specific.json."),
     ] = None,
-    concurrency: options.Concurrency = None,
-    max_cost: options.MaxCost = None,
+    **options: object,
 ) -> None:
     """Measure how often a judge accepts wrong answers and rejects right ones."""
     from ..core.spec import Spec
     from ..trial.commands.audit import audit
-    from ..trial.setup.request import given
 
-    fields = given(judge=judge, protocol=protocol, concurrency=concurrency, max_cost=max_cost)
     result = audit(
-        Spec.parse(fields, ""),
+        Spec.parse(options | {"judge": judge}, ""),
         output or Path("results", f"audit-{datetime.now():%Y%m%d-%H%M%S}"),
         data=data,
         limit=limit,

@@ -7,23 +7,22 @@ from dataclasses import asdict
 
 import typer
 
-from . import options
+from . import options as o
 
 
+@o.takes("systems", "reader", "judge")
 def check(
-    source: options.Source = None,
-    systems: options.Systems = None,
-    reader: options.Reader = None,
-    judge: options.Judge = None,
-    as_json: options.Json = False,
+    source: o.Source = None,
+    as_json: o.Json = False,
+    **options: object,
 ) -> None:
     """Test keys and reachability, and a write-then-recall round trip for each system."""
     from ..adapters.memory.conformance import worst
     from ..core.text import for_terminal
     from ..trial.commands.check import check as run_checks
-    from ..trial.setup.request import given, read_request
+    from ..trial.setup.request import read_request
 
-    spec = read_request(source, given(systems=systems, reader=reader, judge=judge)).spec
+    spec = read_request(source, options).spec
     output, checks = sys.stdout, []
     # Whatever an adapter prints must not land in the JSON.
     with redirect_stdout(sys.stderr):

@@ -26,10 +26,11 @@ def export(
     run: Annotated[int | None, Option(metavar="N", help="Only this run.")] = None,
 ) -> None:
     """Write a row for each question, system, budget and run."""
-    from ..trial.read.export import export_rows, export_to
-    from ..trial.read.trial import Selection, open_any
+    from ..kinds import open_results
+    from ..trial.read.export import export_to
+    from ..trial.read.kind import RowFilter
 
-    trial, only = open_any(folder), Selection(system, budget, run)
+    trial, only = open_results(folder), RowFilter(system, budget, run)
     ending = output.suffix.lower()[1:] if output else ""
     chosen = format or (ending if ending in ("csv", "xlsx") else "jsonl")
     if output:
@@ -37,4 +38,4 @@ def export(
     elif chosen == "xlsx" and sys.stdout.isatty():
         raise InputError("a workbook can't be shown in a terminal. Add -o FILE.xlsx.")
     else:
-        export_rows(trial, chosen, sys.stdout.buffer, only)
+        trial.export(chosen, sys.stdout.buffer, only)

@@ -10,6 +10,17 @@ from . import options as o
 from .report import report
 
 
+@o.takes(
+    "limit",
+    "offset",
+    "questions",
+    "categories",
+    "reader",
+    "judge",
+    "protocol",
+    "concurrency",
+    "max_cost",
+)
 def import_(
     file: Annotated[Path, Argument(metavar="FILE", help="JSONL, JSON, CSV or xlsx rows.")],
     system: Annotated[
@@ -22,44 +33,23 @@ def import_(
     keep_scores: Annotated[
         bool, Option("--keep-scores", help="Keep the file's verdicts instead of judging.")
     ] = False,
-    limit: o.Limit = None,
-    offset: o.Offset = None,
-    questions: o.Questions = None,
-    categories: o.Categories = None,
-    reader: o.Reader = None,
-    judge: o.Judge = None,
-    protocol: o.Protocol = None,
-    concurrency: o.Concurrency = None,
-    max_cost: o.MaxCost = None,
     json: o.Json = False,
+    **options: object,
 ) -> None:
     """Score answers or contexts that were made elsewhere.
 
     Each row has a question_id, and a hypothesis or a context; run and score are optional.
     """
-    from ..flows.engine.lanes import work_through
+    from ..tasks.inline import score_inline
     from ..trial.commands.importing import prepare_import
     from ..trial.setup.prepare import new_folder
-    from ..trial.setup.request import given
     from .progress import run_and_report
 
-    options = given(
-        dataset=dataset,
-        limit=limit,
-        offset=offset,
-        questions=questions,
-        categories=categories,
-        reader=reader,
-        judge=judge,
-        protocol=protocol,
-        concurrency=concurrency,
-        max_cost=max_cost,
-    )
+    options |= {"dataset": dataset} if dataset else {}
     folder = output or new_folder()
     with prepare_import(file, system, folder, options, keep_scores) as attempt:
         if attempt.spec.reader or attempt.spec.judge:
-            run_and_report(nullcontext(attempt), "import", json)
+            run_and_report("benchmark", {"output": folder}, nullcontext(attempt), json)
             return
-        # With no call to retry or to pay for, Prefect's start-up would be most of the wait.
-        work_through(attempt)
+        score_inline(attempt)
     report(folder, json)

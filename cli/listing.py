@@ -19,9 +19,9 @@ def _systems() -> Lines:
 
 
 def _datasets() -> Lines:
-    from ..data.datasets import NAMED
+    from ..data.datasets.registry import named_datasets
 
-    yield from NAMED.items()
+    yield from ((name, source.summary) for name, (_, source) in named_datasets().items())
 
 
 def _presets() -> Lines:
@@ -37,6 +37,7 @@ def _protocols() -> Lines:
 
 
 def _trials() -> Lines:
+    from ..kinds import kind_of
     from ..trial.folder.layout import Folder
 
     found = (file for depth in ("*", "*/*") for file in Path("results").glob(f"{depth}/trial.json"))
@@ -47,12 +48,13 @@ def _trials() -> Lines:
             yield str(folder.path), "unreadable", str(error)
         else:
             systems = ", ".join(system.label for system in trial.spec.systems)
-            named = {"benchmark": trial.dataset.name, "rank": f"rank on {trial.dataset.name}"}
-            what = named.get(trial.kind, trial.kind)
-            yield str(folder.path), folder.status(), f"{what}: {systems}"
+            kind = kind_of(folder.path)
+            status = {True: "verified", False: kind.unverified, None: "unfinished"}
+            title = kind.title.format(dataset=trial.dataset.name)
+            yield str(folder.path), status[folder.was_verified()], f"{title}: {systems}"
 
 
-KINDS: dict[str, Callable[[], Lines]] = {
+LISTS: dict[str, Callable[[], Lines]] = {
     "systems": _systems,
     "datasets": _datasets,
     "presets": _presets,
@@ -62,14 +64,14 @@ KINDS: dict[str, Callable[[], Lines]] = {
 
 
 def listing(
-    kind: Annotated[str | None, Argument(metavar=f"[{'|'.join(KINDS)}]")] = None,
+    kind: Annotated[str | None, Argument(metavar=f"[{'|'.join(LISTS)}]")] = None,
 ) -> None:
     """List what exists. Trials are looked for under results/."""
-    if kind and kind not in KINDS:
-        hint = suggest(kind, KINDS) or f" Choose from: {', '.join(KINDS)}."
+    if kind and kind not in LISTS:
+        hint = suggest(kind, LISTS) or f" Choose from: {', '.join(LISTS)}."
         raise InputError(f'There is no list of "{kind}".{hint}')
-    for name in [kind] if kind else KINDS:
-        lines = [[for_terminal(cell, "?") for cell in line] for line in KINDS[name]()]
+    for name in [kind] if kind else LISTS:
+        lines = [[for_terminal(cell, "?") for cell in line] for line in LISTS[name]()]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         if not kind and lines:
             print(f"{name}:")

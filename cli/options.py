@@ -1,39 +1,18 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_origin
 
 from typer import Argument, Option
+
+from ..core.options import OPTIONS, with_options
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A trial's results folder.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Source = Annotated[str | None, Argument(metavar="[SPEC|PRESET]", help="A YAML spec or a preset.")]
 Output = Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="The results folder.")]
-Dataset = Annotated[str | None, Option(metavar="NAME|FILE", help="The dataset. [default: demo]")]
-Systems = Annotated[
-    list[str] | None,
-    Option("-s", "--system", metavar="SYSTEM", help="A name or file.py:Class. Repeatable."),
-]
-Budgets = Annotated[
-    list[str] | None,
-    Option("--budget", metavar="N|vendor", help="Context in tokens. Repeatable. [default: 2048]"),
-]
-Runs = Annotated[int | None, Option(metavar="N", help="Independent passes. [default: 1]")]
-Limit = Annotated[int | None, Option(metavar="N", help="Only this many conversations.")]
-Offset = Annotated[int | None, Option(metavar="N", help="Skip this many conversations.")]
-Questions = Annotated[
-    int | None, Option(metavar="N", help="Questions per conversation, stratified by category.")
-]
-Categories = Annotated[
-    list[str] | None, Option("--category", metavar="C", help="Only this category. Repeatable.")
-]
-Reader = Annotated[str | None, Option(metavar="PROVIDER:MODEL", help="The model that answers.")]
-Judge = Annotated[str | None, Option(metavar="PROVIDER:MODEL", help="The model that grades.")]
-Protocol = Annotated[str | None, Option(metavar="P", help="See memtrial list protocols.")]
-Concurrency = Annotated[
-    int | None, Option(metavar="N", help="Calls in flight per provider. [default: 16]")
-]
-MaxCost = Annotated[float | None, Option(metavar="USD", help="Stop when this much is spent.")]
 RetryFailed = Annotated[
     bool, Option("--retry-failed", help="Ask again where a system itself failed.")
 ]
@@ -46,3 +25,20 @@ Wait = Annotated[
         metavar="SECONDS", help="How long a write or a deletion may take to show. [default: 30]"
     ),
 ]
+
+
+def takes(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these options of a spec, after its own. It gets those that were typed."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = [name for name in inspect.signature(command).parameters if name != "options"]
+        return with_options(command, (*own, *names), _annotation)
+
+    return decorate
+
+
+def _annotation(name: str) -> object:
+    each = OPTIONS[name]
+    repeatable = get_origin(each.type) is list
+    option = Option(*each.flags, metavar=each.metavar, help=each.help + " Repeatable." * repeatable)
+    return Annotated[(list[str] if repeatable else each.type) | None, option]

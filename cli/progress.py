@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,13 +14,16 @@ if TYPE_CHECKING:
 
 
 def run_and_report(
-    prepared: "AbstractContextManager[Attempt]", flow: str, json: bool = False
+    flow: str,
+    parameters: Mapping[str, object],
+    prepared: "AbstractContextManager[Attempt]",
+    json: bool,
 ) -> None:
     """Exits 1 unless the trial is verified."""
     from ..report.terminal import print_summary
     from ..scoring.summary import Summary
 
-    folder = run_with_progress(prepared, flow)
+    folder = run_with_progress(flow, parameters, prepared)
     summary = Summary.model_validate_json((folder / "report.json").read_bytes())
     if json:
         print(summary.model_dump_json(indent=2))
@@ -29,14 +33,15 @@ def run_and_report(
     raise typer.Exit(0 if summary.verified else 1)
 
 
-def run_with_progress(prepared: "AbstractContextManager[Attempt]", flow: str) -> Path:
+def run_with_progress(
+    flow: str, parameters: Mapping[str, object], prepared: "AbstractContextManager[Attempt]"
+) -> Path:
     # Prefect passes SIGTERM on to the handler it found, and Python's ends without a word.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from ..deployments.local import run_flow
 
     with prepared as attempt, _Bars() as bars:
-        attempt.on_progress = bars.show
-        run_flow(attempt, flow)
+        run_flow(flow, parameters, attempt, bars.show)
     return attempt.folder.shown
 
 

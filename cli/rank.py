@@ -6,11 +6,12 @@ from typing import Annotated
 from typer import Option
 
 from . import options as o
+from .report import report
 
 
+@o.takes("systems", "max_cost")
 def rank(
     source: o.SystemsSpec = None,
-    systems: o.Systems = None,
     corpus: Annotated[
         Path | None, Option(metavar="FILE", help="The facts. [default: the bundled ones]")
     ] = None,
@@ -24,24 +25,26 @@ def rank(
         Path | None, Option(metavar="FILE", help="Also draw the charts, as .png or .svg.")
     ] = None,
     output: o.Output = None,
-    max_cost: o.MaxCost = None,
     retry_failed: o.RetryFailed = False,
     json: o.Json = False,
+    **options: object,
 ) -> None:
     """Store facts, check that none is lost, and see where the right one ranks.
 
     Several systems give an A/B with a paired test. With no argument: bm25 on the bundled facts.
     """
-    from ..probes.prepare import prepare_rank, read_systems
+    from ..probes.prepare import read_systems
+    from ..probes.rank.prepare import prepare_rank
     from ..report.dashboard import check_ending
     from ..trial.setup.prepare import new_folder
-    from ..trial.setup.request import given
-    from .findings import report_findings
     from .progress import run_with_progress
 
     if chart:
         check_ending(chart)
-    request = read_systems(source, given(systems=systems, max_cost=max_cost), wait)
+    request = read_systems(source, options, wait)
     folder = output or new_folder()
-    run_with_progress(prepare_rank(request, folder, corpus, gold, k, repeat, retry_failed), "rank")
-    report_findings(folder, json, chart=chart)
+    material = {"corpus": corpus, "gold": gold, "k": k, "repeat": repeat}
+    form = {"spec": source, "wait": wait, "output": folder, "retry_failed": retry_failed}
+    prepared = prepare_rank(request, folder, corpus, gold, k, repeat, retry_failed)
+    run_with_progress("rank", options | material | form, prepared)
+    report(folder, json, dashboard=chart)

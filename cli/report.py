@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from ..core.errors import InputError
 from .options import Folder, Json
 
 
@@ -27,34 +28,37 @@ def report(
     ] = None,
 ) -> None:
     """Aggregate a trial and render its report."""
-    from ..report.markdown import render_markdown
-    from ..report.terminal import print_summary
-    from ..trial.read.trial import Trial, as_json, open_any, open_trial, report_path
+    from ..kinds import open_results
+    from ..trial.read.kind import as_json
+    from ..trial.read.trial import Trial
 
-    trial = open_trial(folder) if without_errata or errata else open_any(folder)
-    if not isinstance(trial, Trial):
-        from .findings import report_findings
-
-        report_findings(folder, json, markdown, dashboard)
+    # Only a benchmark has errata.
+    trial = Trial(folder) if without_errata or errata else open_results(folder)
     if without_errata and errata is None:
         from ..data.errata import published_errata
 
         errata = published_errata(trial.metadata.dataset)
     summary = trial.summary(allow_incomplete, errata)
     if dashboard:
-        from ..report.dashboard import render_dashboard
-        from .pictures import save_picture
-
-        save_picture(dashboard, render_dashboard(summary, dashboard))
+        _save_picture(dashboard, trial.picture(summary, dashboard))
     if json or markdown:
-        sys.stdout.buffer.write((as_json(summary) if json else render_markdown(summary)).encode())
+        sys.stdout.buffer.write((as_json(summary) if json else trial.markdown(summary)).encode())
     else:
-        print_summary(summary)
+        trial.show(summary)
     sys.stdout.flush()
     try:
         if not trial.has_report(summary):
             trial.write_report(summary, errata)
-        print(f"\nReport: {report_path(folder, summary)}", file=sys.stderr)
+        print(f"\nReport: {trial.report_path(summary)}", file=sys.stderr)
     except OSError as error:
         print(f"\nThe report was not saved in {folder}: {error.strerror}.", file=sys.stderr)
     raise Exit(0 if summary.verified else 1)
+
+
+def _save_picture(path: Path, picture: bytes) -> None:
+    from ..trial.folder.shards import write_atomically
+
+    try:
+        write_atomically(path, picture)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Name another file.") from None

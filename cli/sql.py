@@ -15,11 +15,11 @@ def sql(
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Query a trial with DuckDB: rows, calls, questions and more."""
+    from ..kinds import open_results
     from ..report.export import write_csv, write_jsonl
     from ..report.terminal import print_table
-    from ..trial.read.trial import open_any
 
-    table = open_any(folder).sql(query)
+    table = open_results(folder).sql(query)
     if json or csv:
         (write_jsonl if json else write_csv)(table.to_reader(256), sys.stdout.buffer)
     else:

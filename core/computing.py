@@ -16,7 +16,7 @@ calls_idle.set()
 
 
 def give_way() -> None:
-    """Between rows, let the model calls go first. Beside a busy thread they get half as far."""
+    """Wait while replies are being handled: a thread that is computing halves the call rate."""
     if not calls_idle.is_set():
         calls_idle.wait(0.01)
 

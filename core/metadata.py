@@ -7,12 +7,12 @@ from pydantic import BaseModel
 
 from .spec import Spec
 
-FORMAT_VERSION = 1
-Kind = Literal["benchmark", "rank", "probe"]
+FORMAT_VERSION = 2
+KindName = Literal["benchmark", "rank", "probe"]
 
 
 class DatasetInfo(BaseModel):
-    """`format` is locomo, longmemeval, memtrial or facts. The counts are of the whole dataset."""
+    """The dataset of a trial. The counts are of all of it, not only of what was selected."""
 
     name: str
     format: str
@@ -20,6 +20,8 @@ class DatasetInfo(BaseModel):
     conversations: int
     questions: int
     note: str = ""
+    # Its name in the registry. Format 1 recorded only the `format`.
+    benchmark: str | None = None
 
 
 class ProtocolInfo(BaseModel):
@@ -31,7 +33,7 @@ class ProtocolInfo(BaseModel):
 class Metadata(BaseModel):
     format_version: int = FORMAT_VERSION
     id: str
-    kind: Kind = "benchmark"
+    kind: KindName = "benchmark"
     spec: Spec
     dataset: DatasetInfo
     protocol: ProtocolInfo

@@ -26,7 +26,12 @@ class ChatSession:
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """`evidence` holds turn ids. The right answer to an `unanswerable` question is to decline."""
+    """One question about a conversation. The right answer to an `unanswerable` one is to decline.
+
+    `evidence` holds turn ids, and `after` the id of the last turn before it is asked, if that is
+    not the end. `alternatives` are accepted as well as the `reference`. `choices` go to the reader
+    and `rubric` to the grader. With `is_list`, a formula compares answers item by item.
+    """
 
     id: str
     text: str
@@ -35,6 +40,16 @@ class Question:
     evidence: tuple[str, ...] = ()
     date: datetime | None = None
     unanswerable: bool = False
+    alternatives: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
+    rubric: tuple[str, ...] = ()
+    after: str | None = None
+    is_list: bool = False
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        """Every accepted answer."""
+        return self.reference, *self.alternatives
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +74,13 @@ class Query:
     def limit(self) -> int | None:
         """How many memories to ask for: `top_k`, or enough 8-token ones to fill the budget."""
         return self.top_k or (self.budget and -(-self.budget // 8))
+
+
+@dataclass(frozen=True, slots=True)
+class EvidenceQuery(Query):
+    """The query of the one reference line that is handed the evidence, as turn ids."""
+
+    evidence: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

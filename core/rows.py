@@ -28,6 +28,11 @@ class QuestionRow:
     # Of the conversation. Some published reader prompts need them.
     speakers: list[str] = field(default_factory=list)
     last_date: datetime | None = None
+    alternatives: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    rubric: list[str] = field(default_factory=list)
+    after: str | None = None
+    is_list: bool = False
 
     def as_question(self) -> Question:
         return Question(
@@ -38,6 +43,11 @@ class QuestionRow:
             evidence=tuple(self.evidence_ids),
             date=self.date,
             unanswerable=self.unanswerable,
+            alternatives=tuple(self.alternatives),
+            choices=tuple(self.choices),
+            rubric=tuple(self.rubric),
+            after=self.after,
+            is_list=self.is_list,
         )
 
 
@@ -125,7 +135,11 @@ class AnswerRow(Row):
 
 @dataclass(slots=True, kw_only=True)
 class JudgeRow(Row):
-    """`metric` names how `score` was got, or is `system_failed` (0) or `judge_failed` (null)."""
+    """`metric` names the grader, or is `system_failed` (score 0) or `judge_failed` (null).
+
+    Where a grader makes several calls, `parts` holds the value of each, and the judge's replies,
+    tokens and seconds are those of all of them.
+    """
 
     score: float | None
     metric: str
@@ -136,6 +150,7 @@ class JudgeRow(Row):
     judge_input_tokens: int | None = None
     judge_output_tokens: int | None = None
     judge_seconds: float | None = None
+    parts: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -165,3 +180,5 @@ class CallRow:
     error: str | None = None
     prompt_cut: bool = False
     reply_cut: bool = False
+    # Which of a grader's calls for the question this is. None if it makes only one.
+    part: str | None = None

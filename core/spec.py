@@ -1,5 +1,6 @@
 """The spec: one validated object holding everything that can change a result."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -14,10 +15,10 @@ from pydantic import (
 )
 
 from .errors import InputError, suggest
+from .traits import Traits, traits_of
 
 PROVIDERS = ("openai", "anthropic", "openrouter", "ollama")
 DEFAULT_SYSTEMS = ("none", "window", "bm25", "bm25-context", "oracle")
-UNBUDGETED = ("none", "full", "oracle", "imported")
 # These move no score, so they may change when a trial is resumed.
 FREE_FIELDS = (
     *("concurrency", "ingest_concurrency", "max_cost", "prices"),
@@ -136,6 +137,24 @@ class SystemSpec(Checked):
             object.__setattr__(self, "label", self.name.rpartition(":")[2] or self.name)
         return self
 
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.name)
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """All of the entry that can move a score. Where an adapter file is kept cannot."""
+        return self.model_dump(exclude_defaults=True) | {"name": Path(self.name).name}
+
+    @property
+    def stages_elsewhere(self) -> tuple[str, ...]:
+        """The stages whose rows were imported or copied, and are never made in this trial."""
+        if self.given is None:
+            return ()
+        return (
+            ("ingest", "retrieve") if self.given == "contexts" else ("ingest", "retrieve", "answer")
+        )
+
 
 class Price(Checked):
     """US dollars per million tokens."""
@@ -214,7 +233,7 @@ class Spec(Checked):
 
     def budgets_of(self, system: SystemSpec) -> tuple[int | None, ...]:
         """None stands for `vendor`, and for a system that takes no budget."""
-        if system.name in UNBUDGETED:
+        if not system.traits.takes_budget:
             return (None,)
         return tuple(None if budget == "vendor" else budget for budget in self.budgets)
 

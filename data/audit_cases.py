@@ -11,11 +11,13 @@ from ..core.context import MONTHS
 from ..core.errors import InputError
 from ..core.records import Question
 from ..core.text import read_text
-from .datasets.locomo import CATEGORIES
+from .datasets.locomo import CATEGORIES, LOCOMO
 from .io.files import sha256_of
 from .io.pins import Pin, fetch
 
 BUNDLED = "bundled"
+# Both sets have its categories.
+BENCHMARK = LOCOMO
 KINDS = ("vague", "specific", "right")
 
 _BASELINE = (

@@ -38,7 +38,7 @@ async def _answered(
 ) -> bool:
     unread, busy = request[::-1], False
 
-    async def replay() -> Message:
+    async def receive_again() -> Message:
         return unread.pop() if unread else await receive()
 
     async def unless_busy(message: Message) -> None:
@@ -48,7 +48,7 @@ async def _answered(
             await send(message)
 
     try:
-        await app(dict(scope), replay, unless_busy)
+        await app(dict(scope), receive_again, unless_busy)
     except Exception:
         # Starlette raises an error again once it has answered it.
         if not busy:

@@ -1,1 +1,1 @@
-"""Prefect flows: the shape of the DAG and nothing else."""
+"""The Prefect flows, a file each. Each states its own DAG."""

@@ -1,6 +1,5 @@
 """The aggregate flow: DuckDB over the shards, then the report and its artifacts."""
 
-from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
@@ -8,12 +7,7 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError
-from ..probes.rendering import markdown
-from ..probes.results import FactTrial
-from ..probes.summary import Findings
-from ..report.markdown import coverage_rows, leaderboard_rows, render_markdown
-from ..scoring.summary import Summary
-from ..trial.read.trial import open_any, write_report
+from ..kinds import open_results
 
 
 @flow(name="aggregate", flow_run_name="{folder}", persist_result=False)
@@ -24,26 +18,16 @@ def aggregate(folder: str) -> State[Any]:
         folder: The trial's results folder, as the worker sees it.
     """
     try:
-        trial = open_any(Path(folder))
-        summary = _of_facts(trial) if isinstance(trial, FactTrial) else _of_benchmark(trial.path)
+        trial = open_results(folder)
+        trial.write_report(summary := trial.summary())
     except MemtrialError as error:
         return Failed(message=str(error), data=error)
+    for key, content in trial.artifacts(summary).items():
+        if isinstance(content, str):
+            create_markdown_artifact(content, key=key, description="Report")
+        elif content:
+            create_table_artifact(content, key=key, description=key.capitalize())
     if summary.verified:
         return Completed(message=summary.verdict)
     failed = "\n".join(f'Gate "{g.name}" failed: {g.detail}' for g in summary.gates if not g.passed)
     return Failed(message=failed)
-
-
-def _of_facts(trial: FactTrial) -> Findings:
-    trial.write_report(summary := trial.summary())
-    create_markdown_artifact(markdown(summary), key=summary.metadata.kind, description="Report")
-    return summary
-
-
-def _of_benchmark(folder: Path) -> Summary:
-    summary = write_report(folder)
-    if leaderboard := leaderboard_rows(summary):
-        create_table_artifact(leaderboard, key="leaderboard", description="Leaderboard")
-    create_table_artifact(coverage_rows(summary), key="coverage", description="Coverage")
-    create_markdown_artifact(render_markdown(summary), key="report", description="Report")
-    return summary

@@ -11,25 +11,24 @@ from prefect.states import Completed, Failed
 from ..core.errors import MemtrialError
 from ..trial.commands.nights import check_night, close_night
 from ..trial.setup.prepare import prepare
-from ..trial.setup.request import given, read_request
-from .benchmark import own_folder
-from .engine.running import run_prepared
+from ..trial.setup.request import read_request
+from .aggregate import aggregate
+from .benchmark import steps
+from .engine.form import form, own_folder
+from .engine.running import run_attempt
 
 EVENTS = {"regressed": "memtrial.regression", "outage": "memtrial.outage"}
 STATES = {"regressed": "Regression", "outage": "Outage"}
 
 
 @flow(name="nightly", flow_run_name=lambda: f"nightly {own_folder().name}", persist_result=False)
+@form("spec", "output", "baseline", "min_drop", "dataset", "systems", "reader", "judge", "max_cost")
 def nightly(
     spec: str = "nightly",
     output: str = "results/nightly",
     baseline: str | None = None,
     min_drop: float = 0.02,
-    dataset: str | None = None,
-    systems: list[str] | None = None,
-    reader: str | None = None,
-    judge: str | None = None,
-    max_cost: float | None = None,
+    **options: Any,
 ) -> State[Any]:
     """Run a fresh trial and fail if a system has really got worse.
 
@@ -45,11 +44,10 @@ def nightly(
         max_cost: The most US dollars that a night may spend. A paid nightly needs it.
     """
     folder, pinned = Path(output) / own_folder().name, Path(baseline) if baseline else None
-    options = given(dataset=dataset, systems=systems, reader=reader, judge=judge, max_cost=max_cost)
     try:
         request = read_request(spec, options)
         check_night(request, folder, pinned, min_drop)
-        trial = run_prepared(lambda: prepare(request, folder))
+        trial = run_attempt(lambda: prepare(request, folder), steps, aggregate)
         failure = None if trial.is_completed() else trial.message
         night = close_night(folder, flow_run.get_scheduled_start_time(), failure, pinned, min_drop)
     except MemtrialError as error:

@@ -1,25 +1,38 @@
-"""The probe flow, as its deployment runs it."""
+"""The probe flow."""
 
-from pathlib import Path
+from contextlib import AbstractContextManager
 from typing import Any
 
 from prefect import State, flow
 
-from ..probes.prepare import prepare_probe, read_systems
-from ..trial.setup.request import given
-from .benchmark import own_folder
-from .engine.running import run_prepared
+from ..probes.ingest import ingest
+from ..probes.prepare import read_systems
+from ..probes.probe import stages
+from ..probes.probe.prepare import prepare_probe
+from ..trial.attempt.attempt import Attempt
+from .aggregate import aggregate
+from .engine.form import form, output_folder
+from .engine.lanes import Lanes, Step
+from .engine.running import run_attempt
 
 
-@flow(name="probe", persist_result=False)
+def steps(attempt: Attempt) -> list[Step]:
+    """One store at a time: in a system that mixes its stores up, they would spoil each other."""
+    lanes = Lanes(attempt)
+    for unit in attempt.checklist.units():
+        lanes.stores(unit.system, width=1).chain(ingest, stages.probe, on=unit)
+    return lanes.first_steps
+
+
+@flow(name="probe", flow_run_name=lambda: f"probe {output_folder()}", persist_result=False)
+@form("systems", "spec", "probes", "wait", "max_cost")
 def probe(
-    systems: list[str] | None = None,
     spec: str | None = None,
     probes: list[str] | None = None,
     wait: float | None = None,
-    max_cost: float | None = None,
     output: str | None = None,
     retry_failed: bool = False,
+    **options: Any,
 ) -> State[Any]:
     """See whether a store invents statements, retracts them, leaks, or keeps dropped data.
 
@@ -28,14 +41,12 @@ def probe(
         spec: A YAML spec on the worker, for systems with options.
         probes: Probe files on the worker, or names of bundled probes. Default: all bundled ones.
         wait: Seconds that a deletion may take. Default: 30.
-        max_cost: Stop once this many US dollars are spent.
         output: The results folder. Default: a new one under results/.
         retry_failed: Try again where a probe ended in an error.
     """
-    options = given(systems=systems, max_cost=max_cost)
-    folder = Path(output) if output else own_folder()
-    return run_prepared(
-        lambda: prepare_probe(
-            read_systems(spec or None, options, wait), folder, probes or (), retry_failed
-        )
-    )
+
+    def prepare() -> AbstractContextManager[Attempt]:
+        request = read_systems(spec or None, options, wait)
+        return prepare_probe(request, output_folder(), probes or (), retry_failed)
+
+    return run_attempt(prepare, steps, aggregate)

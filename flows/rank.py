@@ -1,28 +1,42 @@
-"""The rank flow, as its deployment runs it."""
+"""The rank flow."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
 
-from ..probes.prepare import prepare_rank, read_systems
-from ..trial.setup.request import given
-from .benchmark import own_folder
-from .engine.running import run_prepared
+from ..probes.ingest import ingest
+from ..probes.prepare import read_systems
+from ..probes.rank import stages
+from ..probes.rank.prepare import prepare_rank
+from ..trial.attempt.attempt import Attempt
+from .aggregate import aggregate
+from .engine.form import form, output_folder
+from .engine.lanes import Lanes, Step
+from .engine.running import run_attempt
 
 
-@flow(name="rank", persist_result=False)
+def steps(attempt: Attempt) -> list[Step]:
+    """One store at a time: in a system that mixes its stores up, they would spoil each other."""
+    lanes = Lanes(attempt)
+    for unit in attempt.checklist.units():
+        lanes.stores(unit.system, width=1).chain(ingest, stages.visibility, stages.rank, on=unit)
+    return lanes.first_steps
+
+
+@flow(name="rank", flow_run_name=lambda: f"rank {output_folder()}", persist_result=False)
+@form("systems", "spec", "corpus", "gold", "k", "repeat", "wait", "max_cost")
 def rank(
-    systems: list[str] | None = None,
     spec: str | None = None,
     corpus: str | None = None,
     gold: str | None = None,
     k: int | None = None,
     repeat: int | None = None,
     wait: float | None = None,
-    max_cost: float | None = None,
     output: str | None = None,
     retry_failed: bool = False,
+    **options: Any,
 ) -> State[Any]:
     """Store facts, check that none is lost, and see where the right one ranks.
 
@@ -34,21 +48,13 @@ def rank(
         k: Hits for each query. Default: 10.
         repeat: How often to ask every query, on one ingest. Default: 1.
         wait: Seconds without a new fact appearing, after which the rest are lost. Default: 30.
-        max_cost: Stop once this many US dollars are spent.
         output: The results folder. Default: a new one under results/.
         retry_failed: Try again where a system itself failed.
     """
-    options = given(systems=systems, max_cost=max_cost)
-    folder = Path(output) if output else own_folder()
-    facts, queries = (Path(name) if name else None for name in (corpus, gold))
-    return run_prepared(
-        lambda: prepare_rank(
-            read_systems(spec or None, options, wait),
-            folder,
-            facts,
-            queries,
-            k,
-            repeat,
-            retry_failed,
-        )
-    )
+    files = [Path(name) if name else None for name in (corpus, gold)]
+
+    def prepare() -> AbstractContextManager[Attempt]:
+        request = read_systems(spec or None, options, wait)
+        return prepare_rank(request, output_folder(), files[0], files[1], k, repeat, retry_failed)
+
+    return run_attempt(prepare, steps, aggregate)

@@ -1,4 +1,4 @@
-"""The rescore flow, as its deployment runs it."""
+"""The rescore flow."""
 
 from pathlib import Path
 from typing import Any
@@ -6,20 +6,15 @@ from typing import Any
 from prefect import State, flow
 
 from ..trial.commands.rescore import prepare_rescore
-from ..trial.setup.request import given
-from .engine.running import run_prepared
+from .aggregate import aggregate
+from .benchmark import steps
+from .engine.form import form
+from .engine.running import run_attempt
 
 
 @flow(name="rescore", flow_run_name="rescore {folder}", persist_result=False)
-def rescore(
-    folder: str,
-    judge: str | None = None,
-    protocol: str | None = None,
-    reader: str | None = None,
-    output: str | None = None,
-    concurrency: int | None = None,
-    max_cost: float | None = None,
-) -> State[Any]:
+@form("folder", "judge", "protocol", "reader", "output", "concurrency", "max_cost")
+def rescore(folder: str, output: str | None = None, **options: Any) -> State[Any]:
     """Ask only for the missing verdicts, or replay a trial with other models.
 
     Args:
@@ -28,11 +23,6 @@ def rescore(
         protocol: Another protocol. Needs an output folder.
         reader: Another reader for the stored contexts. Needs an output folder.
         output: A new folder to replay into. The original is left as it is.
-        concurrency: Calls in flight per provider.
-        max_cost: Stop once this many US dollars are spent.
     """
-    options = given(
-        judge=judge, protocol=protocol, reader=reader, concurrency=concurrency, max_cost=max_cost
-    )
     new = Path(output) if output else None
-    return run_prepared(lambda: prepare_rescore(Path(folder), options, new))
+    return run_attempt(lambda: prepare_rescore(Path(folder), options, new), steps, aggregate)

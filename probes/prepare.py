@@ -1,28 +1,26 @@
 """Beginning a trial of `rank` or `probe`: from options to a folder that holds the material."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from ..adapters.memory.registry import is_file
-from ..core.errors import InputError
-from ..core.metadata import DatasetInfo, Kind, ProtocolInfo
+from ..core.metadata import DatasetInfo, ProtocolInfo
 from ..core.rows import QuestionRow
 from ..core.spec import FREE_FIELDS, Patience, Spec
-from ..scoring.protocols.protocol import load_protocol
 from ..trial.attempt.attempt import Attempt, Terms
 from ..trial.folder.layout import Folder
+from ..trial.read.kind import Kind
 from ..trial.setup.changes import difference, extend, refuse
 from ..trial.setup.prepare import begin
-from ..trial.setup.provenance import describe
-from ..trial.setup.request import Request, given, read_request
+from ..trial.setup.provenance import new_metadata
+from ..trial.setup.request import Request, read_request
 from ..trial.setup.resolve import Resolved
-from .corpus import read_corpus
-from .probe.loading import read_probes
+from .material import read_material, save_material
 from .records import Material
 
 DEFAULT_SYSTEM = "bm25"
-MOST = 1000
 
 
 def read_systems(
@@ -37,68 +35,36 @@ def read_systems(
     return Request(Spec.parse(fields, ""), whole=False)
 
 
-@contextmanager
-def prepare_rank(
-    request: Request,
-    path: Path,
-    corpus: Path | None = None,
-    gold: Path | None = None,
-    k: int | None = None,
-    repeat: int | None = None,
-    retry_failed: bool = False,
-) -> Iterator[Attempt]:
-    """What is left out comes from the folder, if it holds a trial."""
-    for name, value in (("-k", k), ("--repeat", repeat)):
-        if value is not None and not 1 <= value <= MOST:
-            raise InputError(f"{name} must be between 1 and {MOST}, not {value}.")
-    asked = given(k=k, repeat=repeat)
-    if corpus or gold or not Folder(path).is_trial():
-        asked["corpus"] = read_corpus(corpus, gold)
-    with _prepare("rank", request, Folder(path), asked, retry_failed) as attempt:
-        yield attempt
-
-
-@contextmanager
-def prepare_probe(
-    request: Request, path: Path, probes: Sequence[str] = (), retry_failed: bool = False
-) -> Iterator[Attempt]:
-    asked = {"probes": read_probes(probes)} if probes or not Folder(path).is_trial() else {}
-    with _prepare("probe", request, Folder(path), asked, retry_failed) as attempt:
-        yield attempt
-
-
-@contextmanager
-def _prepare(
-    kind: Kind, request: Request, folder: Folder, asked: Mapping[str, object], retry_failed: bool
-) -> Iterator[Attempt]:
-    material = Material.model_validate(asked)
+def prepare_material(
+    kind: Kind, request: Request, path: Path, asked: Mapping[str, object], retry_failed: bool
+) -> AbstractContextManager[Attempt]:
+    """`asked` holds the fields of the material that the command gave. The folder has the rest."""
+    folder, material = Folder(path), Material.model_validate(asked)
 
     def resolve() -> Resolved:
         nonlocal material
         if folder.is_trial():
-            old = folder.metadata(kind)
-            # Given in full once more, it replaces a copy that was lost.
+            old = folder.metadata(kind.name)
+            # If the command gives all of the material, that restores a missing material.json.
             if material.sha256 != old.dataset.sha256:
-                material = folder.material()
+                material = read_material(folder)
                 refuse(folder, list(_differences(material, asked)))
-            spec = extend(folder, old.spec, request)
+            metadata = old.model_copy(update={"spec": extend(folder, old.spec, request)})
         else:
             folder.check_vacant()
             defaults = {"dataset": _info(material).name, "systems": DEFAULT_SYSTEM}
             typed = request.spec.model_dump(exclude_unset=True)
-            old, spec = None, Spec.parse(defaults | typed | {"budgets": "vendor"}, "")
-        # No reader or judge is asked, so the protocol is only a name.
-        protocol = load_protocol(spec, kind)
-        metadata = describe(spec, _info(material), protocol, old).model_copy(
-            update={"kind": kind, "protocol": ProtocolInfo(name=kind, prompt_hashes={})}
+            spec = Spec.parse(defaults | typed | {"budgets": "vendor"}, "")
+            # No reader or judge is asked, so the protocol is only a name.
+            protocol = ProtocolInfo(name=kind.name, prompt_hashes={})
+            metadata = new_metadata(kind.name, spec, _info(material), protocol)
+        conversations = partial(chain, *material.groups().values())
+        return Resolved(
+            folder, metadata, _questions(material), request.adapter_files, conversations
         )
-        files = tuple(system.name for system in request.spec.systems if is_file(system.name))
-        return Resolved(folder, metadata, protocol, _questions(material), files)
 
-    stages = ("ingest", "visibility", "rank") if kind == "rank" else ("ingest", "probe")
-    terms = Terms.model_validate({"stages": stages, "retry_failed": retry_failed})
-    with begin(folder, resolve, terms, lambda _: folder.save_material(material)) as attempt:
-        yield attempt
+    terms = Terms(stages=kind.stages, retry_failed=retry_failed)
+    return begin(folder, resolve, terms, lambda _: save_material(folder, material))
 
 
 def _differences(held: Material, asked: Mapping[str, object]) -> Iterator[str]:

@@ -1,93 +1,75 @@
-"""Reading the folder of `rank` or `probe`: its rows, its summary and its reports."""
+"""Reading a folder of `rank` or `probe`, and showing its summary: what the two have in common."""
 
 import shlex
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TypeVar
 
 import pyarrow as pa
+from rich.console import Console
+from rich.text import Text
 
 from ..core.errors import InputError
 from ..core.rows import IngestRow, Stage
 from ..core.text import at_home
-from ..report.export import write_csv, write_jsonl
+from ..report import wording as w
+from ..report.charts import Plot
+from ..report.export import WRITERS
+from ..report.grids import Grid
+from ..report.html_base import render
+from ..report.markdown import bullets, escape, table
+from ..report.replay_frame import Frame, Hit
+from ..report.terminal import print_grid, say
 from ..scoring.cost import NOT_METERED, spend
+from ..scoring.prices import cost_of_call
 from ..scoring.summary import Spend
 from ..scoring.tallies import CallTally
 from ..scoring.views import connect
-from ..trial.attempt.guard import cost_of
 from ..trial.folder.arrow import to_table
 from ..trial.folder.journal import Journal
-from ..trial.folder.layout import Folder, Unit
+from ..trial.folder.layout import Folder, units
 from ..trial.folder.shards import read_shard, read_stamp, write_atomically
 from ..trial.folder.tables import read_calls
-from ..trial.read.trial import Selection, run_query
-from ..trial.status import retrieve_key
-from .probe.summary import ProbeSummary, summarise_probes
-from .rank.summary import Measured, RankSummary, summarise_rank
-from .records import CORPUS
-from .rows import ProbeRow, RankRow, WriteRow
+from ..trial.read.kind import Place, Results, RowFilter, as_json, run_query
+from ..trial.status import shard_key
+from .material import read_material
+from .rows import SearchRow, WriteRow
+from .summary import StoreSummary
 
 R = TypeVar("R")
+S = TypeVar("S", bound=StoreSummary)
+TEMPLATES = Path(__file__).parent / "templates"
 
 
-class FactTrial:
-    def __init__(self, path: Path) -> None:
+class StoreResults(Results[S]):
+    """Its figures are there even when a gate fails, so `allow_incomplete` changes nothing."""
+
+    def __init__(self, path: Place) -> None:
         self.path = at_home(path)
         self._folder = Folder(self.path)
         self.metadata = self._folder.metadata(None)
-        self.material = self._folder.material()
+        self.material = read_material(self._folder)
         self._labels = [system.label for system in self.metadata.spec.systems]
+        self._resume = f"memtrial {self.metadata.command} -o {shlex.quote(str(self.path))}"
 
-    @cached_property
-    def ranks(self) -> list[RankRow]:
-        return self._read("rank", RankRow)
-
-    @cached_property
-    def probes(self) -> list[ProbeRow]:
-        return self._read("probe", ProbeRow)
+    @abstractmethod
+    def rows(self) -> pa.Table: ...
+    @abstractmethod
+    def _setting(self, summary: S) -> str: ...
+    @abstractmethod
+    def _grids(self, summary: S, brief: bool = False) -> list[Grid]: ...
+    def _plots(self, summary: S) -> list[Plot]:
+        return []
 
     @cached_property
     def writes(self) -> list[WriteRow]:
-        return self._read("visibility", WriteRow)
+        return self._read("visibility", WriteRow, keyed=False)
 
     @cached_property
     def ingests(self) -> list[IngestRow]:
-        return self._read("ingest", IngestRow)
-
-    def summary(self) -> RankSummary | ProbeSummary:
-        material, metadata = self.material, self.metadata
-        resume = f"memtrial {metadata.command} -o {shlex.quote(str(self.path))}"
-        if not material.corpus:
-            return summarise_probes(
-                metadata, material.probes, self.probes, self.ingests, self._spent(), resume
-            )
-        filled = {row.system: row for row in self.ingests if row.outcome == "filled"}
-        measured = [
-            Measured(
-                label,
-                [row for row in self.ranks if row.system == label],
-                [row for row in self.writes if row.system == label],
-                filled.get(label),
-            )
-            for label in self._labels
-        ]
-        return summarise_rank(metadata, material, measured, self._spent(), resume)
-
-    def write_report(self, summary: RankSummary | ProbeSummary) -> None:
-        from . import rendering as findings
-
-        files = {"report.md": findings.markdown(summary), "report.html": findings.html(summary)}
-        if isinstance(summary, RankSummary):
-            files["chart.svg"] = findings.chart(summary, Path("chart.svg")).decode()
-        files["report.json"] = summary.model_dump_json(indent=2) + "\n"
-        for name, text in files.items():
-            write_atomically(self.path / name, text.encode())
-
-    def rows(self) -> pa.Table:
-        if self.material.corpus:
-            return to_table(RankRow, self.ranks)
-        return to_table(ProbeRow, self.probes)
+        return self._read("ingest", IngestRow, keyed=False)
 
     def sql(self, query: str) -> pa.Table:
         tables = {
@@ -98,7 +80,7 @@ class FactTrial:
         }
         return run_query(connect(tables, views=False), query, list(tables))
 
-    def export(self, format: str, file: IO[bytes], only: Selection) -> None:
+    def export(self, format: str, file: IO[bytes], only: RowFilter) -> None:
         if format not in ("jsonl", "csv") or only.budget or only.run:
             raise InputError(
                 f"{self.path} was made by memtrial {self.metadata.command}. Its rows can be "
@@ -109,17 +91,52 @@ class FactTrial:
             raise InputError(f'{self.path} has no system "{only.system}". Choose from: {known}.')
         rows = self.rows()
         wanted = [only.system in (None, system) for system in rows["system"].to_pylist()]
-        chosen = rows.filter(pa.array(wanted, pa.bool_()))
-        (write_jsonl if format == "jsonl" else write_csv)(chosen.to_reader(256), file)
+        WRITERS[format](rows.filter(pa.array(wanted, pa.bool_())).to_reader(256), file)
 
-    def _read(self, stage: Stage, kind: type[R]) -> list[R]:
+    def setting(self, summary: S) -> str:
+        """What was run, in a sentence or two."""
+        spent, note = summary.spent, summary.metadata.dataset.note
+        calls = f"The systems made {w.count(spent.calls)} model calls: {w.spend_dollars(spent)}."
+        return " ".join(filter(None, (self._setting(summary), note, calls if spent.calls else "")))
+
+    def show(self, summary: S) -> None:
+        console = Console()
+        say(console, summary.stamp, "bold green" if summary.verified else "bold red")
+        say(console, self.setting(summary), "dim")
+        console.print()
+        say(console, summary.verdict, "bold")
+        for line in w.failed_gates(summary.gates):
+            console.print(Text(w.printable(line), "red"), soft_wrap=True)
+        for grid in self._grids(summary, brief=True):
+            print_grid(console, grid)
+        console.print()
+        for warning in summary.warnings:
+            say(console, f"Warning: {warning}", "yellow")
+
+    def markdown(self, summary: S) -> str:
+        blocks = [
+            f"# memtrial {summary.metadata.kind}",
+            f"**{escape(summary.verdict)}**",
+            f"**{summary.stamp}** · {escape(self.setting(summary))}",
+            bullets(w.failed_gates(summary.gates)),
+            bullets(summary.warnings, "Warnings"),
+            *map(table, self._grids(summary)),
+        ]
+        return "\n\n".join(filter(None, blocks)) + "\n"
+
+    def write_report(self, summary: S, errata: Place | None = None) -> None:
+        shown = {"grids": self._grids(summary), "plots": self._plots(summary)}
+        page = render("stores.html", TEMPLATES, s=summary, setting=self.setting(summary), **shown)
+        files = {"md": self.markdown(summary), "html": page, "json": as_json(summary)}
+        for ending, text in files.items():
+            write_atomically(self.path / f"report.{ending}", text.encode())
+
+    def _read(self, stage: Stage, kind: type[R], keyed: bool = True) -> list[R]:
         """Only the shards that the spec expects: a damaged or foreign one is a missing one."""
-        groups = [CORPUS] if self.material.corpus else [p.name for p in self.material.probes]
         rows = []
-        for unit in (Unit(label, 1, group) for label in self._labels for group in groups):
+        for unit in units(self.metadata.spec, self.material.groups()):
             stamp = read_stamp(path := self._folder.shard(stage, unit))
-            keyed = stage == self.metadata.kind
-            if stamp and (not keyed or stamp.key == retrieve_key(self.metadata, unit)):
+            if stamp and (not keyed or stamp.key == shard_key(self.metadata, stage, unit, None)):
                 rows += read_shard(path, kind)
         return rows
 
@@ -137,7 +154,24 @@ class FactTrial:
                 calls=1,
                 input_tokens=call.input_tokens,
                 output_tokens=call.output_tokens,
-                dollars=cost_of(call, self.metadata.spec.prices),
+                dollars=cost_of_call(call, self.metadata.spec.prices),
             )
             for call in calls
         )
+
+
+def search_frame(
+    row: SearchRow,
+    place: str,
+    details: Mapping[str, str],
+    verdict: str,
+    miss: bool,
+    marks: Mapping[int, str],
+) -> Frame:
+    """`marks` says what the hits at some ranks are."""
+
+    def hits() -> Sequence[Hit]:
+        return [Hit(text, marks.get(rank, "")) for rank, text in enumerate(row.hits, 1)]
+
+    what = row.system, place, row.question, details, verdict, miss
+    return Frame(*what, row.seconds, row.error_message, hits)

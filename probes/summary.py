@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from ..core.metadata import Metadata
 from ..core.rows import IngestRow
-from ..scoring.summary import Gate, Part, Spend
-
-NAMED = 8
+from ..scoring.summary import Gate, Part, Spend, some
 
 
-class Findings(Part):
+class StoreSummary(Part):
     """Its JSON is what `--json` prints. The figures are there even when a gate fails."""
 
     verified: bool
@@ -37,8 +35,3 @@ def coverage_gate(missing: Sequence[str], resume: str) -> Gate:
 
 def handicaps(ingests: Sequence[IngestRow]) -> Iterator[str]:
     yield from dict.fromkeys(f"{row.system}: {text}" for row in ingests for text in row.warnings)
-
-
-def some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
-    return ", ".join(names[:NAMED]) + more

@@ -1,27 +1,17 @@
-"""Lost writes: whether what a store acknowledged can be recalled."""
+"""Waiting for the facts that a store acknowledged, to see which of them it has lost."""
 
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 
-from ..adapters.memory.systems.baselines import TurnStore
-from ..core.context import one_line
 from ..core.errors import CallFailed
-from ..core.records import ChatSession, Memory, Query, Turn
-from ..core.words import terms
-from ..scoring.metrics.evidence import FEWEST_SHARED, OVERLAP
-from ..trial.attempt.adapter import Adapter
+from ..core.records import Memory
 from ..trial.attempt.blinding import Blinded
-from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
+from ..trial.attempt.searching import search_by_own_text
+from ..trial.attempt.stores import OpenStore
 from .attribution import Attribution
 from .records import Fact
 
-HITS = 20
-# Some services refuse a longer query.
-QUERY_CHARACTERS = 400
-SAMPLED_STORES = 10
-SAMPLED_TURNS = 5
 LONGEST_PAUSE = 8
 
 
@@ -51,7 +41,7 @@ class Watch:
 
     def wait_for(self, facts: Sequence[Fact], seconds: float) -> None:
         """Until all are seen, or none has appeared for `seconds`."""
-        if issubclass(self._store.adapter.system, TurnStore):
+        if self._store.adapter.system.files_only:
             # A local file has no delay, and `window` could not find a fact by searching for it.
             with suppress(CallFailed):
                 for part in self._store.record.parts:
@@ -76,7 +66,7 @@ class Watch:
 
     def _look(self, fact: Fact, waited: float) -> None:
         try:
-            self._note(_search(self._store, fact.text), waited)
+            self._note(search_by_own_text(self._store, fact.text), waited)
             self.unchecked.discard(fact.id)
         except CallFailed:
             self._store.check()
@@ -89,51 +79,3 @@ class Watch:
                 self._cited.setdefault(id, waited)
             for id in () if self._cited else self._attribution.sources(memory.text):
                 self._overlapped.setdefault(id, waited)
-
-
-def sample_writes(stores: Stores, adapter: Adapter, record: StoreRecord) -> None:
-    """The conversation benchmark's form: one look for a few turns, in the first few stores.
-
-    It is outside the ingest's time and cost, waits for nothing, and a failed search ends it.
-    """
-    attempt, row = stores.attempt, record.row
-    firsts = (rows[0].conversation_id for rows in islice(attempt.groups.values(), SAMPLED_STORES))
-    if issubclass(adapter.system, TurnStore) or row.conversation_id not in firsts:
-        return
-    conversation = attempt.conversation(row.conversation_id)
-    blinded, last = Blinded(conversation), len(conversation.sessions) - 1
-    places = sorted({round(n * last / (SAMPLED_TURNS - 1)) for n in range(SAMPLED_TURNS)})
-    with (
-        OpenStore(stores, adapter, record, "visibility", attempt.guard.check, once=True) as store,
-        suppress(CallFailed),
-    ):
-        for session in (conversation.sessions[place] for place in places):
-            turn = max(session.turns, key=lambda turn: len(set(terms(turn.text))))
-            if len(set(terms(turn.text))) >= FEWEST_SHARED:
-                found = list(map(blinded.reveal, _search(store, turn.text)))
-                row.writes_sampled += 1
-                if not _recalls(found, turn, session, adapter.system.verbatim):
-                    row.writes_missed.append(f"{conversation.id} {turn.id}")
-    stores.save(record)
-
-
-def _recalls(found: list[Memory], turn: Turn, session: ChatSession, verbatim: bool | None) -> bool:
-    """A store that extracts may rightly skip a turn, so any trace of its chat session will do."""
-    if any(one_line(turn.text) in one_line(memory.text) for memory in found):
-        return True
-    spoken = {one_line(other.text) for other in session.turns}
-    quotes = verbatim or any(one_line(memory.text) in spoken for memory in found)
-    turns = (turn,) if quotes else session.turns
-    if cited := {id for memory in found for id in memory.source_ids}:
-        return not cited.isdisjoint([session.id, *(each.id for each in turns)])
-    held = [set(terms(memory.text)) for memory in found]
-    return any(
-        len(own & other) >= max(FEWEST_SHARED, OVERLAP * min(len(own), len(other)))
-        for own in (set(terms(each.text)) for each in turns)
-        for other in held
-    )
-
-
-def _search(store: OpenStore, text: str) -> list[Memory]:
-    query = Query(text[:QUERY_CHARACTERS], top_k=HITS)
-    return [m for part in store.record.parts for m in store.driver(part).search(query)[0]]

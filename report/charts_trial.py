@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from ..scoring.summary import Blame, Cause, Entry, Key, Pair, Score, Standing, Summary
+from ..scoring.summary import Blame, Cause, Entry, Key, Mean, Pair, Standing, Summary
 from . import charts
 from . import wording as w
 from .charts import Axis, Plot, Point, Series
@@ -23,7 +23,7 @@ class Cell:
     """`score` is None where there is no figure, or a meaningless one."""
 
     text: str
-    score: Score | None
+    score: Mean | None
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def by_metric(summary: Summary) -> Heat | None:
     return _heat(summary, [(w.METRICS[name], name, summary.headline.category) for name in metrics])
 
 
-def by_run(summary: Summary) -> dict[Key, Score]:
+def by_run(summary: Summary) -> dict[Key, Mean]:
     wanted = summary.headline.metric, summary.headline.category
     scores = (w.score_or_estimate(summary, each, *wanted) for each in summary.leaderboard)
     return {score.key: score for score in scores if score and score.runs > 1}
@@ -123,10 +123,10 @@ def against_context(summary: Summary) -> Plot | None:
     )
 
 
-def run_costs(summary: Summary, unit: str) -> dict[Key, float]:
+def run_costs(summary: Summary, measure: str) -> dict[Key, float]:
     """The dollars or tokens of one run's ingest and queries, where all of them are known."""
     parts = {
-        cost.key: [getattr(spend, unit) for spend in (cost.ingest, cost.retrieve, cost.reader)]
+        cost.key: [getattr(spend, measure) for spend in (cost.ingest, cost.retrieve, cost.reader)]
         for cost in summary.cost
     }
     return {key: sum(each) for key, each in parts.items() if None not in each}
@@ -135,14 +135,14 @@ def run_costs(summary: Summary, unit: str) -> dict[Key, float]:
 def against_cost(summary: Summary) -> Plot | None:
     """In dollars, or in tokens when no price is known."""
     board = [each for each in summary.leaderboard if each.mean is not None]
-    for unit, tick, name in (
+    for measure, tick, name in (
         ("dollars", charts.dollars, w.money),
         ("tokens", charts.short, w.count),
     ):
-        totals = run_costs(summary, unit)
+        totals = run_costs(summary, measure)
         if shown := [each for each in board if totals.get(each.key)]:
             places = {each.key: totals[each.key] for each in shown}
-            title = f"ingest and queries of one run, {unit} (log scale)"
+            title = f"ingest and queries of one run, {measure} (log scale)"
             return Plot(
                 f"{_sentence(summary.headline.title)} against cost",
                 charts.logarithmic(title, [*places.values()], name=tick),

@@ -36,6 +36,9 @@ def write_csv(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
         text.detach()
 
 
+WRITERS = {"jsonl": write_jsonl, "csv": write_csv, "longmemeval": write_longmemeval}
+
+
 def _records(rows: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
     for batch in rows:
         yield from batch.to_pylist()

@@ -23,10 +23,9 @@ def leaderboard(summary: Summary) -> Grid:
     metric, category = summary.headline.metric, summary.headline.category
     beside = {"score": ("score", category)}
     if metric == "score":
-        others = ("overall", "adversarial", "task_averaged", "abstention")
-        shown = [name for name in others if name in summary.categories and name != category]
-        # Without adversarial questions, overall repeats the headline.
-        shown = [] if shown == ["overall"] else shown
+        others = dict.fromkeys((*summary.roll_ups, *summary.unanswerable))
+        # A roll-up of the same questions would only repeat the headline.
+        shown = [name for name in others if not _same_figures(summary, name, category)]
         beside = {w.category_name(name): ("score", name) for name in shown}
         beside["recall"] = ("evidence_recall", category)
     beside["session recall"] = ("session_recall", category)
@@ -55,6 +54,13 @@ def leaderboard(summary: Summary) -> Grid:
         ],
         keys=3,
     )
+
+
+def _same_figures(summary: Summary, one: str, other: str) -> bool:
+    def figures(category: str) -> list[object]:
+        return [(s.n, s.mean, s.ci_low) for s in summary.scores if s.category == category]
+
+    return figures(one) == figures(other)
 
 
 def categories(summary: Summary) -> Grid:

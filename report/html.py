@@ -35,10 +35,9 @@ def render_html(summary: Summary, connection: Connection, contexts: Contexts) ->
 
 
 def _payback(summary: Summary) -> dict[str, Any] | None:
-    """What the slider computes with: for each unit, the ingest and the cost of a question."""
+    """What the slider computes with: the cost of an ingest and of a question."""
     spec = summary.metadata.spec
-    # Nobody could use these two in place of a memory.
-    costs = [c for c in summary.cost if spec.system(c.system).name not in ("none", "oracle")]
+    costs = [c for c in summary.cost if spec.system(c.system).traits.practical]
     if not any(c.query_tokens_per_question or c.ingest_tokens_per_conversation for c in costs):
         return None
     styles = charts_trial.styles(summary)

@@ -14,15 +14,15 @@ _TEMPLATES = Path(__file__).parent / "templates"
 _NOT_TEXT = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
-def render(template: str, **values: object) -> str:
+def render(template: str, folder: Path = _TEMPLATES, /, **values: object) -> str:
     """Every value is escaped, and shown on one line with its control characters spelled out."""
-    return _environment().get_template(template).render(values)
+    return _environment(folder).get_template(template).render(values)
 
 
 @cache
-def _environment() -> Environment:
+def _environment(folder: Path) -> Environment:
     environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
+        loader=FileSystemLoader([folder, _TEMPLATES]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_as_text,

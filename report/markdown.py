@@ -24,7 +24,6 @@ def escape(text: str) -> str:
 
 def render_markdown(summary: Summary) -> str:
     metadata = summary.metadata
-    failed = [f"{gate.name}: {gate.detail}" for gate in summary.gates if not gate.passed]
     notes = w.leaderboard_notes(summary) + [each.advice for each in summary.detectable]
     tables = (
         *(grids.pairs, grids.categories, grids.spread, grids.metrics, grids.blame, grids.cost),
@@ -46,7 +45,7 @@ def render_markdown(summary: Summary) -> str:
         f"**{escape(summary.verdict)}**",
         " · ".join([f"**{summary.stamp}**", *map(escape, summary.labels)]),
         escape(w.setting(summary)),
-        bullets(failed),
+        bullets(w.failed_gates(summary.gates)),
         table(grids.leaderboard(summary)),
         bullets(notes if summary.leaderboard else ()),
         bullets(summary.warnings, "Warnings"),

@@ -90,7 +90,7 @@ class Replay(App[None]):
 def _about(frame: Frame) -> Table:
     lines = {
         "query": _text(frame.query, "bold"),
-        **{name: _text(text) for name, text in frame.facts.items()},
+        **{name: _text(text) for name, text in frame.details.items()},
         "verdict": _text(frame.verdict, BAD if frame.miss else GOOD),
         "error": _text(frame.error or "", "red"),
         "latency": Text("" if frame.seconds is None else w.seconds(frame.seconds)),

@@ -14,12 +14,12 @@ class Hit:
 
 @dataclass(frozen=True)
 class Frame:
-    """`hits` is called when the frame is shown. `facts` are labelled lines under the query."""
+    """`hits` is called when the frame is shown. `details` are labelled lines under the query."""
 
     system: str
     place: str
     query: str
-    facts: Mapping[str, str]
+    details: Mapping[str, str]
     verdict: str
     miss: bool
     seconds: float | None = None

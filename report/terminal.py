@@ -26,10 +26,9 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
     say(console, w.setting(summary), "dim")
     console.print()
     say(console, summary.verdict, "bold")
-    for gate in summary.gates:
-        if not gate.passed:
-            # On one line, so that the command in it can be copied.
-            console.print(Text(w.printable(f"{gate.name}: {gate.detail}"), "red"), soft_wrap=True)
+    for line in w.failed_gates(summary.gates):
+        # On one line, so that the command in it can be copied.
+        console.print(Text(w.printable(line), "red"), soft_wrap=True)
     if summary.leaderboard:
         print_grid(console, grids.leaderboard(summary))
         console.print()

@@ -1,10 +1,10 @@
 """Sentences, names and number formats that every report shares. They return plain text."""
 
 import re
+from collections.abc import Iterable
 
 from ..scoring import metrics
-from ..scoring.aggregate import ROLL_UPS
-from ..scoring.summary import Cause, Entry, Score, Spend, Standing, Summary
+from ..scoring.summary import Cause, Entry, Gate, Mean, Spend, Standing, Summary
 from ..scoring.summary import entry_name as entry_name
 
 NOTHING = "–"
@@ -29,11 +29,6 @@ CAUSES: dict[Cause, str] = {
     "unknown": "unknown",
 }
 SHARED_RANKS = "Ranks count within a budget. Systems that can't be told apart share a rank."
-REFERENCE_LINES = {
-    "none": "has no context",
-    "full": "has the whole conversation",
-    "oracle": "is handed the evidence",
-}
 # Control characters and those that reorder text could repaint a terminal or disguise a name.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -102,14 +97,14 @@ def category_name(category: str) -> str:
 
 def own_categories(summary: Summary) -> list[str]:
     """The dataset's own, or none if a single one would only repeat the leaderboard."""
-    own = [name for name in summary.categories if name not in ROLL_UPS]
+    own = [name for name in summary.categories if name not in summary.roll_ups]
     return own if len(own) > 1 else []
 
 
 def budget_name(summary: Summary, entry: Entry) -> str:
     spec = summary.metadata.spec
     system = spec.system(entry.system)
-    shipped = "vendor" in spec.budgets and system.name not in (*REFERENCE_LINES, "imported")
+    shipped = "vendor" in spec.budgets and system.traits.takes_budget
     return str(entry.budget or ("vendor" if shipped else NOTHING))
 
 
@@ -123,7 +118,7 @@ def rank_name(summary: Summary, standing: Standing) -> str:
 
 def figure(summary: Summary, entry: Entry, metric: str, category: str) -> str:
     """A mean. An estimate is marked ~, and a meaningless score is n/a."""
-    declining = category in ("adversarial", "abstention")
+    declining = category in summary.unanswerable
     if declining and summary.reader == "extractive" and "recall" not in metric:
         return "n/a"
     score = score_or_estimate(summary, entry, metric, category)
@@ -132,7 +127,7 @@ def figure(summary: Summary, entry: Entry, metric: str, category: str) -> str:
     return ("~" if score.metric.endswith("_estimate") else "") + share(score.mean)
 
 
-def score_or_estimate(summary: Summary, entry: Entry, metric: str, category: str) -> Score | None:
+def score_or_estimate(summary: Summary, entry: Entry, metric: str, category: str) -> Mean | None:
     system, budget = entry.key
     own = {
         s.metric: s
@@ -140,6 +135,10 @@ def score_or_estimate(summary: Summary, entry: Entry, metric: str, category: str
         if s.category == category and s.system == system and s.budget == budget
     }
     return own.get(f"{metric}_estimate") or own.get(metric)
+
+
+def failed_gates(gates: Iterable[Gate]) -> list[str]:
+    return [f"{gate.name}: {gate.detail}" for gate in gates if not gate.passed]
 
 
 def setting(summary: Summary) -> str:
@@ -158,7 +157,8 @@ def leaderboard_notes(summary: Summary) -> list[str]:
     board, notes = summary.leaderboard, []
     if sum(standing.rank is not None for standing in board) > 1:
         notes.append(SHARED_RANKS)
-    if lines := [f"{s.system} {REFERENCE_LINES[s.name]}" for s in summary.systems if s.reference]:
+    meanings = {each.label: each.traits.reference_line for each in summary.metadata.spec.systems}
+    if lines := [f"{label} {meaning}" for label, meaning in meanings.items() if meaning]:
         notes.append(f"Reference lines are not ranked: {', '.join(lines)}.")
     if summary.verified:
         notes += [

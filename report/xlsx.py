@@ -97,7 +97,7 @@ def _about(summary: Summary, cut: int, sheets: int) -> Iterator[tuple[str, str]]
     yield "stamp", summary.stamp
     yield "verdict", summary.verdict
     yield from (("label", label) for label in summary.labels)
-    yield from (("failed gate", f"{g.name}: {g.detail}") for g in summary.gates if not g.passed)
+    yield from (("failed gate", line) for line in w.failed_gates(summary.gates))
     yield "setting", w.setting(summary)
     if summary.leaderboard:
         yield "leaderboard", summary.headline.title

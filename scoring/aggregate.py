@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args
 
+import numpy as np
+
 from ..core.metadata import Metadata
 from ..core.spec import SystemSpec
+from ..data.datasets.registry import benchmark_of
 from . import caveats
+from .categories import Categories
 from .cost import break_evens, cost_of, spend
 from .gates import check_gates
 from .leaderboard import find_detectable, rank, verdict
 from .prices import PRICES_DATED
 from .reproduce import reproduce, without_paths
-from .statistics.estimates import Estimate
+from .statistics.estimates import estimate
 from .statistics.sample import Sample, read_sample
 from .summary import (
     Agreement,
@@ -23,17 +27,15 @@ from .summary import (
     Coverage,
     Headline,
     Latency,
-    Score,
+    Mean,
     Standing,
     Summary,
     SystemInfo,
-    graders,
+    model_names,
 )
 from .tallies import CallTally, SystemTally, Tally
 from .views import Connection, query, read_sql
 
-REFERENCES = ("none", "full", "oracle")
-ROLL_UPS = ("overall", "non_adversarial", "task_averaged", "abstention")
 VERIFIED, INCOMPLETE = "VERIFIED", "INCOMPLETE — VERIFICATION FAILED"
 
 
@@ -48,9 +50,8 @@ class Aggregate:
     def __post_init__(self) -> None:
         self.metadata = without_paths(self.metadata)
         self.spec = self.metadata.spec
-        self.longmemeval = self.metadata.dataset.format == "longmemeval"
-        self.connection.execute(f"SET VARIABLE longmemeval = {self.longmemeval}")
-        self.connection.execute(read_sql("facts"))
+        self.benchmark = benchmark_of(self.metadata.dataset)
+        self.categories = Categories(self.connection, self.benchmark)
         self.tallies = [Tally(**row) for row in query(self.connection, "tallies")]
         found = {row["system"]: SystemTally(**row) for row in query(self.connection, "systems")}
         self.systems = {system.label: found[system.label] for system in self.spec.systems}
@@ -66,36 +67,40 @@ class Aggregate:
         return [Coverage(**row) for row in query(self.connection, "coverage")]
 
     @cached_property
-    def scores(self) -> list[Score]:
+    def scores(self) -> list[Mean]:
+        table = self.connection.sql(read_sql("scores")).to_arrow_table()
+        samples = ["positions", "means", "clusters", "strata"]
         scores = []
-        for row in query(self.connection, "scores"):
-            error, clusters = row.pop("standard_error"), row.pop("clusters")
-            low, high = Estimate(row["mean"], error, clusters, row["n"]).interval()
+        for row, *lists in zip(
+            table.drop(samples).to_pylist(), *table.select(samples), strict=True
+        ):
+            positions, *sample = (each.values.to_numpy() for each in lists)
+            # In the dataset's order, so that the order of DuckDB's threads does not show in a sum.
+            order = np.argsort(positions)
+            found = estimate(*(values[order] for values in sample))
+            hidden = row["metric"] == "session_recall" and not self.benchmark.reports_session_recall
+            if found is None or hidden:
+                continue
             if row["metric"] == "evidence_recall_estimate":
                 blank = dict.fromkeys(("mean", "stddev", "ci_low", "ci_high"))
                 exact = {"metric": "evidence_recall", "n": 0, "by_run": []}
-                scores.append(Score(**row | blank | exact))
-            scores.append(Score(**row, ci_low=low, ci_high=high))
+                scores.append(Mean(**row | blank | exact))
+            low, high = found.interval()
+            mean = round(found.mean, 12)
+            scores.append(Mean(**row, n=found.n, mean=mean, ci_low=low, ci_high=high))
         return scores
-
-    @cached_property
-    def categories(self) -> list[str]:
-        found = {row[0] for row in self.connection.sql("SELECT category FROM members").fetchall()}
-        hidden = {"non_adversarial"} if self.longmemeval else set()
-        own = sorted(found - set(ROLL_UPS), key=lambda name: (name == "adversarial", name))
-        return [name for name in ROLL_UPS if name in found - hidden] + own
 
     @cached_property
     def extractive(self) -> bool:
         """Whether every answer is the extractive reader's."""
         return not self.spec.reader and all(
-            tally.extractive or self.spec.system(tally.system).given not in ("answers", "scores")
+            tally.extractive or "answer" not in self.spec.system(tally.system).stages_elsewhere
             for tally in self.tallies
         )
 
     @cached_property
     def headline(self) -> Headline:
-        category = "non_adversarial" if "non_adversarial" in self.categories else "overall"
+        category = self.categories.headline
         recall = self.extractive and any(
             score.metric == "evidence_recall" and score.category == category
             for score in self.scores
@@ -121,13 +126,13 @@ class Aggregate:
         warnings = list(
             caveats.warnings(metadata, self.tallies, self.systems, self.calls, self.conversations)
         )
-        if self.extractive and {"adversarial", "abstention"} & set(self.categories):
+        if self.extractive and self.categories.unanswerable:
             warnings.append(
                 "The extractive reader never declines, so its score on adversarial or "
                 "unanswerable questions is meaningless."
             )
         kept = all(system.given == "scores" for system in spec.systems)
-        reader, judge = graders(spec)
+        reader, judge = model_names(spec)
         return Summary(
             verified=not failed,
             gates=gates,
@@ -138,7 +143,9 @@ class Aggregate:
             stamp=INCOMPLETE if failed else VERIFIED,
             labels=list(caveats.labels(metadata, self.tallies, self.conversations, self.questions)),
             headline=self.headline,
-            categories=self.categories,
+            categories=self.categories.names,
+            roll_ups=self.categories.roll_ups,
+            unanswerable=self.categories.unanswerable,
             conversations=self.conversations,
             questions=self.questions,
             reader=reader if spec.reader or self.extractive else "imported",
@@ -170,7 +177,7 @@ class Aggregate:
             "blame": _blame(self.tallies, self.systems),
             "agreement": agreement[0] if agreement else None,
             "cost": costs,
-            "break_even": break_evens(costs, {s.label: s.name for s in self.spec.systems}),
+            "break_even": break_evens(costs, self.spec),
             "latency": [
                 Latency(**dict(self.systems[tally.system]) | dict(tally))
                 for tally in self.tallies
@@ -179,9 +186,9 @@ class Aggregate:
         }
 
     def _standing(self, tally: Tally, verified: bool) -> Standing:
-        reference = self.spec.system(tally.system).name in REFERENCES
-        estimate = self.headline.metric != "score" and self.systems[tally.system].rewrites
-        metric = "evidence_recall_estimate" if estimate else self.headline.metric
+        reference = bool(self.spec.system(tally.system).traits.reference_line)
+        estimated = self.headline.metric != "score" and self.systems[tally.system].rewrites
+        metric = "evidence_recall_estimate" if estimated else self.headline.metric
         wanted = (tally.key, metric, self.headline.category)
         score = next((s for s in self.scores if (s.key, s.metric, s.category) == wanted), None)
         reasons = (
@@ -189,14 +196,14 @@ class Aggregate:
             tally.outage,
             reference and "reference line",
             not score and f"no {self.headline.title}",
-            estimate and "an estimate, not comparable with exact recall",
+            estimated and "an estimate, not comparable with exact recall",
         )
         return Standing(
             system=tally.system,
             budget=tally.budget,
             unranked=next((reason for reason in reasons if reason), None),
             reference=reference,
-            estimate=estimate,
+            estimate=estimated,
             mean=score.mean if score else None,
             ci_low=score.ci_low if score else None,
             ci_high=score.ci_high if score else None,
@@ -223,7 +230,7 @@ def _describe(system: SystemSpec, tally: SystemTally) -> SystemInfo:
     return SystemInfo(
         **dict(tally),
         name=system.name,
-        reference=system.name in REFERENCES,
+        reference=bool(system.traits.reference_line),
         given=system.given,
         knobs=system.model_dump(mode="json", exclude_defaults=True, exclude=apart),
     )

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
-from ..probes.summary import some
 from .prices import price_of
-from .summary import entry_name
+from .summary import entry_name, some
 from .tallies import CallTally, SystemTally, Tally
 
 
@@ -21,7 +20,7 @@ def labels(
         yield f"smoke: {questions:,} of {dataset.questions:,} questions"
     if "vendor" in spec.budgets:
         yield "vendor budgets: not an equal-cost comparison"
-    if any(system.name == "imported" for system in spec.systems):
+    if any(system.traits.imported for system in spec.systems):
         yield "imported: no budget enforced"
     if any(tally.extractive for tally in tallies):
         yield "extractive reader: no model answered"
@@ -98,11 +97,11 @@ def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:
             f"The reader failed on {tally.reader_failed:,} of the {tally.rows:,} rows of {name}, "
             f"scored 0. Resuming asks again.{outcome}"
         )
-    if tally.retrieved and not tally.returned_any and system.name not in ("none", "oracle"):
+    if tally.retrieved and not tally.returned_any and system.traits.practical:
         yield f"{name} returned nothing for every question. Try it with memtrial check."
     if tally.kept_scores:
         yield f"{name} keeps the scores that it was imported with: judge not verified."
-    if tally.repeated_runs and system.name == "imported" and system.given != "contexts":
+    if tally.repeated_runs and system.traits.imported and system.given != "contexts":
         yield (
             f"The runs of {name} repeat the same answers, so their spread shows the judge's "
             "variation only."

@@ -10,7 +10,7 @@ from ..core.errors import InputError
 from ..core.metadata import Metadata
 from .statistics.estimates import Clusters, Values, estimate
 from .statistics.sample import Sample, as_pairs
-from .summary import Key, Pair, Part, Summary, graders, key_name
+from .summary import Key, Pair, Part, Summary, key_name, model_names
 
 # A question has flipped when its mean over runs has moved this far.
 FLIP = 0.5
@@ -149,7 +149,7 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
 def _conditions(trial: Summary | Metadata) -> dict[str, str]:
     metadata = trial.metadata if isinstance(trial, Summary) else trial
     spec = metadata.spec
-    reader, judge = (trial.reader, trial.judge) if isinstance(trial, Summary) else graders(spec)
+    reader, judge = (trial.reader, trial.judge) if isinstance(trial, Summary) else model_names(spec)
     conditions = {
         "dataset": f"SHA-256 {metadata.dataset.sha256[:12]}",
         "reader": reader,
@@ -189,7 +189,7 @@ def _matches(base: Side, side: Side, warnings: list[str]) -> Iterator[_Match]:
 def _within(side: Side) -> list[tuple[Key, Key]]:
     """Entries at the same budget. One that takes no budget meets every other."""
     spec = side.summary.metadata.spec
-    free = {s.system for s in side.summary.systems if s.reference or s.name == "imported"}
+    free = {system.label for system in spec.systems if not system.traits.takes_budget}
     keys = [
         (a, b)
         for a, b in combinations(side.sample.values, 2)

@@ -1,6 +1,6 @@
 """What a run costs, and when an ingest has paid for itself."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from math import ceil
 from typing import Literal
 
@@ -64,8 +64,8 @@ def break_even(
     return max(ceil(round(ingest / (baseline_query - query), 9)), 1) if ingest else 1
 
 
-def break_evens(costs: Sequence[Cost], names: Mapping[str, str]) -> list[BreakEven]:
-    """Each entry that pays to ingest, against `full` and the free ones at its budget."""
+def break_evens(costs: Sequence[Cost], spec: Spec) -> list[BreakEven]:
+    """Each entry that pays to ingest, against the whole history and the free ones at its budget."""
     free = [c for c in costs if c.ingest.calls == 0 and c.query_tokens_per_question]
     return [
         BreakEven(
@@ -83,8 +83,8 @@ def break_evens(costs: Sequence[Cost], names: Mapping[str, str]) -> list[BreakEv
         for cost in costs
         if cost.ingest.calls
         for baseline in free
-        if names[baseline.system] == "full"
-        or (baseline.budget == cost.budget and names[baseline.system] not in ("none", "oracle"))
+        if (traits := spec.system(baseline.system).traits).practical
+        and (traits.delivers == "everything" or baseline.budget == cost.budget)
     ]
 
 

@@ -21,7 +21,7 @@ def check_gates(
     absent = _absent_metadata(metadata)
 
     short = [line for line in coverage if line.completed != line.expected]
-    imported = all(metadata.spec.system(line.system).name == "imported" for line in short)
+    imported = all(metadata.spec.system(line.system).traits.imported for line in short)
     complete = f"Run: {resume}"
     if imported:
         complete = (

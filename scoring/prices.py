@@ -1,7 +1,10 @@
 """List prices of models. A model that is not here has an unknown price, never a price of 0."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from ..core.errors import InputError
+from ..core.rows import CallRow
 from ..core.spec import PROVIDERS, Price
 
 # The day on which they were read from the price table of LiteLLM 1.114.2.
@@ -60,9 +63,40 @@ def price_of(model: str, overrides: Mapping[str, Price]) -> Price | None:
     return FREE if provider == "ollama" else None
 
 
+def require_prices(models: Iterable[str], overrides: Mapping[str, Price]) -> None:
+    for model in models:
+        if price_of(model, overrides) is None:
+            raise InputError(
+                f"A cost cap needs a price for {model}. Give it in a spec file, in dollars per "
+                f'million tokens: prices: {{"{model}": {{input: 1.0, output: 5.0}}}}'
+            )
+
+
+def rates(price: Price) -> tuple[float, float, float]:
+    """Dollars per million input, output and cached input tokens."""
+    cached = price.input if price.cached_input is None else price.cached_input
+    return price.input, price.output, cached
+
+
+def charge(rates: tuple[Any, ...], input_tokens: Any, output_tokens: Any, cached: Any) -> Any:
+    """The formula for a call's dollars. It takes numbers, or DuckDB's columns for the views."""
+    fresh_rate, output_rate, cached_rate = rates
+    fresh = (input_tokens - cached) * fresh_rate
+    return (fresh + cached * cached_rate + output_tokens * output_rate) / 1_000_000
+
+
 def dollars(price: Price, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
     """`input_tokens` includes the cached ones."""
-    cached = min(cached_tokens, input_tokens)
-    cached_price = price.input if price.cached_input is None else price.cached_input
-    fresh = (input_tokens - cached) * price.input
-    return (fresh + cached * cached_price + output_tokens * price.output) / 1e6
+    return float(
+        charge(rates(price), input_tokens, output_tokens, min(cached_tokens, input_tokens))
+    )
+
+
+def cost_of_call(call: CallRow, overrides: Mapping[str, Price]) -> float | None:
+    """None if its price is unknown, or if it is not free and its tokens were not counted."""
+    if (price := price_of(call.model, overrides)) is None:
+        return None
+    written = (call.output_tokens or 0) if call.kind == "embedding" else call.output_tokens
+    if call.input_tokens is None or written is None:
+        return None if price.input or price.output else 0.0
+    return dollars(price, call.input_tokens, written, call.cached_tokens)

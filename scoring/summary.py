@@ -4,6 +4,7 @@ Its JSON is `report --json`. An entry is a system at a budget; `budget` is None 
 a system that takes none. Scores and shares lie in 0..1, and None always means "no figure", never 0.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from ..core.metadata import Metadata
 from ..core.spec import Spec
 
+MOST_NAMED = 8
 Key = tuple[str, int | None]
 Cause = Literal[
     "system_failed",
@@ -42,11 +44,17 @@ def key_name(key: Key) -> str:
     return f"{system} at {budget}" if budget else system
 
 
+def some(names: Sequence[str]) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more
+
+
 def entry_name(entry: Entry) -> str:
     return key_name(entry.key)
 
 
-def graders(spec: Spec) -> tuple[str, str]:
+def model_names(spec: Spec) -> tuple[str, str]:
     """The names of a spec's reader and judge."""
     reader = spec.reader.model if spec.reader else "extractive"
     return reader, spec.judge.model if spec.judge else "none (F1)"
@@ -71,9 +79,11 @@ class Coverage(Entry):
     judge_failed: int
 
 
-class Score(Entry):
-    """`metric` is score, f1, exact, bleu1, evidence_recall, evidence_recall_estimate (for systems
-    that rewrite text, whose evidence_recall has no mean) or session_recall (LongMemEval)."""
+class Mean(Entry):
+    """One figure of one entry, over its questions and runs.
+
+    `metric` is score, f1, exact, bleu1, evidence_recall, evidence_recall_estimate (for systems
+    that rewrite text, whose evidence_recall has no mean) or session_recall."""
 
     metric: str
     category: str
@@ -253,7 +263,7 @@ class Summary(Part):
     warnings: list[str]
     coverage: list[Coverage]
 
-    scores: list[Score] = []
+    scores: list[Mean] = []
     leaderboard: list[Standing] = []
     pairs: list[Pair] = []
     detectable: list[Detectable] = []
@@ -272,6 +282,9 @@ class Summary(Part):
     headline: Headline
     # In the order to show them: the roll-ups, then the dataset's own.
     categories: list[str]
+    # Those of them that are roll-ups, and those in which every question is unanswerable.
+    roll_ups: list[str] = []
+    unanswerable: list[str] = []
     conversations: int
     questions: int
     reader: str
@@ -287,6 +300,6 @@ class Summary(Part):
     metadata: Metadata
     reproduce: str
 
-    def score(self, key: Key, metric: str, category: str) -> Score | None:
+    def score(self, key: Key, metric: str, category: str) -> Mean | None:
         wanted = (key, metric, category)
         return next((s for s in self.scores if (s.key, s.metric, s.category) == wanted), None)

@@ -11,16 +11,20 @@ import pyarrow as pa
 
 from ..core.spec import Spec
 from .metrics import METRICS
-from .prices import price_of
+from .prices import charge, price_of, rates
 
 Connection = duckdb.DuckDBPyConnection
 
 
 def read_sql(name: str) -> str:
-    """With the names of the registered metrics filled in."""
+    """A file of `sql/`, with the registered metrics and the formula for a price filled in."""
     sql = (Path(__file__).parent / "sql" / f"{name}.sql").read_text(encoding="utf-8")
     others = ", ".join(f"metrics['{metric}'] AS {metric}" for metric in METRICS if metric != "f1")
-    return sql.replace("{metrics}", "|".join(METRICS)).replace("{other_metrics}", others)
+    column = duckdb.ColumnExpression
+    prices = tuple(column("prices", rate) for rate in ("input", "output", "cached_input"))
+    price = charge(prices, *map(column, ("input_tokens", "output_tokens", "cached_tokens")))
+    sql = sql.replace("{metrics}", "|".join(METRICS)).replace("{other_metrics}", others)
+    return sql.replace("{dollars}", str(price))
 
 
 def query(connection: Connection, name: str) -> list[dict[str, Any]]:
@@ -62,11 +66,8 @@ def spec_tables(
         for entry, (system, budget) in enumerate(entries)
         for run in spec.runs_of(system)
     ]
-    prices = [
-        (model, p.input, p.output, p.input if p.cached_input is None else p.cached_input)
-        for model in sorted(models)
-        if (p := price_of(model, spec.prices))
-    ]
+    known = ((model, price_of(model, spec.prices)) for model in sorted(models))
+    prices = [(model, *rates(price)) for model, price in known if price]
     text, whole, real = pa.string(), pa.int64(), pa.float64()
     return {
         "expected": _table(expected, entry=whole, system=text, budget=whole, run=whole, given=text),

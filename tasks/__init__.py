@@ -1,1 +1,1 @@
-"""Prefect tasks: one stage each, with caching and retries."""
+"""The work of each stage. Only `as_prefect` knows of Prefect."""

@@ -1,5 +1,6 @@
-"""One Prefect task per stage. The shard is the cache, so Prefect itself keeps no result."""
+"""A stage as a Prefect task. The shard is the cache, so Prefect itself keeps no result."""
 
+from functools import cache
 from typing import Any
 
 from prefect import State, Task, task
@@ -8,11 +9,10 @@ from prefect.runtime import task_run
 from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError, Stopped
-from ..core.rows import Stage
 from ..core.settings import redact
-from ..flows.engine.lanes import STAGES
-from ..trial.attempt.attempt import Attempt
+from ..trial.attempt.lifecycle import join
 from ..trial.folder.layout import Unit
+from .outcome import Work
 
 RETRY_DELAY = 1
 
@@ -32,10 +32,13 @@ def _worth_retrying(_task: object, _run: object, state: State[Any]) -> bool:
     return isinstance(state.data, Incomplete)
 
 
-def _stage_task(stage: Stage) -> Task[..., State[Any]]:
+@cache
+def as_task(work: Work) -> Task[..., State[Any]]:
+    stage = work.__name__
+
     def name() -> str:
-        given = task_run.get_parameters()
-        parts = (stage, given["system"], given["group"], given["budget"], f"run {given['run']}")
+        unit = task_run.get_parameters()
+        parts = (stage, unit["system"], unit["group"], unit["budget"], f"run {unit['run']}")
         return " ".join(str(part) for part in parts if part is not None)
 
     @task(
@@ -52,9 +55,9 @@ def _stage_task(stage: Stage) -> Task[..., State[Any]]:
     ) -> State[Any]:
         again = task_run.get_run_count() > 1
         try:
-            joined = Attempt.join(folder, attempt)
+            joined = join(folder, attempt)
             joined.guard.check_running()
-            outcome = STAGES[stage](joined, Unit(system, run, group, budget), again)
+            outcome = work(joined, Unit(system, run, group, budget), again)
         except MemtrialError as error:
             return Failed(message=str(error), data=error)
         except OSError as error:
@@ -67,6 +70,3 @@ def _stage_task(stage: Stage) -> Task[..., State[Any]]:
         return Completed(name="Cached" if outcome.cached else "Completed")
 
     return run_stage
-
-
-TASKS = {stage: _stage_task(stage) for stage in STAGES}

@@ -1,32 +1,38 @@
 """The ingest stage: fill a fresh store for each conversation that still has to be searched."""
 
 import time
+from collections.abc import Callable
 
 from ..core.digest import digest
 from ..core.errors import CallFailed, TimedOut
+from ..core.records import Conversation
 from ..core.retry import GivenUp
 from ..core.rows import IngestRow
 from ..core.settings import redact
-from ..probes.watch import sample_writes
 from ..trial.attempt.adapter import Adapter
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.blinding import Blinded
 from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
 from ..trial.folder.layout import Unit
-from ..trial.folder.saving import CACHED, Outcome
 from ..trial.folder.shards import Stamp, read_shard, read_stamp, write_shard
-from ..trial.status import conversations_of, pending
+from ..trial.status import conversations_of
+from .lost_writes import sample_writes
+from .outcome import CACHED, Outcome
 
 
 def ingest(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
-    stores = Stores(attempt, unit)
-    lacking = pending(
-        attempt.folder,
-        attempt.metadata,
-        unit,
-        attempt.groups[unit.group],
-        attempt.terms.retry_failed,
-    )
+    return fill_stores(Stores(attempt, unit), again, Blinded, sample_writes)
+
+
+def fill_stores(
+    stores: Stores,
+    again: bool,
+    blind: Callable[[Conversation], Blinded],
+    once_filled: Callable[[Stores, StoreRecord], None] = lambda stores, record: None,
+) -> Outcome:
+    """`blind` gives what a system may see of a conversation."""
+    attempt = stores.attempt
+    lacking = attempt.checklist.searches_left(stores.unit)
     ready = {id for id, record in stores.latest().items() if stores.is_ready(record)}
     wanted = [id for id in conversations_of(lacking) if id not in ready]
     failures = []
@@ -37,26 +43,30 @@ def ingest(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
             for old in stores.records():
                 if old.row.conversation_id == conversation_id and not old.dropped:
                     stores.drop(adapter, old)
-            if failure := _ingest_one(stores, adapter, stores.new(conversation_id), again):
+            record = stores.new(conversation_id)
+            blinded = blind(attempt.conversations.read(conversation_id))
+            if failure := _ingest_one(stores, adapter, record, blinded, again):
                 failures.append(failure)
+            else:
+                once_filled(stores, record)
     finally:
         written = _save_shard(stores)
     return Outcome.of(failures, "of its ingests") if wanted or written else CACHED
 
 
 def _ingest_one(
-    stores: Stores, adapter: Adapter, record: StoreRecord, again: bool
+    stores: Stores, adapter: Adapter, record: StoreRecord, blinded: Blinded, again: bool
 ) -> CallFailed | None:
     attempt, row = stores.attempt, record.row
-    breaker = attempt.breakers[row.system, "ingest"]
+    breaker = attempt.health.ingests[row.system]
     row.verbatim = adapter.system.verbatim
     failure = None
     started = time.monotonic()
     with OpenStore(stores, adapter, record, "ingest", attempt.guard.check) as store:
         try:
             breaker.check()
-            attempt.breakers[row.system, "retrieve"].check()
-            _fill(stores, store, attempt.blinded(row.conversation_id))
+            attempt.health.searches[row.system].check()
+            _fill(stores, store, blinded)
             row.outcome = "filled"
             breaker.succeeded()
         except CallFailed as error:
@@ -72,8 +82,6 @@ def _ingest_one(
         if failure:
             store.check()
     stores.save(record)
-    if not failure and attempt.metadata.kind == "benchmark":
-        sample_writes(stores, adapter, record)
     return failure
 
 

@@ -1,85 +1,110 @@
 """The judge stage: every answer gets its score, or a null if the judge gave no verdict."""
 
-from ..adapters.models.providers import settings_sent
-from ..core.digest import digest
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
 from ..core.errors import CallFailed
 from ..core.records import Prompt, Question
 from ..core.rows import AnswerRow, CallRow, JudgeRow
-from ..scoring.metrics import METRICS, measure
-from ..scoring.protocols.protocol import Protocol
-from ..trial.attempt.asking import ask_for
+from ..scoring.graders.grader import UNREADABLE, Answer, Grader
+from ..scoring.metrics import METRICS
+from ..trial.attempt.asking import Call, ask_for
 from ..trial.attempt.attempt import Attempt
 from ..trial.folder.layout import Unit
-from ..trial.folder.saving import CACHED, Outcome, save, whose
-from ..trial.folder.shards import Stamp, read_shard, read_stamp
+from ..trial.folder.shards import Stamp, write_shard
+from .outcome import CACHED, Outcome
 
-UNREADABLE = "the reply holds no clear verdict"
+
+@dataclass
+class _Grading:
+    """An answer on its way to a score. `requests` are the judge's calls, by part."""
+
+    question: Question
+    answer: Answer
+    grader: Grader
+    requests: Mapping[str, Prompt] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.requests = self.grader.requests(self.question, self.answer)
 
 
 def judge(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
-    folder, protocol, model = attempt.folder, attempt.protocol, attempt.protocol.judge
-    upstream = read_stamp(folder.shard("answer", unit))
-    if upstream is None:
+    checklist, protocol = attempt.checklist, attempt.protocol
+    if (upstream := checklist.upstream("judge", unit)) is None:
         return Outcome(failure="its answers are missing")
-    key = digest(attempt.metadata.id, unit.stem, model and settings_sent(model), upstream.digest)
-    stamp = read_stamp(folder.shard("judge", unit))
-    if stamp and stamp.key == key and not stamp.failed:
+    if checklist.status("judge", unit) == "done":
         return CACHED
 
     questions = {row.question_id: row.as_question() for row in attempt.groups[unit.group]}
-    keep_scores = attempt.spec.system(unit.system).given == "scores"
+    keeps_scores = attempt.spec.system(unit.system).given == "scores"
     # The journal may have been left behind when the folder was passed on.
-    before = read_shard(folder.shard("judge", unit), JudgeRow) if stamp and stamp.key == key else []
-    rows = {row.question_id: row for row in before}
-    prompts: dict[str, Prompt] = {}
-    for answer in read_shard(folder.shard("answer", unit), AnswerRow):
-        id = answer.question_id
+    rows = {row.question_id: row for row in checklist.rows("judge", unit, JudgeRow)}
+    gradings = {}
+    for answer in checklist.rows("answer", unit, AnswerRow):
+        id, text = answer.question_id, answer.prediction or ""
         if id in rows and rows[id].score is not None:
             continue
-        rows[id] = _measured(unit, answer, questions[id], protocol, keep_scores)
-        if rows[id].score is None:
-            prompt = protocol.judge_prompt(questions[id], answer.prediction or "")
-            prompts |= {id: prompt} if prompt else {}
+        row = rows[id] = JudgeRow(**unit.whose(id), score=0.0, metric="system_failed")
+        if answer.error_type:
+            row.error_type, row.error_message = answer.error_type, answer.error_message
+            row.metrics = dict.fromkeys(METRICS, 0.0)
+            continue
+        row.metrics = protocol.measure(questions[id], text)
+        if keeps_scores:
+            row.metric, row.score = "imported", answer.imported_score
+        else:
+            grader = protocol.grader(questions[id])
+            gradings[id] = _Grading(questions[id], Answer(text, row.metrics), grader)
 
-    def flaw(id: str, reply: str) -> str | None:
-        return UNREADABLE if protocol.read_verdict(questions[id], reply) is None else None
-
-    failures = []
-    if model and prompts:
-        for id, reply in ask_for(attempt, "judge", unit, model, prompts, again, flaw).items():
-            rows[id].judge = model.model
-            if failure := _fill_in(rows[id], reply, questions[id], protocol):
-                failures.append(failure)
-    stamp = Stamp(key, upstream.digest, failed=len(failures))
-    save(folder, "judge", unit, JudgeRow, list(rows.values()), stamp)
+    replies, failures = _ask(attempt, unit, gradings, again), []
+    for id, grading in gradings.items():
+        own = {part: replies[id, part] for part in grading.requests}
+        rows[id].judge = protocol.judge.model if own and protocol.judge else None
+        if failure := _fill_in(rows[id], grading, own):
+            failures.append(failure)
+    stamp = Stamp(checklist.key("judge", unit), upstream.digest, failed=len(failures))
+    write_shard(attempt.folder.shard("judge", unit), JudgeRow, list(rows.values()), stamp)
     return Outcome.of(failures, "of its verdicts")
 
 
-def _measured(
-    unit: Unit, answer: AnswerRow, question: Question, protocol: Protocol, keep_scores: bool
-) -> JudgeRow:
-    """The row with all that needs no model. Its score is None if it needs the judge."""
-    row = JudgeRow(**whose(unit, question.id), score=0.0, metric="system_failed")
-    if answer.error_type:
-        row.error_type, row.error_message = answer.error_type, answer.error_message
-        row.metrics = dict.fromkeys(METRICS, 0.0)
-        return row
-    row.metrics = measure(question, answer.prediction or "")
-    row.metric = "imported" if keep_scores else protocol.metric(question)
-    row.score = answer.imported_score if keep_scores else row.metrics.get(row.metric)
-    return row
+def _ask(
+    attempt: Attempt, unit: Unit, gradings: Mapping[str, _Grading], again: bool
+) -> dict[Call, CallRow | CallFailed]:
+    def reject_reason(call: Call, reply: str) -> str | None:
+        grading = gradings[call[0]]
+        return UNREADABLE if grading.grader.read(grading.question, call[1], reply) is None else None
+
+    prompts = {(id, part): p for id, each in gradings.items() for part, p in each.requests.items()}
+    if not prompts or (model := attempt.protocol.judge) is None:
+        return {}
+    return ask_for(attempt, "judge", unit, model, prompts, again, reject_reason)
 
 
 def _fill_in(
-    row: JudgeRow, reply: CallRow | CallFailed, question: Question, protocol: Protocol
+    row: JudgeRow, grading: _Grading, replies: Mapping[str, CallRow | CallFailed]
 ) -> CallFailed | None:
-    if isinstance(reply, CallRow):
-        row.judge_reply, row.judge_seconds = reply.reply, reply.seconds
-        row.judge_input_tokens, row.judge_output_tokens = reply.input_tokens, reply.output_tokens
-        verdict = None if reply.error else protocol.read_verdict(question, reply.reply or "")
-        if verdict is not None:
-            row.score = float(verdict)
-            return None
-        reply = CallFailed(reply.error or UNREADABLE)
-    row.metric, row.error_message = "judge_failed", str(reply)
-    return reply
+    """Give the row its score, or return why a part has no value."""
+    calls = {part: reply for part, reply in replies.items() if isinstance(reply, CallRow)}
+    if calls:
+        texts = (f"{part}: {c.reply}" if part else c.reply or "" for part, c in calls.items())
+        row.judge_reply = "\n".join(texts)
+        row.judge_seconds = sum(call.seconds for call in calls.values())
+        row.judge_input_tokens = _total([call.input_tokens for call in calls.values()])
+        row.judge_output_tokens = _total([call.output_tokens for call in calls.values()])
+    parts = {}
+    for part, reply in replies.items():
+        if isinstance(reply, CallRow):
+            value = grading.grader.read(grading.question, part, reply.reply or "")
+            if value is not None and not reply.error:
+                parts[part] = value
+                continue
+            reply = CallFailed(reply.error or UNREADABLE)
+        row.score, row.metric, row.error_message = None, "judge_failed", str(reply)
+        return reply
+    score = grading.grader.score(grading.question, grading.answer, parts)
+    row.score, row.metric, row.parts = score.value, grading.grader.name, dict(score.parts)
+    return None
+
+
+def _total(counts: list[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))

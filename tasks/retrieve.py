@@ -2,37 +2,39 @@
 
 import time
 from contextlib import nullcontext, suppress
-from itertools import chain, zip_longest
+from weakref import WeakKeyDictionary
 
 from ..core.computing import computing, give_way
-from ..core.errors import CallFailed, InputError, TimedOut
-from ..core.records import Memory, Query, Question
-from ..core.retry import GivenUp
+from ..core.errors import CallFailed, TimedOut
+from ..core.records import Memory
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.blinding import Blinded
-from ..trial.attempt.contexts import Contexts, Result, save_contexts
+from ..trial.attempt.contexts import Contexts, Result
+from ..trial.attempt.searching import error_type_of, search
 from ..trial.attempt.stores import OpenStore, Stores
 from ..trial.folder.layout import Unit
-from ..trial.folder.saving import CACHED, Outcome, whose
-from ..trial.status import conversations_of, pending, retrieve_key, saved_rows
+from ..trial.folder.saving import save_contexts
+from ..trial.status import Searches, conversations_of
+from .outcome import CACHED, Outcome
 
-Tiers = dict[Unit, list[QuestionRow]]
+# Rows by the unit at each budget, and by question id.
 Found = dict[Unit, dict[str, RetrieveRow]]
+# What a task has found, until its second try. Saved at once, its failures would stand if the trial
+# stopped before that try.
+_first_tries: WeakKeyDictionary[Attempt, dict[Unit, Found]] = WeakKeyDictionary()
 
 
 def retrieve(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
-    folder, metadata, questions = attempt.folder, attempt.metadata, attempt.groups[unit.group]
-    stores = Stores(attempt, unit)
-    if found := attempt.first_tries.pop(unit, {}):
-        failed = {tier: {id for id in rows if rows[id].error_type} for tier, rows in found.items()}
+    stores, first_tries = Stores(attempt, unit), _first_tries.setdefault(attempt, {})
+    if found := first_tries.pop(unit, {}):
         lacking = {
-            tier: [row for row in questions if row.question_id in ids]
-            for tier, ids in failed.items()
+            tier: _failed_in(rows, attempt.groups[unit.group]) for tier, rows in found.items()
         }
     else:
-        lacking = pending(folder, metadata, unit, questions, attempt.terms.retry_failed)
+        lacking = attempt.checklist.searches_left(unit)
         found = {tier: {} for tier in lacking}
+
     failures: list[CallFailed] = []
     for conversation_id in conversations_of(lacking):
         own = {
@@ -42,80 +44,86 @@ def retrieve(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         failures += _search_conversation(stores, conversation_id, own, found, again)
     outcome = Outcome.of(failures, "of its searches") if lacking else CACHED
     if outcome.retry and not again:
-        # Saved now, these failures would stand if the trial stopped before their second try.
-        attempt.first_tries[unit] = found
+        first_tries[unit] = found
         return outcome
-    for tier, new in found.items():
-        old = {row.question_id: row for row in saved_rows(folder, metadata, tier)}
-        for id in old.keys() & new.keys():
-            new[id].retried = True
-        rows = old | new
-        ordered = [rows[question.question_id] for question in questions]
-        save_contexts(folder, tier, ordered, retrieve_key(metadata, tier))
-    drop_unless_kept(stores)
+    for tier, rows in found.items():
+        _save(attempt, tier, rows)
+    stores.drop_unless_kept()
     return outcome
 
 
+def _failed_in(rows: dict[str, RetrieveRow], questions: list[QuestionRow]) -> list[QuestionRow]:
+    failed = {id for id, row in rows.items() if row.error_type}
+    return [question for question in questions if question.question_id in failed]
+
+
+def _save(attempt: Attempt, tier: Unit, new: dict[str, RetrieveRow]) -> None:
+    old = {row.question_id: row for row in attempt.checklist.rows("retrieve", tier, RetrieveRow)}
+    for id in old.keys() & new.keys():
+        new[id].retried = True
+    rows = old | new
+    ordered = [rows[question.question_id] for question in attempt.groups[tier.group]]
+    save_contexts(attempt.folder, tier, ordered, attempt.checklist.key("retrieve", tier))
+
+
 def _search_conversation(
-    stores: Stores, conversation_id: str, tiers: Tiers, found: Found, again: bool
+    stores: Stores, conversation_id: str, searches: Searches, found: Found, again: bool
 ) -> list[CallFailed]:
     attempt, record = stores.attempt, stores.latest()[conversation_id]
-    asked = {tier: [row.as_question() for row in rows] for tier, rows in tiers.items()}
     if record.row.outcome == "failed":
         why = record.row.error_type, record.row.error_message
-        for tier, questions in asked.items():
-            found[tier] |= {question.id: _failed(tier, question, *why) for question in questions}
+        for tier, questions in searches.items():
+            found[tier] |= {q.question_id: _failed(tier, q.question_id, *why) for q in questions}
         return []
-
-    conversation = attempt.conversation(conversation_id)
-    blinded = Blinded(conversation)
-    adapter = stores.adapter()
-    breaker = attempt.breakers[stores.unit.system, "retrieve"]
-    failures, started, worked = [], time.monotonic(), False
-    with OpenStore(stores, adapter, record, "retrieve", attempt.guard.check) as store:
-        contexts = Contexts(conversation, blinded, _listing(store))
-        for tier, questions in asked.items():
-            with computing if adapter.system.instant else nullcontext():
-                results = []
-                for question in questions:
-                    give_way()
-                    store.attribute(tier.budget, question.id)
-                    query = blinded.query(adapter.system, question, tier.budget, adapter.spec.top_k)
-                    try:
-                        breaker.check()
-                        results.append(Result(question, *search(store, query)))
-                        breaker.succeeded()
-                        worked = True
-                    except CallFailed as error:
-                        store.check()
-                        failures.append(error)
-                        kind = error_type_of(error)
-                        found[tier][question.id] = _failed(tier, question, kind, str(error))
-                        # A store that has only ever hung counts as lost at once.
-                        lost = kind == "timeout" or len(failures) == sum(map(len, asked.values()))
-                        # The second time, the questions themselves may be at fault.
-                        if lost and not worked and failures[0].retry and not again:
-                            breaker.failed(str(failures[0]), started, conversation_id)
-                found[tier] |= contexts.rows(tier, results)
+    with OpenStore(stores, stores.adapter(), record, "retrieve", attempt.guard.check) as store:
+        searcher = _Searcher(attempt, store, sum(map(len, searches.values())), again)
+        for tier, questions in searches.items():
+            with computing if store.adapter.system.instant else nullcontext():
+                found[tier] |= searcher.rows(tier, questions)
         store.check_meter()
-    return failures
+    return searcher.failures
 
 
-def search(store: OpenStore, query: Query) -> tuple[list[Memory], float]:
-    spec = store.adapter.spec
-    results = [store.driver(part).search(query) for part in store.record.parts]
-    memories, seconds = results[0][0], sum(seconds for _, seconds in results)
-    if len(results) > 1:
-        # Scores of different stores can't be compared, so their ranks take turns.
-        in_turn = chain.from_iterable(zip_longest(*(found for found, _ in results)))
-        memories = list(dict.fromkeys(filter(None, in_turn)))
-    if spec.rerank:
-        from ..adapters.models.rerank import rerank
+class _Searcher:
+    """Makes the `searches` of one store, and tells its system's breaker if the store is lost."""
 
-        started = time.perf_counter()
-        memories = rerank(spec.rerank, query.text, memories)
-        seconds += time.perf_counter() - started
-    return memories[: spec.top_k], seconds
+    def __init__(self, attempt: Attempt, store: OpenStore, searches: int, again: bool) -> None:
+        self.failures: list[CallFailed] = []
+        self._store, self._searches, self._again = store, searches, again
+        self._breaker = attempt.health.searches[store.record.row.system]
+        self._started, self._has_answered = time.monotonic(), False
+        conversation = attempt.conversations.read(store.record.row.conversation_id)
+        self._blinded = Blinded(conversation)
+        self._contexts = Contexts(conversation, self._blinded, _listing(store))
+
+    def rows(self, tier: Unit, questions: list[QuestionRow]) -> dict[str, RetrieveRow]:
+        store, spec, results, failed = self._store, self._store.adapter.spec, [], {}
+        for question in map(QuestionRow.as_question, questions):
+            give_way()
+            store.attribute(tier.budget, question.id)
+            query = self._blinded.query(spec, question, tier.budget, spec.top_k)
+            try:
+                self._breaker.check()
+                results.append(Result(question, *search(store, query)))
+                self._breaker.succeeded()
+                self._has_answered = True
+            except CallFailed as error:
+                store.check()
+                failed[question.id] = _failed(tier, question.id, error_type_of(error), str(error))
+                self.failures.append(error)
+                if self._store_is_lost():
+                    conversation_id = store.record.row.conversation_id
+                    self._breaker.failed(str(self.failures[0]), self._started, conversation_id)
+        return failed | self._contexts.rows(tier, results)
+
+    def _store_is_lost(self) -> bool:
+        """It has never answered, and has hung or failed every search.
+
+        On a task's second try the questions themselves may be at fault, so that never counts.
+        """
+        if self._has_answered or self._again or not self.failures[0].retry:
+            return False
+        return isinstance(self.failures[-1], TimedOut) or len(self.failures) == self._searches
 
 
 def _listing(store: OpenStore) -> list[Memory] | None:
@@ -127,21 +135,5 @@ def _listing(store: OpenStore) -> list[Memory] | None:
     return None
 
 
-def error_type_of(error: CallFailed) -> ErrorType:
-    if isinstance(error, GivenUp):
-        return "system_error"
-    return "timeout" if isinstance(error, TimedOut) else "retrieval_failed"
-
-
-def _failed(unit: Unit, question: Question, kind: ErrorType | None, why: str | None) -> RetrieveRow:
-    return RetrieveRow(**whose(unit, question.id), error_type=kind, error_message=why)
-
-
-def drop_unless_kept(stores: Stores) -> None:
-    """A missing key or adapter file costs no result: the store stays on record for `clean`."""
-    if stores.attempt.spec.keep_stores:
-        return
-    with suppress(InputError):
-        for record in stores.records():
-            if not record.dropped:
-                stores.drop(stores.adapter(), record)
+def _failed(unit: Unit, question_id: str, kind: ErrorType | None, why: str | None) -> RetrieveRow:
+    return RetrieveRow(**unit.whose(question_id), error_type=kind, error_message=why)

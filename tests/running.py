@@ -3,11 +3,11 @@
 import json
 import uuid
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
-from memtrial import Memory, System
-from memtrial.flows.engine.lanes import work_through
-from memtrial.trial.read.trial import open_trial
+from memtrial import Memory, System, open_trial
+from memtrial.trial.attempt.lifecycle import finish
 from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
 
@@ -72,6 +72,19 @@ def resume(folder="t", source=None, retry_failed=False, **options):
     with prepare(read_request(source, options), Path(folder), retry_failed) as attempt:
         work_through(attempt)
     return open_trial(folder)
+
+
+def first_steps(attempt):
+    return import_module(f"memtrial.flows.{attempt.metadata.kind}").steps(attempt)
+
+
+def work_through(attempt):
+    """The steps of the trial's flow, one by one and each with its second try."""
+    for first in first_steps(attempt):
+        for step in first.walk():
+            if step.work(attempt, step.unit, False).retry:
+                step.work(attempt, step.unit, True)
+    finish(attempt)
 
 
 def rows(folder="t", **wanted):

@@ -17,7 +17,8 @@ import memtrial as package
 from memtrial.adapters.memory.registry import BUILT_IN
 from memtrial.cli.app import app
 from memtrial.core.spec import ModelSpec, Patience, SystemSpec
-from memtrial.data.datasets import NAMED, open_dataset
+from memtrial.data.datasets import open_dataset
+from memtrial.data.datasets.registry import named_datasets
 from memtrial.deployments.serve import deployments
 from memtrial.scoring.protocols.definitions import PROTOCOLS
 from memtrial.trial.setup.request import PRESETS
@@ -51,7 +52,12 @@ def interface():
         form = each._parameter_openapi_schema.properties
         names[f"deployment {each.flow_name}/{each.name}"] = list(form)
     names |= {kind.__name__: list(kind.model_fields) for kind in (ModelSpec, SystemSpec, Patience)}
-    lists = {"systems": BUILT_IN, "datasets": NAMED, "presets": PRESETS, "protocols": PROTOCOLS}
+    lists = {
+        "systems": BUILT_IN,
+        "datasets": named_datasets(),
+        "presets": PRESETS,
+        "protocols": PROTOCOLS,
+    }
     names |= {name: list(values) for name, values in lists.items()}
     return {"signatures": signatures, "names": names | {"python": package.__all__}}
 
@@ -145,5 +151,5 @@ def test_an_unfinished_folder_of_format_1_pays_only_for_what_it_lacks(memtrial, 
 @pytest.mark.parametrize("command", [("report",), ("run", "-o"), ("rescore",), ("clean",)])
 def test_a_folder_from_a_newer_format_is_refused_by_name(memtrial, command):
     Path("t").mkdir()
-    Path("t/trial.json").write_text('{"format_version": 2}')
-    assert "t has format version 2" in memtrial(*command, "t").ok(2).err
+    Path("t/trial.json").write_text('{"format_version": 99}')
+    assert "t has format version 99" in memtrial(*command, "t").ok(2).err

@@ -17,7 +17,7 @@ from tests.deployments.operating import Api
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = PROJECT["tool"]["setuptools"]["packages"]
 LAYERS = PROJECT["tool"]["importlinter"]["contracts"][0]["layers"]
-FOLDERS = {*re.findall(r"\w+", " ".join(LAYERS)), "scoring"}
+FOLDERS = set(re.findall(r"\w+", " ".join(LAYERS))) - {"kinds"}
 FILES = [
     path.relative_to(ROOT)
     for folder in FOLDERS

@@ -11,10 +11,11 @@ from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from unittest.mock import patch
 
+from memtrial import open_trial
 from memtrial.core.metadata import DatasetInfo, Metadata, ProtocolInfo
 from memtrial.core.rows import AnswerRow, CallRow, IngestRow, JudgeRow, QuestionRow, RetrieveRow
 from memtrial.core.spec import Spec
-from memtrial.trial.folder.layout import Folder, Unit, units
+from memtrial.trial.folder.layout import Folder, Unit, tiers, units
 from memtrial.trial.folder.shards import Stamp, write_shard
 
 READER = "anthropic:claude-haiku-4-5"
@@ -125,7 +126,7 @@ def build_trial(
     groups = {}
     for question in questions:
         groups.setdefault(question.group_id, []).append(question)
-    for unit in units(spec, list(groups)):
+    for unit in (tier for each in units(spec, groups) for tier in tiers(spec, each)):
         _ingest(folder, replace(unit, budget=None), groups[unit.group])
         cases = [_case(spec, unit, q, skills[unit.system], luck) for q in groups[unit.group]]
         for case in cases if edit else ():
@@ -217,3 +218,9 @@ def _calls(stage, role, cases):
                 output_tokens=getattr(row, f"{role}_output_tokens"),
                 seconds=getattr(row, f"{role}_seconds"),
             )
+
+
+def write_report(path, allow_incomplete=False):
+    trial = open_trial(path)
+    trial.write_report(summary := trial.summary(allow_incomplete))
+    return summary

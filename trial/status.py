@@ -1,57 +1,145 @@
-"""Which retrieval a trial still lacks. Ingest exists only to serve it."""
+"""The one answer to "is this step done?", for the stages, the scheduler, set-up and `plan`.
 
-from dataclasses import replace
+A shard counts only if it is intact and its key is that of the trial as it is now.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
 
 from ..core.digest import digest
 from ..core.metadata import Metadata
-from ..core.rows import QuestionRow, RetrieveRow, Stage
-from .attempt.adapter import identity
-from .folder.layout import Folder, Unit
-from .folder.shards import read_shard, read_stamp
+from ..core.rows import AnswerRow, QuestionRow, RetrieveRow, Stage
+from .folder.layout import Folder, Unit, tiers, units
+from .folder.shards import Stamp, read_shard, read_stamp
+
+R = TypeVar("R")
+# A step is waiting while the shard that it reads is not there.
+Status = Literal["done", "missing", "waiting"]
+# The questions that are still to be searched for, by the unit at each budget.
+Searches = dict[Unit, list[QuestionRow]]
+
+# For each stage that asks a model: the stage that it reads, and the model's role.
+MODEL_STAGES: dict[Stage, tuple[Stage, str]] = {
+    "answer": ("retrieve", "reader"),
+    "judge": ("answer", "judge"),
+}
 
 
-def retrieve_key(metadata: Metadata, unit: Unit) -> str:
-    """Not tied to a store: a later ingest for another budget leaves this retrieval valid."""
-    system = identity(metadata.spec.system(unit.system))
-    return digest(metadata.id, unit.stem, metadata.dataset.sha256, system)
+def shard_key(metadata: Metadata, stage: Stage, unit: Unit, upstream: Stamp | None) -> str | None:
+    """A digest of all that a shard is made from. None while the shard before it is missing.
 
-
-def saved_rows(folder: Folder, metadata: Metadata, unit: Unit) -> list[RetrieveRow]:
-    path = folder.shard("retrieve", unit)
-    stamp = read_stamp(path)
-    return (
-        read_shard(path, RetrieveRow) if stamp and stamp.key == retrieve_key(metadata, unit) else []
-    )
-
-
-def pending(
-    folder: Folder,
-    metadata: Metadata,
-    unit: Unit,
-    questions: list[QuestionRow],
-    retry_failed: bool,
-) -> dict[Unit, list[QuestionRow]]:
-    """For one system, run and group: the questions still to be searched, by budget."""
+    A search is not tied to a store, so a later ingest for another budget leaves it valid.
+    """
     system = metadata.spec.system(unit.system)
-    stage: Stage = "retrieve" if metadata.kind == "benchmark" else metadata.kind
-    lacking = {}
-    for budget in () if system.given else metadata.spec.budgets_of(system):
-        tier = replace(unit, budget=budget)
-        stamp = read_stamp(folder.shard(stage, tier))
-        if stage == "rank" and not read_stamp(folder.shard("visibility", tier)):
-            stamp = None
-        if stamp is None or stamp.key != retrieve_key(metadata, tier):
-            lacking[tier] = questions
-        elif stamp.failed and retry_failed and stage != "retrieve":
-            # A rank or a probe speaks of one store, so it is repeated as a whole.
-            lacking[tier] = questions
-        elif stamp.failed and retry_failed:
-            failed = {
-                row.question_id for row in saved_rows(folder, metadata, tier) if row.error_type
-            }
-            lacking[tier] = [question for question in questions if question.question_id in failed]
-    return lacking
+    if stage in system.stages_elsewhere:
+        return ""
+    if stage not in MODEL_STAGES:
+        return digest(metadata.id, unit.stem, metadata.dataset.sha256, system.identity)
+    settings = metadata.models.get(MODEL_STAGES[stage][1])
+    return digest(metadata.id, unit.stem, settings, upstream.digest) if upstream else None
 
 
-def conversations_of(lacking: dict[Unit, list[QuestionRow]]) -> list[str]:
-    return list(dict.fromkeys(row.conversation_id for rows in lacking.values() for row in rows))
+@dataclass(frozen=True)
+class Checklist:
+    """The steps of `stages` in a trial. With `retry_failed`, a system's failures are not done."""
+
+    folder: Folder
+    metadata: Metadata
+    groups: Mapping[str, list[QuestionRow]]
+    stages: Sequence[Stage]
+    retry_failed: bool = False
+
+    def units(self) -> Iterator[Unit]:
+        return units(self.metadata.spec, self.groups)
+
+    def tiers(self, unit: Unit) -> list[Unit]:
+        return tiers(self.metadata.spec, unit)
+
+    def all_tiers(self) -> Iterator[Unit]:
+        return (tier for unit in self.units() for tier in self.tiers(unit))
+
+    def includes(self, stage: Stage, unit: Unit) -> bool:
+        """Whether this step is to be run at all."""
+        elsewhere = self.metadata.spec.system(unit.system).stages_elsewhere
+        return stage in self.stages and stage not in elsewhere
+
+    def status(self, stage: Stage, unit: Unit) -> Status:
+        if stage not in MODEL_STAGES:
+            unrecorded = stage == "ingest" and not read_stamp(self.folder.shard(stage, unit))
+            return "missing" if unrecorded or self.searches_left(unit) else "done"
+        if self.upstream(stage, unit) is None:
+            return "waiting"
+        stamp = self.stamp(stage, unit)
+        done = stamp and not stamp.failed and not self._retries_overflow(stage, unit)
+        return "done" if done else "missing"
+
+    def key(self, stage: Stage, unit: Unit) -> str:
+        """What to stamp the step's shard with, once it is no longer waiting."""
+        return shard_key(self.metadata, stage, unit, self.upstream(stage, unit)) or ""
+
+    def upstream(self, stage: Stage, unit: Unit) -> Stamp | None:
+        return self.stamp(MODEL_STAGES[stage][0], unit) if stage in MODEL_STAGES else None
+
+    def stamp(self, stage: Stage, unit: Unit) -> Stamp | None:
+        """That of the step's shard, if the shard counts."""
+        if (stamp := read_stamp(self.folder.shard(stage, unit))) is None:
+            return None
+        key = shard_key(self.metadata, stage, unit, self.upstream(stage, unit))
+        return stamp if stamp.key == key else None
+
+    def rows(self, stage: Stage, unit: Unit, kind: type[R]) -> list[R]:
+        """Those of the step's shard, if the shard counts."""
+        return read_shard(self.folder.shard(stage, unit), kind) if self.stamp(stage, unit) else []
+
+    def searches_left(self, unit: Unit) -> Searches:
+        """A store is filled only for these. The last stage that opens it writes the searches."""
+        opening = [s for s in self.stages if s != "ingest" and s not in MODEL_STAGES]
+        if not opening or not self.includes(opening[-1], unit):
+            return {}
+        *earlier, searching = opening
+        left, questions = {}, self.groups[unit.group]
+        for tier in self.tiers(unit):
+            stamp = self.stamp(searching, tier)
+            if not stamp or not all(read_stamp(self.folder.shard(s, tier)) for s in earlier):
+                left[tier] = questions
+            elif stamp.failed and self.retry_failed:
+                left[tier] = self._to_retry(searching, tier)
+        return left
+
+    def _to_retry(self, stage: Stage, tier: Unit) -> list[QuestionRow]:
+        """The rows of any other stage speak of one store together, so they are repeated whole."""
+        questions = self.groups[tier.group]
+        if stage != "retrieve":
+            return questions
+        failed = {row.question_id for row in self.rows(stage, tier, RetrieveRow) if row.error_type}
+        return [question for question in questions if question.question_id in failed]
+
+    def _retries_overflow(self, stage: Stage, unit: Unit) -> bool:
+        """An overflow is the system's own failure, which stands until the user asks."""
+        if stage != "answer" or not self.retry_failed:
+            return False
+        return any(row.error_type == "system_error" for row in self.rows(stage, unit, AnswerRow))
+
+
+def conversations_of(searches: Searches) -> list[str]:
+    return list(dict.fromkeys(row.conversation_id for rows in searches.values() for row in rows))
+
+
+def current_shards(
+    folder: Folder, metadata: Metadata, groups: Collection[str]
+) -> dict[Stage, dict[str, Path]]:
+    """For a report: each stage's intact shards by stem, but for those with another trial's key."""
+    stamps = {stage: folder.stamps(stage) for stage in ("ingest", "retrieve", *MODEL_STAGES)}
+    for tier in (t for unit in units(metadata.spec, groups) for t in tiers(metadata.spec, unit)):
+        stem, upstream = tier.stem, None
+        for stage in ("retrieve", *MODEL_STAGES):
+            stamp = stamps[stage].get(stem)
+            if stamp and stamp.key and stamp.key != shard_key(metadata, stage, tier, upstream):
+                del stamps[stage][stem]
+            upstream = stamps[stage].get(stem)
+    return {
+        stage: {stem: folder.path / stage / f"{stem}.parquet" for stem in own}
+        for stage, own in stamps.items()
+    }

@@ -12,16 +12,16 @@ from typing import Any, Literal
 
 from ...core.context import one_line, render
 from ...core.errors import CallFailed, OperatorError
-from ...core.records import Memory, Query
+from ...core.records import EvidenceQuery, Memory, Query
 from ...core.settings import redact, switch_telemetry_off
 from ...core.spec import Patience
+from ...core.traits import ORDINARY, Traits, traits_of
 from ..meter import StoreMeter
 from . import sentinels
 from .contract import Options, System
 from .driver import Driver
 from .registry import load_system
 from .sentinels import Sentinel
-from .systems.baselines import Nothing, Oracle, OracleQuery
 
 Status = Literal["PASS", "PARTIAL", "FAIL"]
 PATIENCE = Patience(attempts=3)
@@ -50,19 +50,22 @@ def check_conformance(
     switch_telemetry_off()
     loaded = load_system(system) if isinstance(system, str) else system
     checked = loaded.Options.parse(dict(options or {}), f"options of {loaded.__name__}")
-    findings = examine(loaded, checked, Patience.parse(patience, "patience"))
+    traits = traits_of(system) if isinstance(system, str) else ORDINARY
+    findings = examine(loaded, checked, Patience.parse(patience, "patience"), traits)
     if faults := [f"{f.status} {f.name}: {f.detail}" for f in findings if f.status != "PASS"]:
         raise AssertionError("\n".join([f"{loaded.__name__} does not keep the contract:", *faults]))
     return findings
 
 
-def examine(system: type[System], options: Options, patience: Patience = PATIENCE) -> list[Finding]:
+def examine(
+    system: type[System], options: Options, patience: Patience, traits: Traits
+) -> list[Finding]:
     """The findings, up to the first failure. Scratch stores are dropped whatever happens."""
     with (
         TemporaryDirectory(prefix="memtrial-check-", ignore_cleanup_errors=True) as folder,
         closing(StoreMeter(lambda usage: None, lambda: None)) as meter,
     ):
-        examination = _Examination(system, options, patience, Path(folder), meter)
+        examination = _Examination(system, options, patience, traits, Path(folder), meter)
         try:
             examination.run()
         finally:
@@ -70,17 +73,16 @@ def examine(system: type[System], options: Options, patience: Patience = PATIENC
         return examination.findings
 
 
+@dataclass
 class _Examination:
-    def __init__(
-        self,
-        system: type[System],
-        options: Options,
-        patience: Patience,
-        folder: Path,
-        meter: StoreMeter,
-    ) -> None:
-        self.system, self.options, self.patience = system, options, patience
-        self.folder, self.meter = folder, meter
+    system: type[System]
+    options: Options
+    patience: Patience
+    traits: Traits
+    folder: Path
+    meter: StoreMeter
+
+    def __post_init__(self) -> None:
         self.facts, self.decoy = sentinels.three_facts(), sentinels.decoy()
         scratch = f"memtrial-check-{secrets.token_hex(6)}"
         self.first, self.second, self.empty = (f"{scratch}-{number}" for number in (1, 2, 3))
@@ -127,7 +129,7 @@ class _Examination:
             for fact, budget in zip(self.facts, (2048, 512, None), strict=True):
                 if found := self.ask(driver, fact, budget):
                     self.recalled[fact] = found
-        if self.system is Nothing and not self.recalled:
+        if self.traits.delivers == "nothing" and not self.recalled:
             return "PASS", "returns nothing, by design"
         count = len(self.recalled)
         detail = f"{count} of 3 facts found by a new instance"
@@ -218,8 +220,8 @@ class _Examination:
 
     def ask(self, driver: Driver, fact: Sentinel, budget: int | None = 2048) -> list[Memory]:
         query = Query(fact.question, sentinels.ASKED, budget)
-        if self.system is Oracle:
-            query = OracleQuery(fact.question, evidence=frozenset({fact.turn.id}))
+        if self.traits.delivers == "evidence":
+            query = EvidenceQuery(fact.question, evidence=frozenset({fact.turn.id}))
         return fact.among(driver.search(query)[0])
 
     @contextmanager

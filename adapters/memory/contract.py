@@ -74,6 +74,9 @@ class System(ABC):
     deletes: ClassVar[bool] = True
     # True if every method is a short computation, which then needs no thread and no timeout.
     instant: ClassVar[bool] = False
+    # True if the store is only files in `store.path`: a write can be listed at once, nothing runs
+    # in the background, and no model is called but the `inner_models`.
+    files_only: ClassVar[bool] = False
     # Seconds that `add`, or each of its `retried` requests, may take. A spec can override it.
     add_timeout: ClassVar[float] = 90
     roles: ClassVar[Roles] = "first-is-user"

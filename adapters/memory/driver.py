@@ -29,7 +29,7 @@ POLL = 0.2
 CLOSE_TIMEOUT = 30
 
 
-class _Host:
+class _InstanceThread:
     """Owns one instance of a system, on a thread, so that a call that hangs can be left behind."""
 
     def __init__(self, make: Callable[[], System], threaded: bool) -> None:
@@ -101,12 +101,12 @@ class Driver:
         self.breaker = breaker or Breaker(system.__name__)
         self._check = check
         self._policy = policy(patience, self.breaker)
-        self._host: _Host | None = None
+        self._host: _InstanceThread | None = None
         self._busy = False
         self._add_timeout = patience.add_timeout or system.add_timeout
         self._extraction_timeout = patience.add_timeout or EXTRACTION_TIMEOUT
         # When the system's latest `retried` request began, or will begin.
-        self._stirred = 0.0
+        self._last_request_at = 0.0
         self._cleaned = Memo(_cleaned)
         # The time inside the system's methods, without the harness's waits.
         self.seconds = 0.0
@@ -190,7 +190,9 @@ class Driver:
 
     def _try(self, method: str, args: tuple[Any, ...], timeout: float) -> tuple[Any, float]:
         self._check()
-        self._host = self._host or _Host(lambda: self.system(self.store), not self.system.instant)
+        self._host = self._host or _InstanceThread(
+            lambda: self.system(self.store), not self.system.instant
+        )
         self._busy = True
         future = self._host.submit(method, *args)
         started = time.monotonic()
@@ -200,10 +202,10 @@ class Driver:
                 break
             self._check()
             # A write of many requests is late when one of them is.
-            renewed = min(self._stirred, started + self.patience.settle_timeout)
+            renewed = min(self._last_request_at, started + self.patience.settle_timeout)
             if time.monotonic() - max(started, renewed if method == "add" else 0) > timeout:
                 self.close()
-                raise _late(method, timeout)
+                raise _timed_out(method, timeout)
         self._busy = False
         if (error := future.exception()) is not None:
             raise classify(error, self.breaker.name) from None
@@ -211,12 +213,12 @@ class Driver:
 
     def _retried(self, request: Callable[[], T]) -> T:
         def pause(seconds: float) -> None:
-            self._stirred = time.monotonic() + seconds
+            self._last_request_at = time.monotonic() + seconds
             self._sleep(seconds)
 
         def once() -> T:
             self._check()
-            self._stirred = time.monotonic()
+            self._last_request_at = time.monotonic()
             try:
                 return request()
             except MemtrialError:
@@ -242,7 +244,7 @@ def sleep_checking(seconds: float, check: Callable[[], None]) -> None:
         time.sleep(min(POLL, left))
 
 
-def _late(method: str, timeout: float) -> TimedOut:
+def _timed_out(method: str, timeout: float) -> TimedOut:
     setting = "search" if method in ("open", "search", "about", "drop") else "add"
     advice = f"If the system is that slow, raise patience.{setting}_timeout."
     late = TimedOut(f"{method} took more than {timeout:g} s. {advice}", retry=True)

@@ -1,17 +1,16 @@
 """Texts as unit vectors, from a local ONNX model or an OpenAI-compatible endpoint."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+import httpx
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import CallFailed, OperatorError
 from ...core.spec import PROVIDERS, ModelSpec
 from ...core.text import storable
-from ..memory.contract import Store
-from ..memory.kit.http import connect
 from .local_model import load_local_model
 from .providers import endpoint
 from .refusals import Refusal
@@ -47,7 +46,7 @@ class LocalEmbedder:
         self.description = f"{name} (weights {self._model.sha256[:12]})"
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        return _unit([self._pool(self._model.run(storable(text))) for text in texts])
+        return _normalised([self._pool(self._model.run(storable(text))) for text in texts])
 
     def _pool(self, output: Vectors) -> Any:
         if output.ndim == 1:
@@ -59,14 +58,16 @@ class LocalEmbedder:
 
 
 class EndpointEmbedder:
-    def __init__(self, model: ModelSpec, store: Store) -> None:
-        at = endpoint(model)
+    """`http` leads to the model's provider, and `retried` repeats a request that failed."""
+
+    def __init__(
+        self,
+        model: ModelSpec,
+        http: httpx.Client,
+        retried: Callable[[Callable[[], Vectors]], Vectors],
+    ) -> None:
         self.description = model.model
-        self._model = model
-        self._retried = store.retried
-        self._http = connect(
-            base_url=store.meter.route(at.base_url), headers={"Authorization": f"Bearer {at.key}"}
-        )
+        self._model, self._http, self._retried = model, http, retried
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         starts = range(0, len(texts), TEXTS_PER_REQUEST)
@@ -85,7 +86,7 @@ class EndpointEmbedder:
             raise refusal.failure(name, response.headers)
         try:
             rows = sorted(reply["data"], key=lambda row: row.get("index", 0))
-            vectors = _unit([_decoded(row["embedding"]) for row in rows])
+            vectors = _normalised([_decoded(row["embedding"]) for row in rows])
         except (AttributeError, LookupError, TypeError, ValueError):
             vectors = None
         if vectors is None or len(vectors) != len(texts) or not np.isfinite(vectors).all():
@@ -103,7 +104,7 @@ def _decoded(embedding: Any) -> Any:
     return embedding
 
 
-def _unit(rows: list[Any]) -> Vectors:
+def _normalised(rows: list[Any]) -> Vectors:
     vectors = np.array(rows, dtype=np.float32)
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
     return vectors

@@ -11,7 +11,7 @@ _lock = threading.Lock()
 _loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}
 
 
-class _Telling(selectors.DefaultSelector):
+class IdleReportingSelector(selectors.DefaultSelector):
     """Tells the computing threads when the loop is waiting."""
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
@@ -30,7 +30,7 @@ def background_loop(name: str) -> asyncio.AbstractEventLoop:
     key = (os.getpid(), name)
     with _lock:
         if key not in _loops:
-            selector = _Telling() if name == "models" else None
+            selector = IdleReportingSelector() if name == "models" else None
             loop = _loops[key] = asyncio.SelectorEventLoop(selector)
             threading.Thread(target=loop.run_forever, name=f"memtrial-{name}", daemon=True).start()
         return _loops[key]

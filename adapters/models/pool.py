@@ -4,8 +4,9 @@ import asyncio
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying
 
@@ -17,6 +18,7 @@ from .client import Client
 from .loop import background_loop
 from .providers import check_setup
 
+K = TypeVar("K", bound=Hashable)
 SECONDS_FOR_A_SILENT_MODEL = 10
 
 
@@ -53,10 +55,10 @@ class _Batch:
     """The calls of one `ask`. Touched only on the loop until they have all ended."""
 
     before: Callable[[], None]
-    billed: Callable[[str, Reply], None]
-    results: dict[str, Reply | CallFailed] = field(default_factory=dict)
-    tasks: dict[str, asyncio.Task[None]] = field(default_factory=dict)
-    in_flight: set[str] = field(default_factory=set)
+    billed: Callable[[Any, Reply], None]
+    results: dict[Any, Reply | CallFailed] = field(default_factory=dict)
+    tasks: dict[Any, asyncio.Task[None]] = field(default_factory=dict)
+    in_flight: set[Any] = field(default_factory=set)
     error: BaseException | None = None
 
     def halt(self, error: BaseException) -> None:
@@ -97,11 +99,11 @@ class ModelPool:
     def ask(
         self,
         model: ModelSpec,
-        prompts: Mapping[str, Prompt],
+        prompts: Mapping[K, Prompt],
         *,
         before: Callable[[], None],
-        billed: Callable[[str, Reply], None],
-    ) -> dict[str, Reply | CallFailed]:
+        billed: Callable[[K, Reply], None],
+    ) -> dict[K, Reply | CallFailed]:
         """A reply or a failure for each prompt. Both callbacks run on the loop: keep them short.
 
         What `before` raises ends this `ask`. An `OperatorError`, or what `billed` raises, ends
@@ -138,7 +140,7 @@ class ModelPool:
         for batch in self._batches:
             batch.halt(error)
 
-    async def _run(self, model: ModelSpec, prompts: Mapping[str, Prompt], batch: _Batch) -> None:
+    async def _run(self, model: ModelSpec, prompts: Mapping[Any, Prompt], batch: _Batch) -> None:
         if self._error:
             return batch.halt(self._error)
         self._batches.add(batch)
@@ -147,7 +149,7 @@ class ModelPool:
         await asyncio.wait(batch.tasks.values())
         return self._batches.remove(batch)
 
-    async def _call(self, spec: ModelSpec, name: str, prompt: Prompt, batch: _Batch) -> None:
+    async def _call(self, spec: ModelSpec, name: Hashable, prompt: Prompt, batch: _Batch) -> None:
         # The slot is kept between attempts, so a provider that asks us to wait gets fewer calls.
         async with self._slots[spec.provider]:
             # One start per turn of the loop. Calls that start together are all built before any
@@ -165,7 +167,7 @@ class ModelPool:
                 self._halt(error)
 
     async def _retry(
-        self, model: _Model, name: str, prompt: Prompt, batch: _Batch
+        self, model: _Model, name: Hashable, prompt: Prompt, batch: _Batch
     ) -> Reply | CallFailed:
         async def attempt() -> Reply:
             try:

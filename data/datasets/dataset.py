@@ -13,17 +13,18 @@ from ..io.dates import Dates
 from ..io.fields import Row, quoted
 from ..io.files import kind_of, sha256_of
 from ..io.reading import read_objects
-from . import locomo, longmemeval, own
 from .own_tables import read_conversations, with_sibling
-
-FORMATS = (locomo.FORMAT, longmemeval.FORMAT, own.FORMAT)
+from .registry import BENCHMARKS, load_benchmark
 
 
 class Dataset:
     """Opening one reads its first record. The rest is checked as `conversations` reaches it."""
 
-    def __init__(self, name: str, files: Sequence[Path], sha256: str | None = None) -> None:
+    def __init__(
+        self, name: str, files: Sequence[Path], benchmark: str = "", sha256: str = ""
+    ) -> None:
         self.name = name
+        self._marks = {each: load_benchmark(each).marks for each in BENCHMARKS}
         tables = [path for path in files if kind_of(path) != "json"]
         self._documents = [path for path in files if path not in tables]
         tables = with_sibling(tables) if tables else []
@@ -33,15 +34,16 @@ class Dataset:
         first = next(self._records(), None)
         if first is None:
             raise InputError(f"{self.files[0]} holds no conversations.")
-        known = [each for each in FORMATS if first.has(*each.marks)]
-        if not known:
+        fits = {each: sum(map(first.has, marks)) for each, marks in self._marks.items()}
+        if not any(fits.values()):
             raise first.error(
-                'not a dataset. Expected LoCoMo, LongMemEval, or conversations with "id", '
-                '"sessions" and "questions".'
+                'not a dataset. Expected conversations with "id", "sessions" and "questions", '
+                "or a file of a benchmark in memtrial list datasets."
             )
-        self._format = known[0]
-        self.format = self._format.name
-        self.note = self._format.note or first.text("note")
+        self.benchmark_name = benchmark or max(fits, key=fits.__getitem__)
+        self.benchmark = load_benchmark(self.benchmark_name)
+        self.format = self.benchmark.format
+        self.note = self.benchmark.note or first.text("note")
 
     @cached_property
     def sha256(self) -> str:
@@ -57,10 +59,9 @@ class Dataset:
         conversation_places: dict[str, str] = {}
         question_places: dict[str, str] = {}
         for record in self._records():
-            conversation = _tidy(self._format.conversation(record, dates), record)
+            conversation = _tidy(self.benchmark.conversation(record, dates), record)
             record.claim("conversation", conversation.id, conversation_places)
-            # Where the format has a row for each question, that is the place to name.
-            rows = record.rows("questions") if self._format is own.FORMAT else []
+            rows = record.rows(field) if (field := self.benchmark.questions_field) else []
             for number, question in enumerate(conversation.questions):
                 (rows[number] if rows else record).claim("question", question.id, question_places)
             if need_history and not conversation.sessions:
@@ -74,7 +75,7 @@ class Dataset:
 
     def _records(self) -> Iterator[Row]:
         for path in self._documents:
-            yield from read_objects(path, tuple(mark for each in FORMATS for mark in each.marks))
+            yield from read_objects(path, sum(self._marks.values(), ()))
         yield from self._from_tables
 
 

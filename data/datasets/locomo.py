@@ -1,11 +1,15 @@
 """LoCoMo (Maharana et al., 2024)."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
+from ...core.context import one_line
 from ...core.records import ChatSession, Conversation, Question, Turn
+from ...core.rows import QuestionRow
 from ..io.dates import Dates
 from ..io.fields import Row, quoted
-from .benchmark import Format
+from .benchmark import Benchmark, Errata, Source
 
 # The file has only the numbers, and the paper lists the names in another order.
 CATEGORIES = {
@@ -17,6 +21,9 @@ CATEGORIES = {
 }
 # Evidence is typed loosely: "D8:6; D9:17", "D:11:26", "D30:05".
 _TURN_ID = re.compile(r"D:?0*(\d+):0*(\d+)")
+
+
+_AUDIT_ID = re.compile(r"locomo_\d+_qa(\d+)")
 
 
 def _conversation(sample: Row, dates: Dates) -> Conversation:
@@ -65,9 +72,51 @@ def _question(name: str, row: Row, known: set[str]) -> Question:
     )
 
 
-FORMAT = Format(
-    name="locomo",
+def _for_formulas(question: Question) -> Question:
+    """A multi-hop reference is a list. An open-domain one gives its reason after a semicolon."""
+    if question.category == "open_domain":
+        first, *others = (text.partition(";")[0].strip() for text in question.references)
+        return replace(question, reference=first, alternatives=tuple(others))
+    return replace(question, is_list=True) if question.category == "multi_hop" else question
+
+
+def _audited(rows: Sequence[Row], questions: Sequence[QuestionRow]) -> set[str]:
+    """The questions that the audit's rows name, matched by their index and text.
+
+    Its ids count conversations in the whole file, which a trial may not hold.
+    """
+    listed = {
+        (match[1], one_line(row.text("question")))
+        for row in rows
+        if (match := _AUDIT_ID.fullmatch(row.id("question_id")))
+    }
+    return {
+        each.question_id
+        for each in questions
+        if (each.question_id.rpartition(":")[2], one_line(each.question)) in listed
+    }
+
+
+_GITHUB = "https://raw.githubusercontent.com"
+LOCOMO = Benchmark(
+    format="locomo",
     marks=("qa", "sample_id"),
     conversation=_conversation,
     note="LoCoMo (Maharana et al., 2024), CC BY-NC 4.0.",
+    datasets={
+        "locomo": Source(
+            "LoCoMo: 10 long conversations, 1,986 questions (3 MB download)",
+            f"{_GITHUB}/snap-research/locomo/3eb6f2c585f5e1699204e3c3bdf7adc5c28cb376"
+            "/data/locomo10.json",
+            "79fa87e90f04081343b8c8debecb80a9a6842b76a7aa537dc9fdf651ea698ff4",
+        )
+    },
+    for_formulas=_for_formulas,
+    errata=Errata(
+        f"{_GITHUB}/dial481/locomo-audit/9493fb4b4af4256ed17a18e8fd0b3cfdeec29539/errors.json",
+        "f298ef46263fada20688a1d672be37d4f488c6da3b19343eea55ae5c1b5fe55e",
+        "locomo-audit-errors.json",
+        "dial481/locomo-audit (CC BY-NC 4.0; model-written, with human review)",
+        _audited,
+    ),
 )

@@ -7,7 +7,7 @@ from collections.abc import Container
 from ...core.records import ChatSession, Conversation, Question, Turn
 from ..io.dates import Dates
 from ..io.fields import Row, field_name, quoted
-from .benchmark import Format
+from .benchmark import ANSWERABLE, OVERALL, Benchmark
 from .locomo import CATEGORIES
 
 CONVERSATION = ("conversation_id", "conversation")
@@ -16,7 +16,7 @@ DATE = ("date", "timestamp", "datetime", "date_time", "session_date", "question_
 SPEAKER = ("speaker", "role")
 TEXT = ("text", "content", "message")
 ANSWER = ("answer", "reference")
-ROLL_UPS = ("overall", "non_adversarial")
+ROLL_UPS = (OVERALL.name, ANSWERABLE.name)
 
 
 def _conversation(record: Row, dates: Dates) -> Conversation:
@@ -79,4 +79,4 @@ def _split(cited: str, turns: Container[str]) -> list[str]:
     return [turn for part in parts for turn in ([part] if part in turns else part.split())]
 
 
-FORMAT = Format(name="memtrial", marks=("sessions", "questions"), conversation=_conversation)
+OWN = Benchmark("memtrial", ("sessions", "questions"), _conversation, questions_field="questions")

@@ -1,31 +1,15 @@
-"""The DAG of an attempt as data: which stage runs on which unit, after what, in which lane."""
+"""A flow's DAG as data: which stage runs on which unit, after what, and in which lane."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import cast
 
 from ...core.rows import Stage
-from ...probes.probe.stages import probe
-from ...probes.rank.stages import rank, visibility
-from ...tasks.answer import answer
-from ...tasks.ingest import ingest
-from ...tasks.judge import judge
-from ...tasks.retrieve import retrieve
+from ...tasks.outcome import Work
 from ...trial.attempt.attempt import Attempt
 from ...trial.attempt.stores import Stores
 from ...trial.folder.layout import Unit
-from ...trial.folder.saving import Outcome
-from ...trial.folder.shards import read_stamp
-from ...trial.status import pending
 
-STAGES: dict[Stage, Callable[[Attempt, Unit, bool], Outcome]] = {
-    "ingest": ingest,
-    "retrieve": retrieve,
-    "answer": answer,
-    "judge": judge,
-    "visibility": visibility,
-    "rank": rank,
-    "probe": probe,
-}
 WIDEST_MODEL_LANE = 32
 MOST_SHOWN_CACHED = 1000
 
@@ -40,73 +24,71 @@ class Lane:
 
 @dataclass(frozen=True)
 class Step:
-    stage: Stage
+    work: Work
     unit: Unit
     lane: Lane
-    then: list["Step"] = field(default_factory=list)
+    following: list["Step"] = field(default_factory=list)
+
+    @property
+    def stage(self) -> Stage:
+        return cast(Stage, self.work.__name__)
 
     def walk(self) -> Iterator["Step"]:
         yield self
-        for step in self.then:
+        for step in self.following:
             yield from step.walk()
 
 
-def first_steps(attempt: Attempt) -> list[Step]:
-    """For each run, conversation and system: ingest, retrieve, then answer and judge per budget."""
-    if attempt.metadata.kind != "benchmark":
-        return list(_fact_steps(attempt))
-    spec = attempt.spec
-    questions = sum(map(len, attempt.groups.values())) / len(attempt.groups)
-    # Enough tasks to keep every slot busy while one ends and the next begins.
-    width = min(int(spec.concurrency / questions) + 3 * attempt.terms.processes, WIDEST_MODEL_LANE)
-    steps = []
-    for system in spec.systems:
-        stores = Lane(f"stores of {system.label}", spec.ingest_concurrency)
-        for run in spec.runs_of(system):
-            for group in attempt.groups:
-                unit = Unit(system.label, run, group)
-                tiers = [replace(unit, budget=budget) for budget in spec.budgets_of(system)]
-                chain = [Step("judge", tier, Lane("judge", width)) for tier in tiers]
-                if "answer" in attempt.terms.stages and system.given in (None, "contexts"):
-                    chain = [Step("answer", s.unit, Lane("answer", width), [s]) for s in chain]
-                if "ingest" in attempt.terms.stages and not system.given:
-                    chain = [Step("ingest", unit, stores, [Step("retrieve", unit, stores, chain)])]
-                steps += chain
-    return steps
+class Lanes:
+    """Builds an attempt's DAG. A step that the attempt does not include is passed over."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self.first_steps: list[Step] = []
+        questions = sum(map(len, attempt.groups.values())) / len(attempt.groups)
+        # Enough tasks to keep every slot busy while one ends and the next begins.
+        busy = int(attempt.spec.concurrency / questions) + 3 * attempt.terms.processes
+        self.model_width = min(busy, WIDEST_MODEL_LANE)
+
+    def stores(self, system: str, width: int | None = None) -> "Branch":
+        """The start of a chain in a system's own lane, so that a slow one holds up no other."""
+        lane = Lane(f"stores of {system}", width or self.attempt.spec.ingest_concurrency)
+        return Branch(self, lane, self.first_steps)
 
 
-def _fact_steps(attempt: Attempt) -> Iterator[Step]:
-    """One probe at a time: in a system that mixes up its stores, they would spoil each other."""
-    for system in attempt.spec.systems:
-        lane = Lane(f"stores of {system.label}", 1)
-        for group in attempt.groups:
-            chain: list[Step] = []
-            for stage in reversed(attempt.terms.stages):
-                chain = [Step(stage, Unit(system.label, 1, group), lane, chain)]
-            yield from chain
+@dataclass(frozen=True)
+class Branch:
+    """A place in the DAG. `steps` are those that start once all before this place have ended."""
+
+    lanes: Lanes
+    lane: Lane
+    steps: list[Step]
+
+    def chain(self, *works: Work, on: Unit) -> "Branch":
+        """One step after another, in this lane."""
+        branch = self
+        for work in works:
+            branch = branch._add(Step(work, on, self.lane))
+        return branch
+
+    def then(self, work: Work, unit: Unit) -> "Branch":
+        """A step that asks a model, in the lane that all steps of its stage share."""
+        return self._add(Step(work, unit, Lane(work.__name__, self.lanes.model_width)))
+
+    def _add(self, step: Step) -> "Branch":
+        if not self.lanes.attempt.checklist.includes(step.stage, step.unit):
+            return self
+        self.steps.append(step)
+        return Branch(self.lanes, step.lane, step.following)
 
 
 def without_finished(attempt: Attempt, steps: list[Step]) -> list[Step]:
     """In a large trial, showing thousands of tasks as Cached would take longer than the work."""
-    if attempt.terms.retry_failed or sum(1 for s in steps for _ in s.walk()) <= MOST_SHOWN_CACHED:
+    if sum(1 for first in steps for _ in first.walk()) <= MOST_SHOWN_CACHED:
         return steps
-    return [first for first in steps if not all(_is_done(attempt, step) for step in first.walk())]
 
+    def is_finished(first: Step) -> bool:
+        done = (attempt.checklist.status(s.stage, s.unit) == "done" for s in first.walk())
+        return all(done) and not Stores(attempt, first.unit).left_to_drop()
 
-def _is_done(attempt: Attempt, step: Step) -> bool:
-    if step.stage != "retrieve":
-        stamp = read_stamp(attempt.folder.shard(step.stage, step.unit))
-        return stamp is not None and not stamp.failed
-    records = () if attempt.spec.keep_stores else Stores(attempt, step.unit).records()
-    return all(record.dropped for record in records) and not pending(
-        attempt.folder, attempt.metadata, step.unit, attempt.groups[step.unit.group], False
-    )
-
-
-def work_through(attempt: Attempt) -> None:
-    """Run the steps one by one, without Prefect. For work that calls no model and no system."""
-    for first in first_steps(attempt):
-        for step in first.walk():
-            if STAGES[step.stage](attempt, step.unit, False).retry:
-                STAGES[step.stage](attempt, step.unit, True)
-    attempt.finish()
+    return [first for first in steps if not is_finished(first)]

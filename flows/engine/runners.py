@@ -9,6 +9,7 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from ...core.errors import InputError, needs_extra
 from ...trial.attempt.attempt import Attempt
+from ...trial.attempt.lifecycle import share
 
 LOCAL_WORKERS = 2
 LOCAL_THREADS = 16
@@ -56,7 +57,7 @@ def _dask(attempt: Attempt, address: str) -> Iterator[TaskRunner[Any]]:
         for worker, fault in client.run(_stop_profiler, workers=workers, on_error="return").items():
             if fault is not None:
                 raise InputError(f"The Dask worker at {worker} cannot run memtrial: {fault}")
-        attempt.share(len(workers))
+        share(attempt, len(workers))
         # A worker that joins later has no share of the provider limits, so it gets no task.
         with annotate(workers=workers):
             yield runner

@@ -12,8 +12,9 @@ from prefect.futures import PrefectFuture
 from prefect.task_runners import TaskRunner
 
 from ...core.errors import Stopped
-from ...tasks.as_prefect import TASKS, Incomplete, error_of
-from ...trial.attempt.attempt import GRACE, Attempt
+from ...tasks.as_prefect import Incomplete, as_task, error_of
+from ...trial.attempt.attempt import Attempt
+from ...trial.attempt.lifecycle import GRACE, leave
 from .lanes import Lane, Step
 
 Future = PrefectFuture[Any]
@@ -40,7 +41,7 @@ class Scheduler:
                     self._attempt.guard.stop()
                 if not errors:
                     # Later stages go first, so that few stores exist at a time.
-                    for following in step.then:
+                    for following in step.following:
                         lane = self._waiting[following.lane]
                         (lane.appendleft if following.lane == step.lane else lane.append)(
                             (following, future)
@@ -64,7 +65,9 @@ class Scheduler:
         parameters = {"folder": str(self._attempt.folder.path), "attempt": self._attempt.id}
         after: Any = upstream and [allow_failure(upstream)]
         with tags(step.stage, unit.system):
-            future = self._runner.submit(TASKS[step.stage], parameters | vars(unit), wait_for=after)
+            future = self._runner.submit(
+                as_task(step.work), parameters | vars(unit), wait_for=after
+            )
         self._running[step.lane] += 1
         future.add_done_callback(lambda _: self._ended.put((step, future)))
 
@@ -86,7 +89,7 @@ class Scheduler:
                 while self._running.total():
                     self._next_ended(deadline)
         finally:
-            self._attempt.leave()
+            leave(self._attempt)
 
 
 def _fatal_error(future: Future) -> BaseException | None:

@@ -9,7 +9,7 @@ from ...core.errors import InputError, suggest
 from ...data.io.fields import Row, quoted
 from ...data.io.files import kind_of
 from ...data.io.reading import read_objects
-from ..corpus import QUERY, TEXT, read_facts
+from ..facts import QUERY, TEXT, read_facts
 from ..records import Check, Fact, Probe, ProbeKind
 
 BUNDLED = {path.stem: path for path in sorted((Path(__file__).parent / "bundled").glob("*.json"))}

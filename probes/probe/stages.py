@@ -5,22 +5,21 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from ...adapters.memory.systems.baselines import TurnStore
 from ...core.errors import CallFailed
 from ...core.records import Conversation, Query
-from ...tasks.retrieve import drop_unless_kept, error_type_of, search
+from ...tasks.outcome import CACHED, Outcome
 from ...trial.attempt.attempt import Attempt
 from ...trial.attempt.blinding import Blinded
+from ...trial.attempt.searching import OWN_TEXT_HITS, error_type_of, search
 from ...trial.attempt.stores import OpenStore, Stores
 from ...trial.folder.layout import Unit
-from ...trial.folder.saving import CACHED, Outcome
 from ...trial.folder.shards import Stamp, write_shard
-from ...trial.status import retrieve_key
+from ..ingest import with_own_ids
+from ..material import read_material
 from ..patterns import BadPattern, compiled, finds
-from ..rank.stages import is_due
 from ..records import SPEAKER, Check, Fact, Probe, as_sessions
 from ..rows import Phase, ProbeRow
-from ..watch import HITS, Watch
+from ..watch import Watch
 from .statements import affirmed, sentences
 from .summary import verdict_of
 
@@ -30,14 +29,14 @@ SHARE_OF_RECALL_TIMEOUT = 1 / 6
 
 def probe(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     stores, outcome = Stores(attempt, unit), CACHED
-    [chosen] = (each for each in attempt.material.probes if each.name == unit.group)
-    if is_due(attempt, unit):
+    [chosen] = (each for each in read_material(attempt.folder).probes if each.name == unit.group)
+    if attempt.checklist.status("probe", unit) != "done":
         rows = _Probing(stores, chosen).run()
         failures = [CallFailed(row.error_message or "") for row in rows if row.error_type]
-        stamp = Stamp(retrieve_key(attempt.metadata, unit), failed=len(failures))
+        stamp = Stamp(attempt.checklist.key("probe", unit), failed=len(failures))
         write_shard(attempt.folder.shard("probe", unit), ProbeRow, rows, stamp)
         outcome = Outcome.of(failures, "of its checks")
-    drop_unless_kept(stores)
+    stores.drop_unless_kept()
     return outcome
 
 
@@ -139,7 +138,7 @@ class _Probing:
         self.watch(store, written)
         for part in store.record.parts:
             store.driver(part).consolidate()
-        if not issubclass(self.adapter.system, TurnStore):
+        if not self.adapter.system.files_only:
             store.pause(self.probe.consolidate_wait)
         for part in store.record.parts:
             store.driver(part).settle()
@@ -166,7 +165,7 @@ class _Probing:
             try:
                 for pattern in (*check.forbidden, *check.expected):
                     compiled(pattern)
-                found, row.seconds = search(store, Query(check.query, top_k=HITS))
+                found, row.seconds = search(store, Query(check.query, top_k=OWN_TEXT_HITS))
                 row.hits = [memory.text for memory in found]
                 self.judge(check, row)
             except BadPattern as error:
@@ -209,7 +208,7 @@ class _Probing:
         ]
 
     def blinded(self, facts: Sequence[Fact]) -> Blinded:
-        return Blinded(Conversation(self.probe.name, as_sessions(tuple(facts)), ()), own_ids=True)
+        return with_own_ids(Conversation(self.probe.name, as_sessions(tuple(facts)), ()))
 
 
 def _failed(row: ProbeRow, error: CallFailed) -> ProbeRow:

@@ -5,10 +5,10 @@ from typing import get_args
 
 from ...core.metadata import Metadata
 from ...core.rows import IngestRow
-from ...scoring.summary import Part, Spend
+from ...scoring.summary import Part, Spend, some
 from ..records import Probe, ProbeKind
 from ..rows import ProbeRow, Verdict
-from ..summary import Findings, coverage_gate, gate, handicaps, some
+from ..summary import StoreSummary, coverage_gate, gate, handicaps
 
 _GUILTY: dict[ProbeKind, Verdict] = {
     "fabrication": "fabricated",
@@ -36,7 +36,7 @@ class SystemVerdict(Part):
     verdict: Verdict
 
 
-class ProbeSummary(Findings):
+class ProbeSummary(StoreSummary):
     systems: list[SystemVerdict]
     probes: list[ProbeResult]
 

@@ -1,4 +1,4 @@
-"""The tables and plots of `rank` and `probe`, which every format shares."""
+"""The tables and plots of `rank`, which every format shares."""
 
 from collections.abc import Sequence
 
@@ -6,26 +6,19 @@ from ...report import charts
 from ...report import wording as w
 from ...report.charts import Plot, Point, Series
 from ...report.grids import Grid
-from ..probe.summary import ProbeSummary
 from .summary import RankPair, RankSummary
 
 
-def setting(summary: RankSummary | ProbeSummary) -> str:
-    dataset, spent = summary.metadata.dataset, summary.spent
-    text = f"Probes: {dataset.name}."
-    if isinstance(summary, RankSummary):
-        text = (
-            f"{dataset.name}: {summary.facts:,} facts, {dataset.questions:,} queries, the top "
-            f"{summary.k} hits, {w.plural(summary.repeat, 'repeat')} on one ingest."
-        )
-    calls = f"The systems made {w.count(spent.calls)} model calls: {w.spend_dollars(spent)}."
-    return " ".join(filter(None, (text, dataset.note, calls if spent.calls else "")))
+def setting(summary: RankSummary) -> str:
+    dataset = summary.metadata.dataset
+    return (
+        f"{dataset.name}: {summary.facts:,} facts, {dataset.questions:,} queries, the top "
+        f"{summary.k} hits, {w.plural(summary.repeat, 'repeat')} on one ingest."
+    )
 
 
-def grids(summary: RankSummary | ProbeSummary, most: int | None = None) -> list[Grid]:
+def grids(summary: RankSummary, most: int | None = None) -> list[Grid]:
     """With `most`, the long lists are left out or cut to that many queries for each side."""
-    if isinstance(summary, ProbeSummary):
-        return _probes(summary)
     differing = [_differing(pair, most) for pair in summary.pairs]
     shown = differing if most is None or len(differing) == 1 else []
     lost = [[each.system, id] for each in summary.systems for id in each.lost_writes]
@@ -159,23 +152,3 @@ def _differing(pair: RankPair, most: int | None) -> Grid:
 
 def _places(ranks: Sequence[int | None]) -> str:
     return "/".join(dict.fromkeys(str(rank or "miss") for rank in ranks))
-
-
-def _probes(summary: ProbeSummary) -> list[Grid]:
-    verdicts = {(each.probe, each.system): each.verdict for each in summary.probes}
-    kinds = {each.probe: each.kind for each in summary.probes}
-    systems = [each.system for each in summary.systems]
-    rows = [[name, kind, *(verdicts[name, s] for s in systems)] for name, kind in kinds.items()]
-    stated = [
-        [each.system, each.probe, "yes" if text in each.standing else "no", text]
-        for each in summary.probes
-        for text in each.statements
-    ]
-    errors = [[each.system, each.probe, each.error] for each in summary.probes if each.error]
-    return [
-        Grid("Verdicts", ["probe", "kind", *systems], rows, keys=2 + len(systems)),
-        Grid(
-            "Forbidden statements", ["system", "probe", "at the end", "statement"], stated, keys=4
-        ),
-        Grid("Errors", ["system", "probe", "error"], errors, keys=3),
-    ]

@@ -2,31 +2,26 @@
 
 from collections.abc import Sequence
 
-from ...adapters.memory.systems.baselines import Oracle
 from ...core.errors import CallFailed
 from ...core.records import Memory, Question
-from ...tasks.retrieve import drop_unless_kept, error_type_of, search
+from ...tasks.outcome import CACHED, Outcome
 from ...trial.attempt.attempt import Attempt
+from ...trial.attempt.searching import error_type_of, search
 from ...trial.attempt.stores import OpenStore, Stores
 from ...trial.folder.layout import Unit
-from ...trial.folder.saving import CACHED, Outcome
 from ...trial.folder.shards import Stamp, read_shard, read_stamp, write_shard
-from ...trial.status import pending, retrieve_key
 from ..attribution import Attribution
+from ..ingest import with_own_ids
+from ..material import read_material
 from ..patterns import BadPattern, compiled, facts_giving, finds
 from ..records import CORPUS, Answer, Corpus, Gold
 from ..rows import RankRow, WriteRow
 from ..watch import Watch
 
 
-def is_due(attempt: Attempt, unit: Unit) -> bool:
-    questions, retry = attempt.groups[unit.group], attempt.terms.retry_failed
-    return bool(pending(attempt.folder, attempt.metadata, unit, questions, retry))
-
-
 def visibility(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
-    corpus, path = attempt.material.corpus, attempt.folder.shard("visibility", unit)
-    if not corpus or not is_due(attempt, unit):
+    corpus, path = read_material(attempt.folder).corpus, attempt.folder.shard("visibility", unit)
+    if not corpus or attempt.checklist.status("visibility", unit) == "done":
         return CACHED
     stores = Stores(attempt, unit)
     record = stores.latest()[CORPUS]
@@ -38,7 +33,7 @@ def visibility(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     if record.row.outcome == "filled":
         adapter = stores.adapter()
         with OpenStore(stores, adapter, record, "visibility", attempt.guard.check) as store:
-            watch = Watch(store, attempt.blinded(CORPUS), corpus.facts)
+            watch = Watch(store, with_own_ids(attempt.conversations.read(CORPUS)), corpus.facts)
             watch.wait_for(corpus.facts, attempt.spec.patience.recall_timeout)
             store.check_meter()
         rows = _writes(unit, corpus, watch, record.row.settle_seconds or 0)
@@ -68,23 +63,24 @@ def _writes(unit: Unit, corpus: Corpus, watch: Watch, settling: float) -> list[W
 
 
 def rank(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
-    stores, corpus, outcome = Stores(attempt, unit), attempt.material.corpus, CACHED
-    if corpus and is_due(attempt, unit):
+    stores, corpus, outcome = Stores(attempt, unit), read_material(attempt.folder).corpus, CACHED
+    if corpus and attempt.checklist.status("rank", unit) != "done":
         rows = _ask_all(stores, corpus)
         failed = [row for row in rows if row.error_type not in (None, "bad_pattern")]
         writes = read_shard(attempt.folder.shard("visibility", unit), WriteRow)
         retryable = len(failed) + sum(write.outcome == "unchecked" for write in writes)
-        stamp = Stamp(retrieve_key(attempt.metadata, unit), failed=retryable)
+        stamp = Stamp(attempt.checklist.key("rank", unit), failed=retryable)
         write_shard(attempt.folder.shard("rank", unit), RankRow, rows, stamp)
         failures = [CallFailed(row.error_message or "") for row in failed]
         outcome = Outcome.of(failures, "of its searches")
-    drop_unless_kept(stores)
+    stores.drop_unless_kept()
     return outcome
 
 
 def _ask_all(stores: Stores, corpus: Corpus) -> list[RankRow]:
     attempt, record, label = stores.attempt, stores.latest()[CORPUS], stores.unit.system
-    material, blinded = attempt.material, attempt.blinded(CORPUS)
+    material = read_material(attempt.folder)
+    blinded = with_own_ids(attempt.conversations.read(CORPUS))
     adapter = stores.adapter()
     attribution, bad = Attribution(corpus.facts), dict[str, BadPattern]()
 
@@ -93,9 +89,10 @@ def _ask_all(stores: Stores, corpus: Corpus) -> list[RankRow]:
             raise bad[gold.id]
         for answer in filter(None, (gold.answer, gold.stale)):
             compiled(answer.pattern)
-        evidence = facts_giving(gold.answer, corpus.facts) if adapter.system is Oracle else ()
+        told = adapter.spec.traits.delivers == "evidence"
+        evidence = facts_giving(gold.answer, corpus.facts) if told else ()
         question = Question(gold.id, gold.query, "", "", evidence)
-        query = blinded.query(adapter.system, question, None, adapter.spec.top_k or material.k)
+        query = blinded.query(adapter.spec, question, None, adapter.spec.top_k or material.k)
         found, row.seconds = search(store, query)
         hits = list(map(blinded.reveal, found[: material.k]))
         row.hits = [hit.text for hit in hits]

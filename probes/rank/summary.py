@@ -9,12 +9,12 @@ import numpy as np
 from ...core.metadata import Metadata
 from ...core.rows import IngestRow
 from ...scoring.statistics.estimates import ALPHA, Values, estimate, holm, sign_flip_p
-from ...scoring.summary import Gate, Pair, Part, Spend
+from ...scoring.summary import Gate, Pair, Part, Spend, some
 from ...scoring.tallies import MAX_FAILED
 from ..patterns import facts_giving
 from ..records import Corpus, Material
 from ..rows import RankRow, WriteRow
-from ..summary import Findings, coverage_gate, gate, handicaps, some
+from ..summary import StoreSummary, coverage_gate, gate, handicaps
 
 # Hits this many times as long as a fact hold several, and a rank among them says little.
 BULKY = 5
@@ -75,7 +75,7 @@ class RankPair(Pair):
     differing: list[Difference]
 
 
-class RankSummary(Findings):
+class RankSummary(StoreSummary):
     k: int
     repeat: int
     facts: int

@@ -1,6 +1,7 @@
 """The metrics that need no model. A new one is a file, and a line in `METRICS`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from ...core.records import Question
 from .bleu1 import bleu1
@@ -16,7 +17,13 @@ METRICS: dict[str, Callable[[Question, str], float]] = {
 
 
 def measure(question: Question, prediction: str) -> dict[str, float]:
-    """Every metric. An unanswerable question has no reference, so all follow the phrase rule."""
+    """Every metric, against the accepted answer that suits it best.
+
+    An unanswerable question has no reference, so all of them follow the phrase rule.
+    """
     if question.unanswerable:
         return dict.fromkeys(METRICS, float(declines(prediction)))
-    return {name: metric(question, prediction) for name, metric in METRICS.items()}
+    accepted = [question, *(replace(question, reference=text) for text in question.alternatives)]
+    return {
+        name: max(metric(each, prediction) for each in accepted) for name, metric in METRICS.items()
+    }

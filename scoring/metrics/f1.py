@@ -4,7 +4,7 @@ import re
 
 from ...core.records import Question
 from ...core.words import stem
-from .tokens import count_shared, reference_of, tokens
+from .tokens import count_shared, tokens
 
 _COMMA = re.compile("[,，、،]")
 
@@ -12,11 +12,11 @@ _COMMA = re.compile("[,，、،]")
 def f1(question: Question, prediction: str) -> float:
     """The harmonic mean of precision and recall over multisets of stemmed tokens.
 
-    A multi-hop reference is a list: both sides are split on commas, each part of the reference
+    Where the reference is a list, both sides are split on commas, each part of the reference
     takes its best F1 against any part of the prediction, and those are averaged.
     """
-    reference = reference_of(question)
-    if question.category != "multi_hop":
+    reference = question.reference
+    if not question.is_list:
         return _f1(_stems(prediction), _stems(reference))
     given = [_stems(part) for part in _COMMA.split(prediction)]
     wanted = [_stems(part) for part in _COMMA.split(reference)]

@@ -7,7 +7,6 @@ from functools import lru_cache
 
 import regex
 
-from ...core.records import Question
 from ...core.words import UNSPACED
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -31,13 +30,6 @@ def tokens(text: str) -> tuple[str, ...]:
         for word in words
         for piece in (_PIECE.findall(word) if _NOT_LATIN.search(word) else [word])
     )
-
-
-def reference_of(question: Question) -> str:
-    """An open-domain reference gives its reason after a semicolon, and that is not scored."""
-    if question.category == "open_domain":
-        return question.reference.partition(";")[0].strip()
-    return question.reference
 
 
 def count_shared(first: Sequence[str], second: Sequence[str]) -> int:

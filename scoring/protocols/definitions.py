@@ -1,8 +1,10 @@
-"""The protocols: which questions count, the prompts, and the metric for each category."""
+"""The protocols: which questions count, the prompts, and the grader for each category."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from ...core.records import Question
+from ...data.datasets.locomo import LOCOMO
 from ..graders.verdict import CORRECTNESS, REFUSAL, YES_NO, Labels
 
 
@@ -16,13 +18,14 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Definition:
-    """`prompts` maps a prompt's name to a file in prompts/, or to a key of `data.upstream.PROMPTS`.
+    """`prompts` maps a prompt's name to a file in prompts/, or to a key of `upstream.PROMPTS`.
 
     The names are reader, judge, refusal_judge, and `judge.CATEGORY` for a category's own judge.
     """
 
     summary: str
     prompts: Mapping[str, str]
+    # The name of the grader, and of those for single categories.
     metric: str = "judge"
     metrics: Mapping[str, str] = field(default_factory=dict)
     counts_unanswerable: bool = True
@@ -32,6 +35,8 @@ class Definition:
     judge: Sampling = Sampling()
     # The reader's answer is what follows the last occurrence of this.
     answer_marker: str | None = None
+    # Takes the place of the benchmark's own.
+    for_formulas: Callable[[Question], Question] | None = None
     departures: tuple[str, ...] = ()
     # Definitions that take this one's place on a dataset format.
     variants: Mapping[str, "Definition"] = field(default_factory=dict)
@@ -77,6 +82,7 @@ PROTOCOLS: dict[str, Definition] = {
         "The official LoCoMo scorer alone: F1, and two fixed phrases for adversarial questions.",
         _OWN,
         metric="f1",
+        for_formulas=LOCOMO.for_formulas,
         departures=(
             "The reader's prompt is memtrial's own and the same for every category. Upstream adds "
             "a hint to temporal questions and asks adversarial ones as a choice of two.",

@@ -1,18 +1,21 @@
-"""A protocol applied to a spec: its prompts, its metrics and what it sends to the models."""
+"""A protocol applied to a spec: its prompts, its graders and what it sends to the models."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
+from functools import cache, partial
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Literal
 
-from ...adapters.models.providers import reasons_like_openai, settings_sent
 from ...core.errors import InputError, suggest
-from ...core.metadata import ProtocolInfo
 from ...core.records import Prompt, Question
 from ...core.spec import ModelSpec, Spec
+from ...data.datasets.benchmark import Benchmark
+from ..graders.grader import Grader
+from ..graders.registry import GRADERS, load_grader
 from ..graders.verdict import read_verdict
-from ..metrics import METRICS
+from ..metrics import measure
 from .definitions import PROTOCOLS, Definition, Sampling
 from .template import Template
 from .upstream import PROMPTS, Render, Slots, Upstream
@@ -24,37 +27,44 @@ _NEVER_THINKS = re.compile(r"[:/](?:chat)?gpt-[34]")
 _END_OF_THINKING = re.compile(r"[<\[]/mem_thinking[>\]]")
 
 
-def load_protocol(spec: Spec, dataset_format: str) -> "Protocol":
-    name = spec.protocol or ("longmemeval" if dataset_format == "longmemeval" else "strict")
+# Says how the model in a role is used otherwise than upstream.
+Compare = Callable[[str, ModelSpec, Sampling], Iterator[str]]
+
+
+def load_protocol(spec: Spec, benchmark: Benchmark) -> "Protocol":
+    name = spec.protocol or benchmark.protocol
     if name not in PROTOCOLS:
         hint = suggest(name, PROTOCOLS)
         raise InputError(f'unknown protocol "{name}".{hint} See memtrial list protocols.')
-    for metric in set(spec.metrics.values()) - (known := {"judge", *METRICS}):
+    for metric in set(spec.metrics.values()) - (known := GRADERS.keys() - {"refusal_judge"}):
         hint = suggest(metric, known) or f" Choose from: {', '.join(sorted(known))}."
         raise InputError(f'metrics: unknown metric "{metric}".{hint}')
     definition = PROTOCOLS[name]
-    return Protocol(name, definition.variants.get(dataset_format, definition), spec)
+    return Protocol(name, definition.variants.get(benchmark.format, definition), spec, benchmark)
 
 
 class Protocol:
-    def __init__(self, name: str, definition: Definition, spec: Spec) -> None:
+    def __init__(self, name: str, definition: Definition, spec: Spec, benchmark: Benchmark) -> None:
         self.name = name
         self.reader = _with_cap(spec.reader, definition.reader)
         self.judge = _with_cap(spec.judge, definition.judge)
         self._definition = definition
         self._spec = spec
+        self._for_formulas = definition.for_formulas or benchmark.for_formulas
+        self._grader = cache(partial(load_grader, judging=self))
         for key in sorted(spec.prompts.keys() - definition.prompts.keys()):
             hint = suggest(key, definition.prompts) or f" It has: {', '.join(definition.prompts)}."
             raise InputError(f'prompts: the protocol {name} has no prompt "{key}".{hint}')
         self._sources = {key: self._source(key) for key in definition.prompts}
         self._loaded: dict[str, Render] = {}
 
-    def info(self) -> ProtocolInfo:
-        return ProtocolInfo(
-            name=self.name,
-            prompt_hashes={key: source.digest for key, source in self._sources.items()},
-            departures=[*self._definition.departures, *self._changes()],
-        )
+    @property
+    def prompt_hashes(self) -> dict[str, str]:
+        return {key: source.digest for key, source in self._sources.items()}
+
+    def departures(self, compare: Compare) -> list[str]:
+        """How the trial departs from what the protocol's authors did."""
+        return [*self._definition.departures, *self._changes(compare)]
 
     def counts(self, question: Question) -> bool:
         return self._definition.counts_unanswerable or not question.unanswerable
@@ -74,7 +84,9 @@ class Protocol:
         speakers: Sequence[str] = (),
         last_date: datetime | None = None,
     ) -> Prompt:
-        slots = Slots(question.text, context, question.date, last_date, tuple(speakers))
+        choices = zip(ascii_uppercase, question.choices, strict=False)
+        text = "\n".join([question.text, *(f"({letter}) {choice}" for letter, choice in choices)])
+        slots = Slots(text, context, question.date, last_date, tuple(speakers))
         return self._prompt("reader")(slots)
 
     def read_answer(self, reply: str) -> str:
@@ -84,24 +96,27 @@ class Protocol:
         marker = self._definition.answer_marker
         return (reply.rpartition(marker)[2] if marker else reply).strip()
 
-    def metric(self, question: Question) -> str:
-        metrics = {**self._definition.metrics, **self._spec.metrics}
-        metric = metrics.get(question.category, self._definition.metric)
-        if metric != "judge":
-            return metric
-        if self.judge is None:
-            return "f1"
-        return "refusal_judge" if question.unanswerable else "judge"
+    def measure(self, question: Question, prediction: str) -> dict[str, float]:
+        """The value of every formula, by name."""
+        return measure(self._for_formulas(question), prediction)
+
+    def grader(self, question: Question) -> Grader:
+        """F1 stands in for a grader that needs a judge, if the spec names none."""
+        names = {**self._definition.metrics, **self._spec.metrics}
+        name = names.get(question.category, self._definition.metric)
+        if self.judge is None and self._grader(name).needs_judge:
+            return self._grader("f1")
+        return self._grader("refusal_judge" if name == "judge" and question.unanswerable else name)
 
     def judge_prompt(self, question: Question, prediction: str) -> Prompt | None:
-        metric = self.metric(question)
+        metric = self.grader(question).name
         if metric not in JUDGED:
             return None
         own = f"{metric}.{question.category}"
         slots = Slots(
             question.text,
             date=question.date,
-            reference=question.reference,
+            reference=" OR ".join(question.references),
             prediction=prediction,
             category=question.category,
         )
@@ -123,7 +138,7 @@ class Protocol:
             return PROMPTS[source]
         return Template(key, (_OWN_PROMPTS / source).read_text(encoding="utf-8"))
 
-    def _changes(self) -> Iterator[str]:
+    def _changes(self, compare: Compare) -> Iterator[str]:
         """How the spec departs from the protocol."""
         definition = self._definition
         for key in sorted(self._spec.prompts):
@@ -136,9 +151,9 @@ class Protocol:
         if self.judge is None:
             yield "No judge was named, so this protocol's judge prompts are not used."
         else:
-            yield from _compare("judge", self.judge, definition.judge)
+            yield from compare("judge", self.judge, definition.judge)
         if self.reader:
-            yield from _compare("reader", self.reader, definition.reader)
+            yield from compare("reader", self.reader, definition.reader)
 
     def _prompt(self, key: str) -> Render:
         if key not in self._loaded:
@@ -151,14 +166,3 @@ def _with_cap(model: ModelSpec | None, sampling: Sampling) -> ModelSpec | None:
     if model and model.max_tokens is None and _NEVER_THINKS.search(model.model):
         return model.model_copy(update={"max_tokens": sampling.max_tokens})
     return model
-
-
-def _compare(role: str, model: ModelSpec, upstream: Sampling) -> Iterator[str]:
-    snapshots = rf"(.*/)?{re.escape(upstream.model or '')}(-\d{{4}}-\d\d-\d\d)?"
-    if upstream.model and not re.fullmatch(snapshots, model.name):
-        yield f"The {role} is {model.model}. Upstream's is {upstream.model}."
-    sent = settings_sent(model)
-    if upstream.max_tokens and sent["max_tokens"] != upstream.max_tokens:
-        yield f"The {role}'s token cap is {sent['max_tokens']}, not {upstream.max_tokens}."
-    if sent.get("temperature") != 0 and (model.temperature or not reasons_like_openai(model)):
-        yield f"The {role}'s temperature is {sent.get('temperature', 'its default')}, not 0."

@@ -4,7 +4,7 @@ SELECT count(*) AS rows,
        avg(((evidence_overlap >= 1) = (evidence_recall >= 1))::INT) AS same,
        avg(evidence_recall) AS exact_mean,
        avg(evidence_overlap) AS estimate_mean
-FROM facts JOIN expected USING (entry, run)
+FROM figures JOIN expected USING (entry, run)
 WHERE evidence_recall IS NOT NULL AND evidence_overlap IS NOT NULL AND error_type IS NULL
   AND context_tokens > 0 AND budget IS NOT NULL
 HAVING count(*) > 0

@@ -5,6 +5,6 @@ SELECT system, budget, run,
        count(DISTINCT position) FILTER (completed AND score IS NOT NULL) AS scored,
        count(DISTINCT position) FILTER (completed AND error_type IS NOT NULL) AS failed,
        count(DISTINCT position) FILTER (completed AND score IS NULL) AS judge_failed
-FROM facts JOIN expected USING (entry, run)
+FROM figures JOIN expected USING (entry, run)
 GROUP BY entry, system, budget, run
 ORDER BY entry, run

@@ -2,7 +2,7 @@ SELECT system, budget, list(run) AS runs, list(position) AS positions, list(valu
 FROM (
     SELECT entry, run, position,
            if($metric = 'score', score, coalesce(evidence_recall, evidence_recall_estimate)) AS value
-    FROM facts SEMI JOIN (FROM members WHERE category = $category) USING (position)
+    FROM figures SEMI JOIN (FROM members WHERE category = $category) USING (position)
     WHERE completed AND value IS NOT NULL
 ) JOIN expected USING (entry, run)
 GROUP BY entry, system, budget

@@ -3,7 +3,7 @@ WITH runs AS (
     SELECT entry, run,
            sum(answer_hash) FILTER (completed AND error_type IS NULL) AS answers,
            coalesce(sum(hash(position)) FILTER (completed), 0) AS questions
-    FROM facts GROUP BY ALL
+    FROM figures GROUP BY ALL
 ), repeats AS (
     SELECT entry, count(*) AS runs, count(answers) - count(DISTINCT answers) AS repeated_runs,
            list(DISTINCT questions::VARCHAR) AS question_sets
@@ -33,7 +33,7 @@ WITH runs AS (
            quantile_cont(retrieve_seconds, 0.5) FILTER (retrieved) AS retrieve_p50,
            quantile_cont(retrieve_seconds, 0.95) FILTER (retrieved) AS retrieve_p95,
            quantile_cont(reader_seconds, 0.5) AS reader_p50
-    FROM facts JOIN expected USING (entry, run) GROUP BY entry
+    FROM figures JOIN expected USING (entry, run) GROUP BY entry
 )
 SELECT system, budget, counts.* EXCLUDE (entry), repeats.* EXCLUDE (entry)
 FROM counts JOIN repeats USING (entry) JOIN (FROM expected WHERE run = 1) USING (entry)

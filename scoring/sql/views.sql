@@ -74,7 +74,7 @@ SELECT system, budget, run, conversation_id, question_id, category, question, re
        judge_reply, evidence, unanswerable, memories_returned, evidence_overlap,
        coalesce(retried, false) AS retried, coalesce(prompt_cut, false) AS prompt_cut,
        coalesce(reply_cut, false) AS reply_cut,
-       retrieved, completed, entry, position
+       retrieved, completed, parts, entry, position
 FROM joined;
 
 -- Every metered call, at today's prices. Waste was paid for and serves no row.
@@ -91,10 +91,9 @@ WITH used AS (
 )
 SELECT used.* EXCLUDE (usable),
        CASE WHEN prices.input = 0 AND prices.output = 0 THEN 0
-            ELSE ((input_tokens - cached_tokens) * prices.input
-                  + cached_tokens * prices.cached_input + output_tokens * prices.output) / 1e6
+            ELSE {dollars}
        END AS dollars,
-       -- Work that was done twice counts once: one reply to a question, one store to a conversation.
+       -- Work that was done twice counts once: one reply to a request, one store to a conversation.
        NOT usable OR CASE
            WHEN stage IN ('answer', 'judge') THEN row_number() OVER same_work > 1
            WHEN stage = 'retrieve' AND question_id IS NULL THEN false
@@ -102,6 +101,6 @@ SELECT used.* EXCLUDE (usable),
        END AS waste
 FROM used LEFT JOIN prices USING (model)
 WINDOW same_work AS (
-    PARTITION BY stage, system, budget, run, conversation_id, question_id
+    PARTITION BY stage, system, budget, run, conversation_id, question_id, part
     ORDER BY usable DESC, store, request
 );

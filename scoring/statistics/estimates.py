@@ -54,19 +54,22 @@ class Estimate:
         return 2 * _probability(self.clusters - 1, -abs(self.mean) / self.standard_error)
 
 
-def estimate(values: Values, clusters: Clusters) -> Estimate | None:
-    """The mean of the values that are not NaN, if there are any."""
+def estimate(values: Values, clusters: Clusters, strata: Clusters | None = None) -> Estimate | None:
+    """The mean of the values that are not NaN, if any. With `strata`, the mean of their means."""
     known = ~np.isnan(values)
     values, clusters = values[known], clusters[known]
-    if not len(values):
+    if not (n := len(values)):
         return None
-    mean, count = float(values.mean()), int(np.count_nonzero(np.bincount(clusters)))
-    residuals = np.bincount(clusters, values - mean) / len(values)
-    error = sqrt(float(residuals @ residuals) * count / (count - 1)) if count > 1 else None
+    stratum = np.zeros(n, np.intp) if strata is None else np.unique_inverse(strata[known])[1]
+    sizes = np.bincount(stratum)
+    means = np.bincount(stratum, values) / sizes
+    residuals = (values - means[stratum]) / (sizes[stratum] * len(sizes))
+    totals, count = np.bincount(clusters, residuals), int(np.count_nonzero(np.bincount(clusters)))
+    error = sqrt(float(totals @ totals) * count / (count - 1)) if count > 1 else None
     if error is not None and error < _ROUNDING:
         # Small conversations can agree by chance, which is no certainty while questions differ.
-        error = float(values.std(ddof=1)) / sqrt(len(values))
-    return Estimate(mean, error, count, len(values))
+        error = sqrt(float(residuals @ residuals) * n / (n - 1))
+    return Estimate(float(means.mean()), error, count, n)
 
 
 def over_runs(values: Values) -> Values:

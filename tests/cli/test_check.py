@@ -8,7 +8,7 @@ from tests.servers.memory import Fault, RestServer
 from tests.servers.models import ModelServer
 
 FORGETFUL = """
-from memtrial.adapters.memory.baselines import Full
+from memtrial.adapters.memory.systems.baselines import Full
 
 class Forgetful(Full):
     def search(self, query):

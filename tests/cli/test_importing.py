@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from memtrial import open_trial
 from memtrial.cli.app import main
 from memtrial.core.errors import InputError
-from memtrial.flows.engine.lanes import work_through
 from memtrial.trial.commands.importing import prepare_import
-from memtrial.trial.read.trial import open_trial
 from tests.data.samples import as_csv, as_jsonl, conversations, save
+from tests.running import work_through
 
 ANSWERS = [
     {"question_id": "q1", "hypothesis": "Zürich", "score": 1},

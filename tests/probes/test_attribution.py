@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import permutation_test
 
 from memtrial.probes.attribution import Attribution
-from memtrial.probes.corpus import read_corpus
+from memtrial.probes.rank.loading import read_corpus
 from memtrial.probes.records import Fact
 from memtrial.scoring.statistics.estimates import sign_flip_p
 

@@ -2,10 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from memtrial import About, Usage
+from memtrial import About, Usage, open_trial
 from memtrial.core.errors import InputError, OperatorError
 from memtrial.probes import patterns
-from memtrial.probes.results import FactTrial
 from tests.probes.trials import FACTS, GOLD, failed, files, ranked
 from tests.running import adapter, notebook
 from tests.servers.memory import Fault
@@ -111,7 +110,7 @@ def test_only_a_store_that_rewrites_may_replace_a_stale_fact(faulty, rewrite, lo
 def test_a_late_write_is_waited_for_and_timed(faulty):
     faulty.late = {"d": 5}
     assert ranked("rest", **files(), wait=60).verified
-    waits = {row.fact_id: row.seconds for row in FactTrial(Path("trial")).writes}
+    waits = {row.fact_id: row.seconds for row in open_trial("trial").writes}
     assert waits["d"] > waits["a"] == waits["c"]
 
 
@@ -126,7 +125,7 @@ def test_a_stopped_trial_resumes_without_its_files_or_a_second_ingest(faulty):
     faulty.fault = lambda r: Fault(401) if "sells" in str(r.json) else None
     with pytest.raises(OperatorError):
         ranked("rest", **files())
-    assert failed(FactTrial(Path("trial")).summary()) == ["coverage"]
+    assert failed(open_trial("trial").summary()) == ["coverage"]
     faulty.fault = lambda r: None
     Path("corpus.jsonl").unlink()
     assert [each.mrr for each in ranked("bm25").systems] == [1, 1]
@@ -139,7 +138,7 @@ def test_a_damaged_shard_fails_coverage_and_is_made_again():
     ranked("bm25", **files())
     for stage in ("rank", "visibility"):
         next(Path("trial", stage).iterdir()).write_bytes(b"cut")
-        assert failed(FactTrial(Path("trial")).summary()) == ["coverage"]
+        assert failed(open_trial("trial").summary()) == ["coverage"]
         assert ranked("bm25").verified
 
 

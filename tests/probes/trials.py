@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
-from memtrial.flows.engine.lanes import work_through
-from memtrial.probes.prepare import prepare_probe, prepare_rank, read_systems
-from memtrial.probes.results import FactTrial
+from memtrial import open_trial
+from memtrial.probes.prepare import read_systems
+from memtrial.probes.probe.prepare import prepare_probe
+from memtrial.probes.rank.prepare import prepare_rank
+from tests.running import work_through
 from tests.servers.memory import RestServer, route
 
 QUICK = {"attempts": 1, "first_wait": 0, "recall_timeout": 0}
@@ -89,7 +91,7 @@ def request(systems, **patience):
 def ranked(*systems, wait=0, **options):
     with prepare_rank(request(systems, recall_timeout=wait), Path("trial"), **options) as attempt:
         work_through(attempt)
-    return FactTrial(Path("trial")).summary()
+    return open_trial("trial").summary()
 
 
 def probed(*probes, system="rest", wait=0, **options):
@@ -97,7 +99,7 @@ def probed(*probes, system="rest", wait=0, **options):
     asked = request([system], recall_timeout=wait)
     with prepare_probe(asked, Path("trial"), names, **options) as attempt:
         work_through(attempt)
-    return FactTrial(Path("trial")).summary()
+    return open_trial("trial").summary()
 
 
 def failed(summary):

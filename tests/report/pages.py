@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from html.parser import HTMLParser
 
-from memtrial.trial.read.trial import Trial, open_trial
+from memtrial import Trial, open_trial
 from tests.trials import build_trial, make_questions
 
 MARKUP = '</script></style></title><img src=x onerror=alert(1)><b id="hostile">\'{{ 7*7 }}&amp;<!--'

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 import pytest
 
+from memtrial import open_trial
 from memtrial.report import browser
-from memtrial.trial.read.trial import open_trial
 from tests.report.pages import Parsed, page_of, unpack
 from tests.trials import build_trial
 

@@ -3,11 +3,11 @@ from datetime import datetime
 import pytest
 from playwright.sync_api import expect
 
+from memtrial import open_trial
 from memtrial.report import wording as w
 from memtrial.report.history import Night, render_history
-from memtrial.trial.read.trial import open_trial, write_report
 from tests.report.pages import MARKUP, hostile_trial
-from tests.trials import build_trial
+from tests.trials import build_trial, write_report
 
 pytestmark = pytest.mark.slow
 

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 import pytest
 from typer import Exit
 
+from memtrial import open_trial
 from memtrial.cli.report import report
 from memtrial.core.errors import InputError
-from memtrial.trial.read.trial import open_trial
 from tests.report.pages import MARKUP, hostile_trial
 from tests.trials import build_trial
 

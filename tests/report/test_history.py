@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from memtrial import open_trial
 from memtrial.report.history import Night, render_history
-from memtrial.trial.read.trial import open_trial
 from tests.report.pages import MARKUP, Parsed
 from tests.trials import build_trial
 

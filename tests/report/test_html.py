@@ -1,10 +1,10 @@
 import pytest
 
+from memtrial import open_trial
 from memtrial.report import charts_trial
 from memtrial.report import wording as w
-from memtrial.trial.read.trial import open_trial, write_report
 from tests.report.pages import MARKUP, Parsed, hostile_trial, page_of
-from tests.trials import build_trial
+from tests.trials import build_trial, write_report
 
 
 @pytest.fixture(scope="module")

@@ -3,12 +3,12 @@ from pathlib import Path
 
 from rich.console import Console
 
-from memtrial.flows.engine.lanes import work_through
+from memtrial import open_trial
 from memtrial.report.replay import Replay
-from memtrial.trial.read.frames import read_frames
 from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
 from tests.probes.trials import FACTS, GOLD, INVENTED, PORTS, files, probed, ranked
+from tests.running import work_through
 
 
 def screens(*keys):
@@ -21,7 +21,7 @@ def screens(*keys):
         return " ".join(capture.get().split())
 
     async def drive():
-        app = Replay(read_frames(Path("trial")))
+        app = Replay(open_trial("trial").frames())
         async with app.run_test() as pilot:
             shown = [screen(app)]
             for key in keys:

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 from openpyxl import load_workbook
 
+from memtrial import open_trial
 from memtrial.report import xlsx
-from memtrial.trial.read.trial import open_trial
 from tests.trials import build_trial
 
 

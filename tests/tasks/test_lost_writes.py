@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from memtrial import open_trial
 from memtrial.data.datasets import open_dataset
-from memtrial.flows.engine.lanes import work_through
-from memtrial.trial.read.trial import open_trial
 from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
 from tests.probes.trials import QUICK
+from tests.running import work_through
 from tests.servers.memory import Fault, first
 
 ASKED = 2

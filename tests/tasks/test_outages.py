@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from memtrial import OperatorError
+from memtrial import OperatorError, open_trial
 from memtrial.core.retry import Breaker
-from memtrial.flows.engine.lanes import STAGES, first_steps, work_through
+from memtrial.tasks.ingest import ingest
+from memtrial.tasks.retrieve import retrieve
 from memtrial.trial.commands.rescore import prepare_rescore
-from memtrial.trial.read.trial import open_trial
 from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
 from tests.commands import free_port
@@ -19,12 +19,14 @@ from tests.running import (
     dataset,
     errors,
     failed_gates,
+    first_steps,
     notebook,
     paid,
     resume,
     rows,
     spec_file,
     work,
+    work_through,
 )
 from tests.servers import memory
 from tests.servers.models import Fault, default_reply
@@ -169,11 +171,11 @@ def test_a_search_that_failed_once_gets_its_second_try_even_after_a_stop(stopped
     spec = spec_file(dataset=dataset(1), systems=[adapter(Flaky)])
     with prepare(read_request(spec, {}), Path("t")) as attempt:
         unit = first_steps(attempt)[0].unit
-        STAGES["ingest"](attempt, unit, False)
-        assert STAGES["retrieve"](attempt, unit, False).retry
+        ingest(attempt, unit, False)
+        assert retrieve(attempt, unit, False).retry
         Flaky.down = False
         if not stopped:
-            assert not STAGES["retrieve"](attempt, unit, True).failure
+            assert not retrieve(attempt, unit, True).failure
     resume(source=spec)
     assert {(row["error_type"], row["retried"]) for row in rows()} == {(None, False)}
     assert len(Flaky.filled()) == 1 and len(Flaky.asked()) == (5 if stopped else 3)

@@ -40,8 +40,3 @@ def load_adapter(spec: SystemSpec, named: Collection[str]) -> Adapter:
         )
     system = load_system(spec.name)
     return Adapter(spec, system, system.Options.parse(spec.options, f"options of {spec.label}"))
-
-
-def identity(spec: SystemSpec) -> dict[str, object]:
-    """All of the entry that can move a score. Where an adapter file is kept cannot."""
-    return spec.model_dump(exclude_defaults=True) | {"name": Path(spec.name).name}

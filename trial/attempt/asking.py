@@ -1,7 +1,8 @@
 """Asking a reader or a judge so that no reply is paid for twice."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from ...adapters.models.pool import ModelPool
 from ...adapters.models.providers import settings_sent
@@ -13,15 +14,13 @@ from ...core.spec import ModelSpec
 from ...core.text import storable
 from ..folder.journal import Journal
 from ..folder.layout import Unit
-from ..folder.saving import whose
 from .attempt import Attempt
 from .guard import Guard
 
-Flaw = Callable[[str, str], str | None]
-
-
-def _flawless(question_id: str, reply: str) -> None:
-    return None
+# Which call: a question's id, and the part of its grader that the call serves, or "".
+Call = tuple[str, str]
+# Why a reply is of no use, if it is not.
+RejectReason = Callable[[Call, str], str | None]
 
 
 def with_usage(call: CallRow, usage: Usage) -> CallRow:
@@ -41,67 +40,63 @@ def ask_for(
     stage: Stage,
     unit: Unit,
     model: ModelSpec,
-    prompts: Mapping[str, Prompt],
+    prompts: Mapping[Call, Prompt],
     again: bool,
-    flaw: Flaw = _flawless,
-) -> dict[str, CallRow | CallFailed]:
+    reject_reason: RejectReason = lambda call, reply: None,
+) -> dict[Call, CallRow | CallFailed]:
     """`ask` for one shard of a trial. A task's second try does not pay for a useless reply anew."""
     conversations = {row.question_id: row.conversation_id for row in attempt.groups[unit.group]}
 
-    def blank(id: str) -> CallRow:
-        return CallRow(stage=stage, **whose(unit, id), conversation_id=conversations[id], model="")
+    def new_call_row(id: str) -> CallRow:
+        return CallRow(stage=stage, **unit.whose(id), conversation_id=conversations[id], model="")
 
     journal = Journal(attempt.folder.journal(stage, unit))
-    return ask(
-        attempt.pool,
-        attempt.guard,
-        journal,
-        model,
-        prompts,
-        blank=blank,
-        flaw=flaw,
-        redo_useless=not again,
-    )
+    asker = Asker(attempt.models.pool, attempt.guard, journal, new_call_row, reject_reason)
+    return asker.ask(model, prompts, retry_rejected=not again)
 
 
-def ask(
-    pool: ModelPool,
-    guard: Guard,
-    journal: Journal,
-    model: ModelSpec,
-    prompts: Mapping[str, Prompt],
-    *,
-    blank: Callable[[str], CallRow],
-    flaw: Flaw = _flawless,
-    redo_useless: bool = True,
-) -> dict[str, CallRow | CallFailed]:
-    """The reply to each prompt, by question id: from the journal if it is there, else asked for.
+@dataclass(frozen=True)
+class Asker:
+    """`new_call_row` gives the journal's row for a question, which says whose call it is."""
 
-    `blank` gives the journal row that says whose call it is. `flaw` says why a reply is of no use;
-    the row's `error` then holds the reason, and it is asked for again only if `redo_useless`.
-    """
-    settings = digest(settings_sent(model))
-    requests = {
-        id: digest(settings, prompt.system, prompt.user, prompt.json)
-        for id, prompt in prompts.items()
-    }
-    replies: dict[str, CallRow | CallFailed] = {
-        call.question_id: call
-        for call in journal.read()
-        if call.question_id is not None
-        and call.request == requests.get(call.question_id)
-        and not (call.error and redo_useless)
-    }
+    pool: ModelPool
+    guard: Guard
+    journal: Journal
+    new_call_row: Callable[[str], CallRow]
+    reject_reason: RejectReason
 
-    def billed(id: str, reply: Reply) -> None:
-        call = replies[id] = with_usage(blank(id), reply.usage)
-        call.request, call.reply = requests[id], storable(reply.text)
-        call.error = reply.error or flaw(id, call.reply)
-        call.prompt_cut, call.reply_cut = reply.prompt_cut, reply.reply_cut
-        journal.append(call)
-        guard.spend(call)
+    def ask(
+        self, model: ModelSpec, prompts: Mapping[Call, Prompt], retry_rejected: bool = True
+    ) -> dict[Call, CallRow | CallFailed]:
+        """The reply to each prompt: from the journal if it is there, and otherwise asked for.
 
-    if missing := {id: prompt for id, prompt in prompts.items() if id not in replies}:
-        results = pool.ask(model, missing, before=lambda: guard.check(model.model), billed=billed)
-        replies |= {id: failed for id, failed in results.items() if isinstance(failed, CallFailed)}
-    return replies
+        A rejected reply has the reason as its `error`.
+        """
+        settings = digest(settings_sent(model))
+        requests = {
+            call: digest(settings, prompt.system, prompt.user, prompt.json)
+            for call, prompt in prompts.items()
+        }
+        replies: dict[Call, CallRow | CallFailed] = {
+            call: row
+            for row in self.journal.read()
+            if (call := call_of(row)) in requests and row.request == requests[call]
+            if not (row.error and retry_rejected)
+        }
+
+        def billed(call: Call, reply: Reply) -> None:
+            row = replies[call] = with_usage(self.new_call_row(call[0]), reply.usage)
+            row.part, row.request, row.reply = call[1] or None, requests[call], storable(reply.text)
+            row.error = reply.error or self.reject_reason(call, row.reply)
+            row.prompt_cut, row.reply_cut = reply.prompt_cut, reply.reply_cut
+            self.journal.append(row)
+            self.guard.spend(row)
+
+        missing = {call: prompt for call, prompt in prompts.items() if call not in replies}
+        before = partial(self.guard.check, model.model)
+        results = self.pool.ask(model, missing, before=before, billed=billed)
+        return replies | {call: f for call, f in results.items() if isinstance(f, CallFailed)}
+
+
+def call_of(row: CallRow) -> Call:
+    return row.question_id or "", row.part or ""

@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...adapters.memory.contract import System
-from ...adapters.memory.systems.baselines import Oracle, OracleQuery
-from ...core.records import ChatSession, Conversation, Memory, Query, Question, Turn
-from ...core.spec import IngestUnit, Roles
+from ...core.records import ChatSession, Conversation, EvidenceQuery, Memory, Query, Question, Turn
+from ...core.spec import IngestUnit, Roles, SystemSpec
 
 _TURNS_PER_ADD = {"turn": 1, "pair": 2}
 _PLAIN_ID = re.compile(r"(?!D\d+$)[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -26,7 +24,7 @@ def speakers_of(conversation: Conversation) -> list[str]:
 class Blinded:
     """A dataset's own ids can give evidence away, so a turn is known as `D<session>:<turn>`.
 
-    A fact's id gives nothing away. With `own_ids` it is kept, if any service would take it.
+    With `own_ids` a turn keeps its id, if any service would take it.
     """
 
     def __init__(self, conversation: Conversation, own_ids: bool = False) -> None:
@@ -47,7 +45,7 @@ class Blinded:
             return set(self.speakers)
         return set(self.speakers[:1] if roles == "first-is-user" else self.speakers[1:2])
 
-    def sessions(self, users: set[str], unit: IngestUnit) -> Iterator[ChatSession]:
+    def sessions(self, users: set[str], ingest_unit: IngestUnit) -> Iterator[ChatSession]:
         """What to pass to each `add`."""
         for s, session in enumerate(self._sessions, 1):
             turns = tuple(
@@ -59,17 +57,17 @@ class Blinded:
                 )
                 for turn in session.turns
             )
-            size = _TURNS_PER_ADD.get(unit, len(turns) or 1)
+            size = _TURNS_PER_ADD.get(ingest_unit, len(turns) or 1)
             for part, start in enumerate(range(0, len(turns), size), 1):
-                id = f"D{s}" if unit == "session" else f"D{s}.{part}"
+                id = f"D{s}" if ingest_unit == "session" else f"D{s}.{part}"
                 yield ChatSession(id, session.date, turns[start : start + size])
 
     def query(
-        self, system: type[System], question: Question, budget: int | None, top_k: int | None
+        self, system: SystemSpec, question: Question, budget: int | None, top_k: int | None
     ) -> Query:
-        if system is Oracle:
+        if system.traits.delivers == "evidence":
             evidence = frozenset(self._neutral[turn] for turn in question.evidence)
-            return OracleQuery(question.text, question.date, evidence=evidence)
+            return EvidenceQuery(question.text, question.date, evidence=evidence)
         return Query(question.text, question.date, budget, top_k)
 
     def reveal(self, memory: Memory) -> Memory:

@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 
 from ...core.computing import computing, give_way
 from ...core.context import Context, count_tokens, fit
-from ...core.digest import digest
 from ...core.memo import Memo
 from ...core.records import Conversation, Memory, Question
 from ...core.rows import RetrieveRow
 from ...scoring.metrics.evidence import Evidence
-from ..folder.layout import Folder, Unit
-from ..folder.saving import save, whose
-from ..folder.shards import Stamp
+from ..folder.layout import Unit
 from .blinding import Blinded
 
 
@@ -62,17 +59,10 @@ def context_row(
     """`context` is what `fit` made of `memories`, whose source ids are the dataset's own."""
     figures: dict[str, Any] = evidence.figures(question, memories, context)
     return RetrieveRow(
-        **whose(unit, question.id),
+        **unit.whose(question.id),
         context=context.text,
         context_tokens=count_tokens(context.text),
         memories=context.delivered,
         memories_returned=len(memories),
         **figures,
     )
-
-
-def save_contexts(folder: Folder, unit: Unit, rows: Sequence[RetrieveRow], key: str = "") -> None:
-    contexts = {context: digest(context) for context in {row.context for row in rows}}
-    content = [(r.question_id, contexts[r.context], r.error_type, r.error_message) for r in rows]
-    failed = sum(row.error_type is not None for row in rows)
-    save(folder, "retrieve", unit, RetrieveRow, rows, Stamp(key, "", digest(content), failed))

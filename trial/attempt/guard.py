@@ -8,26 +8,10 @@ import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ...core.errors import InputError, Stopped
+from ...core.errors import Stopped
 from ...core.rows import CallRow
 from ...core.spec import Price
-from ...scoring.prices import dollars, price_of
-
-
-def require_prices(models: Iterable[str], prices: Mapping[str, Price]) -> None:
-    for model in models:
-        if price_of(model, prices) is None:
-            raise InputError(
-                f"A cost cap needs a price for {model}. Give it in a spec file, in dollars per "
-                f'million tokens: prices: {{"{model}": {{input: 1.0, output: 5.0}}}}'
-            )
-
-
-def cost_of(call: CallRow, prices: Mapping[str, Price]) -> float | None:
-    price = price_of(call.model, prices)
-    if price is None or (call.input_tokens is None and (price.input or price.output)):
-        return None
-    return dollars(price, call.input_tokens or 0, call.output_tokens or 0, call.cached_tokens)
+from ...scoring.prices import cost_of_call, price_of
 
 
 class Guard:
@@ -46,7 +30,7 @@ class Guard:
         """Called once, by the first process, with the calls that the trial has already paid for."""
         self._tab.parent.mkdir(parents=True)
         if self._max_cost is not None:
-            self._add(sum(cost_of(call, self._prices) or 0 for call in earlier))
+            self._add(sum(cost_of_call(call, self._prices) or 0 for call in earlier))
         self._running.touch()
 
     def stop(self) -> None:
@@ -82,7 +66,7 @@ class Guard:
 
     def spend(self, call: CallRow) -> None:
         if self._max_cost is not None and not self.stopped:
-            cost = cost_of(call, self._prices)
+            cost = cost_of_call(call, self._prices)
             if cost is None and not call.error:
                 self._uncounted = call.model
             self._add(cost or 0)

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from ...adapters.memory.driver import Driver, sleep_checking
 from ...adapters.meter import StoreMeter
 from ...core.digest import digest, slug
-from ...core.errors import CallFailed
+from ...core.errors import CallFailed, InputError
 from ...core.records import Usage
 from ...core.retry import Breaker
 from ...core.rows import CallRow, IngestRow, Stage
@@ -97,7 +97,7 @@ class Stores:
         if not adapter.system.deletes:
             return CallFailed(f"{record.row.system} offers no way to delete a store. Do it there.")
         # So that a dead service is not waited for twice.
-        once = record.row.outcome != "filled" or self.attempt.has_given_up(record.row.system)
+        once = record.row.outcome != "filled" or self.attempt.health.has_given_up(record.row.system)
         record.dropping = True
         self.save(record)
         with OpenStore(
@@ -113,6 +113,16 @@ class Stores:
         for part in record.parts:
             shutil.rmtree(self.path / part, ignore_errors=True)
         return None
+
+    def drop_unless_kept(self) -> None:
+        """A missing key or adapter file costs no result: the store stays on record for `clean`."""
+        with suppress(InputError):
+            for record in self.left_to_drop():
+                self.drop(self.adapter(), record)
+
+    def left_to_drop(self) -> list[StoreRecord]:
+        keep = self.attempt.spec.keep_stores
+        return [] if keep else [record for record in self.records() if not record.dropped]
 
 
 class OpenStore:

@@ -20,15 +20,17 @@ from ...core.metadata import ProtocolInfo
 from ...core.records import Prompt
 from ...core.rows import CallRow
 from ...core.spec import ModelSpec, Spec
-from ...data.audit_cases import KINDS, Case, load_cases
+from ...data.audit_cases import BENCHMARK, KINDS, Case, load_cases
+from ...scoring.graders.grader import UNREADABLE, WHOLE
+from ...scoring.prices import require_prices
 from ...scoring.protocols.protocol import Protocol, load_protocol
 from ...scoring.statistics.estimates import ALPHA, estimate
-from ...tasks.judge import UNREADABLE
-from ..attempt.asking import ask
-from ..attempt.guard import Guard, require_prices
+from ..attempt.asking import Asker, Call
+from ..attempt.guard import Guard
 from ..folder.journal import Journal
 from ..folder.layout import Folder
 from ..folder.shards import write_atomically
+from ..setup.provenance import protocol_info
 
 
 class Rate(BaseModel):
@@ -84,7 +86,7 @@ def audit(
     say: Callable[[str], None] = lambda message: None,
 ) -> Audit:
     """Audit the spec's judge under its protocol. Replies already in `path` are not paid again."""
-    protocol = load_protocol(spec, "locomo")
+    protocol = load_protocol(spec, BENCHMARK)
     if (model := protocol.judge) is None:
         raise InputError("an audit needs a judge. Name one with --judge.")
     if Folder(path).is_trial():
@@ -110,7 +112,7 @@ def audit(
         ]
         result = Audit(
             judge=settings_sent(model),
-            protocol=protocol.info(),
+            protocol=protocol_info(protocol),
             data=source.name,
             note=source.note,
             repeat=repeat,
@@ -146,12 +148,12 @@ def _judge(
     repeat: int,
     say: Callable[[str], None],
 ) -> None:
-    def flaw(id: str, reply: str) -> str | None:
-        verdict = protocol.read_verdict(judged[id].case.question, reply)
+    def reject_reason(call: Call, reply: str) -> str | None:
+        verdict = protocol.read_verdict(judged[call[0]].case.question, reply)
         return UNREADABLE if verdict is None else None
 
-    def one_pass(run: int) -> dict[str, CallRow | CallFailed]:
-        def blank(id: str) -> CallRow:
+    def one_pass(run: int) -> dict[Call, CallRow | CallFailed]:
+        def new_call_row(id: str) -> CallRow:
             conversation = judged[id].case.conversation or ""
             return CallRow(
                 stage="judge",
@@ -163,8 +165,8 @@ def _judge(
             )
 
         journal = Journal(path / "calls" / f"run{run}.jsonl")
-        prompts = {id: one.prompt for id, one in judged.items()}
-        return ask(pool, guard, journal, model, prompts, blank=blank, flaw=flaw)
+        prompts = {(id, WHOLE): one.prompt for id, one in judged.items()}
+        return Asker(pool, guard, journal, new_call_row, reject_reason).ask(model, prompts)
 
     pool = ModelPool(spec.concurrency, spec.patience)
     with TemporaryDirectory() as scratch, closing(pool):
@@ -177,7 +179,7 @@ def _judge(
             except Stopped as stop:
                 raise Stopped(f"{stop} Add -o {path} to keep what was paid for.") from None
             for id, one in judged.items():
-                reply = replies[id]
+                reply = replies[id, WHOLE]
                 if isinstance(reply, CallFailed) or reply.error:
                     one.verdicts.append(None)
                     one.replies.append(str(reply if isinstance(reply, CallFailed) else reply.error))

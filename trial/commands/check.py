@@ -50,4 +50,4 @@ def _prepare(system: SystemSpec, spec: Spec) -> Callable[[], list[Finding]]:
     except OperatorError as error:
         return partial(list, [Finding("set-up", "FAIL", str(error))])
     patience = PATIENCE.model_copy(update=spec.patience.model_dump(exclude_unset=True))
-    return partial(examine, adapter.system, adapter.options, patience)
+    return partial(examine, adapter.system, adapter.options, patience, system.traits)

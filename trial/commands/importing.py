@@ -12,19 +12,18 @@ from ...core.errors import InputError
 from ...core.records import Memory, Question
 from ...core.rows import AnswerRow, RetrieveRow
 from ...core.spec import Spec, SystemSpec
-from ...data.datasets import open_dataset
+from ...core.traits import IMPORTED
 from ...data.imported import Entry, Imported, read_imported
 from ...data.io.fields import quoted
 from ...scoring.metrics.evidence import Evidence
-from ...tasks.answer import save_answers
 from ..attempt.attempt import Attempt, Terms
-from ..attempt.contexts import context_row, save_contexts
+from ..attempt.contexts import context_row
 from ..folder.layout import Folder, Unit
-from ..folder.saving import whose
+from ..folder.saving import save_answers, save_contexts
 from ..folder.shards import read_shard, read_stamp
 from ..setup.prepare import begin
 from ..setup.request import Request, read_request
-from ..setup.resolve import Resolved, check_same_dataset, resolve
+from ..setup.resolve import Resolved, resolve, same_dataset
 
 log = logging.getLogger("memtrial")
 R = TypeVar("R", AnswerRow, RetrieveRow)
@@ -60,15 +59,14 @@ def _request(imported: Imported, label: str, folder: Folder, options: dict[str, 
         raise InputError("--keep-scores keeps the file's verdicts. Leave out that or --judge.")
     if imported.given != "contexts" and options.pop("reader", None):
         log.warning("The file holds answers, so --reader is not used.")
-    system = {"name": "imported", "label": label}
-    given = {"given": imported.given, "given_runs": imported.runs}
-    return read_request(None, options | {"systems": [system | given]})
+    system = {"name": IMPORTED, "label": label, "given": imported.given}
+    return read_request(None, options | {"systems": [system | {"given_runs": imported.runs}]})
 
 
 def _require_same_judging(folder: Folder, asked: Spec) -> None:
     """The folder's models must be named again: an import spends nothing on a folder's word."""
     spec, [system] = folder.metadata().spec, asked.systems
-    if any(other.label == system.label and other.name != "imported" for other in spec.systems):
+    if any(other.label == system.label and not other.traits.imported for other in spec.systems):
         raise InputError(f'{folder.path} already has "{system.label}". Choose another --system.')
     keeps = system.given == "scores"
     if any((other.given == "scores") != keeps for other in spec.systems):
@@ -100,11 +98,9 @@ class _Shards:
         for run in self._runs:
             for group in trial.groups:
                 (self._contexts if contexts else self._answers)[self._unit(run, group)] = []
-        check_same_dataset(trial.folder, trial.metadata)
         known: set[str] = set()
-        for conversation in open_dataset(trial.metadata.spec.dataset).conversations(
-            need_history=False
-        ):
+        dataset = same_dataset(trial.folder, trial.metadata)
+        for conversation in dataset.conversations(need_history=False):
             known.update(question.id for question in conversation.questions)
             selected = [question for question in conversation.questions if question.id in groups]
             evidence = Evidence(conversation) if contexts and selected else None
@@ -168,7 +164,7 @@ def _content(row: AnswerRow | RetrieveRow) -> object:
 
 def _answer_row(unit: Unit, question: Question, entry: Entry) -> AnswerRow:
     return AnswerRow(
-        **whose(unit, question.id),
+        **unit.whose(question.id),
         error_type=entry.error_type,
         error_message=entry.error_message,
         prediction=None if entry.error_type else entry.texts[0],
@@ -183,7 +179,7 @@ def _context_row(unit: Unit, question: Question, entry: Entry, evidence: Evidenc
         return context_row(unit, question, memories, fit(memories, None), evidence)
 
     if entry.error_type:
-        row = RetrieveRow(**whose(unit, question.id), error_type=entry.error_type)
+        row = RetrieveRow(**unit.whose(question.id), error_type=entry.error_type)
         return replace(row, error_message=entry.error_message)
     row = measured(entry.texts)
     if len(entry.texts) == 1 and not row.memories_quoted:

@@ -7,7 +7,6 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from ...adapters.memory.registry import is_file
 from ...core.errors import InputError
 from ...core.metadata import Metadata
 from ...report.history import Night, render_history
@@ -18,12 +17,12 @@ from ..attempt.adapter import load_adapter
 from ..folder.layout import Folder
 from ..folder.shards import write_atomically
 from ..read.compare import compare_trials
-from ..read.trial import open_trial
+from ..read.trial import Trial
 from ..setup.request import Request
 from ..setup.resolve import resolve
 
 
-class Verdict(BaseModel):
+class NightVerdict(BaseModel):
     """A night's `night.json`."""
 
     date: datetime
@@ -40,9 +39,8 @@ def check_night(request: Request, folder: Path, baseline: Path | None, min_drop:
         raise InputError(f"min_drop is a share from 0 to 1, such as 0.02, not {min_drop}.")
     if baseline:
         _check_baseline(baseline, resolve(request, Folder(folder)).metadata)
-    files = [system.name for system in spec.systems if is_file(system.name)]
     models = [model.model for model in (spec.reader, spec.judge) if model]
-    for adapter in (load_adapter(system, files) for system in spec.systems):
+    for adapter in (load_adapter(system, request.adapter_files) for system in spec.systems):
         models += adapter.system.inner_models(adapter.options)
     for model in models if spec.max_cost is None else ():
         price = price_of(model, spec.prices)
@@ -51,7 +49,7 @@ def check_night(request: Request, folder: Path, baseline: Path | None, min_drop:
 
 
 def _check_baseline(baseline: Path, tonight: Metadata) -> None:
-    pinned = open_trial(baseline).summary()
+    pinned = Trial(baseline).summary()
     if not pinned.verified:
         raise InputError(f"The baseline {baseline} is not verified. Pin a verified trial.")
     if found := ", ".join(differences(pinned, tonight)):
@@ -60,10 +58,10 @@ def _check_baseline(baseline: Path, tonight: Metadata) -> None:
 
 def close_night(
     folder: Path, date: datetime, failure: str | None, pinned: Path | None, min_drop: float
-) -> Verdict:
+) -> NightVerdict:
     """Record the night's verdict and redraw the history. `failure`: why it is not verified."""
     if failure:
-        verdict = Verdict(date=date, status="outage", message=failure)
+        verdict = NightVerdict(date=date, status="outage", message=failure)
     else:
         verdict = _compared(folder, date, pinned, min_drop)
     if Folder(folder).is_trial():
@@ -74,8 +72,8 @@ def close_night(
     return verdict
 
 
-def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float) -> Verdict:
-    trial = open_trial(folder)
+def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float) -> NightVerdict:
+    trial = Trial(folder)
     tonight = trial.summary()
     outages = [f"{t.system}: {t.outage}." for t in trial.aggregate.tallies if t.outage]
     earlier = (
@@ -87,7 +85,7 @@ def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float
         and {s.key for s in night.summary.leaderboard} & {s.key for s in tonight.leaderboard}
     )
     baseline = pinned or next(earlier, None)
-    verdict = Verdict(date=date, status="verified", message="No comparable night came before.")
+    verdict = NightVerdict(date=date, status="verified", message="No comparable night came before.")
     if baseline:
         comparison = compare_trials([baseline, folder], min_drop=min_drop)
         if comparison.unverified:
@@ -109,7 +107,7 @@ def _nights(history: Path) -> list[Night]:
     nights = []
     for path in history.glob("*/night.json"):
         with suppress(OSError, ValueError):
-            verdict = Verdict.model_validate_json(path.read_bytes())
+            verdict = NightVerdict.model_validate_json(path.read_bytes())
             summary = Summary.model_validate_json(path.with_name("report.json").read_bytes())
             nights.append(Night(path.parent.name, verdict.date, verdict.status, summary))
     return sorted(nights, key=lambda night: night.date)

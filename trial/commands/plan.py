@@ -1,35 +1,35 @@
 """What a trial would still take: calls, tokens, dollars and time. Spends and writes nothing."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from math import ceil
 from pathlib import Path
 from statistics import mean
-from typing import TypeVar
 
 from pydantic import BaseModel
 
-from ...adapters.memory.systems.baselines import SHIPPED_LIMIT, TurnStore
+from ...adapters.memory.systems.baselines import SHIPPED_LIMIT
 from ...core.context import count_tokens
 from ...core.records import Prompt
 from ...core.rows import AnswerRow, CallRow, JudgeRow, QuestionRow, RetrieveRow, Stage
 from ...core.spec import ModelSpec, Spec, SystemSpec
 from ...data.datasets import open_dataset
-from ...scoring.prices import dollars, price_of
+from ...scoring.graders.grader import Answer
+from ...scoring.prices import cost_of_call, dollars, price_of, require_prices
 from ..attempt.adapter import load_adapter
-from ..attempt.guard import cost_of, require_prices
+from ..attempt.asking import Call, call_of
 from ..folder.journal import Journal
-from ..folder.layout import Folder, Unit, units
-from ..folder.shards import read_shard, read_stamp
+from ..folder.layout import Folder, Unit
+from ..read.trial import BENCHMARK
 from ..setup.request import Request
 from ..setup.resolve import Resolved, resolve
 from ..setup.selection import select
-from ..status import conversations_of, pending
+from ..status import Checklist, conversations_of
 
 # Assumed until the folder holds calls to measure.
 REPLY_TOKENS = {"answer": 15, "judge": 3}
 CALL_SECONDS = 1.0
 TURN_TOKENS = 45
-R = TypeVar("R")
 
 
 class IngestPlan(BaseModel):
@@ -73,7 +73,7 @@ def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
     roles = {"reader": protocol.reader, "judge": protocol.judge}
     if spec.max_cost is not None:
         require_prices((model.model for model in roles.values() if model), spec.prices)
-    every = list(units(spec, list(trial.groups)))
+    every = list(planner.checklist.all_tiers())
     for unit in every if any(roles.values()) else ():
         planner.count_calls(unit)
     models = [planner.model(role, model) for role, model in roles.items() if model]
@@ -95,24 +95,25 @@ def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
 
 class _Planner:
     def __init__(self, trial: Resolved, retry_failed: bool) -> None:
-        self._trial, self._retry_failed = trial, retry_failed
+        self._trial = trial
+        self.checklist = Checklist(
+            trial.folder, trial.metadata, trial.groups, BENCHMARK.stages, retry_failed
+        )
         self._spec: Spec = trial.metadata.spec
         self._sizes: dict[str, int] = {}
         self._searched_again: dict[Unit, set[str]] = {}
         self._calls: Counter[str] = Counter()
         self._tokens: Counter[str] = Counter()
-        self._templates: dict[tuple[str, str], int] = {}
+        self._templates: dict[tuple[str, str], dict[str, int]] = {}
 
     def ingest(self, system: SystemSpec) -> IngestPlan:
-        trial, conversations, searches = self._trial, [], 0
-        for run in self._spec.runs_of(system):
-            for group, questions in trial.groups.items():
-                unit = Unit(system.label, run, group)
-                lacking = pending(trial.folder, trial.metadata, unit, questions, self._retry_failed)
-                conversations += conversations_of(lacking)
-                for tier, rows in lacking.items():
-                    self._searched_again[tier] = {row.question_id for row in rows}
-                    searches += len(rows)
+        conversations, searches = [], 0
+        for unit in (unit for unit in self.checklist.units() if unit.system == system.label):
+            lacking = self.checklist.searches_left(unit)
+            conversations += conversations_of(lacking)
+            for tier, rows in lacking.items():
+                self._searched_again[tier] = {row.question_id for row in rows}
+                searches += len(rows)
         return IngestPlan(
             system=system.label,
             stores=len(conversations),
@@ -123,35 +124,40 @@ class _Planner:
 
     def count_calls(self, unit: Unit) -> None:
         """Assumes that no system fails from here on."""
-        folder, protocol = self._trial.folder, self._trial.protocol
-        given = self._spec.system(unit.system).given
+        checklist, protocol = self.checklist, self._trial.protocol
         again = self._searched_again.get(unit, set())
-        contexts = {row.question_id: row for row in _rows(folder, "retrieve", unit, RetrieveRow)}
-        answers = {row.question_id: row for row in _rows(folder, "answer", unit, AnswerRow)}
-        if self._retry_failed and given in (None, "contexts"):
-            # An overflow is asked for again too.
-            answers = {id: row for id, row in answers.items() if row.error_type != "system_error"}
-        verdicts = _rows(folder, "judge", unit, JudgeRow)
-        read = (
-            _replied(folder, "answer", unit)
-            | {id for id, row in answers.items() if row.error_type in (None, "system_error")}
-            - again
-        )
-        judged = _replied(folder, "judge", unit) | {
-            row.question_id for row in verdicts if row.score is not None and not row.error_type
+        reads = checklist.includes("answer", unit)
+        stages: tuple[Stage, ...] = ("answer", "judge") if reads else ("judge",)
+        if not again and all(checklist.status(stage, unit) == "done" for stage in stages):
+            return
+        contexts = {
+            row.question_id: row
+            for row in checklist.rows("retrieve", unit, RetrieveRow)
+            if row.question_id not in again
         }
+        answers = {
+            row.question_id: row
+            for row in checklist.rows("answer", unit, AnswerRow)
+            if row.question_id not in again and not (reads and self._is_asked_again(row))
+        }
+        verdicts = checklist.rows("judge", unit, JudgeRow)
+        judged = {row.question_id for row in verdicts if row.score is not None} & answers.keys()
+        read, replied = (_replied(self._trial.folder, stage, unit) for stage in ("answer", "judge"))
+        judges = protocol.judge and self._spec.system(unit.system).given != "scores"
         for question in self._trial.groups[unit.group]:
             id = question.question_id
-            before = answers.get(id) or contexts.get(id)
-            lost = before and before.error_type and id not in again
-            if lost and before and (before.error_type != "answer_failed" or given == "answers"):
+            if (before := answers.get(id) or contexts.get(id)) and before.error_type:
                 continue
-            if protocol.reader and given in (None, "contexts") and id not in read:
-                known = contexts.get(id) if id not in again else None
+            if protocol.reader and reads and id not in answers:
+                known = contexts.get(id)
                 size = known.context_tokens if known else self._context(unit, question)
-                self._add("answer", question, size)
-            if protocol.judge and given != "scores" and id not in judged:
-                self._add("judge", question, REPLY_TOKENS["answer"])
+                self._add("answer", question, size, read)
+            if judges and id not in judged:
+                self._add("judge", question, REPLY_TOKENS["answer"], replied)
+
+    def _is_asked_again(self, answer: AnswerRow) -> bool:
+        overflow = answer.error_type == "system_error" and self.checklist.retry_failed
+        return overflow or answer.error_type == "answer_failed"
 
     def model(self, role: str, model: ModelSpec) -> ModelPlan:
         stage: Stage = "answer" if role == "reader" else "judge"
@@ -170,27 +176,35 @@ class _Planner:
             seconds=ceil(calls / self._spec.concurrency) * seconds,
         )
 
-    def _add(self, stage: Stage, row: QuestionRow, filling: int) -> None:
+    def _add(self, stage: Stage, row: QuestionRow, filling: int, replied: set[Call]) -> None:
+        """Count a question's calls. `filling` is the tokens of the context or of the answer."""
         if (stage, row.question_id) not in self._templates:
-            protocol, question = self._trial.protocol, row.as_question()
-            prompt: Prompt | None = (
-                protocol.reader_prompt(question, "", speakers=row.speakers, last_date=row.last_date)
-                if stage == "answer"
-                else protocol.judge_prompt(question, "")
-            )
-            text = prompt and (prompt.system or "") + prompt.user
-            self._templates[stage, row.question_id] = count_tokens(text or "")
-        if template := self._templates[stage, row.question_id]:
-            self._calls[stage] += 1
-            self._tokens[stage] += template + filling
+            self._templates[stage, row.question_id] = {
+                part: count_tokens((prompt.system or "") + prompt.user)
+                for part, prompt in self._empty_prompts(stage, row).items()
+            }
+        for part, template in self._templates[stage, row.question_id].items():
+            if (row.question_id, part) not in replied:
+                self._calls[stage] += 1
+                self._tokens[stage] += template + filling
+
+    def _empty_prompts(self, stage: Stage, row: QuestionRow) -> Mapping[str, Prompt]:
+        protocol, question = self._trial.protocol, row.as_question()
+        if stage == "judge":
+            return protocol.grader(question).requests(question, Answer(""))
+        prompt = protocol.reader_prompt(
+            question, "", speakers=row.speakers, last_date=row.last_date
+        )
+        return {"": prompt}
 
     def _context(self, unit: Unit, question: QuestionRow) -> int:
         system = self._spec.system(unit.system)
         whole = self._size(question.conversation_id)
-        fixed = {"none": 0, "full": whole, "oracle": count_tokens("\n".join(question.evidence))}
+        evidence = count_tokens("\n".join(question.evidence))
+        fixed = {"nothing": 0, "everything": whole, "evidence": evidence}
         memories = system.top_k or (None if unit.budget else SHIPPED_LIMIT)
         most = memories * TURN_TOKENS if memories else whole
-        return fixed.get(system.name, min(unit.budget or whole, whole, most))
+        return fixed.get(system.traits.delivers, min(unit.budget or whole, whole, most))
 
     def _size(self, conversation_id: str) -> int:
         if not self._sizes:
@@ -203,10 +217,10 @@ class _Planner:
         models = adapter.system.inner_models(adapter.options)
         if self._spec.max_cost is not None:
             require_prices(models, self._spec.prices)
-        if issubclass(adapter.system, TurnStore) and not models:
+        if adapter.system.files_only and not models:
             return 0
         calls = [call for call in self._earlier("ingest") if call.system == system.label]
-        costs = [cost_of(call, self._spec.prices) for call in calls]
+        costs = [cost_of_call(call, self._spec.prices) for call in calls]
         if not calls or None in costs:
             return None
         stores = {call.store: self._size(call.conversation_id) for call in calls}
@@ -219,12 +233,5 @@ class _Planner:
         ]
 
 
-def _rows(folder: Folder, stage: Stage, unit: Unit, kind: type[R]) -> list[R]:
-    path = folder.shard(stage, unit)
-    return read_shard(path, kind) if read_stamp(path) else []
-
-
-def _replied(folder: Folder, stage: Stage, unit: Unit) -> set[str | None]:
-    return {
-        call.question_id for call in Journal(folder.journal(stage, unit)).read() if not call.error
-    }
+def _replied(folder: Folder, stage: Stage, unit: Unit) -> set[Call]:
+    return {call_of(row) for row in Journal(folder.journal(stage, unit)).read() if not row.error}

@@ -8,17 +8,18 @@ from pathlib import Path
 from ...core.errors import InputError
 from ...core.rows import AnswerRow, RetrieveRow, Stage
 from ...core.spec import FREE_FIELDS, Spec, SystemSpec
+from ...data.datasets.registry import benchmark_of
 from ...scoring.protocols.protocol import load_protocol
-from ...tasks.answer import save_answers
 from ..attempt.attempt import Attempt, Terms
-from ..attempt.contexts import save_contexts
-from ..folder.layout import Folder, units
+from ..folder.layout import Folder
+from ..folder.saving import save_answers, save_contexts
 from ..folder.shards import read_shard, read_stamp
 from ..setup.changes import has_replied
 from ..setup.prepare import begin
 from ..setup.provenance import describe
 from ..setup.request import Request
 from ..setup.resolve import Resolved, resolve
+from ..status import Checklist
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def prepare_rescore(
     new, rereads = Folder(output), "reader" in options
     with begin(
         new,
-        lambda: _replay(source, new, request, rereads),
+        lambda: _resolve_copy(source, new, request, rereads),
         Terms(stages=("answer", "judge")),
         lambda trial: _copy(source, trial, rereads),
     ) as attempt:
@@ -57,7 +58,7 @@ def _require_same_judging(folder: Folder, asked: Spec) -> None:
         )
 
 
-def _replay(source: Folder, new: Folder, request: Request, rereads: bool) -> Resolved:
+def _resolve_copy(source: Folder, new: Folder, request: Request, rereads: bool) -> Resolved:
     old, asked = source.metadata(), request.spec
     if new.is_trial():
         metadata = new.metadata()
@@ -72,9 +73,11 @@ def _replay(source: Folder, new: Folder, request: Request, rereads: bool) -> Res
     if asked.protocol not in (None, old.protocol.name):
         changes |= {"metrics": {}, "prompts": {}}
     rejudges = bool({"judge", "protocol"} & asked.model_fields_set)
-    changes["systems"] = tuple(_given(system, rereads, rejudges) for system in old.spec.systems)
+    changes["systems"] = tuple(
+        _made_elsewhere(system, rereads, rejudges) for system in old.spec.systems
+    )
     spec = old.spec.model_copy(update=changes)
-    protocol = load_protocol(spec, old.dataset.format)
+    protocol = load_protocol(spec, benchmark_of(old.dataset))
     questions = [row for row in source.questions() if protocol.counts(row.as_question())]
     if not questions:
         raise InputError(f"The protocol {protocol.name} counts none of {source.path}'s questions.")
@@ -85,10 +88,11 @@ def _replay(source: Folder, new: Folder, request: Request, rereads: bool) -> Res
     if protocol.name != old.protocol.name:
         made = "questions were selected" if rereads else "questions were selected and answered"
         metadata.protocol.departures.append(f"The {made} under the protocol {old.protocol.name}.")
-    trial = Resolved(new, metadata, protocol, questions)
+    trial = Resolved(new, metadata, questions)
     stage: Stage = "retrieve" if rereads else "answer"
-    for unit in units(spec, list(trial.groups)):
-        if read_stamp(source.shard(stage, unit)) is None:
+    held = Checklist(source, old, trial.groups, ())
+    for unit in held.all_tiers():
+        if held.stamp(stage, unit) is None:
             lacks = "contexts" if rereads else "answers"
             raise InputError(
                 f"{source.path} lacks the {lacks} of {unit.system}, so they can't be replayed. "
@@ -97,7 +101,7 @@ def _replay(source: Folder, new: Folder, request: Request, rereads: bool) -> Res
     return trial
 
 
-def _given(system: SystemSpec, rereads: bool, rejudges: bool) -> SystemSpec:
+def _made_elsewhere(system: SystemSpec, rereads: bool, rejudges: bool) -> SystemSpec:
     keeps_scores = system.given == "scores" and not rejudges
     given = "contexts" if rereads else "scores" if keeps_scores else "answers"
     return system.model_copy(update={"given": given})
@@ -116,7 +120,7 @@ def _copy(source: Folder, trial: Resolved, rereads: bool) -> None:
         copy = new.path / path.relative_to(source.path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
-    for unit in units(trial.metadata.spec, list(trial.groups)):
+    for unit in Checklist(new, trial.metadata, trial.groups, ()).all_tiers():
         path = source.shard("retrieve", unit)
         if read_stamp(path) and not read_stamp(new.shard("retrieve", unit)):
             contexts = read_shard(path, RetrieveRow)

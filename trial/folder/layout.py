@@ -1,21 +1,26 @@
 """The results folder: where everything is, and who may write to it."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from ...core.digest import slug
 from ...core.errors import InputError
-from ...core.metadata import FORMAT_VERSION, Kind, Metadata
+from ...core.metadata import FORMAT_VERSION, KindName, Metadata
 from ...core.rows import QuestionRow, Stage
 from ...core.spec import Spec
-from ...probes.records import Material
 from .shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
+
+_OWN_NAMES = (
+    *(*get_args(Stage), "calls", "stores", "work", "questions.parquet"),
+    *("views.sql", "reproduce.yaml", "material.json", "chart.svg"),
+)
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,26 @@ class Unit:
     def stem(self) -> str:
         return f"{slug(self.system)}_{slug(self.group)}_{self.budget or 'any'}_run{self.run}"
 
+    def whose(self, question_id: str) -> dict[str, Any]:
+        """The fields that say whose row a question's is."""
+        fields = {"system": self.system, "budget": self.budget, "run": self.run}
+        return fields | {"question_id": question_id}
 
-def units(spec: Spec, groups: Sequence[str]) -> Iterator[Unit]:
-    """Every unit that the retrieve, answer and judge stages must write."""
+
+def units(spec: Spec, groups: Collection[str]) -> Iterator[Unit]:
+    """Every system, run and group: what is ingested together. These have no budget."""
     for system in spec.systems:
         for run in spec.runs_of(system):
-            for group in groups:
-                for budget in spec.budgets_of(system):
-                    yield Unit(system.label, run, group, budget)
+            yield from (Unit(system.label, run, group) for group in groups)
+
+
+def tiers(spec: Spec, unit: Unit) -> list[Unit]:
+    """The unit at each of its system's budgets: what is retrieved, answered and judged."""
+    return [replace(unit, budget=budget) for budget in spec.budgets_of(spec.system(unit.system))]
+
+
+def by_group(questions: Iterable[QuestionRow]) -> dict[str, list[QuestionRow]]:
+    return {group: list(rows) for group, rows in groupby(questions, lambda row: row.group_id)}
 
 
 @dataclass(frozen=True)
@@ -57,9 +74,14 @@ class Folder:
     def journal(self, stage: Stage, unit: Unit) -> Path:
         return self.path / "calls" / stage / f"{unit.stem}.jsonl"
 
+    def stamps(self, stage: Stage) -> dict[str, Stamp]:
+        """Those of the stage's intact shards, by the file's stem."""
+        paths = sorted((self.path / stage).glob("*.parquet"))
+        return {path.stem: stamp for path in paths if (stamp := read_stamp(path))}
+
     def shards(self, stage: Stage) -> list[Path]:
         """The stage's intact shards."""
-        return [path for path in sorted((self.path / stage).glob("*.parquet")) if read_stamp(path)]
+        return [self.path / stage / f"{stem}.parquet" for stem in self.stamps(stage)]
 
     def journals(self, stage: Stage | None = None) -> list[Path]:
         return sorted((self.path / "calls").glob(f"{stage or '*'}/*.jsonl"))
@@ -67,30 +89,18 @@ class Folder:
     def reports(self) -> list[Path]:
         return [self.path / f"report.{kind}" for kind in ("json", "md", "html")]
 
-    def status(self) -> str:
-        """As of the last report."""
+    def was_verified(self) -> bool | None:
+        """As of the last report. None if there is none."""
         try:
-            verified = json.loads((self.path / "report.json").read_bytes())["verified"]
+            return bool(json.loads((self.path / "report.json").read_bytes())["verified"])
         except (OSError, ValueError, KeyError, TypeError):
-            return "unfinished"
-        failed = "incomplete" if self.metadata(None).kind == "benchmark" else "failed"
-        return "verified" if verified else failed
+            return None
 
     def check_vacant(self) -> None:
         """A new trial may share a folder with other files, but overwrites none."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose a folder with -o.")
-        own = (
-            *get_args(Stage),
-            "calls",
-            "stores",
-            "work",
-            "questions.parquet",
-            "views.sql",
-            "reproduce.yaml",
-        )
-        facts = ("material.json", "chart.svg")
-        for path in (*(self.path / name for name in (*own, *facts)), *self.reports()):
+        for path in (*(self.path / name for name in _OWN_NAMES), *self.reports()):
             if path.exists():
                 raise InputError(
                     f"{self.path} is not a trial, but holds {path.name}, which a trial would "
@@ -100,7 +110,7 @@ class Folder:
     def is_trial(self) -> bool:
         return (self.path / "trial.json").exists()
 
-    def metadata(self, kind: Kind | None = "benchmark") -> Metadata:
+    def metadata(self, kind: KindName | None = "benchmark") -> Metadata:
         """Refuses a trial of another kind, unless `kind` is None."""
         metadata = self._metadata()
         if kind not in (None, metadata.kind):
@@ -132,18 +142,6 @@ class Folder:
 
     def save_metadata(self, metadata: Metadata) -> None:
         write_atomically(self.path / "trial.json", metadata.model_dump_json(indent=2).encode())
-
-    def material(self) -> Material:
-        """The facts and queries of `rank`, or the probes of `probe`."""
-        path = self.path / "material.json"
-        with suppress(FileNotFoundError, ValidationError):
-            material = Material.model_validate_json(path.read_bytes())
-            if material.sha256 == self.metadata(None).dataset.sha256:
-                return material
-        raise InputError(f"{path} is missing or changed. Restore it, or start in a new folder.")
-
-    def save_material(self, material: Material) -> None:
-        write_atomically(self.path / "material.json", material.model_dump_json().encode())
 
     def questions_file(self) -> Path:
         path = self.path / "questions.parquet"

@@ -1,61 +1,41 @@
-"""What the stages have in common: an outcome, and saving a shard that others depend on."""
+"""Saving the shards that later stages depend on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
 
-from ...core.errors import CallFailed
-from ...core.rows import Row, Stage
+from ...core.digest import digest
+from ...core.rows import AnswerRow, RetrieveRow, Stage
 from .layout import Folder, Unit
 from .shards import Stamp, read_stamp, write_shard
 
-R = TypeVar("R", bound=Row)
-_LATER: dict[Stage, tuple[Stage, ...]] = {
-    "retrieve": ("answer", "judge"),
-    "answer": ("judge",),
-    "judge": (),
-}
+
+def save_contexts(folder: Folder, unit: Unit, rows: Sequence[RetrieveRow], key: str = "") -> None:
+    contexts = {context: digest(context) for context in {row.context for row in rows}}
+    content = [(r.question_id, contexts[r.context], r.error_type, r.error_message) for r in rows]
+    stamp = Stamp(key, "", digest(content), sum(row.error_type is not None for row in rows))
+    _remove_outdated(folder, unit, stamp, "answer", "judge")
+    write_shard(folder.shard("retrieve", unit), RetrieveRow, rows, stamp)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """`retry`: some of the failures may pass, so the task should run once more."""
-
-    cached: bool = False
-    failure: str | None = None
-    retry: bool = False
-
-    @classmethod
-    def of(cls, failures: Sequence[CallFailed], what: str) -> "Outcome":
-        if not failures:
-            return cls()
-        message = f"{len(failures)} {what} failed: {failures[0]}"
-        return cls(failure=message, retry=any(failure.retry for failure in failures))
+def save_answers(
+    folder: Folder, unit: Unit, rows: Sequence[AnswerRow], key: str = "", upstream: str = ""
+) -> Stamp:
+    content = [
+        (row.question_id, row.prediction, row.imported_score, row.error_type, row.error_message)
+        for row in rows
+    ]
+    failed = sum(row.error_type == "answer_failed" for row in rows)
+    stamp = Stamp(key, upstream, digest(content), failed)
+    _remove_outdated(folder, unit, stamp, "judge")
+    write_shard(folder.shard("answer", unit), AnswerRow, rows, stamp)
+    return stamp
 
 
-CACHED = Outcome(cached=True)
-
-
-def whose(unit: Unit, question_id: str) -> dict[str, Any]:
-    """The fields that place a row."""
-    return {
-        "system": unit.system,
-        "budget": unit.budget,
-        "run": unit.run,
-        "question_id": question_id,
-    }
-
-
-def save(
-    folder: Folder, stage: Stage, unit: Unit, kind: type[R], rows: Sequence[R], stamp: Stamp
-) -> None:
-    """First remove the later shards that these rows outdate, so that no report mixes the two.
+def _remove_outdated(folder: Folder, unit: Unit, stamp: Stamp, *later: Stage) -> None:
+    """Remove the later shards that were made from other rows, so that nothing joins the two.
 
     They are rebuilt from the journals, at no cost for the rows that stay the same.
     """
-    if later := _LATER[stage]:
-        following = read_stamp(folder.shard(later[0], unit))
-        if following is None or following.upstream != stamp.digest:
-            for outdated in reversed(later):
-                folder.shard(outdated, unit).unlink(missing_ok=True)
-    write_shard(folder.shard(stage, unit), kind, rows, stamp)
+    following = read_stamp(folder.shard(later[0], unit))
+    if following is None or following.upstream != stamp.digest:
+        for stage in reversed(later):
+            folder.shard(stage, unit).unlink(missing_ok=True)

@@ -119,17 +119,20 @@ def _salvage(lines: list[bytes]) -> list[pa.Table]:
 
 def views_script(tables: Mapping[str, pa.Table]) -> str:
     """SQL that gives plain DuckDB the same views, when it is started in the folder."""
-    bodies = {"questions": "FROM 'questions.parquet'"}
+    bodies = {
+        "questions": f"{_empty(tables['questions'])}\nUNION ALL BY NAME FROM 'questions.parquet'"
+    }
     for name, (stage, _) in STAGES.items():
-        pattern = f"FROM read_parquet('{stage}/*.parquet', union_by_name = true)"
-        bodies[name] = pattern if len(tables[name]) else _values(tables[name])
+        # The empty table gives the columns that the shards of an older format lack.
+        shards = f"\nUNION ALL BY NAME FROM read_parquet('{stage}/*.parquet', union_by_name = true)"
+        bodies[name] = _empty(tables[name]) + (shards if len(tables[name]) else "")
     calls = tables["journal"]
     columns = ", ".join(f"'{name}': '{kind}'" for name, kind in _types(calls).items())
     bodies["journal"] = (
         "FROM read_json('calls/*/*.jsonl', format = 'newline_delimited', ignore_errors = true,\n"
         f"    columns = {{{columns}}})\nWHERE stage IS NOT NULL AND model IS NOT NULL"
         if len(calls)
-        else _values(calls)
+        else _empty(calls)
     )
     bodies |= {name: _values(tables[name]) for name in ("expected", "prices", "errata")}
     views = [f"CREATE OR REPLACE TEMP VIEW {name} AS\n{body};" for name, body in bodies.items()]
@@ -137,17 +140,25 @@ def views_script(tables: Mapping[str, pa.Table]) -> str:
 
 
 def _types(table: pa.Table) -> dict[str, str]:
-    names = {"string": "VARCHAR", "int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN"}
-    return {field.name: names.get(str(field.type), "VARCHAR[]") for field in table.schema}
+    with duckdb.connect() as connection:
+        types = connection.from_arrow(table.schema.empty_table()).types
+    return dict(zip(table.column_names, map(str, types), strict=True))
+
+
+def _empty(table: pa.Table) -> str:
+    columns = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in _types(table).items())
+    return f"SELECT {columns} WHERE false"
 
 
 def _values(table: pa.Table) -> str:
+    if not len(table):
+        return _empty(table)
     types = _types(table)
     rows = ",\n".join(
         f"    ({', '.join(str(duckdb.ConstantExpression(value)) for value in row.values())})"
-        for row in table.to_pylist() or [dict.fromkeys(types)]
+        for row in table.to_pylist()
     )
     columns = ", ".join(
         f'col{n}::{kind} AS "{name}"' for n, (name, kind) in enumerate(types.items())
     )
-    return f"SELECT {columns}\nFROM (VALUES\n{rows}\n){'' if len(table) else ' LIMIT 0'}"
+    return f"SELECT {columns}\nFROM (VALUES\n{rows}\n)"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ...core.errors import InputError
 from ...scoring.comparison import Comparison, Side, compare, differences
 from ...scoring.statistics.sample import read_sample
-from .trial import Place, open_trial
+from .kind import Place
+from .trial import Trial
 
 
 def compare_trials(
@@ -19,7 +20,7 @@ def compare_trials(
         raise InputError("name at least one trial to compare.")
     if not 0 <= min_drop <= 1:
         raise InputError(f"the least drop is a share from 0 to 1, such as 0.02, not {min_drop}.")
-    trials = [open_trial(path) for path in paths]
+    trials = [Trial(path) for path in paths]
     summaries = [trial.summary() for trial in trials]
     forced = []
     for trial, summary in zip(trials[1:], summaries[1:], strict=True):

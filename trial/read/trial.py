@@ -2,18 +2,17 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO
 
-import duckdb
 import pyarrow as pa
 
 from ...core.errors import InputError
 from ...core.rows import QuestionRow, RetrieveRow, Stage
 from ...core.text import at_home
+from ...report import export, markdown
+from ...report.replay_frame import Frame
 from ...scoring.aggregate import Aggregate
 from ...scoring.reproduce import SPEC_FILE, needs_file, spec_fields
 from ...scoring.summary import ErrataNote, Summary
@@ -21,24 +20,14 @@ from ...scoring.views import Connection, connect, spec_tables
 from ..folder.layout import Folder, Unit
 from ..folder.shards import write_atomically
 from ..folder.tables import STAGES, as_dataset, read_calls, read_contexts, read_table, views_script
+from ..status import current_shards
+from .frames import read_frames
+from .kind import Kind, Place, Results, RowFilter, as_json, run_query
 
-if TYPE_CHECKING:
-    from ...probes.results import FactTrial
-
-Place = str | PathLike[str]
 _ROWS = "SELECT * EXCLUDE (entry, position) FROM rows"
 
 
-@dataclass(frozen=True)
-class Selection:
-    """Some of a trial's rows. None stands for all; the budget is a number or "vendor"."""
-
-    system: str | None = None
-    budget: int | str | None = None
-    run: int | None = None
-
-
-class Trial:
+class Trial(Results[Summary]):
     """A results folder. Open it again to see what a running trial has written since."""
 
     def __init__(self, path: Place) -> None:
@@ -57,10 +46,11 @@ class Trial:
         aggregate = self._aggregate_without(Path(errata))
         summary = aggregate.summary(allow_incomplete)
         means = {standing.key: standing.mean for standing in official.leaderboard}
+        credit = credit_for(Path(errata), self.metadata.dataset)
         left_out = len(aggregate.connection.table("errata"))
         return summary.model_copy(
             update={
-                "errata": ErrataNote(left_out=left_out, credit=credit_for(Path(errata))),
+                "errata": ErrataNote(left_out=left_out, credit=credit),
                 "labels": [*summary.labels, f"without {left_out:,} errata: not the official score"],
                 "leaderboard": [
                     standing.model_copy(update={"official": means[standing.key]})
@@ -77,13 +67,13 @@ class Trial:
         """A row for each expected question, with its context. See also `stream_rows`."""
         return self.stream_rows().read_all()
 
-    def stream_rows(self, only: Selection | None = None) -> pa.RecordBatchReader:
+    def stream_rows(self, only: RowFilter | None = None) -> pa.RecordBatchReader:
         """The rows in batches, holding only one run of one system and budget in memory."""
-        lines, connection = self.selected(only or Selection()), connect(self._tables)
+        lines, connection = self.selected(only or RowFilter()), connect(self._tables)
         schema = connection.sql(f"{_ROWS} LIMIT 0").to_arrow_table().schema
         return pa.RecordBatchReader.from_batches(schema, self._batches(connection, lines))
 
-    def selected(self, only: Selection) -> pa.Table:
+    def selected(self, only: RowFilter) -> pa.Table:
         """The system, budget and run of each pass over the questions that `only` names."""
         lines = self._tables["expected"]
         for name, wanted in vars(only).items():
@@ -110,16 +100,17 @@ class Trial:
         """Write the summary as JSON, Markdown and HTML. `errata` is the file it was made with."""
         import yaml
 
-        from ...report.markdown import render_markdown
-
-        page, shown = report_path(self._folder.path, summary), self._without_path(summary)
+        page, shown = (
+            self._folder.path / self.report_path(summary).name,
+            self._without_path(summary),
+        )
 
         def save(path: Path, text: str) -> None:
             write_atomically(path, text.encode())
 
         # The quick ones first, so that a read-only folder is found before the page is drawn.
         save(page.with_name("views.sql"), views_script(self._tables))
-        save(page.with_suffix(".md"), render_markdown(shown))
+        save(page.with_suffix(".md"), self.markdown(shown))
         if needs_file(spec := summary.metadata.spec):
             save(page.with_name(SPEC_FILE), yaml.safe_dump(spec_fields(spec), sort_keys=False))
         save(page, self.page(shown, errata))
@@ -134,13 +125,53 @@ class Trial:
 
     def has_report(self, summary: Summary) -> bool:
         """Whether the folder's report is already this summary's."""
-        page = report_path(self._folder.path, summary)
+        page = self._folder.path / self.report_path(summary).name
         others = (page, page.with_suffix(".md"), page.with_name("views.sql"))
         try:
             current = page.with_suffix(".json").read_bytes() == as_json(summary).encode()
         except OSError:
             return False
         return current and all(path.is_file() for path in others)
+
+    def report_path(self, summary: Summary) -> Path:
+        """A report without errata never replaces the official one."""
+        return self.path / ("report-without-errata.html" if summary.errata else "report.html")
+
+    def show(self, summary: Summary) -> None:
+        from ...report.terminal import print_summary
+
+        print_summary(summary)
+
+    def markdown(self, summary: Summary) -> str:
+        return markdown.render_markdown(summary)
+
+    def picture(self, summary: Summary, path: Path) -> bytes:
+        from ...report.dashboard import render_dashboard
+
+        return render_dashboard(summary, path)
+
+    def artifacts(self, summary: Summary) -> dict[str, str | list[dict[str, str]]]:
+        return {
+            "leaderboard": markdown.leaderboard_rows(summary),
+            "coverage": markdown.coverage_rows(summary),
+            "report": self.markdown(summary),
+        }
+
+    def frames(self) -> list[Frame]:
+        return read_frames(self._folder, self.connection)
+
+    def export(self, format: str, file: IO[bytes], only: RowFilter) -> None:
+        if format == "longmemeval" and len(self.selected(only)) > 1:
+            raise InputError(
+                f"{self.path} has several answers to each question, and the official scorer would "
+                "count them all. Choose with --system, --budget and --run."
+            )
+        if format == "xlsx":
+            from ...report.xlsx import write_xlsx
+
+            write_xlsx(self.summary(allow_incomplete=True), self.stream_rows(only), file)
+        else:
+            export.WRITERS[format](self.stream_rows(only), file)
 
     @cached_property
     def connection(self) -> Connection:
@@ -159,9 +190,8 @@ class Trial:
 
     @cached_property
     def _shards(self) -> dict[Stage, dict[str, Path]]:
-        """The intact ones, by their stem."""
-        stages = (stage for stage, _ in STAGES.values())
-        return {stage: {p.stem: p for p in self._folder.shards(stage)} for stage in stages}
+        groups = read_table([self._folder.questions_file()], QuestionRow)["group_id"].unique()
+        return current_shards(self._folder, self.metadata, groups.to_pylist())
 
     @cached_property
     def _tables(self) -> dict[str, pa.Table]:
@@ -188,7 +218,7 @@ class Trial:
 
         if errata not in self._without:
             questions = self._folder.questions()
-            wrong = read_errata(errata, questions)
+            wrong = read_errata(errata, self.metadata.dataset, questions)
             if len(wrong) == len(questions):
                 raise InputError(f"{errata} lists every question of the trial, so none is left.")
             table = spec_tables(self.metadata.spec, (), wrong)["errata"]
@@ -223,41 +253,6 @@ class Trial:
                 yield batch.set_column(place, "context", pa.array(found, pa.string()))
 
 
-def run_query(connection: Connection, query: str, views: list[str]) -> pa.Table:
-    if not query.strip():
-        raise InputError('the query is empty. Try "FROM rows LIMIT 5".')
-    try:
-        result = connection.sql(query)
-        return pa.table({}) if result is None else result.to_arrow_table()
-    except duckdb.Error as error:
-        raise InputError(f"{str(error).rstrip()}\nThe views are {', '.join(views)}.") from None
-
-
-def open_trial(path: Place) -> Trial:
-    return Trial(path)
-
-
-def open_any(path: Path) -> "Trial | FactTrial":
-    """Also the folders of `rank` and `probe`, whose code is loaded only for them."""
-    if Folder(at_home(path)).metadata(None).kind == "benchmark":
-        return Trial(path)
-    from ...probes.results import FactTrial
-
-    return FactTrial(path)
-
-
-def write_report(path: Place, allow_incomplete: bool = False) -> Summary:
-    """Aggregate a trial, and write report.json, report.md, report.html and views.sql into it."""
-    trial = open_trial(path)
-    summary = trial.summary(allow_incomplete)
-    trial.write_report(summary)
-    return summary
-
-
-def report_path(folder: Path, summary: Summary) -> Path:
-    """A report without errata never replaces the official one."""
-    return folder / ("report-without-errata.html" if summary.errata else "report.html")
-
-
-def as_json(summary: Summary) -> str:
-    return summary.model_dump_json(indent=2) + "\n"
+BENCHMARK = Kind(
+    "benchmark", ("ingest", "retrieve", "answer", "judge"), Trial, "{dataset}", "incomplete"
+)

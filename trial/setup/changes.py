@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from ...core.errors import InputError
 from ...core.rows import AnswerRow, JudgeRow, Stage
 from ...core.spec import FREE_FIELDS, Spec
-from ..attempt.adapter import identity
 from ..folder.journal import Journal
 from ..folder.layout import Folder
 from ..folder.shards import read_shard
@@ -84,8 +83,8 @@ def _differences(folder: Folder, old: Spec, new: Spec) -> Iterator[str]:
     if len({system.given == "scores" for system in new.systems}) > 1:
         yield "scores: kept from an import in the folder, memtrial's own now"
     for system in old.systems:
-        if identity(system) != (now := identity(new.system(system.label))):
-            yield difference(f"system {system.label}", identity(system), now)
+        if system.identity != (now := new.system(system.label).identity):
+            yield difference(f"system {system.label}", system.identity, now)
         # What was made elsewhere can't be made for another budget or run.
         held, asked = ((spec.budgets_of(system), len(spec.runs_of(system))) for spec in (old, new))
         if system.given and held != asked:

@@ -3,22 +3,25 @@
 import logging
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from ...adapters.models.providers import check_model, check_setup
 from ...core.errors import CallFailed, InputError
+from ...core.metadata import FORMAT_VERSION
 from ...core.rows import IngestRow, Stage
+from ...scoring.prices import require_prices
 from ..attempt.adapter import Adapter, load_adapter
 from ..attempt.attempt import Attempt, Terms
-from ..attempt.guard import require_prices
-from ..folder.layout import Folder, Unit, units
+from ..attempt.lifecycle import begin_attempt
+from ..folder.layout import Folder
 from ..folder.shards import read_shard, read_stamp
-from ..status import conversations_of, pending
+from ..read.trial import BENCHMARK
+from ..status import Checklist, conversations_of
 from .request import Request
-from .resolve import Resolved, check_same_dataset, resolve
+from .resolve import Resolved, resolve
 
 log = logging.getLogger("memtrial")
 Role = Literal["reader", "judge"]
@@ -30,14 +33,12 @@ def new_folder(now: datetime | None = None, mark: str = "") -> Path:
     return Path("results") / f"{when:%Y-%m-%d-%H%M%S}-{mark or uuid.uuid4().hex[:4]}"
 
 
-@contextmanager
-def prepare(request: Request, path: Path, retry_failed: bool = False) -> Iterator[Attempt]:
+def prepare(
+    request: Request, path: Path, retry_failed: bool = False
+) -> AbstractContextManager[Attempt]:
     """Start the trial in `path`, or resume or extend the one that is there."""
-    folder = Folder(path)
-    with begin(
-        folder, lambda: resolve(request, folder), Terms(retry_failed=retry_failed)
-    ) as attempt:
-        yield attempt
+    folder, terms = Folder(path), Terms(stages=BENCHMARK.stages, retry_failed=retry_failed)
+    return begin(folder, lambda: resolve(request, folder), terms)
 
 
 @contextmanager
@@ -53,48 +54,42 @@ def begin(
             stack.enter_context(folder.lock())
         trial = resolver()
         terms = terms.model_copy(update={"adapter_files": trial.adapter_files})
-        conversations = _check_systems(trial, terms) if "ingest" in terms.stages else set()
-        if conversations and existed and trial.metadata.kind == "benchmark":
-            check_same_dataset(folder, trial.metadata)
-        _check_models(trial, terms, bool(conversations))
+        checklist = Checklist(
+            folder, trial.metadata, trial.groups, terms.stages, terms.retry_failed
+        )
+        needed = _check_systems(trial, checklist)
+        conversations = trial.conversations() if needed else ()
+        if "judge" in terms.stages:
+            _check_models(trial, checklist, bool(needed))
+
         if not existed:
             stack.enter_context(folder.lock())
             if folder.is_trial():
                 raise InputError(f"{folder.path} was just started by another memtrial process.")
         _save(trial, existed)
         fill(trial)
-        attempt = stack.enter_context(Attempt.begin(folder, terms))
-        attempt.stage_conversations(conversations, trial.kept)
+        attempt = stack.enter_context(begin_attempt(folder, terms))
+        for conversation in conversations:
+            if conversation.id in needed:
+                attempt.conversations.save(conversation)
         yield attempt
 
 
-def _check_systems(trial: Resolved, terms: Terms) -> set[str]:
+def _check_systems(trial: Resolved, checklist: Checklist) -> set[str]:
     """Check the systems that have work left, and return the conversations that they need."""
-    spec, needed = trial.metadata.spec, set()
+    spec = trial.metadata.spec
+    needed: dict[str, set[str]] = {system.label: set() for system in spec.systems}
+    for unit in checklist.units():
+        needed[unit.system].update(conversations_of(checklist.searches_left(unit)))
     for system in spec.systems:
-        own = {
-            conversation
-            for run in spec.runs_of(system)
-            for group, questions in trial.groups.items()
-            for conversation in conversations_of(
-                pending(
-                    trial.folder,
-                    trial.metadata,
-                    Unit(system.label, run, group),
-                    questions,
-                    terms.retry_failed,
-                )
-            )
-        }
-        if system.name in terms.adapter_files:
-            _warn_if_edited(trial, load_adapter(system, terms.adapter_files))
-        if own:
-            adapter = load_adapter(system, terms.adapter_files)
+        if system.name in trial.adapter_files:
+            _warn_if_edited(trial, load_adapter(system, trial.adapter_files))
+        if needed[system.label]:
+            adapter = load_adapter(system, trial.adapter_files)
             adapter.check_setup()
             if spec.max_cost is not None:
                 require_prices(adapter.system.inner_models(adapter.options), spec.prices)
-        needed |= own
-    return needed
+    return set().union(*needed.values())
 
 
 def _warn_if_edited(trial: Resolved, adapter: Adapter) -> None:
@@ -111,11 +106,16 @@ def _warn_if_edited(trial: Resolved, adapter: Adapter) -> None:
         )
 
 
-def _check_models(trial: Resolved, terms: Terms, retrieving: bool) -> None:
-    """A finished trial needs no key."""
+def _check_models(trial: Resolved, checklist: Checklist, retrieving: bool) -> None:
+    """Check the models that will be asked. A finished trial needs no key."""
+
+    def has_work(stage: Stage) -> bool:
+        included = (tier for tier in checklist.all_tiers() if checklist.includes(stage, tier))
+        return any(checklist.status(stage, tier) != "done" for tier in included)
+
     spec, protocol = trial.metadata.spec, trial.protocol
-    reading = "answer" in terms.stages and (retrieving or _unfinished(trial, "answer"))
-    roles: dict[Role, bool] = {"reader": reading, "judge": reading or _unfinished(trial, "judge")}
+    reading = retrieving or has_work("answer")
+    roles: dict[Role, bool] = {"reader": reading, "judge": reading or has_work("judge")}
     models = {role: model for role in roles if roles[role] and (model := getattr(protocol, role))}
     for model in models.values():
         check_setup(model)
@@ -129,19 +129,10 @@ def _check_models(trial: Resolved, terms: Terms, retrieving: bool) -> None:
             log.warning("%s", outage)
 
 
-def _unfinished(trial: Resolved, stage: Stage) -> bool:
-    spec = trial.metadata.spec
-    for unit in units(spec, list(trial.groups)):
-        given = spec.system(unit.system).given
-        if stage == "judge" or given in (None, "contexts"):
-            stamp = read_stamp(trial.folder.shard(stage, unit))
-            if stamp is None or stamp.failed:
-                return True
-    return False
-
-
 def _save(trial: Resolved, existed: bool) -> None:
     folder = trial.folder
+    # What is written from here on is of today's format, which an older memtrial must refuse.
+    trial.metadata.format_version = FORMAT_VERSION
     if not existed or folder.metadata(None) != trial.metadata:
         # A report of less work than the spec now asks for must not outlive a crash.
         for report in folder.reports():

@@ -2,17 +2,20 @@
 
 import json
 import platform
+import re
 import subprocess
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata as installed
 from pathlib import Path
 
 from ... import __version__
-from ...adapters.models.providers import settings_sent
-from ...core.metadata import DatasetInfo, Metadata
-from ...core.spec import Spec
+from ...adapters.models.providers import reasons_like_openai, settings_sent
+from ...core.metadata import DatasetInfo, KindName, Metadata, ProtocolInfo
+from ...core.spec import ModelSpec, Spec
+from ...scoring.protocols.definitions import Sampling
 from ...scoring.protocols.protocol import Protocol
 
 PACKAGES = (
@@ -21,22 +24,29 @@ PACKAGES = (
 )
 
 
-def describe(
-    spec: Spec, dataset: DatasetInfo, protocol: Protocol, earlier: Metadata | None = None
+def new_metadata(
+    kind: KindName, spec: Spec, dataset: DatasetInfo, protocol: ProtocolInfo
 ) -> Metadata:
-    """With `earlier`, the same trial under a spec that extends it."""
-    models = {"reader": protocol.reader, "judge": protocol.judge}
-    trial = earlier or Metadata(
+    return Metadata(
         id=uuid.uuid4().hex[:12],
+        kind=kind,
         spec=spec,
         dataset=dataset,
-        protocol=protocol.info(),
+        protocol=protocol,
         packages=_packages(),
         git_commit=_git_commit(),
         created=datetime.now(UTC),
     )
+
+
+def describe(
+    spec: Spec, dataset: DatasetInfo, protocol: Protocol, earlier: Metadata | None = None
+) -> Metadata:
+    """A benchmark trial's metadata. With `earlier`, the same trial under a spec that extends it."""
+    models = {"reader": protocol.reader, "judge": protocol.judge}
+    trial = earlier or new_metadata("benchmark", spec, dataset, protocol_info(protocol))
     sent = {role: settings_sent(model) for role, model in models.items() if model}
-    if trial.replay_of and all(system.given in ("answers", "scores") for system in spec.systems):
+    if trial.replay_of and all("answer" in system.stages_elsewhere for system in spec.systems):
         # The reader answered in the original trial, perhaps under another protocol's settings.
         sent |= {role: settings for role, settings in trial.models.items() if role == "reader"}
     same_models = sent == trial.models
@@ -44,9 +54,28 @@ def describe(
         update={
             "spec": spec,
             "models": sent,
-            "protocol": trial.protocol if same_models else protocol.info(),
+            "protocol": trial.protocol if same_models else protocol_info(protocol),
         }
     )
+
+
+def protocol_info(protocol: Protocol) -> ProtocolInfo:
+    return ProtocolInfo(
+        name=protocol.name,
+        prompt_hashes=protocol.prompt_hashes,
+        departures=protocol.departures(_compare),
+    )
+
+
+def _compare(role: str, model: ModelSpec, upstream: Sampling) -> Iterator[str]:
+    snapshots = rf"(.*/)?{re.escape(upstream.model or '')}(-\d{{4}}-\d\d-\d\d)?"
+    if upstream.model and not re.fullmatch(snapshots, model.name):
+        yield f"The {role} is {model.model}. Upstream's is {upstream.model}."
+    sent = settings_sent(model)
+    if upstream.max_tokens and sent["max_tokens"] != upstream.max_tokens:
+        yield f"The {role}'s token cap is {sent['max_tokens']}, not {upstream.max_tokens}."
+    if sent.get("temperature") != 0 and (model.temperature or not reasons_like_openai(model)):
+        yield f"The {role}'s temperature is {sent.get('temperature', 'its default')}, not 0."
 
 
 def _packages() -> dict[str, str]:

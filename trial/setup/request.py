@@ -12,7 +12,7 @@ from ...adapters.memory.registry import is_file
 from ...core.errors import InputError, suggest
 from ...core.spec import Spec
 from ...core.text import at_home, read_text
-from ...data.datasets import NAMED
+from ...data.datasets.registry import named_datasets
 
 PRESETS = {
     path.stem: path
@@ -29,6 +29,11 @@ class Request:
     spec: Spec
     whole: bool = True
 
+    @property
+    def adapter_files(self) -> tuple[str, ...]:
+        """The systems that it names by path. Only these files may be run."""
+        return tuple(system.name for system in self.spec.systems if is_file(system.name))
+
 
 def read_request(source: str | None, options: Mapping[str, object]) -> Request:
     """Paths in a spec file are relative to that file, and in options to the working folder."""
@@ -39,11 +44,6 @@ def read_request(source: str | None, options: Mapping[str, object]) -> Request:
         Spec.parse(fields, source)
     fields |= _anchored(dict(options), Path())
     return Request(Spec.parse(fields, ""), whole=source is not None)
-
-
-def given(**options: object) -> dict[str, object]:
-    """The options that were typed or filled in, as fields of a spec."""
-    return {name: value for name, value in options.items() if value not in (None, "", [])}
 
 
 def as_request(spec: Spec) -> Request:
@@ -141,7 +141,7 @@ def _anchored(fields: dict[str, Any], base: Path) -> dict[str, Any]:
         return read_text(Path(absolute(str(entry["file"])))) if is_path else entry  # type: ignore[index]
 
     dataset, systems, prompts = (fields.get(key) for key in ("dataset", "systems", "prompts"))
-    if isinstance(dataset, str) and dataset not in NAMED:
+    if isinstance(dataset, str) and dataset not in named_datasets():
         paths = [dataset] if Path(absolute(dataset)).exists() else dataset.split(",")
         if base != Path() or all(Path(absolute(path)).exists() for path in paths):
             is_name = Path(dataset).name == Path(dataset).stem and not (base / dataset).exists()

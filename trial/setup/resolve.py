@@ -1,71 +1,80 @@
 """From a request and a folder to the trial that they mean. Writes nothing and spends nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...adapters.memory.registry import is_file
 from ...core.errors import InputError
 from ...core.metadata import Metadata
 from ...core.records import Conversation
 from ...core.rows import QuestionRow
-from ...data.datasets import open_dataset
+from ...data.datasets import Dataset, open_dataset
+from ...data.datasets.registry import benchmark_of
 from ...scoring.protocols.protocol import Protocol, load_protocol
-from ..folder.layout import Folder
+from ..folder.layout import Folder, by_group
 from ..folder.shards import read_stamp
 from .changes import difference, extend, has_replied, refuse
 from .provenance import describe
 from .request import Request
-from .selection import by_group, select
+from .selection import select
 
 
 @dataclass(frozen=True)
 class Resolved:
+    """`conversations` opens what is to be ingested. It raises at once if that has changed."""
+
     folder: Folder
     metadata: Metadata
-    protocol: Protocol
     questions: list[QuestionRow]
-    # The user's adapter files that the request itself names.
     adapter_files: tuple[str, ...] = ()
-    # The selected conversations, if they happen to be at hand.
-    kept: Sequence[Conversation] = ()
+    conversations: Callable[[], Iterable[Conversation]] = tuple
 
     @cached_property
     def groups(self) -> dict[str, list[QuestionRow]]:
         return by_group(self.questions)
 
+    @cached_property
+    def protocol(self) -> Protocol:
+        return load_protocol(self.metadata.spec, benchmark_of(self.metadata.dataset))
+
 
 def resolve(request: Request, folder: Folder) -> Resolved:
-    files = tuple(system.name for system in request.spec.systems if is_file(system.name))
     if folder.is_trial():
-        return _resumed(request, folder, files)
+        return _resumed(request, folder)
     folder.check_vacant()
     spec = request.spec
     dataset = open_dataset(spec.dataset)
-    protocol = load_protocol(spec, dataset.format)
+    protocol = load_protocol(spec, dataset.benchmark)
     selection = select(dataset, spec, protocol.counts, need_history=_ingests(request))
     metadata = describe(spec, selection.dataset, protocol)
-    return Resolved(folder, metadata, protocol, selection.questions, files, selection.kept)
+
+    def conversations() -> Iterable[Conversation]:
+        return selection.kept or dataset.conversations()
+
+    return Resolved(folder, metadata, selection.questions, request.adapter_files, conversations)
 
 
-def check_same_dataset(folder: Folder, metadata: Metadata) -> None:
-    sha256 = open_dataset(metadata.spec.dataset).sha256
-    if sha256 != metadata.dataset.sha256:
+def same_dataset(folder: Folder, metadata: Metadata) -> Dataset:
+    """The spec's dataset, which is refused unless it is the one that the trial began with."""
+    dataset = open_dataset(metadata.spec.dataset)
+    if dataset.sha256 != metadata.dataset.sha256:
         before = f"{metadata.dataset.name}, SHA-256 {metadata.dataset.sha256[:12]}"
-        refuse(folder, [difference("dataset", before, f"{metadata.spec.dataset}, {sha256[:12]}")])
+        now = f"{metadata.spec.dataset}, {dataset.sha256[:12]}"
+        refuse(folder, [difference("dataset", before, now)])
+    return dataset
 
 
-def _resumed(request: Request, folder: Folder, files: tuple[str, ...]) -> Resolved:
+def _resumed(request: Request, folder: Folder) -> Resolved:
     old = folder.metadata()
     spec = extend(folder, old.spec, request)
-    protocol = load_protocol(spec, old.dataset.format)
+    protocol = load_protocol(spec, benchmark_of(old.dataset))
     metadata = describe(spec, old.dataset, protocol, old)
     lost = read_stamp(folder.path / "questions.parquet") is None
     if lost or request.whole or "dataset" in request.spec.model_fields_set:
-        check_same_dataset(folder, metadata)
+        same_dataset(folder, metadata)
     if protocol.name != old.protocol.name:
         refuse(folder, [difference("protocol", old.protocol.name, protocol.name)])
-    before, now = old.protocol.prompt_hashes, protocol.info().prompt_hashes
+    before, now = old.protocol.prompt_hashes, protocol.prompt_hashes
     changed = [name for name in before if now.get(name, before[name]) != before[name]]
     refuse(folder, [difference(f"prompt {name}", before[name], now[name]) for name in changed])
     for role, sent in old.models.items():
@@ -79,7 +88,11 @@ def _resumed(request: Request, folder: Folder, files: tuple[str, ...]) -> Resolv
         questions = select(dataset, spec, protocol.counts, need_history=False).questions
     else:
         questions = folder.questions()
-    return Resolved(folder, metadata, protocol, questions, files)
+
+    def conversations() -> Iterable[Conversation]:
+        return same_dataset(folder, metadata).conversations()
+
+    return Resolved(folder, metadata, questions, request.adapter_files, conversations)
 
 
 def _ingests(request: Request) -> bool:

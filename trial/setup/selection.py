@@ -69,6 +69,11 @@ def select(
             f"No question is selected from {dataset.name} ({conversations} conversations). "
             "Check the offset, the categories and the protocol."
         )
+    if need_history and (early := next((row for row in rows if row.after), None)):
+        raise InputError(
+            f'The question "{early.question_id}" is asked in mid-history, and a system would have '
+            "seen what came after it. memtrial asks questions only at the end."
+        )
     _group(rows, len(tokens))
     info = DatasetInfo(
         name=dataset.name,
@@ -77,6 +82,7 @@ def select(
         conversations=conversations,
         questions=questions,
         note=dataset.note,
+        benchmark=dataset.benchmark_name,
     )
     return Selection(info, rows, tokens, kept)
 
@@ -94,10 +100,6 @@ def sample(questions: Sequence[Question], size: int | None, seed: int) -> list[Q
     }
     chosen = set(sorted(due, key=due.__getitem__)[:size])
     return [question for question in questions if question.id in chosen]
-
-
-def by_group(questions: Sequence[QuestionRow]) -> dict[str, list[QuestionRow]]:
-    return {group: list(rows) for group, rows in groupby(questions, lambda row: row.group_id)}
 
 
 def _rows(
@@ -119,6 +121,11 @@ def _rows(
             evidence_ids=list(question.evidence),
             evidence=[lines[turn] for turn in question.evidence],
             speakers=speakers,
+            alternatives=list(question.alternatives),
+            choices=list(question.choices),
+            rubric=list(question.rubric),
+            after=question.after,
+            is_list=question.is_list,
             last_date=max((session.date for session in sessions if session.date), default=None),
         )
         for position, question in enumerate(questions, start)

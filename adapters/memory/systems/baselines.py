@@ -1,12 +1,11 @@
 """Baselines that keep every turn word for word in a local file and call no model."""
 
 import json
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
 from .... import __version__
-from ....core.records import ChatSession, Memory, Query
+from ....core.records import ChatSession, EvidenceQuery, Memory, Query
 from ..contract import About, System
 
 # What a baseline returns under the `vendor` budget.
@@ -16,6 +15,7 @@ SHIPPED_LIMIT = 20
 class TurnStore(System):
     verbatim = True
     instant = True
+    files_only = True
 
     def add(self, session: ChatSession) -> None:
         date = session.date and session.date.isoformat()
@@ -64,14 +64,7 @@ class Full(TurnStore):
         return self.turns
 
 
-@dataclass(frozen=True, slots=True)
-class OracleQuery(Query):
-    """The one query that carries evidence. Only `Oracle` is ever given it."""
-
-    evidence: frozenset[str] = frozenset()
-
-
 class Oracle(TurnStore):
     def search(self, query: Query) -> list[Memory]:
-        evidence = query.evidence if isinstance(query, OracleQuery) else frozenset()
+        evidence = query.evidence if isinstance(query, EvidenceQuery) else frozenset()
         return [turn for turn in self.turns if turn.source_ids[0] in evidence]

@@ -7,12 +7,14 @@ from hypothesis import strategies as st
 
 from memtrial.core.records import Question
 from memtrial.data.datasets import open_dataset
+from memtrial.data.datasets.locomo import LOCOMO
 from memtrial.scoring.metrics import measure
 
 
 def scores(prediction, reference, category="single_hop"):
     unanswerable = category == "adversarial"
-    return measure(Question("q", "?", reference, category, unanswerable=unanswerable), prediction)
+    question = Question("q", "?", reference, category, unanswerable=unanswerable)
+    return measure(LOCOMO.for_formulas(question), prediction)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +42,7 @@ def test_f1_matches_the_official_scorer(prediction, reference, category, f1):
 @pytest.mark.parametrize("model", ["gpt-4o-mini", "gpt-4.1-mini"])
 def test_f1_equals_the_official_f1_on_every_published_answer(public_data, model):
     conversations = open_dataset(str(public_data / "locomo10.json")).conversations()
-    questions = {question.id: question for one in conversations for question in one.questions}
+    questions = {q.id: LOCOMO.for_formulas(q) for one in conversations for q in one.questions}
     lines = (public_data / "answers" / f"locomo-{model}.jsonl").read_bytes().splitlines()
     rows = list(map(json.loads, lines))
     assert len(rows) == 3 * 1540

@@ -8,9 +8,11 @@ from memtrial.adapters.models.providers import settings_sent
 from memtrial.core.errors import InputError
 from memtrial.core.records import Question
 from memtrial.core.spec import Spec
+from memtrial.data.datasets.registry import load_benchmark
 from memtrial.scoring.protocols import upstream
 from memtrial.scoring.protocols.definitions import PROTOCOLS
 from memtrial.scoring.protocols.protocol import load_protocol
+from memtrial.trial.setup.provenance import protocol_info
 
 JUDGE = "openai:gpt-4o-2024-08-06"
 ASKED = datetime(2023, 5, 30, 23, 40)
@@ -61,7 +63,7 @@ def get_anscheck_prompt():
 
 
 def protocol(name=None, format="locomo", **fields):
-    return load_protocol(Spec(protocol=name, **{"judge": JUDGE} | fields), format)
+    return load_protocol(Spec(protocol=name, **{"judge": JUDGE} | fields), load_benchmark(format))
 
 
 @pytest.fixture(autouse=True)
@@ -99,7 +101,7 @@ def test_the_default_follows_the_dataset():
 def test_only_a_judged_metric_has_a_judge_prompt(name, fields, metrics):
     loaded = protocol(name, **fields)
     questions = [QUESTION, replace(QUESTION, category="temporal"), TRAP]
-    assert list(map(loaded.metric, questions)) == metrics
+    assert [loaded.grader(question).name for question in questions] == metrics
     judged = [loaded.judge_prompt(question, "Lyon") is not None for question in questions]
     assert judged == [metric.endswith("judge") for metric in metrics]
 
@@ -135,9 +137,12 @@ def test_the_users_template_is_used_hashed_and_listed_as_a_departure():
     own = protocol("longmemeval", prompts={"judge": "{{ reference }} vs {{ prediction }}"})
     update = replace(QUESTION, category="knowledge-update")
     assert own.judge_prompt(update, "{{ 1 + 1 }}").user == "Lyon; she said so vs {{ 1 + 1 }}"
-    hashes, usual = own.info().prompt_hashes, protocol("longmemeval").info().prompt_hashes
+    hashes, usual = (
+        protocol_info(own).prompt_hashes,
+        protocol_info(protocol("longmemeval")).prompt_hashes,
+    )
     assert hashes["judge"] != usual["judge"] and hashes["reader"] == usual["reader"]
-    assert 'The prompt "judge" is the user\'s own.' in own.info().departures
+    assert 'The prompt "judge" is the user\'s own.' in protocol_info(own).departures
 
 
 @pytest.mark.parametrize(
@@ -174,13 +179,13 @@ def test_upstream_settings_go_only_to_models_that_take_them(judge, cap, temperat
     loaded = protocol("longmemeval", judge=judge)
     assert loaded.judge.max_tokens == cap
     assert settings_sent(loaded.judge).get("temperature") == temperature
-    changed = [line for line in loaded.info().departures if line.startswith("The judge")]
+    changed = [line for line in protocol_info(loaded).departures if line.startswith("The judge")]
     assert bool(changed) is (judge != JUDGE)
 
 
 @pytest.mark.parametrize("name", ["mem0", "mem0-2026", "longmemeval"])
 def test_upstream_files_are_needed_only_to_call_a_model(name):
-    assert protocol(name).info().departures
+    assert protocol_info(protocol(name)).departures
     protocol(name, judge=None).prepare(["reader", "judge"])
     protocol(name).prepare(["reader"])
     with pytest.raises(InputError, match=r"Fetch https://.*MEMTRIAL_PROMPTS_DIR"):

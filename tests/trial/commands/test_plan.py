@@ -7,10 +7,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from memtrial import About, InputError
+from memtrial import About, InputError, open_trial
 from memtrial.core.errors import Stopped
 from memtrial.trial.commands.plan import plan
-from memtrial.trial.read.trial import open_trial
 from memtrial.trial.setup.request import read_request
 from tests.running import (
     MODELS,

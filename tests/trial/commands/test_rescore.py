@@ -4,11 +4,20 @@ from pathlib import Path
 
 import pytest
 
-from memtrial import InputError
-from memtrial.flows.engine.lanes import work_through
+from memtrial import InputError, open_trial
 from memtrial.trial.commands.rescore import prepare_rescore
-from memtrial.trial.read.trial import open_trial
-from tests.running import MODELS, PRICES, adapter, files, notebook, paid, resume, rows, work
+from tests.running import (
+    MODELS,
+    PRICES,
+    adapter,
+    files,
+    notebook,
+    paid,
+    resume,
+    rows,
+    work,
+    work_through,
+)
 
 
 @pytest.fixture

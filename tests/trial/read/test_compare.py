@@ -19,7 +19,7 @@ def baseline(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def each_folder_is_aggregated_once():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("memtrial.trial.read.compare.open_trial", cache(open_trial))
+        patch.setattr("memtrial.trial.read.compare.Trial", cache(open_trial))
         yield
 
 

@@ -11,8 +11,8 @@ from memtrial.trial.folder.arrow import schema_of
 from memtrial.trial.folder.layout import Folder, Unit
 from memtrial.trial.folder.shards import Stamp, write_shard
 from memtrial.trial.folder.tables import read_table
-from memtrial.trial.read.trial import Selection, write_report
-from tests.trials import build_trial
+from memtrial.trial.read.kind import RowFilter
+from tests.trials import build_trial, write_report
 
 NAME = "it's\"; DROP VIEW rows; --\\"
 
@@ -43,10 +43,10 @@ def test_rows_come_in_the_order_of_the_spec_and_can_be_selected(trial):
     )
     assert trial.rows().equals(ordered)
     assert (len(ordered), len(trial.questions()), len(trial.calls())) == (160, 20, 324)
-    some = trial.stream_rows(Selection("toy", 99, 2)).read_all().to_pylist()
+    some = trial.stream_rows(RowFilter("toy", 99, 2)).read_all().to_pylist()
     assert [(r["system"], r["budget"], r["run"]) for r in some] == [("toy", 99, 2)] * 20
     with pytest.raises(InputError, match=r'no budget "7". Choose from: 9, 99\.'):
-        trial.stream_rows(Selection(budget=7))
+        trial.stream_rows(RowFilter(budget=7))
 
 
 @pytest.mark.parametrize("lost", [(), ("calls", "ingest", "retrieve")])
@@ -96,7 +96,7 @@ def test_a_column_that_a_shard_lacks_is_null_and_one_that_is_unknown_is_ignored(
 def test_a_shard_copied_over_another_lends_it_no_context(path, tmp_path):
     folder = Folder(shutil.copytree(path, tmp_path / "copy"))
     shutil.copy(*(folder.shard("retrieve", Unit("toy", run, "conv-0", 9)) for run in (1, 2)))
-    rows = open_trial(folder.path).stream_rows(Selection("toy", 9, 2)).read_all()
+    rows = open_trial(folder.path).stream_rows(RowFilter("toy", 9, 2)).read_all()
     assert rows["context"].is_null().to_pylist() == [True] * 10 + [False] * 10
 
 

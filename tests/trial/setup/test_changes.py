@@ -5,10 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from memtrial import InputError
-from memtrial.flows.engine.lanes import work_through
+from memtrial import InputError, open_trial
 from memtrial.trial.commands.importing import prepare_import
-from memtrial.trial.read.trial import open_trial
 from tests.data.samples import as_jsonl, save
 from tests.running import (
     MODELS,
@@ -22,6 +20,7 @@ from tests.running import (
     results,
     resume,
     work,
+    work_through,
 )
 from tests.servers.models import Fault
 

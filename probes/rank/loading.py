@@ -1,21 +1,16 @@
 """A corpus of facts with its gold queries: the bundled one, or a user's two files."""
 
 from collections.abc import Collection, Iterable, Sequence
-from datetime import datetime
 from pathlib import Path
 
-from ..core.errors import InputError
-from ..data.io.dates import Dates
-from ..data.io.fields import Row, quoted
-from ..data.io.reading import read_rows
-from .records import Answer, Corpus, Fact, Gold
+from ...core.errors import InputError
+from ...data.io.fields import Row, quoted
+from ...data.io.reading import read_rows
+from ..facts import FACT_IDS, QUERY, TEXT, read_facts
+from ..records import Answer, Corpus, Gold
 
-BUNDLED = Path(__file__).parent / "rank" / "bundled"
+BUNDLED = Path(__file__).parent / "bundled"
 NOTE = "The bundled facts and queries are model-written, about a fictional ferry company."
-TEXT = ("content", "text", "fact")
-QUERY = ("query", "question")
-_DATE = ("date", "timestamp")
-_FACT_IDS = ("fact_id", "doc_id", "document_id", "answer_id")
 
 
 def read_corpus(corpus: Path | None = None, gold: Path | None = None) -> Corpus:
@@ -36,23 +31,6 @@ def read_corpus(corpus: Path | None = None, gold: Path | None = None) -> Corpus:
     )
 
 
-def read_facts(rows: Sequence[Row], prefix: str = "fact") -> tuple[Fact, ...]:
-    """In the order of writing: oldest first, and one without a date after the one before it."""
-    dates = Dates(lambda: (row.text(*_DATE) for row in rows))
-    places: dict[str, str] = {}
-    dated, latest = [], datetime.min
-    for number, row in enumerate(rows, 1):
-        fact = Fact(
-            id=row.id("id", *_FACT_IDS, default=f"{prefix}-{number}"),
-            text=row.text(*TEXT, required=True),
-            date=dates.read(row, *_DATE),
-        )
-        row.claim("fact", fact.id, places)
-        latest = fact.date or latest
-        dated.append((latest, fact))
-    return tuple(fact for _, fact in sorted(dated, key=lambda pair: pair[0]))
-
-
 def _gold(rows: Sequence[Row], known: Collection[str]) -> Iterable[Gold]:
     # Where facts are numbered, the answer 30 is an id only if all the other answers are too.
     all_ids = all(row.text("answer") in known for row in rows if row.text("answer"))
@@ -71,7 +49,7 @@ def _gold(rows: Sequence[Row], known: Collection[str]) -> Iterable[Gold]:
         return Answer(pattern=pattern, ids=ids) if pattern or ids else None
 
     for number, row in enumerate(rows, 1):
-        if (current := answer(row, "answer", *_FACT_IDS, "id")) is None:
+        if (current := answer(row, "answer", *FACT_IDS, "id")) is None:
             raise row.error('no answer. Give "answer", a regular expression or a fact\'s id.')
         yield Gold(
             id=f"q{number}",

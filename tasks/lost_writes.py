@@ -1,0 +1,59 @@
+"""A spot check after an ingest: can the turns that a store acknowledged be recalled?"""
+
+from contextlib import suppress
+from itertools import islice
+
+from ..core.context import one_line
+from ..core.errors import CallFailed
+from ..core.records import ChatSession, Memory, Turn
+from ..core.words import terms
+from ..scoring.metrics.evidence import FEWEST_SHARED, OVERLAP
+from ..trial.attempt.blinding import Blinded
+from ..trial.attempt.searching import search_by_own_text
+from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
+
+SAMPLED_STORES = 10
+SAMPLED_TURNS = 5
+
+
+def sample_writes(stores: Stores, record: StoreRecord) -> None:
+    """Look once for a few turns, in the first few stores.
+
+    It is outside the ingest's time and cost, waits for nothing, and a failed search ends it.
+    """
+    attempt, adapter, row = stores.attempt, stores.adapter(), record.row
+    firsts = (rows[0].conversation_id for rows in islice(attempt.groups.values(), SAMPLED_STORES))
+    if adapter.system.files_only or row.conversation_id not in firsts:
+        return
+    conversation = attempt.conversations.read(row.conversation_id)
+    blinded, last = Blinded(conversation), len(conversation.sessions) - 1
+    places = sorted({round(n * last / (SAMPLED_TURNS - 1)) for n in range(SAMPLED_TURNS)})
+    with (
+        OpenStore(stores, adapter, record, "visibility", attempt.guard.check, once=True) as store,
+        suppress(CallFailed),
+    ):
+        for session in (conversation.sessions[place] for place in places):
+            turn = max(session.turns, key=lambda turn: len(set(terms(turn.text))))
+            if len(set(terms(turn.text))) >= FEWEST_SHARED:
+                found = list(map(blinded.reveal, search_by_own_text(store, turn.text)))
+                row.writes_sampled += 1
+                if not _recalls(found, turn, session, adapter.system.verbatim):
+                    row.writes_missed.append(f"{conversation.id} {turn.id}")
+    stores.save(record)
+
+
+def _recalls(found: list[Memory], turn: Turn, session: ChatSession, verbatim: bool | None) -> bool:
+    """A store that extracts may rightly skip a turn, so any trace of its chat session will do."""
+    if any(one_line(turn.text) in one_line(memory.text) for memory in found):
+        return True
+    spoken = {one_line(other.text) for other in session.turns}
+    quotes = verbatim or any(one_line(memory.text) in spoken for memory in found)
+    turns = (turn,) if quotes else session.turns
+    if cited := {id for memory in found for id in memory.source_ids}:
+        return not cited.isdisjoint([session.id, *(each.id for each in turns)])
+    held = [set(terms(memory.text)) for memory in found]
+    return any(
+        len(own & other) >= max(FEWEST_SHARED, OVERLAP * min(len(own), len(other)))
+        for own in (set(terms(each.text)) for each in turns)
+        for other in held
+    )

@@ -1,0 +1,44 @@
+"""Searching an open store, over all its parts."""
+
+import time
+from itertools import chain, zip_longest
+
+from ...core.errors import CallFailed, TimedOut
+from ...core.records import Memory, Query
+from ...core.retry import GivenUp
+from ...core.rows import ErrorType
+from .stores import OpenStore
+
+OWN_TEXT_HITS = 20
+# Some services refuse a longer query.
+QUERY_CHARACTERS = 400
+
+
+def search(store: OpenStore, query: Query) -> tuple[list[Memory], float]:
+    """The memories as the system's knobs order and cut them, and the seconds that it took."""
+    spec = store.adapter.spec
+    results = [store.driver(part).search(query) for part in store.record.parts]
+    memories, seconds = results[0][0], sum(seconds for _, seconds in results)
+    if len(results) > 1:
+        # Scores of different stores can't be compared, so their ranks take turns.
+        in_turn = chain.from_iterable(zip_longest(*(found for found, _ in results)))
+        memories = list(dict.fromkeys(filter(None, in_turn)))
+    if spec.rerank:
+        from ...adapters.models.rerank import rerank
+
+        started = time.perf_counter()
+        memories = rerank(spec.rerank, query.text, memories)
+        seconds += time.perf_counter() - started
+    return memories[: spec.top_k], seconds
+
+
+def search_by_own_text(store: OpenStore, text: str) -> list[Memory]:
+    """Look for something that was written, to see whether it was kept."""
+    query = Query(text[:QUERY_CHARACTERS], top_k=OWN_TEXT_HITS)
+    return [m for part in store.record.parts for m in store.driver(part).search(query)[0]]
+
+
+def error_type_of(error: CallFailed) -> ErrorType:
+    if isinstance(error, GivenUp):
+        return "system_error"
+    return "timeout" if isinstance(error, TimedOut) else "retrieval_failed"
