@@ -16,18 +16,18 @@ from .text import read_text, storable
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|AUTH_STRING", re.IGNORECASE)
 _SETTING_NAME = re.compile(r"MEMTRIAL_|_(KEY|TOKEN|URL|HOST)\b", re.IGNORECASE)
-_SHELL_SET = re.compile(r"^ *(set +|\$env:)(?=\w+ *=)", re.IGNORECASE | re.MULTILINE)
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 
 def dotenv() -> dict[str, str]:
+    """The variables in `.env`. A line that can't be read is an error if it looks like ours."""
     path = Path(".env")
     if not path.is_file():
         return {}
     lines = []
-    for entry in parse_stream(io.StringIO(_SHELL_SET.sub("", read_text(path)))):
+    for entry in parse_stream(io.StringIO(read_text(path))):
         text = entry.original.string
-        if entry.value is not None:
+        if entry.value is not None and str(entry.key).isidentifier():
             lines.append(text)
         elif (entry.error or entry.key) and _SETTING_NAME.search(text):
             # Skipping an address would send the calls elsewhere. The line may hold a key.

@@ -1,54 +1,95 @@
-"""Reading a user's text file, however it was saved."""
+"""Opening a user's file, whatever its compression and encoding, and making text safe to keep."""
 
 import codecs
+import gzip
+import io
+import logging
 import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from os import PathLike
 from os.path import expanduser
 from pathlib import Path
+from typing import IO, TextIO, cast
 
 from .errors import InputError
 
-MAX_BYTES = 16 * 2**20
-# Bytes that Windows-1252 lacks, whole words of another script, or UTF-8 mixed in.
-_NOT_WESTERN = re.compile(
-    rb"[\0\x81\x8d\x8f\x90\x9d]|[\xa1-\xff]{4}|\xc3[\x80-\xbf]|\xe2\x80|\xef\xbb\xbf"
-)
+MAX_CHARACTERS = 16_000_000
+_BLOCK = 2**16
+_SEARCHED_BYTES = 2**30
+log = logging.getLogger("memtrial")
 
 
-def detect_encoding(head: bytes) -> str:
-    """The Unicode encoding that a file's first bytes point to."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in head[:2]:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
-def encoding_of(content: bytes, path: Path) -> str:
-    """Unicode, or else Windows-1252 if it reads as Western text. `content` may be just the head."""
-    encoding = detect_encoding(content)
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     try:
-        codecs.getincrementaldecoder(encoding)().decode(content, final=len(content) < MAX_BYTES)
-    except UnicodeError:
-        if encoding != "utf-8-sig" or _NOT_WESTERN.search(content):
-            raise InputError(f"{path}: not text in a known encoding. Save it as UTF-8.") from None
-        return "cp1252"
-    return encoding
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a regular file. Name a file on disk.")
+        with path.open("rb") as file:
+            gzipped = file.peek(2).startswith(b"\x1f\x8b")
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if gzipped else file
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path}: the gzip file is damaged or cut short.") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open a file as text with Unix line ends."""
+    with open_bytes(path) as file:
+        status = path.stat()
+        encoding = _encoding_of(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+        try:
+            with io.TextIOWrapper(file, encoding) as text:
+                yield text
+        except UnicodeError:
+            raise InputError(f"{path}: its encoding is mixed or cut. Save it as UTF-8.") from None
 
 
 def read_text(path: Path) -> str:
-    """A small file such as a spec or a prompt, with Unix line ends."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB.")
-    text = content.decode(encoding_of(content, path), "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Read a small file such as a spec or a prompt."""
+    with open_text(path) as file:
+        if len(text := file.read(MAX_CHARACTERS + 1)) > MAX_CHARACTERS:
+            raise InputError(f"{path}: over the limit of {MAX_CHARACTERS:,} characters.")
+    return text
+
+
+@lru_cache(maxsize=1024)
+def _encoding_of(path: Path, version: object) -> str:
+    """Detect a file's encoding. `version` is there so that a changed file is detected anew."""
+    sample = _sample(path)
+    with suppress(UnicodeError):
+        if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(sample):
+            return "utf-8-sig"
+
+    import chardet
+
+    era = chardet.EncodingEra.MODERN_WEB
+    encoding = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
+    if encoding is None:
+        raise InputError(f"{path}: not text in a known encoding. Save it as UTF-8.")
+    if not encoding.lower().startswith("utf"):
+        letters = "".join(dict.fromkeys(re.findall(r"[^\0-~]", sample.decode(encoding, "ignore"))))
+        message = (
+            '%s: read as %s, with characters such as "%s". If they are wrong, save it as UTF-8.'
+        )
+        log.warning(message, path, encoding, for_terminal(letters[:12]))
+    return encoding
+
+
+def _sample(path: Path) -> bytes:
+    """The first passages that are not plain ASCII. The rest says nothing about the encoding."""
+    with open_bytes(path) as file:
+        if b"\0" in (block := file.read(_BLOCK)):  # UTF-16, which can't be cut at spaces.
+            return block
+        while block and block.isascii() and file.tell() < _SEARCHED_BYTES:
+            block = file.read(_BLOCK)
+        passages = re.findall(rb"(?s).{1,100}\S*", block + file.read(3 * _BLOCK))
+    return b"".join(passage for passage in passages if not passage.isascii())
+    return b"".join(passage for passage in passages if not passage.isascii())
 
 
 def at_home(path: str | PathLike[str]) -> Path:

@@ -1,14 +1,9 @@
 """The content words of a text, in any script, for search and word overlap."""
 
-import builtins
 import re
 import unicodedata
 from collections.abc import Callable
 from functools import cache, lru_cache
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import regex
 
@@ -62,36 +57,8 @@ def stem(word: str) -> str:
 
 @cache
 def _porter() -> Callable[[str], str]:
-    # The stemmer keeps no state, so threads may share it, or race to build it.
-    try:
-        stemmer = _load_porter_alone()
-    except (ImportError, AttributeError, OSError):
-        from nltk.stem.porter import PorterStemmer
+    """The stemmer. It keeps no state, so threads may share it."""
+    # NLTK takes a second to import, so it waits for the first word.
+    from nltk.stem.porter import PorterStemmer
 
-        stemmer = PorterStemmer()
-    return stemmer.stem  # type: ignore[no-any-return]
-
-
-def _load_porter_alone() -> Any:
-    """Load NLTK's porter.py without the package, whose import takes a second and loads scipy.
-
-    The file needs the package only for an abstract base class and for its demo. Should a later
-    version ask for more, that is an ImportError, and the package is imported after all.
-    """
-
-    def import_without_nltk(name: str, *arguments: Any) -> Any:
-        if name.partition(".")[0] == "nltk":
-            return SimpleNamespace(StemmerI=object, redos=None, safe_print=print)
-        return builtins.__import__(name, *arguments)
-
-    package = find_spec("nltk")
-    folder = Path(package.origin).parent if package and package.origin else None
-    spec = folder and spec_from_file_location("porter", folder / "stem" / "porter.py")
-    if not spec or not spec.loader:
-        raise ImportError("nltk is not installed as files")
-    module = module_from_spec(spec)
-    vars(module)["__builtins__"] = {**vars(builtins), "__import__": import_without_nltk}
-    spec.loader.exec_module(module)
-    stemmer = module.PorterStemmer()
-    stemmer.stem("generalizations")
-    return stemmer
+    return PorterStemmer().stem  # type: ignore[no-any-return]

@@ -2,18 +2,17 @@
 
 import csv
 import io
-import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from ...core.errors import InputError
+from ...core.text import open_bytes, open_text
 from .fields import Row, field_name
-from .files import open_bytes, open_text
 
 # The columns that a table must have, each with the names that it may go by.
 Columns = Sequence[tuple[str, ...]]
@@ -26,9 +25,7 @@ MAX_WORKBOOK_BYTES = 256 * 2**20
 def read_csv(path: Path, columns: Columns) -> Iterator[Row] | None:
     """None if no header has the columns, whichever the delimiter."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    with open_text(path) as text:
-        head = list(islice(_lines(text, path), HEADER_WITHIN))
-    for skipped, line in enumerate(head):
+    for skipped, line in enumerate(islice(_lines(path), HEADER_WITHIN)):
         for delimiter in ",;\t|":
             if _is_header(next(csv.reader([line], delimiter=delimiter), []), columns):
                 return _rows(_csv_cells(path, delimiter, skipped), f"{path}", skipped + 1)
@@ -72,32 +69,31 @@ def _rows(cells: Iterator[Sequence[object]], where: str, header_row: int) -> Ite
 
 
 def _is_blank(cell: object) -> bool:
-    # Old Windows tools end a file with Ctrl-Z, and a table pasted from a chat ends with a fence.
-    return cell is None or (isinstance(cell, str) and cell.strip() in ("", "\x1a", "```"))
+    # Old Windows tools end a file with Ctrl-Z.
+    return cell is None or (isinstance(cell, str) and cell.strip() in ("", "\x1a"))
 
 
-def _lines(text: TextIO, path: Path) -> Iterator[str]:
-    while line := text.readline(MAX_LINE):
-        if len(line) == MAX_LINE:
-            raise InputError(f"{path}: a line is over the limit of {MAX_LINE:,} characters.")
-        yield line.lstrip("\ufeff")
+def _lines(path: Path) -> Iterator[str]:
+    with open_text(path) as text:
+        while line := text.readline(MAX_LINE):
+            if len(line) == MAX_LINE:
+                raise InputError(f"{path}: a line is over the limit of {MAX_LINE:,} characters.")
+            yield line.lstrip("\ufeff")
 
 
 def _csv_cells(path: Path, delimiter: str, skipped: int) -> Iterator[list[str]]:
-    with open_text(path) as text:
-        lines = islice(_lines(text, path), skipped, None)
+    lines = islice(_lines(path), skipped, None)
+    number = skipped + 1
+    try:
         # Unless it is strict, a stray quote swallows the rows after it without a word.
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        number = skipped + 1
-        try:
-            for cells in reader:
-                yield cells
-                number += 1
-        except csv.Error as error:
-            raise InputError(
-                f"{path}, row {number}: not valid CSV ({error}). A cell that starts with a double "
-                "quote must end with one, and those inside it must be doubled."
-            ) from None
+        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
+            yield cells
+            number += 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, row {number}: not valid CSV ({error}). A cell that starts with a double "
+            "quote must end with one, and those inside it must be doubled."
+        ) from None
 
 
 def _sheets(path: Path) -> list[tuple[str, Iterator[Sequence[object]]]]:
@@ -106,11 +102,7 @@ def _sheets(path: Path) -> list[tuple[str, Iterator[Sequence[object]]]]:
     with open_bytes(path) as file:
         content = file.read(MAX_WORKBOOK_BYTES + 1)
     with _reading_workbook(path):
-        if (
-            len(content) > MAX_WORKBOOK_BYTES
-            or sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
-            > MAX_WORKBOOK_BYTES
-        ):
+        if len(content) > MAX_WORKBOOK_BYTES or _unpacked_size(content) > MAX_WORKBOOK_BYTES:
             raise InputError(
                 f"{path}: over the limit of {MAX_WORKBOOK_BYTES >> 20} MB unpacked. Use CSV."
             )
@@ -122,41 +114,36 @@ def _sheets(path: Path) -> list[tuple[str, Iterator[Sequence[object]]]]:
         return [(one.title, _sheet_cells(path, one, other)) for one, other in sheets]
 
 
+def _unpacked_size(content: bytes) -> int:
+    return sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
+
+
 def _sheet_cells(path: Path, computed: Any, typed: Any) -> Iterator[Sequence[object]]:
-    """Text that starts with "=" is often saved as a formula with no value; that stays text."""
-    for sheet in (computed, typed):
-        # The size that a sheet declares is often wrong.
-        sheet.reset_dimensions()
-    rows: Iterator[tuple[Iterable[Any], Iterable[Any]]] = zip(
-        computed.iter_rows(), typed.values, strict=True
-    )
-    while True:
-        with _reading_workbook(path):
-            if (row := next(rows, None)) is None:
-                return
-            cells = [_value(cell, formula) for cell, formula in zip(*row, strict=True)]
-        yield cells
+    # The size that a sheet declares is often wrong.
+    computed.reset_dimensions()
+    typed.reset_dimensions()
+    with _reading_workbook(path):
+        for cells, formulas in zip(computed.iter_rows(), typed.values, strict=True):
+            yield list(map(_value, cells, formulas))
 
 
 def _value(cell: Any, formula: object) -> object:
+    """What a cell shows. Text that starts with "=" is often saved as a formula with no value."""
+    from openpyxl.utils.escape import unescape
+
     # The type "str" marks a formula whose result is text, which may be empty.
     value = formula if cell.value is None and cell.data_type != "str" else cell.value
     if isinstance(value, int | float) and str(cell.number_format).endswith("%"):
         return f"{value * 100:.15g}%"
-    return _unescape(value) if isinstance(value, str) else value
+    return unescape(value) if isinstance(value, str) else value
 
 
 @contextmanager
 def _reading_workbook(path: Path) -> Iterator[None]:
+    warnings.filterwarnings("ignore", module="openpyxl")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
     except InputError:
         raise
     except Exception:  # openpyxl passes on whatever zipfile and the XML parser raise.
         raise InputError(f"{path}: not a readable workbook. Save it as .xlsx or CSV.") from None
-
-
-def _unescape(text: str) -> str:
-    """Excel writes a control character, such as a carriage return, as `_x000D_`."""
-    return re.sub(r"_x(00[01][0-9A-F])_", lambda match: chr(int(match[1], 16)), text)

@@ -18,13 +18,18 @@ SPEC = "runs: 3\nsystems:\n  - name: bm25\n    label: Fenêtre\n"
     "content",
     [
         *(SPEC.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
-        *(SPEC.replace("\n", "\r\n"), SPEC.replace(" ", "\xa0"), f"```yaml\n{SPEC}```\n"),
+        *(SPEC.replace("\n", "\r\n"), SPEC.replace(" ", "\xa0")),
     ],
-    ids=["bom", "utf-16", "windows-1252", "crlf", "no-break spaces", "fence"],
+    ids=["bom", "utf-16", "windows-1252", "crlf", "no-break spaces"],
 )
 def test_a_spec_reads_the_same_however_it_was_saved(content):
     spec = read_request(str(save("trial.yaml", content)), {}).spec
     assert (spec.runs, spec.systems[0].label) == (3, "Fenêtre")
+
+
+def test_a_code_fence_around_a_spec_is_named():
+    with pytest.raises(InputError, match=r"line 1: .*Remove the lines with ```"):
+        read_request(str(save("trial.yaml", f"```yaml\n{SPEC}```\n")), {})
 
 
 def test_tabs_in_a_spec_are_named():
@@ -37,18 +42,19 @@ def test_tabs_in_a_spec_are_named():
     [
         "A_KEY=x",
         "export A_KEY='x'",
-        "set A_KEY=x",
-        '$env:A_KEY = "x"',
         "a_key = “x”",
         "?! ?\nA_KEY=x",
     ],
 )
-def test_a_variable_as_any_shell_sets_it(line):
+def test_a_variable_as_people_write_it(line):
     save(".env", f"# Keys\r\n{line}\r\n".encode("utf-16"))
     assert dotenv() == {"A_KEY": "x"}
 
 
-@pytest.mark.parametrize("line", ["A_URL: hidden", "A_KEY='hidden", "A_URL:hidden"])
+@pytest.mark.parametrize(
+    "line",
+    ["A_URL: hidden", "A_KEY='hidden", "A_URL:hidden", "set A_KEY=hidden", '$env:A_KEY = "hidden"'],
+)
 def test_an_unreadable_setting_is_refused_without_being_shown(line):
     save(".env", f"B=1\n\n{line}\n")
     with pytest.raises(

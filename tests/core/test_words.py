@@ -1,4 +1,3 @@
-import json
 import re
 import subprocess
 import sys
@@ -10,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import memtrial
-from memtrial.core import words
 from memtrial.core.words import stem, terms
 
 
@@ -50,18 +48,14 @@ def test_stems_equal_those_of_nltk_imported_whole_from_any_thread():
         assert list(threads.map(stem, vocabulary)) == list(map(PorterStemmer().stem, vocabulary))
 
 
-def test_stemming_imports_neither_nltk_nor_scipy():
+def test_nltk_is_imported_only_when_a_word_is_stemmed():
     script = (
-        "import json, sys; from memtrial.core.words import stem; "
-        "print(json.dumps([stem('skies'), 'nltk' in sys.modules, 'scipy' in sys.modules]))"
+        "import sys, memtrial.cli.app, memtrial.report.terminal; "
+        "from memtrial.core.words import stem; "
+        "print('nltk' in sys.modules, stem('skies'), 'nltk' in sys.modules)"
     )
-    assert json.loads(subprocess.check_output([sys.executable, "-c", script])) == [
-        "sky",
-        False,
-        False,
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [
+        b"False",
+        b"sky",
+        b"True",
     ]
-
-
-def test_the_package_is_imported_when_its_stemmer_cannot_be_loaded_alone(monkeypatch):
-    monkeypatch.setattr(words, "find_spec", lambda name: None)
-    assert words._porter.__wrapped__()("skies") == "sky"

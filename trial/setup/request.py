@@ -83,20 +83,19 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-# Text copied from a web page or a chat has no-break spaces, or a fence around it.
-_LAYOUT = re.compile(r"^[ \xa0-]+|[:,]\xa0", re.MULTILINE)
-_FENCED = re.compile(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", re.DOTALL)
+# Text copied from a web page has no-break spaces, which YAML would take as part of a key or value.
+_NO_BREAK_LAYOUT = re.compile(r"^[ \xa0-]+|[:,]\xa0", re.MULTILINE)
 
 
 def _load(path: Path) -> dict[str, Any]:
-    text = _FENCED.sub(r"\1\2", read_text(path))
-    text = _LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), text)
+    text = _NO_BREAK_LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), read_text(path))
     try:
         _check_size(text, path)
         fields = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if r"'\t'" in str(error.problem) else ""
+        hint = " Remove the lines with ```." if "'`'" in str(error.problem) else hint
         raise InputError(f"{path}{line}: not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, ValueError, LookupError, TypeError):
         raise InputError(f"{path}: not a YAML spec.") from None

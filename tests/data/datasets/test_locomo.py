@@ -52,7 +52,7 @@ def test_the_trap_is_never_the_reference():
 
 
 def test_an_unknown_category_is_refused():
-    with pytest.raises(InputError, match=r'l.json, line \d+: the category is "6"'):
+    with pytest.raises(InputError, match=r'l.json, line 2, record 1, qa #1: the category is "6"'):
         read(save("l.json", sample(category=6, answer="x")))
 
 
