@@ -18,7 +18,7 @@ from .errors import InputError
 
 MAX_CHARACTERS = 16_000_000
 _BLOCK = 2**16
-_SEARCHED_BYTES = 2**30
+_SEARCHED_BYTES = 256 * 2**20
 log = logging.getLogger("memtrial")
 
 
