@@ -29,29 +29,20 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # Imported on first use, so that `memtrial --help` loads nothing heavy.
-_PUBLIC = {
-    "check_conformance": ".adapters.memory.conformance",
-    "About": ".adapters.memory.contract",
-    "Options": ".adapters.memory.contract",
-    "Store": ".adapters.memory.contract",
-    "System": ".adapters.memory.contract",
-    "CallFailed": ".core.errors",
-    "InputError": ".core.errors",
-    "MemtrialError": ".core.errors",
-    "OperatorError": ".core.errors",
-    "ChatSession": ".core.records",
-    "Memory": ".core.records",
-    "Query": ".core.records",
-    "Turn": ".core.records",
-    "Usage": ".core.records",
-    "Spec": ".core.spec",
-    "run": ".deployments.local",
-    "Comparison": ".scoring.comparison",
-    "Summary": ".scoring.summary",
-    "compare_trials": ".trial.read.compare",
-    "Trial": ".trial.read.trial",
-    "open_trial": ".kinds",
+_EXPORTS = {
+    ".adapters.memory.conformance": ("check_conformance",),
+    ".adapters.memory.contract": ("About", "Options", "Store", "System"),
+    ".core.errors": ("CallFailed", "InputError", "MemtrialError", "OperatorError"),
+    ".core.records": ("ChatSession", "Memory", "Query", "Turn", "Usage"),
+    ".core.spec": ("Spec",),
+    ".deployments.local": ("run",),
+    ".kinds": ("open_trial",),
+    ".scoring.comparison": ("Comparison",),
+    ".scoring.summary": ("Summary",),
+    ".trial.read.compare": ("compare_trials",),
+    ".trial.read.trial": ("Trial",),
 }
+_PUBLIC = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_PUBLIC)
 
 

@@ -16,6 +16,8 @@ from .text import read_text, storable
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|AUTH_STRING", re.IGNORECASE)
 _SETTING_NAME = re.compile(r"MEMTRIAL_|_(KEY|TOKEN|URL|HOST)\b", re.IGNORECASE)
+# How Windows' shells set a variable.
+_SHELL_SET = re.compile(r"^ *(set +|\$env:)(?=\w+ *=)", re.IGNORECASE | re.MULTILINE)
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 
@@ -25,7 +27,7 @@ def dotenv() -> dict[str, str]:
     if not path.is_file():
         return {}
     lines = []
-    for entry in parse_stream(io.StringIO(read_text(path))):
+    for entry in parse_stream(io.StringIO(_SHELL_SET.sub("", read_text(path)))):
         text = entry.original.string
         if entry.value is not None and str(entry.key).isidentifier():
             lines.append(text)
@@ -35,6 +37,12 @@ def dotenv() -> dict[str, str]:
             raise InputError(f".env, line {line}: write NAME=value, and close any quote.")
     values = dotenv_values(stream=io.StringIO("".join(lines)))
     return {name.upper(): value.strip().strip("“”‘’") for name, value in values.items() if value}
+
+
+def variable(name: str) -> str | None:
+    """One variable without outer space, or None if it is not set. The environment wins."""
+    value = os.environ.get(name) or dotenv().get(name)
+    return None if value is None else value.strip()
 
 
 class Environment(BaseSettings):

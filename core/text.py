@@ -89,7 +89,6 @@ def _sample(path: Path) -> bytes:
             block = file.read(_BLOCK)
         passages = re.findall(rb"(?s).{1,100}\S*", block + file.read(3 * _BLOCK))
     return b"".join(passage for passage in passages if not passage.isascii())
-    return b"".join(passage for passage in passages if not passage.isascii())
 
 
 def at_home(path: str | PathLike[str]) -> Path:

@@ -28,7 +28,7 @@ from ..scoring.summary import Spend
 from ..scoring.tallies import CallTally
 from ..scoring.views import connect
 from ..trial.folder.arrow import to_table
-from ..trial.folder.journal import Journal
+from ..trial.folder.journal import journalled
 from ..trial.folder.layout import Folder, units
 from ..trial.folder.shards import read_shard, read_stamp, write_atomically
 from ..trial.folder.tables import read_calls
@@ -141,7 +141,7 @@ class StoreResults(Results[S]):
         return rows
 
     def _spent(self) -> Spend:
-        calls = [call for path in self._folder.journals() for call in Journal(path).read()]
+        calls = list(journalled(self._folder.journals()))
         if not all(row.metered for row in self.ingests if row.outcome == "filled"):
             return NOT_METERED.model_copy(update={"calls": float(len(calls))})
         return spend(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import InputError
-from ...core.settings import Environment, redact
+from ...core.settings import redact, variable
 from ...core.text import at_home
 from .files import sha256_of
 
@@ -17,11 +17,6 @@ class Pin:
     url: str
     sha256: str
     filename: str
-
-
-class _Places(Environment):
-    memtrial_cache_dir: Path | None = None
-    memtrial_mirror_url: str | None = None
 
 
 def fetch(pin: Pin, path: Path | None = None) -> Path:
@@ -36,12 +31,11 @@ def fetch(pin: Pin, path: Path | None = None) -> Path:
 
     import pooch
 
-    places = _Places()
-    folder = at_home(places.memtrial_cache_dir or pooch.os_cache("memtrial"))
+    folder = at_home(variable("MEMTRIAL_CACHE_DIR") or pooch.os_cache("memtrial"))
     cached = folder / pin.filename
     if cached.is_file() and sha256_of(cached) == pin.sha256:
         return cached
-    mirror = places.memtrial_mirror_url
+    mirror = variable("MEMTRIAL_MIRROR_URL")
     url = f"{mirror.rstrip('/')}/{pin.filename}" if mirror else pin.url
     print(f"Downloading {pin.filename} to {folder}", file=sys.stderr)
     pooch.get_logger().setLevel("WARNING")

@@ -6,7 +6,7 @@ from prefect.blocks.system import Secret
 from prefect.client.orchestration import get_client
 
 from ...adapters.memory.registry import entries
-from ...core.settings import dotenv
+from ...core.settings import variable
 from ...core.spec import PROVIDERS
 
 
@@ -16,9 +16,6 @@ def load_secret_blocks() -> None:
     with get_client(sync_client=True) as client:
         blocks = client.read_block_documents_by_type(Secret.get_block_type_slug())
     for block in blocks:
-        name = block.name or ""
-        variable = name.upper().replace("-", "_")
-        if name.startswith(owners) and name.endswith(("-key", "-token")):
-            os.environ[variable] = (
-                os.environ.get(variable) or dotenv().get(variable) or str(block.data["value"])
-            )
+        if (name := block.name or "").startswith(owners) and name.endswith(("-key", "-token")):
+            name = name.upper().replace("-", "_")
+            os.environ[name] = variable(name) or str(block.data["value"])

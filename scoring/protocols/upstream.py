@@ -12,7 +12,7 @@ from ...core.context import MONTHS
 from ...core.digest import digest
 from ...core.errors import InputError
 from ...core.records import Prompt
-from ...core.settings import Environment
+from ...core.settings import variable
 from ...core.text import at_home
 from ...data.io.files import sha256_of
 from ...data.io.pins import Pin, fetch
@@ -38,10 +38,6 @@ class Slots:
 Render = Callable[[Slots], Prompt]
 
 
-class _Places(Environment):
-    memtrial_prompts_dir: Path | None = None
-
-
 @dataclass(frozen=True)
 class Upstream:
     """`fill` takes the strings that `holders` name, then the slots.
@@ -64,8 +60,8 @@ class Upstream:
 
 
 def _locate(pin: Pin) -> Path:
-    if place := _Places().memtrial_prompts_dir:
-        place = at_home(place)
+    if named := variable("MEMTRIAL_PROMPTS_DIR"):
+        place = at_home(named)
         if not place.exists():
             raise InputError(f"MEMTRIAL_PROMPTS_DIR names {place}, which does not exist.")
         if (place / pin.filename).is_file():

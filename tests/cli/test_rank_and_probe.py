@@ -3,8 +3,10 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+import httpx
 import pytest
 
+from memtrial import open_trial
 from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
 from tests.probes.trials import GOLD, PORTS, files, probed, ranked, write
@@ -81,3 +83,16 @@ def test_rank_refuses_the_folder_of_a_benchmark(offline):
 def test_bad_input_writes_nothing(offline, command, message):
     assert message in offline(*command.split()).ok(2).err
     assert not list(Path().iterdir())
+
+
+def test_a_command_runs_its_deployments_flow_and_open_trial_opens_its_folder(
+    memtrial, prefect_server
+):
+    files()
+    memtrial("rank", "--corpus", "corpus.jsonl", "--gold", "gold.jsonl", "-k", 3, "-o", "ab").ok()
+    named = {"flow_runs": {"name": {"any_": ["rank ab"]}}}
+    [run] = httpx.post(f"{prefect_server}/flow_runs/filter", json=named, trust_env=False).json()
+    assert (run["parameters"]["k"], run["parameters"]["corpus"]) == (3, "corpus.jsonl")
+    trial = open_trial("ab")
+    assert trial.summary().k == 3 and trial.rows().num_rows == 2
+    assert trial.sql("FROM writes").num_rows == 4

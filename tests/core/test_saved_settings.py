@@ -42,6 +42,8 @@ def test_tabs_in_a_spec_are_named():
     [
         "A_KEY=x",
         "export A_KEY='x'",
+        "set A_KEY=x",
+        '$env:A_KEY = "x"',
         "a_key = “x”",
         "?! ?\nA_KEY=x",
     ],
@@ -53,7 +55,7 @@ def test_a_variable_as_people_write_it(line):
 
 @pytest.mark.parametrize(
     "line",
-    ["A_URL: hidden", "A_KEY='hidden", "A_URL:hidden", "set A_KEY=hidden", '$env:A_KEY = "hidden"'],
+    ["A_URL: hidden", "A_KEY='hidden", "A_URL:hidden"],
 )
 def test_an_unreadable_setting_is_refused_without_being_shown(line):
     save(".env", f"B=1\n\n{line}\n")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...core.errors import InputError, Stopped
 from ...core.rows import CallRow
-from ..folder.journal import Journal
+from ..folder.journal import journalled
 from ..folder.layout import Folder
 from .attempt import Attempt, Terms
 
@@ -80,10 +80,8 @@ def leave(attempt: Attempt) -> None:
 def _paid_here(attempt: Attempt) -> Iterator[CallRow]:
     """A rescored trial also holds the calls that made its rows, which another trial paid for."""
     elsewhere = {system.label: system.stages_elsewhere for system in attempt.spec.systems}
-    for path in attempt.folder.journals():
-        for call in Journal(path).read():
-            if call.stage not in elsewhere.get(call.system, ()):
-                yield call
+    calls = journalled(attempt.folder.journals())
+    return (call for call in calls if call.stage not in elsewhere.get(call.system, ()))
 
 
 def _leave_when_stopped(attempt: Attempt) -> None:

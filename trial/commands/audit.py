@@ -27,7 +27,7 @@ from ...scoring.protocols.protocol import Protocol, load_protocol
 from ...scoring.statistics.estimates import ALPHA, estimate
 from ..attempt.asking import Asker, Call
 from ..attempt.guard import Guard
-from ..folder.journal import Journal
+from ..folder.journal import Journal, journalled
 from ..folder.layout import Folder
 from ..folder.shards import write_atomically
 from ..setup.provenance import protocol_info
@@ -171,7 +171,7 @@ def _judge(
     pool = ModelPool(spec.concurrency, spec.patience)
     with TemporaryDirectory() as scratch, closing(pool):
         guard = Guard(Path(scratch), spec.max_cost, spec.prices)
-        guard.start(call for file in path.glob("calls/*.jsonl") for call in Journal(file).read())
+        guard.start(journalled(path.glob("calls/*.jsonl")))
         for run in range(1, repeat + 1):
             say(f"Pass {run} of {repeat}, saved in {path}")
             try:

@@ -18,7 +18,7 @@ from ...scoring.graders.grader import Answer
 from ...scoring.prices import cost_of_call, dollars, price_of, require_prices
 from ..attempt.adapter import load_adapter
 from ..attempt.asking import Call, call_of
-from ..folder.journal import Journal
+from ..folder.journal import Journal, journalled
 from ..folder.layout import Folder, Unit
 from ..read.trial import BENCHMARK
 from ..setup.request import Request
@@ -228,9 +228,7 @@ class _Planner:
         return per_token * sum(map(self._size, conversations))
 
     def _earlier(self, stage: Stage) -> list[CallRow]:
-        return [
-            call for path in self._trial.folder.journals(stage) for call in Journal(path).read()
-        ]
+        return list(journalled(self._trial.folder.journals(stage)))
 
 
 def _replied(folder: Folder, stage: Stage, unit: Unit) -> set[Call]:

@@ -3,11 +3,16 @@
 import json
 import os
 import threading
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from ...core.rows import CallRow
 
+_CALL = TypeAdapter(CallRow)
 _NAMES = [field.name for field in fields(CallRow)]
 
 
@@ -18,13 +23,12 @@ class Journal:
         self._ends_whole = False
 
     def read(self) -> list[CallRow]:
-        """Oldest first. A line that a crash or a full disk cut short is passed over."""
+        """Oldest first. Lines that a crash cut short and unknown fields are passed over."""
         calls = []
         for line in self.path.read_bytes().splitlines() if self.path.exists() else []:
-            try:
-                calls.append(CallRow(**json.loads(line)))
-            except (ValueError, TypeError):
-                continue
+            with suppress(ValueError, AttributeError, RecursionError):
+                known = {name: v for name, v in json.loads(line).items() if v is not None}
+                calls.append(_CALL.validate_python(known))
         return calls
 
     def append(self, call: CallRow) -> None:
@@ -45,3 +49,8 @@ class Journal:
         with self.path.open("rb") as file:
             file.seek(-1, os.SEEK_END)
             return file.read() != b"\n"
+
+
+def journalled(paths: Iterable[Path]) -> Iterator[CallRow]:
+    """The calls of several journals."""
+    return (call for path in paths for call in Journal(path).read())

@@ -1,7 +1,5 @@
 """A folder's files as the tables under the views: for memtrial, and for plain DuckDB."""
 
-import io
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,7 +14,8 @@ from pyarrow.fs import LocalFileSystem
 
 from ...core.rows import AnswerRow, CallRow, IngestRow, JudgeRow, RetrieveRow, Stage
 from ...scoring.views import read_sql
-from .arrow import schema_of
+from .arrow import schema_of, to_table
+from .journal import Journal
 from .layout import Folder
 
 STAGES: dict[str, tuple[Stage, type]] = {
@@ -25,7 +24,6 @@ STAGES: dict[str, tuple[Stage, type]] = {
     "answers": ("answer", AnswerRow),
     "verdicts": ("judge", JudgeRow),
 }
-_BLOCK = 2**24
 
 
 def as_dataset(paths: Iterable[Path], kind: type) -> Any:
@@ -69,52 +67,20 @@ def _open(path: Path, dictionaries: list[str] | None = None) -> pq.ParquetFile:
 
 
 def read_calls(folder: Folder) -> pa.Table:
-    """Every line of the journals, but for those that a crash cut short."""
-    tables = [schema_of(CallRow).empty_table()]
-    for block in _blocks(folder.journals()):
+    """Every call of the journals. Arrow reads an intact one, which is many times faster."""
+    schema = schema_of(CallRow)
+    options = pj.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    tables = [schema.empty_table()]
+    for path in folder.journals():
         try:
-            tables.append(_parse(block))
+            content = pa.BufferReader(path.read_bytes())
+            table = pj.read_json(content, pj.ReadOptions(use_threads=False), options)
+            table.validate(full=True)
         except pa.ArrowInvalid:
-            tables += _salvage([line for line in block.split(b"\n") if _is_json(line)])
-    calls = pa.concat_tables(tables)
+            table = to_table(CallRow, Journal(path).read())
+        tables.append(table)
+    calls = pa.concat_tables(tables).combine_chunks()
     return calls.filter(ds.field("stage").is_valid() & ds.field("model").is_valid())
-
-
-def _blocks(paths: Iterable[Path]) -> Iterator[bytes]:
-    block = bytearray()
-    for path in paths:
-        block += path.read_bytes() + b"\n"
-        if len(block) > _BLOCK:
-            yield bytes(block)
-            block.clear()
-    if block.strip():
-        yield bytes(block)
-
-
-def _parse(lines: bytes) -> pa.Table:
-    table = pj.read_json(
-        io.BytesIO(lines),
-        # A line must fit in a block. One that doesn't is left to `_salvage`.
-        pj.ReadOptions(block_size=_BLOCK // 8 if len(lines) > _BLOCK else len(lines) + 1),
-        pj.ParseOptions(explicit_schema=schema_of(CallRow), unexpected_field_behavior="ignore"),
-    )
-    table.validate(full=True)
-    return table
-
-
-def _is_json(line: bytes) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
-
-
-def _salvage(lines: list[bytes]) -> list[pa.Table]:
-    try:
-        return [_parse(b"\n".join(lines))] if lines else []
-    except pa.ArrowInvalid:
-        half = len(lines) // 2
-        return _salvage(lines[:half]) + _salvage(lines[half:]) if half else []
 
 
 def views_script(tables: Mapping[str, pa.Table]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...core.errors import InputError
 from ...core.rows import AnswerRow, JudgeRow, Stage
 from ...core.spec import FREE_FIELDS, Spec
-from ..folder.journal import Journal
+from ..folder.journal import journalled
 from ..folder.layout import Folder
 from ..folder.shards import read_shard
 from .request import Request
@@ -57,8 +57,7 @@ def difference(name: str, before: object, after: object) -> str:
 def has_replied(folder: Folder, spec: Spec, role: str) -> bool:
     """Whether any result rests on this reader or judge, or on what stands in for it."""
     stage = _STAGE_OF[role]
-    calls = (call for path in folder.journals(stage) for call in Journal(path).read())
-    if any(not call.error for call in calls):
+    if any(not call.error for call in journalled(folder.journals(stage))):
         return True
     # The journals may have been left behind when the folder was passed on.
     if role == "reader":

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from ....core.context import one_line
-from ....core.errors import CallFailed, OperatorError
-from ....core.settings import Environment, redact
+from ....core.errors import CallFailed
+from ....core.settings import redact
 
 T = TypeVar("T")
 # The harness has its own, shorter timeouts; this one only frees an abandoned thread.
@@ -94,37 +93,6 @@ def missing_ok() -> Iterator[None]:
     except Exception as error:
         if getattr(error, "status_code", None) != 404:
             raise
-
-
-def address(environment: Environment, field: str, user: str) -> str:
-    """The base URL in a variable that `user` needs, without a final slash."""
-    value = environment.require(field, user)
-    try:
-        url = urlsplit(value)
-        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not value.isprintable() or set(value) & set(" ?#"):
-        raise OperatorError(f"{field.upper()} must be an address such as http://localhost:8000.")
-    return value.rstrip("/")
-
-
-def key(environment: Environment, field: str, user: str) -> str:
-    """The key in a variable that `user` needs. One that no header can carry is a mistake."""
-    value = environment.require(field, user)
-    if not (value and value.isascii() and value.isprintable()):
-        raise OperatorError(f"{field.upper()} is blank or holds a stray character. Copy it again.")
-    return value
-
-
-def optional_key(environment: Environment, field: str) -> str | None:
-    return None if getattr(environment, field) is None else key(environment, field, "")
-
-
-def bearer(environment: Environment, field: str) -> dict[str, str]:
-    """The header for an optional key."""
-    given = optional_key(environment, field)
-    return {"Authorization": f"Bearer {given}"} if given else {}
 
 
 def present(**fields: Any) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel
 
 from ....core.errors import OperatorError, needs_extra
 from ....core.records import ChatSession, Memory, Query
-from ....core.settings import Environment
-from ..contract import About, Options, Store, System
-from ..kit.http import TIMEOUT, address, connect, expect, optional_key, present
+from ..contract import About, Options, Store
+from ..kit.http import TIMEOUT, connect, expect, present
+from ..kit.service import Access, Service
 from ..kit.splitting import line, split_turns
 from ..kit.timestamps import to_wire
 
@@ -21,11 +21,6 @@ MOST_RESULTS = 100
 # Letta embeds a passage whole, and OpenAI's embedders take 8,192 tokens.
 PASSAGE_CHARACTERS = 6000
 NO_AGENT = "ran as archival search only; a Letta agent may search many times for one answer"
-
-
-class Variables(Environment):
-    letta_base_url: str | None = None
-    letta_api_key: SecretStr | None = None
 
 
 class LettaOptions(Options):
@@ -48,24 +43,22 @@ class _Hit(BaseModel):
     passage: _Passage
 
 
-class Letta(System):
+class Letta(Service):
+    access = Access("letta", "LETTA_BASE_URL", "LETTA_API_KEY")
     Options = LettaOptions
     verbatim = True
 
     @classmethod
     def check_setup(cls, options: LettaOptions) -> None:
-        # Without an address the SDK goes to Letta's cloud.
-        address(Variables(), "letta_base_url", "letta")
-        optional_key(Variables(), "letta_api_key")
+        super().check_setup(options)
         if not options.embedding:
             raise OperatorError("letta: an archive without an embedding finds nothing. Name one.")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        variables = Variables()
         self.client = letta_client.Letta(
-            base_url=address(variables, "letta_base_url", "letta"),
-            api_key=optional_key(variables, "letta_api_key"),
+            base_url=self.access.url,
+            api_key=self.access.key,
             http_client=connect(),
             timeout=TIMEOUT,
             max_retries=0,
@@ -124,9 +117,6 @@ class Letta(System):
     def drop(self) -> None:
         for archive in self._archives():
             self.client.archives.delete(archive)
-
-    def close(self) -> None:
-        self.client.close()
 
     def _archives(self) -> list[str]:
         listed = self.client.archives.list(name=self.store.name).items

@@ -8,25 +8,21 @@ from functools import partial
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel
 
 from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query
-from ....core.settings import Environment, redact
-from ..contract import EXTRACTION_TIMEOUT, About, Store, System
+from ....core.settings import redact
+from ..contract import EXTRACTION_TIMEOUT, About, Store
 from ..kit.blocks import block_memories
-from ..kit.http import Client, address, bearer, expect, key, present
+from ..kit.http import Client, expect, present
+from ..kit.service import Access, Service
 from ..kit.splitting import turn_batches
 
 # The server drops, unannounced, whatever a flush holds beyond 16,384 tokens.
 BLOB_CHARACTERS = 12_000
 # The default frame tells the reader not to mention the memories.
 FRAME = "{profile_section}\n{event_section}"
-
-
-class Variables(Environment):
-    memobase_url: str | None = None
-    memobase_api_key: SecretStr | None = None
 
 
 class _Reply(BaseModel):
@@ -43,20 +39,15 @@ class _Context(BaseModel):
     context: str
 
 
-class Memobase(System):
+class Memobase(Service):
+    access = Access("memobase", "MEMOBASE_URL", "MEMOBASE_API_KEY", needs_key=True)
     verbatim = False
     add_timeout = EXTRACTION_TIMEOUT
 
-    @classmethod
-    def check_setup(cls, options: Any) -> None:
-        address(Variables(), "memobase_url", "memobase")
-        key(Variables(), "memobase_api_key", "memobase")
-
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Variables()
-        url = address(settings, "memobase_url", "memobase").removesuffix("/api/v1")
-        self.client = Client(f"{url}/api/v1", bearer(settings, "memobase_api_key"))
+        url = self.access.url.removesuffix("/api/v1")
+        self.client = Client(f"{url}/api/v1", self.access.header())
         self.user = str(uuid5(NAMESPACE_URL, f"memtrial:{store.name}"))
 
     def open(self) -> dict[str, Any]:
@@ -100,9 +91,6 @@ class Memobase(System):
 
     def about(self) -> About:
         return About(mode="profile and events, flushed after each write")
-
-    def close(self) -> None:
-        self.client.close()
 
     def _buffers(self, status: str) -> list[str]:
         reply = self._send("GET", f"/users/buffer/capacity/{self.user}/chat", status=status)

@@ -2,15 +2,15 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel
 
 from ....core.context import spell_date
 from ....core.errors import CallFailed
 from ....core.records import ChatSession, Memory, Query
-from ....core.settings import Environment
 from .. import contract
-from ..contract import EXTRACTION_TIMEOUT, About, Store, System
-from ..kit.http import Client, address, bearer, expect, key, present
+from ..contract import EXTRACTION_TIMEOUT, About, Store
+from ..kit.http import Client, expect, present
+from ..kit.service import Access, Service
 from ..kit.splitting import line
 from ..kit.timestamps import to_wire
 
@@ -19,11 +19,6 @@ WARNINGS = (
     "MemoryBear's API takes no result count, so it may not fill the budget.",
     "MemoryBear's API cannot delete an end user: the stores stay in its workspace.",
 )
-
-
-class Variables(Environment):
-    memorybear_url: str | None = None
-    memorybear_api_key: SecretStr | None = None
 
 
 class MemoryBearOptions(contract.Options):
@@ -49,7 +44,8 @@ class _Read(BaseModel):
     intermediate_outputs: list[_Item]
 
 
-class MemoryBear(System):
+class MemoryBear(Service):
+    access = Access("memorybear", "MEMORYBEAR_URL", "MEMORYBEAR_API_KEY", needs_key=True)
     Options = MemoryBearOptions
     verbatim = False
     add_timeout = EXTRACTION_TIMEOUT
@@ -57,16 +53,10 @@ class MemoryBear(System):
     roles = "all-user"
     deletes = False
 
-    @classmethod
-    def check_setup(cls, options: Any) -> None:
-        address(Variables(), "memorybear_url", "memorybear")
-        key(Variables(), "memorybear_api_key", "memorybear")
-
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Variables()
-        url = address(settings, "memorybear_url", "memorybear").removesuffix("/v1")
-        self.client = Client(f"{url}/v1", bearer(settings, "memorybear_api_key"))
+        url = self.access.url.removesuffix("/v1")
+        self.client = Client(f"{url}/v1", self.access.header())
 
     def open(self) -> dict[str, Any]:
         created = self._post("/end_user/create", other_id=self.store.name)
@@ -95,9 +85,6 @@ class MemoryBear(System):
 
     def about(self) -> About:
         return About(mode=f"{self.store.options.search} search", warnings=WARNINGS)
-
-    def close(self) -> None:
-        self.client.close()
 
     def _post(self, path: str, **body: Any) -> Any:
         """MemoryBear reports a failed write inside a 200. It has kept the messages by then."""

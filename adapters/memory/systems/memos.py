@@ -3,23 +3,18 @@
 from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field
 
 from ....core.errors import CallFailed
 from ....core.records import ChatSession, Memory, Query
-from ....core.settings import Environment
 from .. import contract
-from ..contract import EXTRACTION_TIMEOUT, About, Store, System
-from ..kit.http import Client, address, bearer, expect, present
+from ..contract import EXTRACTION_TIMEOUT, About, Store
+from ..kit.http import Client, expect, present
+from ..kit.service import Access, Service
 from ..kit.splitting import line
 from ..kit.timestamps import from_wire
 
 T = TypeVar("T")
-
-
-class Variables(Environment):
-    memos_url: str | None = None
-    memos_token: SecretStr | None = None
 
 
 class MemOSOptions(contract.Options):
@@ -43,22 +38,15 @@ class _Found(BaseModel):
     pref_mem: list[_Cube] = []
 
 
-class MemOS(System):
+class MemOS(Service):
+    access = Access("memos", "MEMOS_URL", "MEMOS_TOKEN")
     Options = MemOSOptions
     verbatim = False
     add_timeout = EXTRACTION_TIMEOUT
 
-    @classmethod
-    def check_setup(cls, options: Any) -> None:
-        address(Variables(), "memos_url", "memos")
-        bearer(Variables(), "memos_token")
-
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Variables()
-        self.client = Client(
-            address(settings, "memos_url", "memos"), bearer(settings, "memos_token")
-        )
+        self.client = Client(self.access.url, self.access.header())
         self.extracted: int | None = None
 
     def add(self, session: ChatSession) -> None:
@@ -113,9 +101,6 @@ class MemOS(System):
         health = self.client.request("GET", "/health", missing_ok=True) or {}
         mode = f"synchronous writes, {self.store.options.mode or 'fast'} search"
         return About(health.get("version") and f"MemOS server {health['version']}", mode)
-
-    def close(self) -> None:
-        self.client.close()
 
     def _post(self, path: str, shape: type[T], **body: Any) -> T:
         return _data(shape, self.client.post(path, present(user_id=self.store.name, **body)))

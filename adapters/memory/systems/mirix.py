@@ -6,22 +6,17 @@ Plain HTTP, because the published client lacks the synchronous write.
 from itertools import chain, zip_longest
 from typing import Any
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel
 
 from ....core.context import spell_date
 from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query
-from ....core.settings import Environment
 from .. import contract
-from ..contract import EXTRACTION_TIMEOUT, About, Store, System
-from ..kit.http import Client, address, expect, key, present
+from ..contract import EXTRACTION_TIMEOUT, About, Store
+from ..kit.http import Client, expect, present
+from ..kit.service import Access, Service
 from ..kit.splitting import line
 from ..kit.timestamps import from_wire
-
-
-class Variables(Environment):
-    mirix_url: str | None = None
-    mirix_api_key: SecretStr | None = None
 
 
 class MirixOptions(contract.Options):
@@ -47,21 +42,15 @@ class _Reply(BaseModel):
     memories: dict[str, _Kind] | None = None
 
 
-class Mirix(System):
+class Mirix(Service):
+    access = Access("mirix", "MIRIX_URL", "MIRIX_API_KEY", needs_key=True)
     Options = MirixOptions
     verbatim = False
     add_timeout = EXTRACTION_TIMEOUT
 
-    @classmethod
-    def check_setup(cls, options: Any) -> None:
-        address(Variables(), "mirix_url", "mirix")
-        key(Variables(), "mirix_api_key", "mirix")
-
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Variables()
-        headers = {"X-API-Key": key(settings, "mirix_api_key", "mirix")}
-        self.client = Client(address(settings, "mirix_url", "mirix"), headers)
+        self.client = Client(self.access.url, self.access.header("X-API-Key"))
 
     def open(self) -> dict[str, Any]:
         agents = expect(list[_Agent], self.client.get("/agents"), "MIRIX's agents")
@@ -104,9 +93,6 @@ class Mirix(System):
 
     def about(self) -> About:
         return About(mode=f"one retrieval per question, model {self.store.handle.get('model')}")
-
-    def close(self) -> None:
-        self.client.close()
 
     def _post(self, path: str, **body: Any) -> _Reply:
         sent = self.client.post(path, present(user_id=self.store.name, **body))

@@ -7,17 +7,17 @@ from functools import partial
 from typing import Any, Literal, Self
 from urllib.parse import quote, unquote
 
-from pydantic import Field, JsonValue, SecretStr, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from ....core.context import as_memories
 from ....core.errors import CallFailed, suggest
 from ....core.records import ChatSession, Memory, Query, Turn
-from ....core.settings import Environment
 from ....core.spec import Checked, Count
 from .. import contract
-from ..contract import About, Store, System
-from ..kit.http import Client, address, bearer, expect, key
+from ..contract import About, Store
+from ..kit.http import Client, expect
 from ..kit.ledger import Ledger
+from ..kit.service import Access, Service
 from ..kit.splitting import batches
 from ..kit.timestamps import from_wire
 
@@ -25,11 +25,6 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _DOCUMENT: JsonValue = {name: f"{{{name}}}" for name in ("id", "text", "speaker", "timestamp")}
 _OF_A_DOCUMENT = {"store", "id", "text", "speaker", "role", "timestamp", "unix_time", "session"}
 _OF_A_QUERY = {"store", "query", "limit", "budget", "timestamp", "unix_time"}
-
-
-class Variables(Environment):
-    memtrial_rest_url: str | None = None
-    memtrial_rest_token: SecretStr | None = None
 
 
 class Route(Checked):
@@ -139,22 +134,14 @@ class RestOptions(contract.Options):
         return self
 
 
-class Rest(System):
+class Rest(Service):
+    access = Access("rest", "MEMTRIAL_REST_URL", "MEMTRIAL_REST_TOKEN")
     Options = RestOptions
-
-    @classmethod
-    def check_setup(cls, options: Any) -> None:
-        address(Variables(), "memtrial_rest_url", "rest")
-        bearer(Variables(), "memtrial_rest_token")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self.options: RestOptions = store.options
-        settings = Variables()
-        headers = bearer(settings, "memtrial_rest_token")
-        if headers and self.options.token_header:
-            headers = {self.options.token_header: key(settings, "memtrial_rest_token", "rest")}
-        self.client = Client(address(settings, "memtrial_rest_url", "rest"), headers)
+        self.client = Client(self.access.url, self.access.header(self.options.token_header))
         self.ledger = Ledger(store.path)
 
     def open(self) -> None:
@@ -195,9 +182,6 @@ class Rest(System):
 
     def about(self) -> About:
         return About(mode="standard routes" if self.options == RestOptions() else "mapped routes")
-
-    def close(self) -> None:
-        self.client.close()
 
     def _send(self, route: Route, values: Mapping[str, Any], **how: bool) -> Any:
         values = {"store": self.store.name, **values}

@@ -6,17 +6,18 @@ from importlib.metadata import version
 from itertools import count, islice
 from typing import Any, TypeVar
 
-from pydantic import Field, SecretStr
+from pydantic import Field
 
 from ....core.context import spell_date
 from ....core.errors import CallFailed, needs_extra
 from ....core.records import ChatSession, Memory, Query, Turn
-from ....core.settings import Environment
+from ....core.settings import variable
 from .. import contract
-from ..contract import About, Store, System
+from ..contract import About, Store
 from ..kit.blocks import block_memories
-from ..kit.http import TIMEOUT, address, missing_ok, optional_key, present, raise_refusal
+from ..kit.http import TIMEOUT, missing_ok, present, raise_refusal
 from ..kit.ledger import Ledger
+from ..kit.service import Access, Service
 from ..kit.settling import Grace
 from ..kit.splitting import batches, split_text, turn_batches
 from ..kit.timestamps import from_wire, to_wire
@@ -36,32 +37,22 @@ SEARCH_LIMIT = 100
 PAGE_SIZE = 200
 
 
-class Variables(Environment):
-    statewave_url: str | None = None
-    statewave_api_key: SecretStr | None = None
-    statewave_tenant_id: str | None = None
-
-
 class StatewaveOptions(contract.Options):
     grace_seconds: float = Field(5, ge=0)
 
 
-class Statewave(System):
+class Statewave(Service):
+    client: statewave.StatewaveClient
+    access = Access("statewave", "STATEWAVE_URL", "STATEWAVE_API_KEY")
     Options = StatewaveOptions
     verbatim = False
 
-    @classmethod
-    def check_setup(cls, options: Any) -> None:
-        address(Variables(), "statewave_url", "statewave")
-        optional_key(Variables(), "statewave_api_key")
-
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Variables()
         self.client = statewave.StatewaveClient(
-            address(settings, "statewave_url", "statewave"),
-            api_key=optional_key(settings, "statewave_api_key"),
-            tenant_id=settings.statewave_tenant_id,
+            self.access.url,
+            api_key=self.access.key,
+            tenant_id=variable("STATEWAVE_TENANT_ID"),
             retry=statewave.RetryConfig(max_retries=0),
         )
         # The SDK takes no transport, and its errors lose Retry-After.
@@ -160,9 +151,6 @@ class Statewave(System):
             )
         mode = f"LLM compiler ({', '.join(sorted(models))})" if models else "heuristic compiler"
         return About(f"statewave {version('statewave')}", mode if sample else None, tuple(warnings))
-
-    def close(self) -> None:
-        self.client.close()
 
     def _finds_by_meaning(self, memory: statewave.Memory) -> bool:
         """The server does not name its embedder, but one more word throws a hash off entirely."""

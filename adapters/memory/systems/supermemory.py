@@ -5,17 +5,17 @@ from importlib.metadata import version
 from itertools import count
 from typing import Any, Literal
 
-from pydantic import Field, SecretStr
+from pydantic import Field
 
 from ....core.context import spell_date
 from ....core.digest import digest
 from ....core.errors import CallFailed, needs_extra
 from ....core.records import ChatSession, Memory, Query
-from ....core.settings import Environment
 from ....core.spec import Count
 from .. import contract
-from ..contract import About, Store, System
-from ..kit.http import TIMEOUT, address, connect, expect, key, missing_ok, present
+from ..contract import About, Store
+from ..kit.http import TIMEOUT, connect, expect, missing_ok, present
+from ..kit.service import Access, Service
 from ..kit.settling import Backlog
 from ..kit.splitting import line, turn_batches
 from ..kit.timestamps import from_wire, to_wire
@@ -28,10 +28,7 @@ except ImportError:
 # The SDK states no limit. This is our own.
 DOCUMENT_CHARACTERS = 200_000
 
-
-class Variables(Environment):
-    supermemory_api_key: SecretStr | None = None
-    supermemory_base_url: str = supermemory.SupermemoryEnvironment.DEFAULT.value
+HOSTED = supermemory.SupermemoryEnvironment.DEFAULT.value
 
 
 class SupermemoryOptions(contract.Options):
@@ -45,23 +42,24 @@ class SupermemoryOptions(contract.Options):
     max_limit: Count = 100
 
 
-class Supermemory(System):
+class Supermemory(Service):
+    access = Access(
+        "supermemory",
+        "SUPERMEMORY_BASE_URL",
+        "SUPERMEMORY_API_KEY",
+        needs_key=True,
+        default_url=HOSTED,
+    )
     Options = SupermemoryOptions
     verbatim = False
-
-    @classmethod
-    def check_setup(cls, options: Any) -> None:
-        key(Variables(), "supermemory_api_key", "supermemory")
-        address(Variables(), "supermemory_base_url", "supermemory")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self.options: SupermemoryOptions = store.options
-        settings = Variables()
         self.http = connect()
         self.client = supermemory.Supermemory(
-            api_key=key(settings, "supermemory_api_key", "supermemory"),
-            base_url=address(settings, "supermemory_base_url", "supermemory"),
+            api_key=self.access.key,
+            base_url=self.access.url,
             http_client=self.http,
             timeout=TIMEOUT,
             max_retries=0,

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any, Literal
 from uuid import UUID
 
-from pydantic import Field, SecretStr
+from pydantic import Field
 from zep_cloud import AddMessage, ContextEdge, Edge, Task
 from zep_cloud.client import Zep as ZepClient
 from zep_cloud.environment import ZepEnvironment
@@ -14,12 +14,12 @@ from zep_cloud.environment import ZepEnvironment
 from ....core.context import CHARACTERS_PER_TOKEN
 from ....core.errors import CallFailed
 from ....core.records import ChatSession, Memory, Query, Turn
-from ....core.settings import Environment
 from .. import contract
-from ..contract import About, Store, System
+from ..contract import About, Store
 from ..kit.blocks import block_memories
-from ..kit.http import address, connect, expect, key, missing_ok, present, raise_refusal
+from ..kit.http import connect, expect, missing_ok, present, raise_refusal
 from ..kit.ledger import Ledger
+from ..kit.service import Access, Service
 from ..kit.settling import Backlog, Grace
 from ..kit.splitting import batches, line, split_text, split_turns
 from ..kit.timestamps import from_wire, to_wire
@@ -32,10 +32,7 @@ QUERY_CHARACTERS = 400
 CONTEXT_CHARACTERS = 50_000
 PAGE_SIZE = 50
 
-
-class Variables(Environment):
-    zep_api_key: SecretStr | None = None
-    zep_base_url: str = ZepEnvironment.DEFAULT.value
+HOSTED = ZepEnvironment.DEFAULT.value
 
 
 class ZepOptions(contract.Options):
@@ -43,22 +40,17 @@ class ZepOptions(contract.Options):
     grace_seconds: float = Field(5, ge=0)
 
 
-class Zep(System):
+class Zep(Service):
+    access = Access("zep", "ZEP_BASE_URL", "ZEP_API_KEY", needs_key=True, default_url=HOSTED)
     Options = ZepOptions
     verbatim = False
 
-    @classmethod
-    def check_setup(cls, options: Any) -> None:
-        key(Variables(), "zep_api_key", "zep")
-        address(Variables(), "zep_base_url", "zep")
-
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        settings = Variables()
         self.http = connect(event_hooks={"response": [raise_refusal]})
         self.client = ZepClient(
-            api_key=key(settings, "zep_api_key", "zep"),
-            base_url=address(settings, "zep_base_url", "zep"),
+            api_key=self.access.key,
+            base_url=self.access.url,
             httpx_client=self.http,
             max_retries=0,
         )

@@ -7,14 +7,12 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import Literal
 
-from pydantic import SecretStr
-
 from .....core.errors import CallFailed, OperatorError, needs_extra
 from .....core.records import ChatSession, Memory, Query
-from .....core.settings import Environment
-from ...contract import EXTRACTION_TIMEOUT, About, Options, Store, System
-from ...kit.http import address, optional_key, present
+from ...contract import EXTRACTION_TIMEOUT, About, Options, Store
+from ...kit.http import present
 from ...kit.ledger import Ledger
+from ...kit.service import Access, Service
 from ...kit.splitting import line, split_turns
 from ...kit.timestamps import from_wire, to_wire
 
@@ -38,31 +36,22 @@ NO_RERANKER = "ran without its reranking model: see HINDSIGHT_API_RERANKER_PROVI
 UNCONSOLIDATED = "left facts unconsolidated, so observations are missing: see its log"
 
 
-class Variables(Environment):
-    hindsight_api_url: str | None = None
-    hindsight_api_key: SecretStr | None = None
-
-
 class HindsightOptions(Options):
     effort: Literal["low", "mid", "high"] = "mid"
 
 
-class Hindsight(System):
+class Hindsight(Service):
+    client: hindsight_client.Hindsight
+    access = Access("hindsight", "HINDSIGHT_API_URL", "HINDSIGHT_API_KEY")
     Options = HindsightOptions
     verbatim = False
     add_timeout = EXTRACTION_TIMEOUT
 
-    @classmethod
-    def check_setup(cls, options: HindsightOptions) -> None:
-        address(Variables(), "hindsight_api_url", "hindsight")
-        optional_key(Variables(), "hindsight_api_key")
-
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        variables = Variables()
         self.client = hindsight_client.Hindsight(
-            address(variables, "hindsight_api_url", "hindsight"),
-            api_key=optional_key(variables, "hindsight_api_key"),
+            self.access.url,
+            api_key=self.access.key,
             timeout=3600,
             max_attempts=1,
         )

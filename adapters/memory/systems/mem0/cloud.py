@@ -8,14 +8,14 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field
 
 from .....core.errors import CallFailed
 from .....core.records import ChatSession, Memory, Query
-from .....core.settings import Environment
-from ...contract import About, Options, Store, System
-from ...kit.http import address, connect, expect, key, missing_ok, present, raise_refusal
+from ...contract import About, Options, Store
+from ...kit.http import connect, expect, missing_ok, present, raise_refusal
 from ...kit.ledger import Ledger
+from ...kit.service import Access, Service
 from ...kit.settling import Backlog, Grace
 from ...kit.timestamps import to_wire
 from .messages import import_mem0, read_results, writes
@@ -23,10 +23,7 @@ from .messages import import_mem0, read_results, writes
 MOST_RESULTS = 1000
 PAGE = 200
 
-
-class Variables(Environment):
-    mem0_api_key: SecretStr | None = None
-    mem0_base_url: str = "https://api.mem0.ai"
+HOSTED = "https://api.mem0.ai"
 
 
 class CloudOptions(Options):
@@ -44,24 +41,21 @@ class _Event(BaseModel):
     error: str | None = None
 
 
-class Mem0Cloud(System):
+class Mem0Cloud(Service):
+    access = Access(
+        "mem0-cloud", "MEM0_BASE_URL", "MEM0_API_KEY", needs_key=True, default_url=HOSTED
+    )
     Options = CloudOptions
     verbatim = False
     unit = "pair"
 
-    @classmethod
-    def check_setup(cls, options: CloudOptions) -> None:
-        key(Variables(), "mem0_api_key", "mem0-cloud")
-        address(Variables(), "mem0_base_url", "mem0-cloud")
-
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        variables = Variables()
         self._http = connect(event_hooks={"response": [raise_refusal]})
         self.client = _send(
             import_mem0(store.path).MemoryClient,
-            api_key=key(variables, "mem0_api_key", "mem0-cloud"),
-            host=address(variables, "mem0_base_url", "mem0-cloud"),
+            api_key=self.access.key,
+            host=self.access.url,
             client=self._http,
         )
         self._scope = {"user_id": store.name}

@@ -3,14 +3,12 @@
 from functools import partial
 from typing import Any
 
-from pydantic import SecretStr
-
 from .....core.errors import CallFailed, OperatorError
 from .....core.records import ChatSession, Memory, Query
-from .....core.settings import Environment
 from ....models.replies import dig, parse_json
-from ...contract import EXTRACTION_TIMEOUT, About, Options, Store, System
-from ...kit.http import Client, StatusError, address, optional_key, present
+from ...contract import EXTRACTION_TIMEOUT, About, Store
+from ...kit.http import Client, StatusError, present
+from ...kit.service import Access, Service
 from .messages import backdated, read_results, writes
 
 MOST_LISTED = 1000
@@ -20,27 +18,15 @@ EMPTY_WRITES = 10
 NOTHING_STORED = "the server extracted nothing from a conversation. See its log for model errors."
 
 
-class Variables(Environment):
-    mem0_server_url: str | None = None
-    mem0_server_api_key: SecretStr | None = None
-
-
-class Mem0Server(System):
+class Mem0Server(Service):
+    access = Access("mem0-server", "MEM0_SERVER_URL", "MEM0_SERVER_API_KEY")
     verbatim = False
     add_timeout = EXTRACTION_TIMEOUT
     unit = "pair"
 
-    @classmethod
-    def check_setup(cls, options: Options) -> None:
-        address(Variables(), "mem0_server_url", "mem0-server")
-        optional_key(Variables(), "mem0_server_api_key")
-
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        variables = Variables()
-        key = optional_key(variables, "mem0_server_api_key")
-        url = address(variables, "mem0_server_url", "mem0-server")
-        self._http = Client(url, present(**{"X-API-Key": key}))
+        self.client = Client(self.access.url, self.access.header("X-API-Key"))
         self._scope = {"user_id": store.name}
         self._writes = self._stored = 0
 
@@ -60,12 +46,12 @@ class Mem0Server(System):
         return self._post("/search", body)
 
     def memories(self) -> list[Memory] | None:
-        listed = read_results(self._http.get("/memories", top_k=MOST_LISTED, **self._scope))
+        listed = read_results(self.client.get("/memories", top_k=MOST_LISTED, **self._scope))
         # The route has no paging, and part of a listing would pass for memories lost.
         return listed if len(listed) < MOST_LISTED else None
 
     def about(self) -> About:
-        config = self._http.get("/configure")
+        config = self.client.get("/configure")
         models = (
             f"{dig(config, part, 'provider')}:{dig(config, part, 'config', 'model')}"
             for part in ("llm", "embedder")
@@ -74,14 +60,11 @@ class Mem0Server(System):
         return About(mode=", ".join(models), warnings=(NOTHING_STORED,) * empty)
 
     def drop(self) -> None:
-        self._http.delete("/memories", **self._scope)
-
-    def close(self) -> None:
-        self._http.close()
+        self.client.delete("/memories", **self._scope)
 
     def _post(self, path: str, body: dict[str, Any]) -> list[Memory]:
         try:
-            return read_results(self._http.post(path, body))
+            return read_results(self.client.post(path, body))
         except StatusError as error:
             # Every fault of its model provider arrives as a 502.
             code = dig(parse_json(error.response.content), "code")
