@@ -32,6 +32,8 @@ class ProtocolInfo(BaseModel):
 
 class Metadata(BaseModel):
     format_version: int = FORMAT_VERSION
+    # A trial keeps the prompts and the ways of counting that it began with.
+    begun_in_format: int = 1
     id: str
     kind: KindName = "benchmark"
     spec: Spec

@@ -73,6 +73,11 @@ class IngestRow:
     # How many turns were searched for straight after the ingest, and those that did not come back.
     writes_sampled: int = 0
     writes_missed: list[str] = field(default_factory=list)
+    # A digest of the user's own code behind the system, and its version once it was searched.
+    code: str | None = None
+    searched_version: str | None = None
+    # Why the store is still there, if dropping it failed.
+    drop_error: str | None = None
     error_type: ErrorType | None = None
     error_message: str | None = None
 
@@ -182,3 +187,5 @@ class CallRow:
     reply_cut: bool = False
     # Which of a grader's calls for the question this is. None if it makes only one.
     part: str | None = None
+    # How the call differed from the model's recorded settings, because its server refused those.
+    adjusted: str | None = None

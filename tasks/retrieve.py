@@ -94,7 +94,7 @@ class _Searcher:
         self._started, self._has_answered = time.monotonic(), False
         conversation = attempt.conversations.read(store.record.row.conversation_id)
         self._blinded = Blinded(conversation)
-        self._contexts = Contexts(conversation, self._blinded, _listing(store))
+        self._contexts = Contexts(attempt, conversation, self._blinded, _listing(store))
 
     def rows(self, tier: Unit, questions: list[QuestionRow]) -> dict[str, RetrieveRow]:
         store, spec, results, failed = self._store, self._store.adapter.spec, [], {}

@@ -9,9 +9,11 @@ from string import ascii_uppercase
 from typing import Literal
 
 from ...core.errors import InputError, suggest
+from ...core.metadata import FORMAT_VERSION, Metadata
 from ...core.records import Prompt, Question
 from ...core.spec import ModelSpec, Spec
 from ...data.datasets.benchmark import Benchmark
+from ...data.datasets.registry import benchmark_of
 from ..graders.grader import Grader
 from ..graders.registry import GRADERS, load_grader
 from ..graders.verdict import read_verdict
@@ -31,7 +33,9 @@ _END_OF_THINKING = re.compile(r"[<\[]/mem_thinking[>\]]")
 Compare = Callable[[str, ModelSpec, Sampling], Iterator[str]]
 
 
-def load_protocol(spec: Spec, benchmark: Benchmark) -> "Protocol":
+def load_protocol(
+    spec: Spec, benchmark: Benchmark, begun_in_format: int = FORMAT_VERSION
+) -> "Protocol":
     name = spec.protocol or benchmark.protocol
     if name not in PROTOCOLS:
         hint = suggest(name, PROTOCOLS)
@@ -41,6 +45,10 @@ def load_protocol(spec: Spec, benchmark: Benchmark) -> "Protocol":
         raise InputError(f'metrics: unknown metric "{metric}".{hint}')
     definition = PROTOCOLS[name]
     return Protocol(name, definition.variants.get(benchmark.format, definition), spec, benchmark)
+
+
+def protocol_of(metadata: Metadata) -> "Protocol":
+    return load_protocol(metadata.spec, benchmark_of(metadata.dataset), metadata.begun_in_format)
 
 
 class Protocol:

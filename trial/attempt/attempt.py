@@ -5,8 +5,7 @@ from functools import cached_property
 from pydantic import BaseModel
 
 from ...core.rows import Stage
-from ...data.datasets.registry import benchmark_of
-from ...scoring.protocols.protocol import Protocol, load_protocol
+from ...scoring.protocols.protocol import Protocol, protocol_of
 from ..folder.layout import Folder, by_group
 from ..status import Checklist
 from .conversations import Conversations
@@ -43,4 +42,4 @@ class Attempt:
 
     @cached_property
     def protocol(self) -> Protocol:
-        return load_protocol(self.spec, benchmark_of(self.metadata.dataset))
+        return protocol_of(self.metadata)

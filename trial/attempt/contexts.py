@@ -12,6 +12,7 @@ from ...core.records import Conversation, Memory, Question
 from ...core.rows import RetrieveRow
 from ...scoring.metrics.evidence import Evidence
 from ..folder.layout import Unit
+from .attempt import Attempt
 from .blinding import Blinded
 
 
@@ -25,7 +26,11 @@ class Contexts:
     """Makes the rows of one conversation. `listing` is all that its store holds, if known."""
 
     def __init__(
-        self, conversation: Conversation, blinded: Blinded, listing: list[Memory] | None
+        self,
+        attempt: Attempt,
+        conversation: Conversation,
+        blinded: Blinded,
+        listing: list[Memory] | None,
     ) -> None:
         with computing:
             self._evidence = Evidence(conversation)

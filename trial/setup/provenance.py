@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ... import __version__
 from ...adapters.models.providers import reasons_like_openai, settings_sent
-from ...core.metadata import DatasetInfo, KindName, Metadata, ProtocolInfo
+from ...core.metadata import FORMAT_VERSION, DatasetInfo, KindName, Metadata, ProtocolInfo
 from ...core.spec import ModelSpec, Spec
 from ...scoring.protocols.definitions import Sampling
 from ...scoring.protocols.protocol import Protocol
@@ -28,6 +28,7 @@ def new_metadata(
     kind: KindName, spec: Spec, dataset: DatasetInfo, protocol: ProtocolInfo
 ) -> Metadata:
     return Metadata(
+        begun_in_format=FORMAT_VERSION,
         id=uuid.uuid4().hex[:12],
         kind=kind,
         spec=spec,

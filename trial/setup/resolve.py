@@ -10,7 +10,7 @@ from ...core.records import Conversation
 from ...core.rows import QuestionRow
 from ...data.datasets import Dataset, open_dataset
 from ...data.datasets.registry import benchmark_of
-from ...scoring.protocols.protocol import Protocol, load_protocol
+from ...scoring.protocols.protocol import Protocol, load_protocol, protocol_of
 from ..folder.layout import Folder, by_group
 from ..folder.shards import read_stamp
 from .changes import difference, extend, has_replied, refuse
@@ -35,7 +35,7 @@ class Resolved:
 
     @cached_property
     def protocol(self) -> Protocol:
-        return load_protocol(self.metadata.spec, benchmark_of(self.metadata.dataset))
+        return protocol_of(self.metadata)
 
 
 def resolve(request: Request, folder: Folder) -> Resolved:
@@ -67,7 +67,7 @@ def same_dataset(folder: Folder, metadata: Metadata) -> Dataset:
 def _resumed(request: Request, folder: Folder) -> Resolved:
     old = folder.metadata()
     spec = extend(folder, old.spec, request)
-    protocol = load_protocol(spec, benchmark_of(old.dataset))
+    protocol = load_protocol(spec, benchmark_of(old.dataset), old.begun_in_format)
     metadata = describe(spec, old.dataset, protocol, old)
     lost = read_stamp(folder.path / "questions.parquet") is None
     if lost or request.whole or "dataset" in request.spec.model_fields_set:
