@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Literal
+
+# What a failed call to a system showed. `adapters.memory.faults` says whose fault each one is.
+Sign = Literal["crash", "refused", "no_route", "error", "unavailable", "throttled", "provider"]
 
 
 class MemtrialError(Exception):
@@ -33,6 +37,7 @@ class CallFailed(Exception):
         self.wait = wait
         # Set once repeating this very call is unsafe or was tried; its task may still be retried.
         self.final = False
+        self.sign: Sign = "crash"
 
 
 class TimedOut(CallFailed):

@@ -30,6 +30,21 @@ class ProtocolInfo(BaseModel):
     departures: list[str] = []
 
 
+class AttemptInfo(BaseModel):
+    """When one go at a trial began, and with what software."""
+
+    started: datetime
+    packages: dict[str, str]
+    git_commit: str | None = None
+
+
+class CarriedOver(BaseModel):
+    """The systems whose rows were taken from another trial, and that trial's id."""
+
+    trial: str
+    systems: list[str]
+
+
 class Metadata(BaseModel):
     format_version: int = FORMAT_VERSION
     # A trial keeps the prompts and the ways of counting that it began with.
@@ -47,6 +62,11 @@ class Metadata(BaseModel):
     finished: datetime | None = None
     # The id of the trial whose stored answers or contexts this one replays.
     replay_of: str | None = None
+    carried_over: CarriedOver | None = None
+    # `packages` and `git_commit` are the first attempt's. Format 1 recorded no others.
+    attempts: list[AttemptInfo] = []
+    # By label: a digest of each of the user's own files behind that system.
+    code: dict[str, dict[str, str]] = {}
 
     @property
     def command(self) -> str:

@@ -73,8 +73,7 @@ class IngestRow:
     # How many turns were searched for straight after the ingest, and those that did not come back.
     writes_sampled: int = 0
     writes_missed: list[str] = field(default_factory=list)
-    # A digest of the user's own code behind the system, and its version once it was searched.
-    code: str | None = None
+    # The system's version once it was searched, if that is another.
     searched_version: str | None = None
     # Why the store is still there, if dropping it failed.
     drop_error: str | None = None

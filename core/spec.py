@@ -25,6 +25,11 @@ FREE_FIELDS = (
     *("keep_stores", "dask", "patience"),
 )
 
+# The ways to finish a trial that a judge or a reader cannot. A folder keeps them once they are set.
+FINISHING_FIELDS = ("fallback_judge", "verdicts", "set_aside")
+# The `metric` of a row that the user has judged.
+OWN_VERDICT = "user_verdict"
+
 Roles = Literal["first-is-user", "second-is-user", "all-user"]
 IngestUnit = Literal["turn", "pair", "session"]
 T = TypeVar("T")
@@ -175,6 +180,25 @@ class Patience(Checked):
     add_timeout: float | None = Field(None, gt=0)
     settle_timeout: float = Field(3600, gt=0)
     recall_timeout: float = Field(30, ge=0)
+    outage_timeout: float | None = Field(None, ge=0)
+
+    @property
+    def outage_seconds(self) -> float:
+        """How long an outage is waited out. Unless set, it follows the retries: 300 by default."""
+        if self.outage_timeout is not None:
+            return self.outage_timeout
+        return 600 * self.first_wait if self.attempts > 1 else 0
+
+
+class OwnVerdict(Checked):
+    """The user's score for one row. `answer` is a digest of the answer that it was given for."""
+
+    system: str
+    budget: int | None
+    run: Count
+    question_id: str
+    score: float = Field(ge=0, le=1)
+    answer: str
 
 
 class Spec(Checked):
@@ -202,6 +226,9 @@ class Spec(Checked):
     keep_stores: bool = False
     dask: str | None = None
     patience: Patience = Patience()
+    fallback_judge: ModelSpec | None = None
+    verdicts: tuple[OwnVerdict, ...] = ()
+    set_aside: OneOrMany[str] = ()
 
     @field_validator("budgets", mode="before")
     @classmethod

@@ -1,5 +1,7 @@
 """The benchmark flow."""
 
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
@@ -10,6 +12,7 @@ from ..tasks.ingest import ingest
 from ..tasks.judge import judge
 from ..tasks.retrieve import retrieve
 from ..trial.attempt.attempt import Attempt
+from ..trial.commands.carry_over import carry_over
 from ..trial.setup.prepare import prepare
 from ..trial.setup.request import read_request
 from .aggregate import aggregate
@@ -29,9 +32,13 @@ def steps(attempt: Attempt) -> list[Step]:
 
 @flow(name="benchmark", flow_run_name=lambda: f"benchmark {output_folder()}", persist_result=False)
 # Parameters can be given by position, so the options that came later stand last.
-@form("spec", *list(OPTIONS)[:14], "output", "retry_failed", *OPTIONS)
+@form("spec", *list(OPTIONS)[:14], "output", "retry_failed", "from_folder", *OPTIONS)
 def benchmark(
-    spec: str | None = None, output: str | None = None, retry_failed: bool = False, **options: Any
+    spec: str | None = None,
+    output: str | None = None,
+    retry_failed: bool = False,
+    from_folder: str | None = None,
+    **options: Any,
 ) -> State[Any]:
     """Run a trial, or resume the one in the output folder.
 
@@ -39,9 +46,13 @@ def benchmark(
         spec: A preset's name or a YAML spec on the worker. The other fields override it.
         output: The results folder. Default: a new one under results/.
         retry_failed: Ask again where a system itself failed.
+        from_folder: An earlier trial, whose unchanged systems are carried over to the output.
     """
-    return run_attempt(
-        lambda: prepare(read_request(spec or None, options), output_folder(), retry_failed),
-        steps,
-        aggregate,
-    )
+
+    def begin() -> AbstractContextManager[Attempt]:
+        request = read_request(spec or None, options)
+        if from_folder:
+            carry_over(Path(from_folder), request, output_folder())
+        return prepare(request, output_folder(), retry_failed)
+
+    return run_attempt(begin, steps, aggregate)

@@ -5,6 +5,7 @@ from typing import Any
 
 from prefect import State, flow
 
+from ..trial.commands.finishing import Finishing
 from ..trial.commands.rescore import prepare_rescore
 from .aggregate import aggregate
 from .benchmark import steps
@@ -14,7 +15,15 @@ from .engine.running import run_attempt
 
 @flow(name="rescore", flow_run_name="rescore {folder}", persist_result=False)
 @form("folder", "judge", "protocol", "reader", "output", "concurrency", "max_cost")
-def rescore(folder: str, output: str | None = None, **options: Any) -> State[Any]:
+def rescore(
+    folder: str,
+    output: str | None = None,
+    fallback_judge: str | None = None,
+    verdicts: str | None = None,
+    set_aside: list[str] | None = None,
+    put_back: list[str] | None = None,
+    **options: Any,
+) -> State[Any]:
     """Ask only for the missing verdicts, or replay a trial with other models.
 
     Args:
@@ -23,6 +32,13 @@ def rescore(folder: str, output: str | None = None, **options: Any) -> State[Any
         protocol: Another protocol. Needs an output folder.
         reader: Another reader for the stored contexts. Needs an output folder.
         output: A new folder to replay into. The original is left as it is.
+        fallback_judge: PROVIDER:MODEL that judges only the rows without a verdict.
+        verdicts: A file on the worker with your own verdicts: system, question_id and score.
+        set_aside: Ids of questions to leave out for every system.
+        put_back: Ids of questions that were set aside, to count again.
     """
-    new = Path(output) if output else None
-    return run_attempt(lambda: prepare_rescore(Path(folder), options, new), steps, aggregate)
+    new, own = (Path(name) if name else None for name in (output, verdicts))
+    finishing = Finishing(fallback_judge, own, set_aside or (), put_back or ())
+    return run_attempt(
+        lambda: prepare_rescore(Path(folder), options, new, finishing), steps, aggregate
+    )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ..core.metadata import Metadata
 from ..core.rows import IngestRow
+from ..scoring.gates import versions_gate
 from ..scoring.summary import Gate, Part, Spend, some
 
 
@@ -31,6 +32,15 @@ def gate(name: str, faults: Sequence[str], if_none: str, remedy: str = "") -> Ga
 def coverage_gate(missing: Sequence[str], resume: str) -> Gate:
     faults = [f"Rows are missing for {some(missing)}."] if missing else []
     return gate("coverage", faults, "Every expected row is there.", f"Run: {resume}")
+
+
+def version_gates(ingests: Sequence[IngestRow]) -> list[Gate]:
+    """A failed gate, if a system's version changed between its stores."""
+    versions: dict[str, set[str]] = {}
+    for row in ingests:
+        versions.setdefault(row.system, set()).update(filter(None, [row.version]))
+    mixed = {system: sorted(own) for system, own in versions.items() if len(own) > 1}
+    return [versions_gate(mixed)] if mixed else []
 
 
 def handicaps(ingests: Sequence[IngestRow]) -> Iterator[str]:

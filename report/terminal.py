@@ -20,9 +20,12 @@ _FLIPS_SHOWN = 25
 
 def print_summary(summary: Summary, console: Console | None = None) -> None:
     console = console or Console()
-    say(console, summary.stamp, "bold green" if summary.verified else "bold red")
-    if summary.labels:
-        say(console, "; ".join(summary.labels), "yellow")
+    stamp = Text(summary.stamp, "bold green" if summary.verified else "bold red")
+    if summary.failures:
+        stamp.append(f" · {w.printable(summary.failures)}", "yellow")
+    console.print(stamp, soft_wrap=True)
+    if labels := [label for label in summary.labels if label != summary.failures]:
+        say(console, "; ".join(labels), "yellow")
     say(console, w.setting(summary), "dim")
     console.print()
     say(console, summary.verdict, "bold")
@@ -45,6 +48,8 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
         say(console, note, "dim")
     for warning in summary.warnings:
         say(console, f"Warning: {warning}", "yellow")
+    if summary.failures:
+        console.print(Text(f"\n{w.printable(summary.failures)}.", "bold yellow"), soft_wrap=True)
 
 
 def print_comparison(comparison: Comparison, console: Console | None = None) -> None:

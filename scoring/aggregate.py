@@ -14,6 +14,7 @@ from . import caveats
 from .categories import Categories
 from .cost import break_evens, cost_of, spend
 from .gates import check_gates
+from .irregular import Irregular, failures
 from .leaderboard import find_detectable, rank, verdict
 from .prices import PRICES_DATED
 from .reproduce import reproduce, without_paths
@@ -115,7 +116,8 @@ class Aggregate:
 
     def summary(self, allow_incomplete: bool = False) -> Summary:
         spec, metadata, coverage = self.spec, self.metadata, self.coverage
-        gates = check_gates(metadata, coverage, self.tallies, self.folder)
+        irregular = Irregular(self.connection, metadata)
+        gates = check_gates(metadata, coverage, self.tallies, irregular, self.folder)
         failed = [gate.name for gate in gates if not gate.passed]
         figures = self._figures(not failed) if allow_incomplete or not failed else {}
         if failed:
@@ -136,12 +138,17 @@ class Aggregate:
         return Summary(
             verified=not failed,
             gates=gates,
-            warnings=warnings,
+            warnings=[*warnings, *irregular.warnings()],
             coverage=coverage,
             **figures,
             verdict=sentence,
             stamp=INCOMPLETE if failed else VERIFIED,
-            labels=list(caveats.labels(metadata, self.tallies, self.conversations, self.questions)),
+            failures=failures(self.tallies),
+            labels=[
+                *filter(None, [failures(self.tallies)]),
+                *irregular.labels(),
+                *caveats.labels(metadata, self.tallies, self.conversations, self.questions),
+            ],
             headline=self.headline,
             categories=self.categories.names,
             roll_ups=self.categories.roll_ups,

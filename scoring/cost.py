@@ -23,18 +23,19 @@ def cost_of(
     tally: Tally, system: SystemTally, calls: Sequence[CallTally], spec: Spec, conversations: int
 ) -> Cost:
     own = [call for call in calls if call.system == tally.system and not call.waste]
-    given = spec.system(tally.system).given
+    given, imported = spec.system(tally.system).given, spec.system(tally.system).traits.imported
 
     def stage(name: str, metered: bool) -> Spend:
         made = (c for c in own if c.stage == name and (name == "ingest" or c.key == tally.key))
         return spend(made, tally.runs) if metered else NOT_METERED
 
-    # What a replayed or imported system did was paid for elsewhere.
-    ingest = stage("ingest", system.metered and not given)
-    if not given and system.attempted < conversations * tally.runs:
+    # A rescored trial holds the calls that made its rows. What was imported has none.
+    ingest = stage("ingest", system.metered)
+    if not imported and system.attempted < conversations * tally.runs:
         ingest = UNKNOWN
-    retrieve = stage("retrieve", system.metered and not given)
-    reader = stage("answer", given not in ("answers", "scores"))
+    retrieve = stage("retrieve", system.metered)
+    was_read = not imported or given == "contexts" or any(c.stage == "answer" for c in own)
+    reader = stage("answer", was_read)
     stores, questions = system.filled / tally.runs, tally.completed / tally.runs
     query_dollars = _sum(retrieve.dollars, reader.dollars)
     return Cost(

@@ -1,22 +1,31 @@
 """The checks that must pass before a ranking is shown."""
 
-from collections.abc import Sequence
+import shlex
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from ..core.metadata import Metadata
+from .irregular import Irregular, IrregularRow, named
 from .summary import Coverage, Gate
 from .tallies import Tally
 
-MAX_READER_FAILED = 0.01
+# A reader's failure is nobody's zero. Only a folder begun in format 1 may hold a few in an entry.
+READER_FAILED_IN_FORMAT_1 = 0.01
+# One question may always be set aside.
+MAX_SET_ASIDE = 0.01
 
 
 def check_gates(
-    metadata: Metadata, coverage: Sequence[Coverage], tallies: Sequence[Tally], folder: str
+    metadata: Metadata,
+    coverage: Sequence[Coverage],
+    tallies: Sequence[Tally],
+    irregular: Irregular,
+    folder: str,
 ) -> list[Gate]:
     """`folder` is the results folder as it would be typed in a shell."""
     resume, rescore = f"memtrial run -o {folder}", f"memtrial rescore {folder}"
     rows = sum(line.expected for line in coverage)
     unjudged = sum(line.judge_failed for line in coverage)
-    unread = sum(tally.reader_failed for tally in tallies)
     over = sum(tally.over_budget for tally in tallies)
     absent = _absent_metadata(metadata)
 
@@ -52,19 +61,8 @@ def check_gates(
             "Every system and run has the same questions.",
             f"Systems or runs have answered different questions. {complete}",
         ),
-        _gate(
-            "judge",
-            not unjudged,
-            "No verdict is missing.",
-            f"The judge failed on {unjudged:,} of {rows:,} rows. Run: {rescore}",
-        ),
-        _gate(
-            "reader",
-            unread <= MAX_READER_FAILED * rows,
-            f"The reader failed on {unread:,} of {rows:,} rows.",
-            f"The reader failed on {unread:,} of {rows:,} rows, over the limit of "
-            f"{MAX_READER_FAILED:.0%}. Run: {resume}",
-        ),
+        _judge_gate(irregular.rows("unjudged"), rows, folder),
+        _reader_gate(irregular.rows("unanswered"), tallies, metadata, folder),
         _gate(
             "metadata",
             not absent,
@@ -78,7 +76,68 @@ def check_gates(
             "No context exceeds its budget.",
             f"{over:,} contexts exceed their budget. Run the trial again in a new folder.",
         ),
+        versions_gate(irregular.mixed_versions),
+        _set_aside_gate(len(metadata.spec.set_aside), coverage[0].expected, folder),
     ]
+
+
+def versions_gate(mixed: Mapping[str, Sequence[str]]) -> Gate:
+    listed = "; ".join(f"{system} ({', '.join(versions)})" for system, versions in mixed.items())
+    return _gate(
+        "versions",
+        not mixed,
+        "No system changed its version.",
+        f"Rows of two versions would be averaged: {listed}. Run the trial again in a new folder, "
+        "where --from keeps the other systems' rows.",
+    )
+
+
+def _judge_gate(unjudged: Sequence[IrregularRow], rows: int, folder: str) -> Gate:
+    if not unjudged:
+        return Gate(name="judge", passed=True, detail="No verdict is missing.")
+    detail = (
+        f"The judge failed on {len(unjudged):,} of {rows:,} rows: {_with_cause(unjudged)} If "
+        f"asking again does not help, add --fallback-judge MODEL, {_other_ways(unjudged)}. "
+        f"Run: memtrial rescore {folder}"
+    )
+    return Gate(name="judge", passed=False, detail=detail)
+
+
+def _reader_gate(
+    unanswered: Sequence[IrregularRow], tallies: Sequence[Tally], metadata: Metadata, folder: str
+) -> Gate:
+    """It holds for each entry, because zeros that fall on one system change the ranking."""
+    allowed = READER_FAILED_IN_FORMAT_1 if metadata.begun_in_format == 1 else 0
+    failed = Counter(row.key for row in unanswered)
+    count = f"The reader failed on {len(unanswered):,} of {sum(t.rows for t in tallies):,} rows"
+    if all(failed[tally.key] <= allowed * tally.rows for tally in tallies):
+        return Gate(name="reader", passed=True, detail=f"{count}.")
+    detail = (
+        f"{count}: {_with_cause(unanswered)} If asking again does not help, use memtrial rescore "
+        f"{folder} with {_other_ways(unanswered)}. Run: memtrial run -o {folder}"
+    )
+    return Gate(name="reader", passed=False, detail=detail)
+
+
+def _set_aside_gate(aside: int, counted: int, folder: str) -> Gate:
+    most = max(1, int(MAX_SET_ASIDE * (aside + counted)))
+    count = f"Of {aside + counted:,} questions, {aside:,} are set aside"
+    return _gate(
+        "set_aside",
+        aside <= most,
+        f"{count}.",
+        f"{count}, and the limit is {most:,}. Finish the others in another way, after: "
+        f"memtrial rescore {folder} --put-back QUESTION_ID",
+    )
+
+
+def _with_cause(rows: Sequence[IrregularRow]) -> str:
+    return f"{named(rows)} ({(rows[0].error_message or 'no cause given')[:200].rstrip('.')})."
+
+
+def _other_ways(rows: Sequence[IrregularRow]) -> str:
+    aside = shlex.quote(rows[0].question_id)
+    return f"--verdicts FILE (your own scores) or --set-aside {aside}"
 
 
 def _gate(name: str, passed: bool, if_passed: str, if_failed: str) -> Gate:

@@ -277,6 +277,8 @@ class Summary(Part):
     verdict: str
     # VERIFIED, or INCOMPLETE — VERIFICATION FAILED.
     stamp: str
+    # The rows that systems failed on, in a phrase. It is also the first of the `labels`.
+    failures: str | None = None
     # Short qualifiers that belong beside the stamp, such as "directional: one run".
     labels: list[str]
     headline: Headline

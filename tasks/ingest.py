@@ -3,18 +3,15 @@
 import time
 from collections.abc import Callable
 
-from ..core.digest import digest
 from ..core.errors import CallFailed, TimedOut
 from ..core.records import Conversation
 from ..core.retry import GivenUp
-from ..core.rows import IngestRow
 from ..core.settings import redact
-from ..trial.attempt.adapter import Adapter
+from ..trial.attempt.adapter import Adapter, changed_system, versions_differ
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.blinding import Blinded
 from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
 from ..trial.folder.layout import Unit
-from ..trial.folder.shards import Stamp, read_shard, read_stamp, write_shard
 from ..trial.status import conversations_of
 from .lost_writes import sample_writes
 from .outcome import CACHED, Outcome
@@ -50,7 +47,7 @@ def fill_stores(
             else:
                 once_filled(stores, record)
     finally:
-        written = _save_shard(stores)
+        written = stores.save_shard()
     return Outcome.of(failures, "of its ingests") if wanted or written else CACHED
 
 
@@ -71,16 +68,16 @@ def _ingest_one(
             breaker.succeeded()
         except CallFailed as error:
             failure = error
+            store.check()
+            if not isinstance(error, GivenUp):
+                store.require_an_answer("add", error)
             row.outcome, row.error_message = "failed", str(error)
             row.error_type = "timeout" if isinstance(error, TimedOut) else "ingest_failed"
             if not again and not isinstance(error, GivenUp):
                 # Only a timeout was failing all along; a long ingest may fail at its very end.
                 since = started if isinstance(error, TimedOut) else time.monotonic()
                 breaker.failed(str(error), since, row.conversation_id)
-        # A system may have swallowed a model call that the meter refused.
         store.check_meter()
-        if failure:
-            store.check()
     stores.save(record)
     return failure
 
@@ -104,23 +101,12 @@ def _fill(stores: Stores, store: OpenStore, blinded: Blinded) -> None:
     row.settle_seconds = sum(store.driver(part).settle() for part in users)
     row.seconds = writing + row.settle_seconds
     abouts = [store.driver(part).about() for part in users]
-    row.version = abouts[0].version or store.adapter.file_version()
+    row.version = abouts[0].version or store.adapter.file_version
+    earlier = stores.attempt.terms.versions.get(row.system)
+    if earlier and row.version and row.version not in earlier:
+        raise changed_system(
+            stores.attempt.folder, row.system, versions_differ(earlier, row.version)
+        )
     row.mode = abouts[0].mode
     row.metered = all(about.metered for about in abouts)
     row.warnings = list(dict.fromkeys(redact(text) for about in abouts for text in about.warnings))
-
-
-def _save_shard(stores: Stores) -> bool:
-    """The shard lists the records, so a lost one is rebuilt without a new ingest."""
-    rows = [record.row for record in stores.records()]
-    path = stores.attempt.folder.shard("ingest", stores.unit)
-    key = digest([(row.store, row.outcome) for row in rows])
-    stamp = read_stamp(path)
-    if not rows or (stamp and stamp.key == key):
-        return False
-    if stamp:
-        # A row outlives its record, which stays behind when a folder is passed on without stores.
-        recorded = {row.store for row in rows}
-        rows = [row for row in read_shard(path, IngestRow) if row.store not in recorded] + rows
-    write_shard(path, IngestRow, rows, Stamp(key=key))
-    return True

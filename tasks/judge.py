@@ -1,11 +1,13 @@
 """The judge stage: every answer gets its score, or a null if the judge gave no verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from ..core.digest import digest
 from ..core.errors import CallFailed
 from ..core.records import Prompt, Question
 from ..core.rows import AnswerRow, CallRow, JudgeRow
+from ..core.spec import OWN_VERDICT, ModelSpec
 from ..scoring.graders.grader import UNREADABLE, Answer, Grader
 from ..scoring.metrics import METRICS
 from ..trial.attempt.asking import Call, ask_for
@@ -39,9 +41,15 @@ def judge(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     keeps_scores = attempt.spec.system(unit.system).given == "scores"
     # The journal may have been left behind when the folder was passed on.
     rows = {row.question_id: row for row in checklist.rows("judge", unit, JudgeRow)}
-    gradings = {}
+    unjudged = {id for id, row in rows.items() if row.score is None}
+    own_verdicts, gradings = checklist.own_verdicts(unit), {}
     for answer in checklist.rows("answer", unit, AnswerRow):
         id, text = answer.question_id, answer.prediction or ""
+        if (own := own_verdicts.get(id)) and own.answer == digest(answer.prediction):
+            metrics = protocol.measure(questions[id], text)
+            rows[id] = JudgeRow(
+                **unit.whose(id), score=own.score, metric=OWN_VERDICT, metrics=metrics
+            )
         if id in rows and rows[id].score is not None:
             continue
         row = rows[id] = JudgeRow(**unit.whose(id), score=0.0, metric="system_failed")
@@ -56,26 +64,42 @@ def judge(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
             grader = protocol.grader(questions[id])
             gradings[id] = _Grading(questions[id], Answer(text, row.metrics), grader)
 
-    replies, failures = _ask(attempt, unit, gradings, again), []
-    for id, grading in gradings.items():
-        own = {part: replies[id, part] for part in grading.requests}
-        rows[id].judge = protocol.judge.model if own and protocol.judge else None
-        if failure := _fill_in(rows[id], grading, own):
-            failures.append(failure)
+    def grade(model: ModelSpec | None, ids: Collection[str]) -> dict[str, CallFailed]:
+        chosen = {id: grading for id, grading in gradings.items() if id in ids}
+        replies, failed = _ask(attempt, unit, model, chosen, again), {}
+        for id, grading in chosen.items():
+            parts = {part: replies[id, part] for part in grading.requests}
+            rows[id].judge = model.model if parts and model else None
+            if failure := _fill_in(rows[id], grading, parts):
+                failed[id] = failure
+        return failed
+
+    if fallback := attempt.spec.fallback_judge:
+        # The judge is not asked again about the rows that it has failed on before.
+        failures = grade(
+            fallback, unjudged | grade(protocol.judge, gradings.keys() - unjudged).keys()
+        )
+    else:
+        failures = grade(protocol.judge, gradings)
     stamp = Stamp(checklist.key("judge", unit), upstream.digest, failed=len(failures))
     write_shard(attempt.folder.shard("judge", unit), JudgeRow, list(rows.values()), stamp)
-    return Outcome.of(failures, "of its verdicts")
+    counted = [failure for id, failure in failures.items() if id not in attempt.spec.set_aside]
+    return Outcome.of(counted, "of its verdicts")
 
 
 def _ask(
-    attempt: Attempt, unit: Unit, gradings: Mapping[str, _Grading], again: bool
+    attempt: Attempt,
+    unit: Unit,
+    model: ModelSpec | None,
+    gradings: Mapping[str, _Grading],
+    again: bool,
 ) -> dict[Call, CallRow | CallFailed]:
     def reject_reason(call: Call, reply: str) -> str | None:
         grading = gradings[call[0]]
         return UNREADABLE if grading.grader.read(grading.question, call[1], reply) is None else None
 
     prompts = {(id, part): p for id, each in gradings.items() for part, p in each.requests.items()}
-    if not prompts or (model := attempt.protocol.judge) is None:
+    if not prompts or model is None:
         return {}
     return ask_for(attempt, "judge", unit, model, prompts, again, reject_reason)
 
@@ -103,6 +127,7 @@ def _fill_in(
         return reply
     score = grading.grader.score(grading.question, grading.answer, parts)
     row.score, row.metric, row.parts = score.value, grading.grader.name, dict(score.parts)
+    row.error_message = None
     return None
 
 

@@ -80,7 +80,12 @@ def _search_conversation(
         for tier, questions in searches.items():
             with computing if store.adapter.system.instant else nullcontext():
                 found[tier] |= searcher.rows(tier, questions)
+        if not searcher.failures:
+            store.note_version()
         store.check_meter()
+    if record.row.searched_version:
+        stores.save(record)
+        stores.save_shard()
     return searcher.failures
 
 
@@ -109,6 +114,7 @@ class _Searcher:
                 self._has_answered = True
             except CallFailed as error:
                 store.check()
+                store.require_an_answer("search", error)
                 failed[question.id] = _failed(tier, question.id, error_type_of(error), str(error))
                 self.failures.append(error)
                 if self._store_is_lost():

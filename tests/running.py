@@ -13,7 +13,7 @@ from memtrial.trial.setup.request import read_request
 
 MODELS = {"reader": "openai:reader", "judge": "openai:judge"}
 PRICES = {name: {"input": 1000, "output": 1000} for name in ("reader", "judge", "inner")}
-IMPATIENT = {"attempts": 2, "first_wait": 0.001}
+IMPATIENT = {"attempts": 2, "first_wait": 0.001, "outage_timeout": 0}
 PLACES = ("Lyon", "Porto", "Turin", "Ghent", "Graz", "Malmo", "Cork", "Split")
 CLASSES = {}
 

@@ -10,7 +10,8 @@ from typing import Literal, TypeVar
 
 from ..core.digest import digest
 from ..core.metadata import Metadata
-from ..core.rows import AnswerRow, QuestionRow, RetrieveRow, Stage
+from ..core.rows import AnswerRow, JudgeRow, QuestionRow, RetrieveRow, Stage
+from ..core.spec import OWN_VERDICT, OwnVerdict
 from .folder.layout import Folder, Unit, tiers, units
 from .folder.shards import Stamp, read_shard, read_stamp
 
@@ -72,8 +73,21 @@ class Checklist:
         if self.upstream(stage, unit) is None:
             return "waiting"
         stamp = self.stamp(stage, unit)
-        done = stamp and not stamp.failed and not self._retries_overflow(stage, unit)
-        return "done" if done else "missing"
+        if not stamp or self._has_rows_to_redo(stage, unit, stamp):
+            return "missing"
+        return "done"
+
+    def own_verdicts(self, unit: Unit) -> dict[str, OwnVerdict]:
+        """The user's verdicts for a tier, by question id."""
+        return {
+            each.question_id: each
+            for each in self.metadata.spec.verdicts
+            if (each.system, each.budget, each.run) == (unit.system, unit.budget, unit.run)
+        }
+
+    def not_asked(self, unit: Unit) -> set[str]:
+        """The questions that no model is asked about: those set aside, or judged by the user."""
+        return {*self.metadata.spec.set_aside, *self.own_verdicts(unit)}
 
     def key(self, stage: Stage, unit: Unit) -> str:
         """What to stamp the step's shard with, once it is no longer waiting."""
@@ -116,11 +130,23 @@ class Checklist:
         failed = {row.question_id for row in self.rows(stage, tier, RetrieveRow) if row.error_type}
         return [question for question in questions if question.question_id in failed]
 
-    def _retries_overflow(self, stage: Stage, unit: Unit) -> bool:
-        """An overflow is the system's own failure, which stands until the user asks."""
-        if stage != "answer" or not self.retry_failed:
-            return False
-        return any(row.error_type == "system_error" for row in self.rows(stage, unit, AnswerRow))
+    def _has_rows_to_redo(self, stage: Stage, unit: Unit, stamp: Stamp) -> bool:
+        not_asked = self.not_asked(unit)
+        if not (not_asked or self.retry_failed):
+            return stamp.failed > 0
+        if stage == "answer":
+            # An overflow is the system's own failure, which stands until the user asks.
+            redone = ("answer_failed", "system_error") if self.retry_failed else ("answer_failed",)
+            answers = self.rows(stage, unit, AnswerRow)
+            return any(a.error_type in redone and a.question_id not in not_asked for a in answers)
+        own = self.own_verdicts(unit)
+        return any(
+            (row.metric, row.score) != (OWN_VERDICT, own[row.question_id].score)
+            if row.question_id in own
+            else row.score is None
+            for row in self.rows(stage, unit, JudgeRow)
+            if row.question_id not in self.metadata.spec.set_aside
+        )
 
 
 def conversations_of(searches: Searches) -> list[str]:

@@ -9,24 +9,31 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
+from pydantic import TypeAdapter, ValidationError
 from tenacity import Retrying
 
-from ...core.errors import CallFailed, MemtrialError, TimedOut
+from ...core.errors import CallFailed, InputError, MemtrialError, TimedOut
 from ...core.memo import Memo
 from ...core.records import ChatSession, Memory, Query
 from ...core.retry import Breaker, policy
 from ...core.spec import Patience
 from ...core.text import storable
+from ..meter import StoreMeter
+from .availability import Availability
 from .contract import EXTRACTION_TIMEOUT, About, Meter, Options, Store, System
-from .exceptions import classify
+from .faults import classify, traceback_text
 
 T = TypeVar("T")
 POLL = 0.2
 CLOSE_TIMEOUT = 30
+# A failure of these costs no score, so no outage is waited out for them.
+_UNSCORED = ("memories", "drop")
+_ABOUT = TypeAdapter(About)
 
 
 class _InstanceThread:
@@ -45,19 +52,21 @@ class _InstanceThread:
         if self._threaded:
             self._calls.put((method, args, future))
         else:
-            self._perform(method, args, future, Exception)
+            self._perform(method, args, future)
         return future
 
     def _serve(self) -> None:
         method = ""
         while method != "close":
             method, args, future = self._calls.get()
-            self._perform(method, args, future, BaseException)
+            self._perform(method, args, future)
         self._runner.close()
 
-    def _perform(
-        self, method: str, args: tuple[Any, ...], future: Future[Any], caught: type[BaseException]
-    ) -> None:
+    def _perform(self, method: str, args: tuple[Any, ...], future: Future[Any]) -> None:
+        # On the caller's own thread, Ctrl-C is the caller's.
+        caught = (
+            BaseException if self._threaded else (Exception, SystemExit, asyncio.CancelledError)
+        )
         try:
             if self._system is None and method != "close":
                 self._system = self._make()
@@ -79,7 +88,8 @@ async def _resolve(value: Any) -> Any:
 class Driver:
     """Every method raises `CallFailed`, or a `MemtrialError` that should stop the trial.
 
-    `check` is polled during a call, and ends it by raising.
+    `check` is polled during a call, and ends it by raising. With `availability`, an outage is
+    waited out. `on_crash` gets the message and the traceback of the adapter's own exceptions.
     """
 
     def __init__(
@@ -94,12 +104,15 @@ class Driver:
         patience: Patience = Patience(),  # noqa: B008 (frozen)
         breaker: Breaker | None = None,
         check: Callable[[], None] = lambda: None,
+        availability: Availability | None = None,
+        on_crash: Callable[[str, str], None] = lambda message, traceback: None,
     ) -> None:
         self.system = system
         self.store = Store(name, path, options, handle or {}, meter, self._retried)
         self.patience = patience
         self.breaker = breaker or Breaker(system.__name__)
-        self._check = check
+        self.availability = availability
+        self._check, self._on_crash = check, on_crash
         self._policy = policy(patience, self.breaker)
         self._host: _InstanceThread | None = None
         self._busy = False
@@ -107,6 +120,7 @@ class Driver:
         self._extraction_timeout = patience.add_timeout or EXTRACTION_TIMEOUT
         # When the system's latest `retried` request began, or will begin.
         self._last_request_at = 0.0
+        self._paused = 0.0
         self._cleaned = Memo(_cleaned)
         # The time inside the system's methods, without the harness's waits.
         self.seconds = 0.0
@@ -153,9 +167,15 @@ class Driver:
 
     def about(self) -> About:
         about = self._call("about", timeout=self.patience.search_timeout)[0]
-        if not isinstance(about, About):
-            raise CallFailed("about() must return a memtrial.About")
-        return about
+        try:
+            _ABOUT.validate_python(vars(about) if isinstance(about, About) else None)
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = f"{first['loc'][0]}: {first['msg']}" if first["loc"] else "it is not one"
+            raise InputError(
+                f"{self.breaker.name}: about() must return a memtrial.About ({problem})."
+            ) from None
+        return cast(About, about)
 
     def drop(self) -> None:
         self._call("drop", timeout=self.patience.search_timeout)
@@ -169,8 +189,14 @@ class Driver:
     def _call(self, method: str, *args: Any, timeout: float) -> tuple[Any, float]:
         self.breaker.check()
         started = time.monotonic()
+        tries = partial(
+            Retrying(**self._policy, sleep=self._sleep), self._try, method, args, timeout
+        )
         try:
-            result = Retrying(**self._policy, sleep=self._sleep)(self._try, method, args, timeout)
+            if self.availability and method not in _UNSCORED:
+                result = self.availability.persist(method, (method, args), tries, self._sleep)
+            else:
+                result = tries()
         except CallFailed as error:
             # A refusal of one request says nothing about the next.
             if error.retry:
@@ -194,6 +220,7 @@ class Driver:
             lambda: self.system(self.store), not self.system.instant
         )
         self._busy = True
+        excused = self._excused()
         future = self._host.submit(method, *args)
         started = time.monotonic()
         while not future.done():
@@ -201,20 +228,38 @@ class Driver:
                 future.exception(min(POLL, timeout))
                 break
             self._check()
+            began = started + self._excused() - excused
             # A write of many requests is late when one of them is.
-            renewed = min(self._last_request_at, started + self.patience.settle_timeout)
-            if time.monotonic() - max(started, renewed if method == "add" else 0) > timeout:
+            renewed = min(self._last_request_at, began + self.patience.settle_timeout)
+            if time.monotonic() - max(began, renewed if method == "add" else 0) > timeout:
+                failure = self._classified(_timed_out(method, timeout))
                 self.close()
-                raise _timed_out(method, timeout)
+                raise failure
         self._busy = False
         if (error := future.exception()) is not None:
-            raise classify(error, self.breaker.name) from None
-        return future.result()
+            raise self._classified(error) from None
+        value, seconds = future.result()
+        return value, max(seconds - (self._excused() - excused), 0)
+
+    def _excused(self) -> float:
+        """The seconds so far in which the system waited for an outage that the harness sat out."""
+        meter = self.store.meter
+        return self._paused + (meter.seconds_waited if isinstance(meter, StoreMeter) else 0)
+
+    def _classified(self, error: BaseException) -> CallFailed | MemtrialError:
+        failure = classify(error, self.system, self.breaker.name, self.store)
+        if failure is not error and getattr(failure, "sign", "crash") == "crash":
+            self._on_crash(str(failure), traceback_text(error))
+        return failure
 
     def _retried(self, request: Callable[[], T]) -> T:
         def pause(seconds: float) -> None:
             self._last_request_at = time.monotonic() + seconds
             self._sleep(seconds)
+
+        def sit_out(seconds: float) -> None:
+            self._paused += seconds
+            pause(seconds)
 
         def once() -> T:
             self._check()
@@ -224,10 +269,13 @@ class Driver:
             except MemtrialError:
                 raise
             except Exception as error:
-                raise classify(error, self.breaker.name) from None
+                raise self._classified(error) from None
 
+        tries = partial(Retrying(**self._policy, sleep=pause), once)
         try:
-            return Retrying(**self._policy, sleep=pause)(once)
+            if self.availability is None:
+                return tries()
+            return self.availability.persist("add", request, tries, sit_out)
         except CallFailed as error:
             error.final = True
             raise

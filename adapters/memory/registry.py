@@ -4,8 +4,9 @@ import importlib.util
 import inspect
 import os
 import sys
+import threading
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Literal
@@ -14,6 +15,7 @@ from ...core.digest import digest
 from ...core.errors import InputError, suggest
 from ...core.settings import dotenv, redact, switch_telemetry_off
 from .contract import System
+from .own_code import digests, own_modules
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,77 @@ def is_file(name: str) -> bool:
     return ".py:" in name or name.endswith(".py")
 
 
-@cache
+@dataclass(frozen=True)
+class Loaded:
+    """A system's class, and the user's own modules behind it as they were when it was loaded."""
+
+    system: type[System]
+    modules: dict[str, Path]
+    code: dict[str, str]
+    file_version: str | None
+
+
+_loaded: dict[str, Loaded] = {}
+# Each of the user's modules, with its file and digest when it was imported.
+_imported: dict[str, tuple[Path, dict[str, str]]] = {}
+_adapter_folders: set[str] = set()
+_loading = threading.RLock()
+
+
 def load_system(name: str) -> type[System]:
     """The class for a registered name or for `path/to/file.py:Class`."""
+    return load(name).system
+
+
+def load(name: str, afresh: bool = False) -> Loaded:
+    """Once in a process. With `afresh`, again if its code was edited since."""
+    with _loading:
+        if name not in _loaded or (afresh and _loaded[name].code != code_on_disk(name)):
+            _forget_stale(_modules_of(name))
+            system = _import(name)
+            # Only now, because an adapter may add to sys.path.
+            modules = _modules_of(name)
+            _imported.update(
+                {module: (path, digests({module: path})) for module, path in modules.items()}
+            )
+            _loaded[name] = Loaded(system, modules, digests(modules), file_version(name))
+        return _loaded[name]
+
+
+def code_on_disk(name: str) -> dict[str, str]:
+    """A digest of each of the user's own files behind a system. Nothing is run."""
+    return digests(_modules_of(name))
+
+
+def file_version(name: str) -> str | None:
+    """For an adapter's file, a version that changes when the file does."""
+    path = Path(name.rpartition(":")[0])
+    return f"file {digest(path.read_bytes())[:8]}" if is_file(name) and path.is_file() else None
+
+
+def _modules_of(name: str) -> dict[str, Path]:
+    if is_file(name):
+        path = Path(name.rpartition(":")[0])
+        return own_modules(path) if path.is_file() else {}
+    entry = None if name in BUILT_IN else entries().get(name)
+    return own_modules(entry.target.partition(":")[0]) if entry else {}
+
+
+def _forget_stale(modules: dict[str, Path]) -> None:
+    """Have Python read these again if any was edited, or is another adapter's of the same name."""
+    importlib.invalidate_caches()
+    now = {module: (path, digests({module: path})) for module, path in modules.items()}
+    if any(
+        _imported.get(module, each) != each for module, each in now.items() if module in sys.modules
+    ):
+        for module, path in modules.items():
+            sys.modules.pop(module, None)
+            # Python takes an edit in the same second, of the same size, for no edit.
+            with suppress(OSError):
+                Path(importlib.util.cache_from_source(str(path))).unlink()
+
+
+def _import(name: str) -> type[System]:
     switch_telemetry_off()
     if name.endswith(".py"):
         raise InputError(f"{name}: name the class too, as in {name}:MyMemory.")
@@ -107,6 +177,9 @@ def _run_file(path: Path) -> object:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     # Its own SDKs find their keys, and as for a script, the files beside it can be imported.
     os.environ.update(dotenv() | dict(os.environ))
-    sys.path.append(str(path.resolve().parent))
-    spec.loader.exec_module(module)
+    _adapter_folders.add(folder := str(path.resolve().parent))
+    others = [at for at, each in enumerate(sys.path) if each in _adapter_folders]
+    sys.path.insert(others[0] if others else len(sys.path), folder)
+    # From its source, because a cached compilation can outlive a quick edit.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module

@@ -26,6 +26,8 @@ class Scheduler:
         self._waiting: dict[Lane, deque[tuple[Step, Future | None]]] = defaultdict(deque)
         self._running: Counter[Lane] = Counter()
         self._ended: SimpleQueue[tuple[Step, Future]] = SimpleQueue()
+        # Until these have answered only their own steps run, so that a wrong address costs nothing.
+        self._unheard = set(attempt.terms.services)
         for step in steps:
             self._waiting[step.lane].append((step, None))
 
@@ -56,9 +58,16 @@ class Scheduler:
             raise min(errors, key=lambda error: isinstance(error, Stopped))
 
     def _submit_what_fits(self) -> None:
+        self._unheard -= set(filter(self._attempt.health.has_answered, self._unheard))
         for lane, waiting in self._waiting.items():
-            while waiting and self._running[lane] < lane.width:
+            while waiting and self._running[lane] < lane.width and self._may_start(waiting[0][0]):
                 self._submit(*waiting.popleft())
+        if self._unheard and not self._running.total():
+            self._unheard.clear()
+            self._submit_what_fits()
+
+    def _may_start(self, step: Step) -> bool:
+        return not self._unheard or step.unit.system in self._unheard
 
     def _submit(self, step: Step, upstream: Future | None) -> None:
         unit = step.unit
@@ -78,6 +87,8 @@ class Scheduler:
                 step, future = self._ended.get(timeout=0.2)
                 self._running[step.lane] -= 1
                 return step, future
+            if self._unheard and not self._attempt.guard.stopped:
+                self._submit_what_fits()
         raise TimeoutError
 
     def _wind_down(self) -> None:

@@ -117,6 +117,8 @@ class _Probing:
         for part in store.record.parts:
             store.driver(part).drop()
             store.driver(part).close()
+            # A store that is gone may fail like a service that is down.
+            store.driver(part).availability = None
             # As after every drop. It is all that a local store needs.
             shutil.rmtree(self.stores.path / part, ignore_errors=True)
             (self.stores.path / part).mkdir(exist_ok=True)

@@ -8,7 +8,7 @@ from ...core.rows import IngestRow
 from ...scoring.summary import Part, Spend, some
 from ..records import Probe, ProbeKind
 from ..rows import ProbeRow, Verdict
-from ..summary import StoreSummary, coverage_gate, gate, handicaps
+from ..summary import StoreSummary, coverage_gate, gate, handicaps, version_gates
 
 _GUILTY: dict[ProbeKind, Verdict] = {
     "fabrication": "fabricated",
@@ -90,6 +90,7 @@ def summarise_probes(
     }
     gates = [
         coverage_gate(missing, resume),
+        *version_gates(ingests),
         gate("errors", errors, "Every probe has a verdict.", f"Run: {resume} --retry-failed"),
         *(each for kind, own in by_kind.items() if kind in kinds for each in own),
     ]

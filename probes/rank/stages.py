@@ -125,6 +125,7 @@ def _ask_all(stores: Stores, corpus: Corpus) -> list[RankRow]:
                     row.error_type, row.error_message = "bad_pattern", str(error)
                 except CallFailed as error:
                     store.check()
+                    store.require_an_answer("search", error)
                     row.error_type, row.error_message = error_type_of(error), str(error)
         store.check_meter()
     return rows

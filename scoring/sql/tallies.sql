@@ -15,7 +15,7 @@ WITH runs AS (
            count(score) FILTER (completed) AS scored,
            -- Added as decimals: a large sum of floats would show the order of the threads.
            coalesce(sum(score::DECIMAL(38, 17)) FILTER (completed), 0)::DOUBLE AS correct,
-           count(*) FILTER (error_type = 'answer_failed') AS reader_failed,
+           count(*) FILTER (error_type = 'answer_failed' AND metric != 'user_verdict') AS reader_failed,
            coalesce(histogram(error_type) FILTER (error_type != 'answer_failed'), MAP {}) AS errors,
            min(error_message) FILTER (error_type != 'answer_failed') AS an_error,
            coalesce(histogram(blame) FILTER (completed), MAP {}) AS blame,

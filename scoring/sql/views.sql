@@ -86,6 +86,7 @@ WITH used AS (
            ),
            error IS NULL
                AND (store IS NULL OR store IN (SELECT store FROM ingests WHERE outcome = 'filled'))
+               AND (question_id IS NULL OR question_id IN (SELECT question_id FROM questions))
                AS usable
     FROM journal
 )

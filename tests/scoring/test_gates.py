@@ -68,9 +68,13 @@ def test_a_trial_with_nothing_written_still_has_its_denominator(tmp_path):
     assert trial.rows().num_rows == 240
 
 
-@pytest.mark.parametrize(("count", "verified"), [(2, True), (3, False)])
-def test_the_reader_may_fail_on_one_row_in_a_hundred(tmp_path, count, verified):
+@pytest.mark.parametrize(
+    ("format", "count", "verified"), [(1, 1, True), (1, 2, False), (2, 1, False)]
+)
+def test_only_the_first_format_lets_the_reader_fail_on_a_row(tmp_path, format, count, verified):
     build_trial(tmp_path, TWO, conversations=2, questions=50, edit=failing(count, "answer_failed"))
+    folder = Folder(tmp_path)
+    folder.save_metadata(folder.metadata().model_copy(update={"begun_in_format": format}))
     summary = open_trial(tmp_path).summary()
     assert set(failed(summary)) == (set() if verified else {"reader"})
     assert any(f"reader failed on {count}" in warning for warning in summary.warnings)
@@ -93,3 +97,13 @@ def test_a_context_over_its_budget_and_absent_metadata_fail_their_gates(tmp_path
     folder = Folder(build_trial(tmp_path, {"bm25": 0.5}, edit=edit))
     folder.save_metadata(folder.metadata().model_copy(update={"packages": {}}))
     assert set(failed(open_trial(tmp_path).summary())) == {"budgets", "metadata"}
+
+
+def test_the_readers_gate_holds_for_each_entry(tmp_path):
+    def fail(case):
+        if case.unit.system == "a" and case.question.position < 4:
+            case.fail("answer_failed")
+
+    skills = dict.fromkeys("abcde", 0.9)
+    path = build_trial(tmp_path / "t", skills, conversations=10, edit=fail)
+    assert set(failed(open_trial(path).summary())) == {"reader"}

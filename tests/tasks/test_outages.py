@@ -114,14 +114,14 @@ def test_a_dead_system_is_given_up_and_keeps_every_row(method):
 
     def dead(self, _):
         tries.append(self.store.name)
-        raise ConnectionError("refused")
+        raise RuntimeError("refused")
 
     system = type("Dead", (notebook(),), {method: dead})
     trial = work(dataset=dataset(12, 1), systems=[adapter(system)])
     # Five conversations are tried. An ingest's second try has a new store, and the fifth has none.
     assert len(set(tries)) == (9 if method == "add" else 5) and len(system.filled()) <= 5
     assert [(row["score"], row["metric"]) for row in rows()] == [(0, "system_failed")] * 12
-    assert "given up: ConnectionError: refused" in rows()[-1]["error_message"]
+    assert "given up: RuntimeError: refused" in rows()[-1]["error_message"]
     assert trial.summary().verified
 
 

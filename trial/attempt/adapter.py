@@ -1,14 +1,15 @@
 """From a system's entry in the spec to its class and options."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from pathlib import Path
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 from ...adapters.memory.contract import Options, System
-from ...adapters.memory.registry import is_file, load_system
-from ...core.digest import digest
-from ...core.errors import InputError
+from ...adapters.memory.registry import is_file, load
+from ...core.errors import InputError, MemtrialError
+from ...core.settings import redact
 from ...core.spec import SystemSpec
+from ..folder.layout import Folder
 
 
 @dataclass(frozen=True)
@@ -16,27 +17,44 @@ class Adapter:
     spec: SystemSpec
     system: type[System]
     options: Options
+    # A digest of each of the user's own files behind it.
+    code: dict[str, str] = field(default_factory=dict)
+    # Stands in for the version of a file whose system reports none.
+    file_version: str | None = None
 
     def check_setup(self) -> None:
-        self.system.check_setup(self.options)
+        try:
+            self.system.check_setup(self.options)
+        except MemtrialError:
+            raise
+        except (Exception, SystemExit) as error:
+            reason = redact(f"{type(error).__name__}: {error}")
+            raise InputError(f"check_setup() of {self.spec.label} failed: {reason}") from None
         if self.spec.rerank:
             from ...adapters.models.rerank import check_setup
 
             check_setup(self.spec.rerank)
 
-    def file_version(self) -> str | None:
-        """For a user's own file, a version that changes when the file does."""
-        if not is_file(self.spec.name):
-            return None
-        return f"file {digest(Path(self.spec.name.rpartition(':')[0]).read_bytes())[:8]}"
 
-
-def load_adapter(spec: SystemSpec, named: Collection[str]) -> Adapter:
+def load_adapter(spec: SystemSpec, named: Collection[str], afresh: bool = False) -> Adapter:
     """A folder may come from anyone, so a file is run only if it is among those `named`."""
     if is_file(spec.name) and spec.name not in named:
         raise InputError(
             f'The folder names the adapter file {spec.name} for "{spec.label}". memtrial runs such '
             "a file only when the command or a spec file names it: add it with -s, if you trust it."
         )
-    system = load_system(spec.name)
-    return Adapter(spec, system, system.Options.parse(spec.options, f"options of {spec.label}"))
+    loaded = load(spec.name, afresh)
+    options = loaded.system.Options.parse(spec.options, f"options of {spec.label}")
+    return Adapter(spec, loaded.system, options, loaded.code, loaded.file_version)
+
+
+def changed_system(folder: Folder, label: str, change: str) -> InputError:
+    return InputError(
+        f"{label} has changed since it made the results in {folder.shown}: {change}. One label is "
+        "one system. To measure it as it is now, and keep what the other systems have paid for, "
+        f"run the same command with: --from {shlex.quote(str(folder.shown))} -o NEW"
+    )
+
+
+def versions_differ(earlier: Sequence[str], now: str) -> str:
+    return f'its version was "{", ".join(earlier)}" and is now "{now}"'

@@ -51,8 +51,11 @@ def ask_for(
         return CallRow(stage=stage, **unit.whose(id), conversation_id=conversations[id], model="")
 
     journal = Journal(attempt.folder.journal(stage, unit))
+    not_asked = attempt.checklist.not_asked(unit)
+    left_out = {call: CallFailed("not asked") for call in prompts if call[0] in not_asked}
+    prompts = {call: prompt for call, prompt in prompts.items() if call not in left_out}
     asker = Asker(attempt.models.pool, attempt.guard, journal, new_call_row, reject_reason)
-    return asker.ask(model, prompts, retry_rejected=not again)
+    return asker.ask(model, prompts, retry_rejected=not again) | left_out
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,10 @@ class Terms(BaseModel):
     retry_failed: bool = False
     adapter_files: tuple[str, ...] = ()
     processes: int = 1
+    # The systems with work left that are reached at an address.
+    services: tuple[str, ...] = ()
+    # What each system reported in earlier attempts.
+    versions: dict[str, list[str]] = {}
 
 
 class Attempt:
@@ -37,7 +41,7 @@ class Attempt:
         )
         self.guard = Guard(self.work, self.spec.max_cost, self.spec.prices)
         self.conversations = Conversations(self.work)
-        self.health = Health(system.label for system in self.spec.systems)
+        self.health = Health(self.spec, self.work)
         self.models = Models(lambda: self.spec.concurrency // terms.processes, self.spec.patience)
 
     @cached_property

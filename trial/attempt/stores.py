@@ -13,21 +13,26 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from ...adapters.memory.driver import Driver, sleep_checking
+from ...adapters.memory.kit.service import Service
 from ...adapters.meter import StoreMeter
 from ...core.digest import digest, slug
-from ...core.errors import CallFailed, InputError
-from ...core.records import Usage
+from ...core.errors import CallFailed, InputError, OperatorError, TimedOut
+from ...core.records import ChatSession, Query, Turn, Usage
 from ...core.retry import Breaker
 from ...core.rows import CallRow, IngestRow, Stage
+from ...core.settings import redact
 from ..folder.journal import Journal
 from ..folder.layout import Unit
-from ..folder.shards import write_atomically
+from ..folder.shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
 from .adapter import Adapter, load_adapter
 from .asking import with_usage
 from .attempt import Attempt
 
 # Seconds for the one try of a call that costs no score if it fails.
 BRIEF_TIMEOUT = 15
+_PLAIN = ChatSession("D1", datetime(2024, 1, 1), (Turn("D1:1", "User", "Hello."),))
+# The signs of a search that has not found its service: before any write was accepted, and after.
+_UNREACHED = {False: ("no_route", "unavailable"), True: ("no_route",)}
 
 
 class StoreRecord(BaseModel):
@@ -58,7 +63,14 @@ class Stores:
 
     def adapter(self) -> Adapter:
         system = self.attempt.spec.system(self.unit.system)
-        return load_adapter(system, self.attempt.terms.adapter_files)
+        adapter = load_adapter(system, self.attempt.terms.adapter_files)
+        # A Dask worker may hold the code of an earlier trial, or find other files.
+        code = self.attempt.metadata.code.get(system.label)
+        if code not in (None, adapter.code):
+            adapter = load_adapter(system, self.attempt.terms.adapter_files, afresh=True)
+            if code != adapter.code:
+                raise InputError(f"The code of {system.label} is not what the trial began with.")
+        return adapter
 
     def records(self) -> list[StoreRecord]:
         """Oldest first. A record that names a store which this trial didn't make is ignored."""
@@ -92,8 +104,32 @@ class Stores:
     def save(self, record: StoreRecord) -> None:
         write_atomically(self.path / f"{record.row.store}.json", record.model_dump_json().encode())
 
+    def save_shard(self) -> bool:
+        """List the records in the ingest shard, so that a lost one is rebuilt without an ingest."""
+        rows = [record.row for record in self.records()]
+        path = self.attempt.folder.shard("ingest", self.unit)
+        key = digest(
+            [(r.store, r.outcome, *filter(None, (r.searched_version, r.drop_error))) for r in rows]
+        )
+        stamp = read_stamp(path)
+        if not rows or (stamp and stamp.key == key):
+            return False
+        if stamp:
+            # A row outlives its record, which stays behind if a folder is passed on without stores.
+            recorded = {row.store for row in rows}
+            rows = [row for row in read_shard(path, IngestRow) if row.store not in recorded] + rows
+        write_shard(path, IngestRow, rows, Stamp(key=key))
+        return True
+
     def drop(self, adapter: Adapter, record: StoreRecord) -> CallFailed | None:
         """A store that can't be dropped stays on record for `memtrial clean`."""
+        failure = self._drop(adapter, record)
+        record.row.drop_error = str(failure) if failure else None
+        self.save(record)
+        self.save_shard()
+        return failure
+
+    def _drop(self, adapter: Adapter, record: StoreRecord) -> CallFailed | None:
         if not adapter.system.deletes:
             return CallFailed(f"{record.row.system} offers no way to delete a store. Do it there.")
         # So that a dead service is not waited for twice.
@@ -153,7 +189,9 @@ class OpenStore:
         brief = {"attempts": 1, "search_timeout": min(patience.search_timeout, BRIEF_TIMEOUT)}
         self._patience = patience.model_copy(update=brief if once else {})
         self._journal = Journal(attempt.folder.journal(stage, replace(stores.unit, budget=None)))
-        self._meter = StoreMeter(self._record, attempt.guard.check)
+        self._meter = StoreMeter(self._record, attempt.guard.check, patience)
+        self._availability = None if once else attempt.health.availability[row.system]
+        self._errors = attempt.folder.path / "errors"
         self._drivers: dict[str, Driver] = {}
 
     def __enter__(self) -> Self:
@@ -175,7 +213,9 @@ class OpenStore:
                 handle=self.record.parts[part],
                 patience=self._patience,
                 breaker=self.breaker,
-                check=self.check,
+                check=self._check_during_call,
+                availability=self._availability,
+                on_crash=self._keep_traceback,
             )
         return self._drivers[part]
 
@@ -187,16 +227,68 @@ class OpenStore:
         self.call.budget, self.call.question_id = budget, question_id
 
     def check(self) -> None:
-        """Also called after a failure: one that the operator or a stop caused is nobody's score."""
+        """Called after a failure: one that the operator or a stop caused is nobody's score."""
         self.check_meter()
         self._check()
 
-    def pause(self, seconds: float) -> None:
-        sleep_checking(seconds, self.check)
-
     def check_meter(self) -> None:
+        """Called after a step, because a system may swallow a model call that was refused."""
+        if error := self._meter.stopped or self._meter.unresolved_refusal():
+            raise error
+
+    def require_an_answer(self, method: str, failure: CallFailed) -> None:
+        """Stop the trial if the system's service has never answered: its address is then wrong.
+
+        One plain request tells that from a service that only this input is too much for. A write
+        goes only to a store whose ingest has failed, and which is never searched.
+        """
+        answered = self._availability.answered if self._availability else {method: 0}
+        system, label = self.adapter.system, self.record.row.system
+        is_service = issubclass(system, Service)
+        over_network = failure.sign != "crash" and not isinstance(failure, TimedOut)
+        if method in answered or not (is_service or over_network):
+            return
+        if method == "search" and failure.sign not in _UNREACHED[bool(answered)]:
+            return
+        driver = self.driver(next(reversed(self.record.parts)))
+        with suppress(CallFailed):
+            if method == "search":
+                driver.search(Query(_PLAIN.turns[0].text, top_k=1))
+            else:
+                driver.add(_PLAIN)
+            return
+        self.check()
+        at = f" at {redact(system.access.url)}" if issubclass(system, Service) else ""
+        where = f" Check {system.access.url_variable}." if issubclass(system, Service) else ""
+        raise OperatorError(
+            f"{label} has not accepted any {'search' if method == 'search' else 'write'}{at}: "
+            f"{str(failure).rstrip('.')}.{where} Nothing was scored for it. Mend this and resume."
+        )
+
+    def note_version(self) -> None:
+        """After the searches: a service may have been upgraded since the store was filled."""
+        row = self.record.row
+        with suppress(CallFailed):
+            driver = self.driver(next(iter(self.record.parts)))
+            driver.availability = None
+            if (version := driver.about().version) not in (None, row.version):
+                row.searched_version = version
+
+    def pause(self, seconds: float) -> None:
+        sleep_checking(seconds, self._check_during_call)
+
+    def _check_during_call(self) -> None:
         if error := self._meter.operator_error or self._meter.stopped:
             raise error
+        self._check()
+
+    def _keep_traceback(self, message: str, traceback: str) -> None:
+        """One file for each line that raises, which is how such a message ends."""
+        kind, place = message.partition(":")[0], message.rpartition(" (")[2]
+        path = self._errors / f"{slug(self.record.row.system)}-{digest(kind, place)[:8]}.txt"
+        with suppress(OSError):
+            if not path.exists():
+                write_atomically(path, traceback.encode())
 
     def _record(self, usage: Usage) -> None:
         call = with_usage(self.call, usage)

@@ -143,10 +143,12 @@ class _Planner:
         verdicts = checklist.rows("judge", unit, JudgeRow)
         judged = {row.question_id for row in verdicts if row.score is not None} & answers.keys()
         read, replied = (_replied(self._trial.folder, stage, unit) for stage in ("answer", "judge"))
+        not_asked = checklist.not_asked(unit)
         judges = protocol.judge and self._spec.system(unit.system).given != "scores"
         for question in self._trial.groups[unit.group]:
             id = question.question_id
-            if (before := answers.get(id) or contexts.get(id)) and before.error_type:
+            before = answers.get(id) or contexts.get(id)
+            if id in not_asked or (before and before.error_type):
                 continue
             if protocol.reader and reads and id not in answers:
                 known = contexts.get(id)

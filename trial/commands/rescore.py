@@ -20,20 +20,34 @@ from ..setup.provenance import describe
 from ..setup.request import Request
 from ..setup.resolve import Resolved, resolve
 from ..status import Checklist
+from .finishing import Finishing
 
 
 @contextmanager
 def prepare_rescore(
-    path: Path, options: Mapping[str, object], output: Path | None = None
+    path: Path,
+    options: Mapping[str, object],
+    output: Path | None = None,
+    finishing: Finishing = Finishing(),  # noqa: B008 (frozen)
 ) -> Iterator[Attempt]:
     """`options` are fields of a spec: the reader, judge, protocol and what moves no score."""
     source, request = Folder(path), Request(Spec.parse(dict(options), ""), whole=False)
     if output is None or output.resolve() == path.resolve():
         _require_same_judging(source, request.spec)
         stages: tuple[Stage, ...] = ("answer", "judge") if "reader" in options else ("judge",)
-        with begin(source, lambda: resolve(request, source), Terms(stages=stages)) as attempt:
+
+        def in_place() -> Resolved:
+            spec = Spec.parse(dict(options) | finishing.spec_fields(source), "")
+            return resolve(Request(spec, whole=False), source)
+
+        with begin(source, in_place, Terms(stages=stages)) as attempt:
             yield attempt
         return
+    if finishing:
+        raise InputError(
+            "--fallback-judge, --verdicts and --set-aside work in place. Leave out -o."
+        )
+
     new, rereads = Folder(output), "reader" in options
     with begin(
         new,
@@ -69,6 +83,7 @@ def _resolve_copy(source: Folder, new: Folder, request: Request, rereads: bool) 
         return resolve(request, new)
     new.check_vacant()
     changes = {name: getattr(asked, name) for name in (*asked.model_fields_set, *FREE_FIELDS)}
+    changes |= {"fallback_judge": None, "verdicts": ()}
     changes["prices"] = old.spec.prices | asked.prices
     if asked.protocol not in (None, old.protocol.name):
         changes |= {"metrics": {}, "prompts": {}}

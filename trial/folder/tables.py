@@ -1,7 +1,7 @@
 """A folder's files as the tables under the views: for memtrial, and for plain DuckDB."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,11 +83,11 @@ def read_calls(folder: Folder) -> pa.Table:
     return calls.filter(ds.field("stage").is_valid() & ds.field("model").is_valid())
 
 
-def views_script(tables: Mapping[str, pa.Table]) -> str:
+def views_script(tables: Mapping[str, pa.Table], set_aside: Sequence[str]) -> str:
     """SQL that gives plain DuckDB the same views, when it is started in the folder."""
-    bodies = {
-        "questions": f"{_empty(tables['questions'])}\nUNION ALL BY NAME FROM 'questions.parquet'"
-    }
+    aside = ", ".join(str(duckdb.ConstantExpression(id)) for id in set_aside)
+    counted = "FROM 'questions.parquet'" + (f" WHERE question_id NOT IN ({aside})" if aside else "")
+    bodies = {"questions": f"{_empty(tables['questions'])}\nUNION ALL BY NAME {counted}"}
     for name, (stage, _) in STAGES.items():
         # The empty table gives the columns that the shards of an older format lack.
         shards = f"\nUNION ALL BY NAME FROM read_parquet('{stage}/*.parquet', union_by_name = true)"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...core.errors import InputError
 from ...core.rows import QuestionRow, RetrieveRow, Stage
@@ -109,7 +110,7 @@ class Trial(Results[Summary]):
             write_atomically(path, text.encode())
 
         # The quick ones first, so that a read-only folder is found before the page is drawn.
-        save(page.with_name("views.sql"), views_script(self._tables))
+        save(page.with_name("views.sql"), views_script(self._tables, self.metadata.spec.set_aside))
         save(page.with_suffix(".md"), self.markdown(shown))
         if needs_file(spec := summary.metadata.spec):
             save(page.with_name(SPEC_FILE), yaml.safe_dump(spec_fields(spec), sort_keys=False))
@@ -199,7 +200,9 @@ class Trial(Results[Summary]):
             name: read_table(self._shards[stage].values(), kind)
             for name, (stage, kind) in STAGES.items()
         }
-        tables["questions"] = read_table([self._folder.questions_file()], QuestionRow)
+        selected = read_table([self._folder.questions_file()], QuestionRow)
+        aside = pa.array(self.metadata.spec.set_aside, pa.string())
+        tables["questions"] = selected.filter(~pc.field("question_id").isin(aside))
         tables["journal"] = read_calls(self._folder)
         models = tables["journal"]["model"].unique().to_pylist()
         return tables | spec_tables(self.metadata.spec, models, ())

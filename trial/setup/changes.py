@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...core.errors import InputError
 from ...core.rows import AnswerRow, JudgeRow, Stage
-from ...core.spec import FREE_FIELDS, Spec
+from ...core.spec import FINISHING_FIELDS, FREE_FIELDS, Spec
 from ..folder.journal import journalled
 from ..folder.layout import Folder
 from ..folder.shards import read_shard
@@ -20,7 +20,9 @@ def extend(folder: Folder, old: Spec, request: Request) -> Spec:
     """The folder's spec with the request's new systems, budgets and runs."""
     new = request.spec
     typed = new.model_fields_set
-    asked = typed | (set(Spec.model_fields) - set(FREE_FIELDS) if request.whole else set())
+    asked = typed | (
+        set(Spec.model_fields) - {*FREE_FIELDS, *FINISHING_FIELDS} if request.whole else set()
+    )
     # A folder may come from anyone, so it never says which cluster to use.
     changes = {name: getattr(new, name) for name in asked | {"dask"}}
     for role in _STAGE_OF.keys() & asked:
@@ -72,7 +74,11 @@ def has_replied(folder: Folder, spec: Spec, role: str) -> bool:
 def _differences(folder: Folder, old: Spec, new: Spec) -> Iterator[str]:
     before, after = (spec.model_dump(mode="json") for spec in (old, new))
     for name in Spec.model_fields:
-        if before[name] == after[name] or name in (*FREE_FIELDS, *_COMPARED_ELSEWHERE):
+        if before[name] == after[name] or name in (
+            *FREE_FIELDS,
+            *FINISHING_FIELDS,
+            *_COMPARED_ELSEWHERE,
+        ):
             continue
         if name not in _STAGE_OF:
             yield difference(name, before[name], after[name])

@@ -3,23 +3,26 @@
 import logging
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from ...adapters.memory.kit.service import Service
 from ...adapters.models.providers import check_model, check_setup
 from ...core.errors import CallFailed, InputError
 from ...core.metadata import FORMAT_VERSION
-from ...core.rows import IngestRow, Stage
+from ...core.rows import Stage
 from ...scoring.prices import require_prices
-from ..attempt.adapter import Adapter, load_adapter
+from ..attempt.adapter import changed_system, load_adapter
 from ..attempt.attempt import Attempt, Terms
 from ..attempt.lifecycle import begin_attempt
 from ..folder.layout import Folder
-from ..folder.shards import read_shard, read_stamp
+from ..folder.shards import read_stamp
 from ..read.trial import BENCHMARK
 from ..status import Checklist, conversations_of
+from .identity import Identities, refuse_shared_module_names
+from .provenance import this_attempt
 from .request import Request
 from .resolve import Resolved, resolve
 
@@ -53,11 +56,11 @@ def begin(
         if existed := folder.is_trial():
             stack.enter_context(folder.lock())
         trial = resolver()
-        terms = terms.model_copy(update={"adapter_files": trial.adapter_files})
+        terms = terms.model_copy(update={"adapter_files": trial.adapter_files}, deep=True)
         checklist = Checklist(
             folder, trial.metadata, trial.groups, terms.stages, terms.retry_failed
         )
-        needed = _check_systems(trial, checklist)
+        needed = _check_systems(trial, checklist, terms) if "ingest" in terms.stages else set()
         conversations = trial.conversations() if needed else ()
         if "judge" in terms.stages:
             _check_models(trial, checklist, bool(needed))
@@ -75,35 +78,35 @@ def begin(
         yield attempt
 
 
-def _check_systems(trial: Resolved, checklist: Checklist) -> set[str]:
-    """Check the systems that have work left, and return the conversations that they need."""
-    spec = trial.metadata.spec
+def _check_systems(trial: Resolved, checklist: Checklist, terms: Terms) -> set[str]:
+    """Check the systems, note in `terms` what was learnt, and return the conversations needed."""
+    spec, known = trial.metadata.spec, Identities(trial.folder, trial.metadata)
     needed: dict[str, set[str]] = {system.label: set() for system in spec.systems}
     for unit in checklist.units():
         needed[unit.system].update(conversations_of(checklist.searches_left(unit)))
-    for system in spec.systems:
-        if system.name in trial.adapter_files:
-            _warn_if_edited(trial, load_adapter(system, trial.adapter_files))
-        if needed[system.label]:
-            adapter = load_adapter(system, trial.adapter_files)
+    adapters, code = [], dict(trial.metadata.code)
+    for system in (system for system in spec.systems if not system.given):
+        label, adapter = system.label, None
+        if needed[label] or system.name in trial.adapter_files:
+            adapters.append(adapter := load_adapter(system, trial.adapter_files, afresh=True))
+        elif label in trial.named:
+            # A finished trial needs no package or key.
+            with suppress(InputError):
+                adapter = load_adapter(system, (), afresh=True)
+        if adapter and needed[label]:
             adapter.check_setup()
             if spec.max_cost is not None:
                 require_prices(adapter.system.inner_models(adapter.options), spec.prices)
+            terms.services += (label,) if issubclass(adapter.system, Service) else ()
+        # A system that has never filled a store may be mended, if its failures are tried again.
+        standing = {"filled"} if terms.retry_failed else {"filled", "failed"}
+        if known.outcomes(label) & standing and (change := known.change(system, adapter)):
+            raise changed_system(trial.folder, label, change)
+        terms.versions[label] = known.versions(label)
+        code |= {label: adapter.code} if adapter and adapter.code and needed[label] else {}
+    refuse_shared_module_names(adapters)
+    trial.metadata.code = code
     return set().union(*needed.values())
-
-
-def _warn_if_edited(trial: Resolved, adapter: Adapter) -> None:
-    """Not refused: mending an adapter and then retrying its failures is how one gets written."""
-    label, now = adapter.spec.label, adapter.file_version()
-    rows = (row for path in trial.folder.shards("ingest") for row in read_shard(path, IngestRow))
-    versions = {row.version or "" for row in rows if row.system == label}
-    if any(version.startswith("file ") and version != now for version in versions):
-        log.warning(
-            "%s has changed since it made results in %s. They are kept; to measure it as it is "
-            "now, choose a new folder or label.",
-            adapter.spec.name,
-            trial.folder.path,
-        )
 
 
 def _check_models(trial: Resolved, checklist: Checklist, retrieving: bool) -> None:
@@ -117,12 +120,15 @@ def _check_models(trial: Resolved, checklist: Checklist, retrieving: bool) -> No
     reading = retrieving or has_work("answer")
     roles: dict[Role, bool] = {"reader": reading, "judge": reading or has_work("judge")}
     models = {role: model for role in roles if roles[role] and (model := getattr(protocol, role))}
-    for model in models.values():
+    asked = list(models.values())
+    if "judge" in models and spec.fallback_judge:
+        asked.append(spec.fallback_judge)
+    for model in asked:
         check_setup(model)
     if spec.max_cost is not None:
-        require_prices((model.model for model in models.values()), spec.prices)
+        require_prices((model.model for model in asked), spec.prices)
     protocol.prepare(list(models))
-    for model in models.values():
+    for model in asked:
         try:
             check_model(model)
         except CallFailed as outage:
@@ -133,10 +139,11 @@ def _save(trial: Resolved, existed: bool) -> None:
     folder = trial.folder
     # What is written from here on is of today's format, which an older memtrial must refuse.
     trial.metadata.format_version = FORMAT_VERSION
-    if not existed or folder.metadata(None) != trial.metadata:
-        # A report of less work than the spec now asks for must not outlive a crash.
+    if existed and folder.metadata(None).spec != trial.metadata.spec:
+        # A report of other work than the spec now asks for must not outlive a crash.
         for report in folder.reports():
             report.unlink(missing_ok=True)
-        folder.save_metadata(trial.metadata)
+    trial.metadata.attempts = [*trial.metadata.attempts, this_attempt()]
+    folder.save_metadata(trial.metadata)
     if read_stamp(folder.path / "questions.parquet") is None:
         folder.save_questions(trial.questions)

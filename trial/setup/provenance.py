@@ -8,12 +8,20 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata as installed
 from pathlib import Path
 
 from ... import __version__
 from ...adapters.models.providers import reasons_like_openai, settings_sent
-from ...core.metadata import FORMAT_VERSION, DatasetInfo, KindName, Metadata, ProtocolInfo
+from ...core.metadata import (
+    FORMAT_VERSION,
+    AttemptInfo,
+    DatasetInfo,
+    KindName,
+    Metadata,
+    ProtocolInfo,
+)
 from ...core.spec import ModelSpec, Spec
 from ...scoring.protocols.definitions import Sampling
 from ...scoring.protocols.protocol import Protocol
@@ -79,6 +87,11 @@ def _compare(role: str, model: ModelSpec, upstream: Sampling) -> Iterator[str]:
         yield f"The {role}'s temperature is {sent.get('temperature', 'its default')}, not 0."
 
 
+def this_attempt() -> AttemptInfo:
+    return AttemptInfo(started=datetime.now(UTC), packages=_packages(), git_commit=_git_commit())
+
+
+@cache
 def _packages() -> dict[str, str]:
     versions = {"memtrial": __version__, "python": platform.python_version()}
     for name in PACKAGES:

@@ -30,6 +30,12 @@ class Request:
     whole: bool = True
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """Those of the systems that it names."""
+        names_systems = self.whole or "systems" in self.spec.model_fields_set
+        return tuple(system.label for system in self.spec.systems if names_systems)
+
+    @property
     def adapter_files(self) -> tuple[str, ...]:
         """The systems that it names by path. Only these files may be run."""
         return tuple(system.name for system in self.spec.systems if is_file(system.name))

@@ -28,6 +28,8 @@ class Resolved:
     questions: list[QuestionRow]
     adapter_files: tuple[str, ...] = ()
     conversations: Callable[[], Iterable[Conversation]] = tuple
+    # The labels of the systems that the request names.
+    named: tuple[str, ...] = ()
 
     @cached_property
     def groups(self) -> dict[str, list[QuestionRow]]:
@@ -92,7 +94,9 @@ def _resumed(request: Request, folder: Folder) -> Resolved:
     def conversations() -> Iterable[Conversation]:
         return same_dataset(folder, metadata).conversations()
 
-    return Resolved(folder, metadata, questions, request.adapter_files, conversations)
+    return Resolved(
+        folder, metadata, questions, request.adapter_files, conversations, request.labels
+    )
 
 
 def _ingests(request: Request) -> bool:

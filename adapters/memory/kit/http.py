@@ -57,7 +57,10 @@ class Client:
         try:
             return response.json()
         except ValueError:
-            raise CallFailed(_describe(response, "the reply is not JSON"), retry=True) from None
+            failure = CallFailed(_describe(response, "the reply is not JSON"), retry=True)
+            # A proxy's error page, or another site altogether.
+            failure.sign = "error"
+            raise failure from None
 
     def get(self, path: str, **params: Any) -> Any:
         return self.request("GET", path, params=present(**params))

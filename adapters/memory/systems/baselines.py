@@ -4,12 +4,13 @@ import json
 from datetime import datetime
 from functools import cached_property
 
-from .... import __version__
 from ....core.records import ChatSession, EvidenceQuery, Memory, Query
 from ..contract import About, System
 
 # What a baseline returns under the `vendor` budget.
 SHIPPED_LIMIT = 20
+# Raised only when a baseline ranks differently, because no folder takes two versions of a system.
+VERSION = "0.1.0"
 
 
 class TurnStore(System):
@@ -39,7 +40,7 @@ class TurnStore(System):
         return self.turns
 
     def about(self) -> About:
-        return About(version=__version__, metered=True)
+        return About(version=VERSION, metered=True)
 
     def drop(self) -> None:
         (self.store.path / "turns.jsonl").unlink(missing_ok=True)

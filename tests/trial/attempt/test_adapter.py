@@ -6,7 +6,6 @@ import threading
 import time
 from collections import deque
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -129,14 +128,6 @@ def test_a_full_disk_under_a_local_store_is_not_the_systems_score():
     with pytest.raises(Stopped, match="No space left"):
         work(systems=[adapter(Mine)])
     assert {row["score"] for row in rows()} == {None}
-
-
-def test_results_of_a_file_that_was_edited_since_come_with_a_warning():
-    with patch("memtrial.trial.setup.prepare.log") as log:
-        for source, warnings in ((SOURCE, 0), (SOURCE, 0), (SOURCE + "# better now", 1)):
-            Path("mine.py").write_text(source)
-            work(systems=["mine.py:Mine"])
-            assert log.warning.call_count == warnings
 
 
 def test_a_file_is_never_loaded_because_a_folder_names_it():

@@ -1,0 +1,180 @@
+"""Whose fault a failed call to a system is: the system's, the operator's, or a passing outage.
+
+It goes by the exception's type and status, by where it was raised, and by what the meter saw, and
+never by the words of a message. `classify` stops the trial for the operator's faults, and gives
+every other failure a sign:
+
+    crash        The adapter's own exception. The system's.
+    refused      The service refused this request. The system's, if it has accepted others.
+    no_route     404, 405 or a redirect. The same.
+    error        500, a timeout or a lost connection. An outage if other requests meet it too.
+    unavailable  No connection, or 502 to 504. An outage.
+    throttled    429: the operator's rate limit. Waited for, and never a score.
+    provider     The operator's model provider failed the system. The same.
+
+`Availability` then decides how long to wait, and what is left when the wait is over.
+"""
+
+import errno
+import inspect
+import os
+import re
+import shutil
+import socket
+import sqlite3
+import ssl
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from ...core.errors import CallFailed, MemtrialError, OperatorError, Sign, Stopped, TimedOut
+from ...core.retry import is_transient, retry_after
+from ...core.settings import redact
+from ..meter import StoreMeter, is_at_a_provider
+from .contract import Store, System
+
+LONGEST_MESSAGE = 500
+# With less room than this, a store's failure is put down to the disk.
+LEAST_FREE_BYTES = 2**20
+# Faults in the adapter's own code: another try would end the same way.
+BUGS = (
+    *(AssertionError, AttributeError, LookupError, NameError),
+    *(NotImplementedError, TypeError, SystemExit),
+)
+# This machine ran out of something, or does not let the operator use it.
+_MACHINE = (
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE),
+    *(errno.ENOMEM, errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO),
+)
+_SQLITE_MACHINE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_NOMEM")
+_NO_CONNECTION = (ConnectionRefusedError, socket.gaierror, ssl.SSLCertVerificationError)
+_LONG_LITERAL = re.compile(r"""(?<!File )(["'])(?=[^"'\s]*\d)[\w+/=.-]{16,}\1""")
+
+
+def classify(
+    error: BaseException, system: type[System], label: str, store: Store
+) -> CallFailed | MemtrialError:
+    if isinstance(error, MemtrialError):
+        error.args = (redact(str(error))[:LONGEST_MESSAGE],)
+        return error
+    own = isinstance(error, CallFailed)
+    message = redact(str(error) if own else f"{type(error).__name__}: {error}")[:LONGEST_MESSAGE]
+    causes, status = _causes(error), _status(error)
+    meter = store.meter if isinstance(store.meter, StoreMeter) else None
+    if refusal := meter and meter.unresolved_refusal():
+        return refusal
+    if any(map(_is_the_machines, causes)) or _disk_is_full(store.path):
+        return Stopped(f"{label}: {message}. What is written is safe: mend this and resume.")
+    if any(isinstance(cause, ImportError) or _is_unset_variable(cause) for cause in causes):
+        lack = f"lacks a package or a variable: {message}{_place(error, system)}"
+        return OperatorError(f"{label} {lack}. Install or set it, and resume.")
+
+    at_provider = any(map(_is_from_a_provider, causes))
+    if status in (401, 402, 403) or (at_provider and status in (404, 405)):
+        who = f"The model provider of {label}" if at_provider else label
+        return OperatorError(f"{who} refused the key or the account: {message}")
+    failure = error if isinstance(error, CallFailed) else _as_failure(error, message, status)
+    failure.args = (message,)
+    if failure.sign == "crash":
+        failure.sign = _sign(causes, status)
+    waits_on_provider = isinstance(failure, TimedOut) and meter and meter.in_flight
+    if waits_on_provider or (at_provider and failure.retry):
+        failure.sign = "provider"
+    if failure.sign == "crash" and not own:
+        failure.args = (message + _place(error, system),)
+    return failure
+
+
+def traceback_text(error: BaseException) -> str:
+    """The traceback without keys, also those that stand in the adapter's source."""
+    return _LONG_LITERAL.sub(r"\1<hidden>\1", redact("".join(traceback.format_exception(error))))
+
+
+def _as_failure(error: BaseException, message: str, status: int | None) -> CallFailed:
+    if status:
+        response = getattr(error, "response", None)
+        headers = getattr(response, "headers", None) or getattr(error, "headers", None) or {}
+        return CallFailed(message, retry=is_transient(status), wait=retry_after(headers))
+    if _is_a(error, "Timeout"):
+        return TimedOut(message, retry=True)
+    return CallFailed(message, retry=not isinstance(error, BUGS))
+
+
+def _sign(causes: list[BaseException], status: int | None) -> Sign:
+    if status == 429:
+        return "throttled"
+    if status in (502, 503, 504, 529):
+        return "unavailable"
+    if status:
+        routed = status >= 400 and status not in (404, 405)
+        return "error" if is_transient(status) else "refused" if routed else "no_route"
+    if any(
+        isinstance(c, _NO_CONNECTION) or _is_a(c, "ConnectError", "ConnectTimeout") for c in causes
+    ):
+        return "unavailable"
+    lost = ("Connection", "TransportError", "URLError", "Timeout", "TimedOut", "Disconnected")
+    return "error" if any(_is_a(cause, *lost) for cause in causes) else "crash"
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    """The exception, and those that it was raised for. Libraries wrap the one that tells."""
+    causes: list[BaseException] = []
+    while error is not None and error not in causes:
+        causes.append(error)
+        inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
+        error = inner or error.__cause__ or error.__context__
+    return causes
+
+
+def _is_a(error: BaseException, *words: str) -> bool:
+    """By the names of its classes, because every SDK has classes of its own for the same thing."""
+    return any(word in kind.__name__ for kind in type(error).__mro__ for word in words)
+
+
+def _status(error: BaseException) -> int | None:
+    """The HTTP status, also where an adapter has wrapped the error in a plain one of its own."""
+    causes = [error] if isinstance(error, (CallFailed, *BUGS)) else _causes(error)
+    found = (
+        getattr(holder, name, None)
+        for cause in causes
+        for holder in (cause, getattr(cause, "response", None))
+        for name in ("status_code", "status")
+    )
+    return next((value for value in found if isinstance(value, int) and 300 <= value < 600), None)
+
+
+def _is_the_machines(error: BaseException) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorname", "").startswith(_SQLITE_MACHINE)
+    # An SSL error is an OSError whose numbers mean other things.
+    is_os = isinstance(error, OSError) and not isinstance(error, ssl.SSLError)
+    return isinstance(error, MemoryError) or (is_os and getattr(error, "errno", 0) in _MACHINE)
+
+
+def _disk_is_full(path: Path) -> bool:
+    with suppress(OSError):
+        return shutil.disk_usage(path).free < LEAST_FREE_BYTES
+    return False
+
+
+def _is_unset_variable(error: BaseException) -> bool:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return isinstance(error, KeyError) and bool(frames) and frames[-1].f_globals is vars(os)
+
+
+def _is_from_a_provider(error: BaseException) -> bool:
+    """For the model calls that an adapter makes without the meter."""
+    if type(error).__module__.partition(".")[0] in ("openai", "anthropic"):
+        return True
+    with suppress(AttributeError, RuntimeError):
+        return is_at_a_provider(str(getattr(error, "url", None) or error.request.url))  # type: ignore[attr-defined]
+    return False
+
+
+def _place(error: BaseException, system: type[System]) -> str:
+    """The last line of the adapter's own file that the exception passed, or else the very last."""
+    frames = traceback.extract_tb(error.__traceback__)
+    with suppress(TypeError, OSError):
+        file = inspect.getfile(system)
+        frames = traceback.StackSummary([f for f in frames if f.filename == file] or frames)
+    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
