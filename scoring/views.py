@@ -48,7 +48,9 @@ def connect(tables: Mapping[str, Any], views: bool = True) -> Connection:
             "temp_directory": str(Path(tempfile.gettempdir(), f"memtrial-{uuid.uuid4().hex}")),
         }
     )
-    connection.execute("SET enable_progress_bar = false")
+    # Under Jupyter without ipywidgets the bar is off, and DuckDB refuses even to switch it off.
+    if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall()[0][0]:
+        connection.execute("SET enable_progress_bar = false")
     for name, table in tables.items():
         connection.register(name, table)
     if views:

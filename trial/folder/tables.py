@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
 from ...core.rows import AnswerRow, CallRow, IngestRow, JudgeRow, RetrieveRow, Stage
-from ...scoring.views import read_sql
+from ...scoring.views import connect, read_sql
 from .arrow import schema_of, to_table
 from .journal import Journal
 from .layout import Folder
@@ -106,7 +106,7 @@ def views_script(tables: Mapping[str, pa.Table], set_aside: Sequence[str]) -> st
 
 
 def _types(table: pa.Table) -> dict[str, str]:
-    with duckdb.connect() as connection:
+    with connect({}, views=False) as connection:
         types = connection.from_arrow(table.schema.empty_table()).types
     return dict(zip(table.column_names, map(str, types), strict=True))
 
