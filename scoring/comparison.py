@@ -1,20 +1,26 @@
 """Paired comparison of the systems of one trial, or of trials with a baseline."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
 from ..core.errors import InputError
 from ..core.metadata import Metadata
-from .statistics.estimates import Clusters, Values, estimate
+from .matching import Match, Side, matches
+from .statistics.drops import FEWEST_CONVERSATIONS, gate_p, has_few_conversations
+from .statistics.estimates import ALPHA, estimate
 from .statistics.sample import Sample, as_pairs
 from .summary import Key, Pair, Part, Summary, key_name, model_names
 
 # A question has flipped when its mean over runs has moved this far.
 FLIP = 0.5
+# A drop of this size is pointed out even when it is not significant.
+LARGE_DROP = 0.25
 _MIXED = "The evidence recall of {} is an estimate, set here against an exact figure."
+_OVER_QUESTIONS = (
+    f"With fewer than {FEWEST_CONVERSATIONS} conversations the test is over questions, so the "
+    "finding holds for these conversations only."
+)
 
 
 class Flip(Part):
@@ -25,8 +31,11 @@ class Flip(Part):
 
 
 class TrialPair(Pair):
+    """With `over_questions`, p holds for these conversations only. The interval stays clustered."""
+
     trial_a: str
     trial_b: str
+    over_questions: bool = False
 
 
 class Regression(TrialPair):
@@ -36,9 +45,10 @@ class Regression(TrialPair):
         name = key_name((self.b, self.budget))
         against = self.a if self.trial_a == self.trial_b else self.trial_a
         where = "" if self.trial_a == self.trial_b else f" in {self.trial_b}"
+        scope = ", for these conversations only" * self.over_questions
         return (
             f"{name}{where} is {-self.difference:.3f} below {against} "
-            f"(adjusted p = {self.p_adjusted:.2g})."
+            f"(adjusted p = {self.p_adjusted:.2g}{scope})."
         )
 
 
@@ -46,6 +56,7 @@ class Comparison(Part):
     """A trial that is `unverified` has no pairs, and a pair with an outage is no regression.
 
     `differences` says why the trials are not comparable, when the comparison was forced.
+    `undecided` says where a regression could be neither shown nor ruled out.
     """
 
     pairs: list[TrialPair]
@@ -58,34 +69,13 @@ class Comparison(Part):
     category: str
     stamp: str | None
     verdict: str
+    undecided: list[str]
 
     def by_trials(self) -> dict[tuple[str, str], list[TrialPair]]:
         groups: dict[tuple[str, str], list[TrialPair]] = {}
         for pair in self.pairs:
             groups.setdefault((pair.trial_a, pair.trial_b), []).append(pair)
         return groups
-
-
-@dataclass(frozen=True, eq=False)
-class Side:
-    """A trial. `outages` gives the reason for each entry that failed too often to be ranked."""
-
-    name: str
-    summary: Summary
-    sample: Sample
-    outages: dict[Key, str]
-
-
-@dataclass(frozen=True)
-class _Match:
-    """Two entries on the questions that they share, which are at `places` in the baseline."""
-
-    trial_b: Side
-    a: Key
-    b: Key
-    places: Clusters
-    values_a: Values
-    values_b: Values
 
 
 def differences(a: Summary, b: Summary | Metadata) -> Iterator[str]:
@@ -105,31 +95,45 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
         for side in unverified
         for gate in [gate for gate in side.summary.gates if not gate.passed][:1]
     ]
-    matches: list[_Match] = []
+    matched: list[Match] = []
+    undecided: list[str] = []
     for side in others or [base]:
         if base not in unverified and side not in unverified:
-            matches += _matches(base, side, warnings)
-    tested = [
-        (match, found)
-        for match in matches
-        if (found := estimate(match.values_b - match.values_a, base.sample.clusters[match.places]))
-    ]
+            own = list(matches(base, side, warnings))
+            matched += own
+            undecided += _not_compared(base, side, own)
+            warnings += _format_warning(base, side)
+    tested = [(m, found) for m in matched if (found := estimate(m.change, m.clusters))]
     if not tested and not unverified:
         raise InputError("there is nothing to compare: no question is scored on both sides.")
     pairs, regressions = [], []
-    first = base.summary.systems[0].system
-    family = as_pairs([(match.a, match.b, found) for match, found in tested])
+    family = as_pairs(
+        [(match.a, match.b, found) for match, found in tested],
+        [gate_p(match.change, match.clusters) for match, _ in tested],
+    )
     for (match, _), plain in zip(tested, family, strict=True):
-        pair = TrialPair(**dict(plain), trial_a=base.name, trial_b=match.trial_b.name)
+        side, few = match.trial_b, has_few_conversations(match.change, match.clusters)
+        pair = TrialPair(**dict(plain), trial_a=base.name, trial_b=side.name, over_questions=few)
         pairs.append(pair)
-        dropped = pair.significant and -pair.difference > min_drop and (others or pair.a == first)
-        mixed = _is_estimate(base, match.a) != _is_estimate(match.trial_b, match.b)
+        mixed = _is_estimate(base, match.a) != _is_estimate(side, match.b)
         if mixed:
             warnings.append(_MIXED.format(pair.a if _is_estimate(base, match.a) else pair.b))
-        if pair.p is None:
+        if pair.ci_low is None:
             warnings.append("With one conversation, no interval across conversations exists.")
-        if dropped and not mixed and match.b not in match.trial_b.outages:
+        if not _is_baseline(base, side, match.a) or match.b in side.outages:
+            continue
+        drop, name = -pair.difference, f"{key_name(match.b)} in {side.name}"
+        if mixed:
+            undecided.append(f"of {name} and its baseline, one is an estimate and one is exact")
+        elif drop > min_drop and pair.significant:
             regressions.append(Regression(**dict(pair), flipped=_flips(base.sample, match)))
+        elif match.a in base.outages:
+            undecided.append(f"{key_name(match.a)} in {base.name} {base.outages[match.a]}")
+        elif drop > min_drop and drop >= LARGE_DROP:
+            if _would_miss_a_fall_to_zero(match, len(tested)):
+                undecided.append(f"{name} fell by {drop:.3f}, on too few questions for a test")
+            else:
+                warnings.append(f"{name} fell by {drop:.3f}, which is not significant.")
     outages = [_outage(side, key) for side in others or [base] for key in side.outages]
     warnings += [f"In the baseline, {_outage(base, key)}" for key in base.outages if others]
     return Comparison(
@@ -142,7 +146,8 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
         metric=base.summary.headline.metric,
         category=base.summary.headline.category,
         stamp=f"NOT COMPARABLE — FORCED: {'; '.join(forced)}" if forced else None,
-        verdict=_verdict(base, pairs, len(regressions), bool(outages), unverified),
+        verdict=_verdict(base, pairs, len(regressions), bool(outages), unverified, undecided),
+        undecided=undecided,
     )
 
 
@@ -166,57 +171,43 @@ def _conditions(trial: Summary | Metadata) -> dict[str, str]:
     return conditions
 
 
-def _matches(base: Side, side: Side, warnings: list[str]) -> Iterator[_Match]:
-    where = {id: place for place, id in enumerate(side.sample.question_ids)}
-    shared = [(n, where[id]) for n, id in enumerate(base.sample.question_ids) if id in where]
-    places_a, places_b = np.array(shared, dtype=np.intp).reshape(-1, 2).T
-    if len(shared) < max(len(where), len(base.sample.question_ids)):
-        warnings.append(
-            f"{base.name} and {side.name} have different questions. Only the {len(shared):,} that "
-            "they share are compared."
+def _is_baseline(base: Side, side: Side, key: Key) -> bool:
+    """Whether a drop from this entry counts. Within one trial, only its first system's do."""
+    return side is not base or key[0] == base.summary.systems[0].system
+
+
+def _not_compared(base: Side, side: Side, matched: Sequence[Match]) -> Iterator[str]:
+    """What the baseline measured and `side` did not, where a fall would go unseen."""
+    ours, theirs = base.summary.headline, side.summary.headline
+    if (ours.metric, ours.category) != (theirs.metric, theirs.category):
+        yield f"{side.name} is ranked by {theirs.title}, and only {ours.title} is compared"
+    compared = {match.a for match in matched if not np.isnan(match.change).all()}
+    for key in base.sample.values:
+        if key not in compared and _is_baseline(base, side, key):
+            whose = "counterpart" if side is base else "figure"
+            yield f"{key_name(key)} has no {whose} in {side.name}"
+    for match in matched:
+        lost = np.count_nonzero(np.isnan(match.values_b) & ~np.isnan(match.values_a))
+        if lost and _is_baseline(base, side, match.a):
+            yield f"{key_name(match.b)} in {side.name} has no figure for {lost:,} questions"
+
+
+def _would_miss_a_fall_to_zero(match: Match, tests: int) -> bool:
+    return gate_p(-match.values_a, match.clusters) * tests >= ALPHA
+
+
+def _format_warning(base: Side, side: Side) -> Iterator[str]:
+    ours, theirs = (each.summary.metadata.begun_in_format for each in (base, side))
+    if ours != theirs:
+        yield (
+            f"{base.name} began in format {ours} and {side.name} in format {theirs}. A difference "
+            "may come from how the formats count: budgets in non-Latin scripts, and F1 for "
+            "multi_hop and open_domain questions in memtrial's own dataset format."
         )
-    keys = _within(base) if side is base else _across(base, side)
-    for each, used in ((base, {a for a, _ in keys}), (side, {b for _, b in keys})):
-        if side is not base and (alone := [key for key in each.sample.values if key not in used]):
-            warnings.append(
-                f"Only in {each.name}, so not compared: {', '.join(map(key_name, alone))}."
-            )
-    for a, b in keys:
-        values = base.sample.means(a)[places_a], side.sample.means(b)[places_b]
-        yield _Match(side, a, b, places_a, *values)
 
 
-def _within(side: Side) -> list[tuple[Key, Key]]:
-    """Entries at the same budget. One that takes no budget meets every other."""
-    spec = side.summary.metadata.spec
-    free = {system.label for system in spec.systems if not system.traits.takes_budget}
-    keys = [
-        (a, b)
-        for a, b in combinations(side.sample.values, 2)
-        if a[1] == b[1] or a[0] in free or b[0] in free
-    ]
-    if len(spec.systems) < 2:
-        raise InputError(f"{side.name} has one system. Name a second trial to compare it with.")
-    return keys
-
-
-def _across(base: Side, side: Side) -> list[tuple[Key, Key]]:
-    ours, theirs = base.sample.values, side.sample.values
-    if len(base.summary.systems) == len(side.summary.systems) == 1:
-        lone = len(ours) == len(theirs) == 1
-        keys = [(a, b) for a in ours for b in theirs if lone or a[1] == b[1]]
-    else:
-        keys = [(key, key) for key in ours if key in theirs]
-    if not keys:
-        raise InputError(
-            f"{base.name} and {side.name} have no system and budget in common: "
-            f"{', '.join(map(key_name, ours))} against {', '.join(map(key_name, theirs))}."
-        )
-    return keys
-
-
-def _flips(sample: Sample, match: _Match) -> list[Flip]:
-    change = match.values_b - match.values_a
+def _flips(sample: Sample, match: Match) -> list[Flip]:
+    change = match.change
     return [
         Flip(
             question_id=sample.question_ids[match.places[n]],
@@ -238,7 +229,12 @@ def _outage(side: Side, key: Key) -> str:
 
 
 def _verdict(
-    base: Side, pairs: Sequence[Pair], regressions: int, outage: bool, unverified: Sequence[Side]
+    base: Side,
+    pairs: Sequence[TrialPair],
+    regressions: int,
+    outage: bool,
+    unverified: Sequence[Side],
+    undecided: Sequence[str],
 ) -> str:
     parts = [f"{side.name} is not verified, so it is not compared." for side in unverified]
     if pairs:
@@ -247,6 +243,10 @@ def _verdict(
             f"On {base.summary.headline.title}, significant differences: {significant} of "
             f"{len(pairs)}; regressions: {regressions}."
         )
+    if any(pair.over_questions for pair in pairs):
+        parts.append(_OVER_QUESTIONS)
+    if undecided:
+        parts.append(f"Could not tell whether there is a regression: {'; '.join(undecided)}.")
     if outage:
         parts.append("There was an outage, which is not counted as a regression.")
     return " ".join(parts)

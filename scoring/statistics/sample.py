@@ -42,9 +42,11 @@ def read_sample(connection: Connection, headline: Headline) -> Sample:
     return Sample(ids, texts, clusters, values)
 
 
-def as_pairs(differences: Sequence[tuple[Key, Key, Estimate]]) -> list[Pair]:
-    """One family of tests: their p-values are adjusted together."""
-    adjusted = holm([found.p for _, _, found in differences])
+def as_pairs(
+    differences: Sequence[tuple[Key, Key, Estimate]], p_values: Sequence[float | None] = ()
+) -> list[Pair]:
+    """One family of tests: their p-values, by default the estimates' own, are adjusted together."""
+    p_values = p_values or [found.p for _, _, found in differences]
     return [
         Pair(
             a=a[0],
@@ -53,12 +55,12 @@ def as_pairs(differences: Sequence[tuple[Key, Key, Estimate]]) -> list[Pair]:
             difference=round(found.mean, 12) + 0.0,
             ci_low=found.interval(-1)[0],
             ci_high=found.interval(-1)[1],
-            p=_rounded(found.p),
+            p=_rounded(plain),
             p_adjusted=_rounded(p),
             n=found.n,
             significant=p is not None and p < ALPHA,
         )
-        for (a, b, found), p in zip(differences, adjusted, strict=True)
+        for (a, b, found), plain, p in zip(differences, p_values, holm(p_values), strict=True)
     ]
 
 

@@ -76,15 +76,9 @@ def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float
     trial = Trial(folder)
     tonight = trial.summary()
     outages = [f"{t.system}: {t.outage}." for t in trial.aggregate.tallies if t.outage]
-    earlier = (
-        folder.parent / night.name
-        for night in reversed(_nights(folder.parent))
-        if night.status == "verified"
-        and night.date < date
-        and not any(differences(night.summary, tonight))
-        and {s.key for s in night.summary.leaderboard} & {s.key for s in tonight.leaderboard}
-    )
-    baseline = pinned or next(earlier, None)
+    good = [n for n in _nights(folder.parent) if n.status == "verified" and n.date < date]
+    comparable = [folder.parent / n.name for n in good if not _differences(n.summary, tonight)]
+    baseline = pinned or (comparable[-1] if comparable else None)
     verdict = NightVerdict(date=date, status="verified", message="No comparable night came before.")
     if baseline:
         comparison = compare_trials([baseline, folder], min_drop=min_drop)
@@ -94,6 +88,11 @@ def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float
         verdict.message = " ".join(
             (f"Against {baseline}:", comparison.verdict, *comparison.warnings)
         )
+        if comparison.undecided:
+            outages.append(f"{verdict.message} To accept tonight, pin it once as the baseline.")
+    elif good:
+        changed = ", ".join(_differences(good[-1].summary, tonight))
+        verdict.message += f" Nothing was compared: the last good night differs in {changed}."
     if verdict.regressions:
         verdict.status = "regressed"
         verdict.message = " ".join((*(drop.describe() for drop in verdict.regressions), *outages))
@@ -102,12 +101,25 @@ def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float
     return verdict
 
 
+def _differences(before: Summary, tonight: Summary) -> list[str]:
+    shared = {s.key for s in before.leaderboard} & {s.key for s in tonight.leaderboard}
+    return [*differences(before, tonight), *([] if shared else ["its systems and budgets"])]
+
+
+def _summary(night: Path) -> Summary:
+    """The saved one, which is quicker. A baseline must not be lost with its report."""
+    try:
+        return Summary.model_validate_json((night / "report.json").read_bytes())
+    except (OSError, ValueError):
+        return Trial(night).summary()
+
+
 def _nights(history: Path) -> list[Night]:
     """Oldest first. A night that lost its files is left out."""
     nights = []
     for path in history.glob("*/night.json"):
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, InputError):
             verdict = NightVerdict.model_validate_json(path.read_bytes())
-            summary = Summary.model_validate_json(path.with_name("report.json").read_bytes())
+            summary = _summary(path.parent)
             nights.append(Night(path.parent.name, verdict.date, verdict.status, summary))
     return sorted(nights, key=lambda night: night.date)
