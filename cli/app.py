@@ -14,6 +14,7 @@ from .audit import audit_judge
 from .check import check
 from .clean import clean
 from .compare import compare
+from .exiting import exit_within, report_sudden_ends
 from .export import export
 from .importing import import_
 from .listing import listing
@@ -25,6 +26,11 @@ from .rescore import rescore
 from .run import run
 from .serve import serve
 from .sql import sql
+from .streams import command_streams, is_own_process, runs_adapters
+
+# How long Prefect and adapters get to tidy up once a command has ended, and once it has failed.
+EXIT_SECONDS = 30
+EXIT_SECONDS_AFTER_ERROR = 5
 
 app = typer.Typer(
     help="Put AI memory systems on trial.",
@@ -34,22 +40,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(help="Run a trial, or resume the one in DIR. With no argument: the offline demo.")(run)
-app.command("plan", help="Say what `run` would take: calls, dollars and time. Free.")(run)
+app.command(help="Run a trial, or resume the one in DIR. With no argument: the offline demo.")(
+    runs_adapters(run)
+)
+app.command("plan", help="Say what `run` would take: calls, dollars and time. Free.")(
+    runs_adapters(run)
+)
 app.command()(report)
-app.command()(rescore)
+app.command()(runs_adapters(rescore))
 app.command()(compare)
-app.command("import")(import_)
+app.command("import")(runs_adapters(import_))
 app.command()(export)
 app.command()(sql)
-app.command()(serve)
-app.command("check")(check)
-app.command()(rank)
-app.command()(probe)
+app.command()(runs_adapters(serve))
+app.command("check")(runs_adapters(check))
+app.command()(runs_adapters(rank))
+app.command()(runs_adapters(probe))
 app.command()(replay)
 app.command("audit-judge")(audit_judge)
 app.command("list")(listing)
-app.command()(clean)
+app.command()(runs_adapters(clean))
 
 
 @app.callback(invoke_without_command=True)
@@ -65,17 +75,34 @@ def main() -> None:
     atexit.register(gc.freeze)
     # Arrow's own allocator keeps memory for each thread, and a trial has dozens.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    own_process = is_own_process()
+    with command_streams():
+        if own_process:
+            report_sudden_ends()
+            # Otherwise Prefect prints every failure to send its log.
+            logging.raiseExceptions = False
+        status, seconds = _run_command()
+    if own_process:
+        exit_within(seconds, status)
+    sys.exit(status)
+
+
+def _run_command() -> tuple[int, float]:
+    """The exit status, and the seconds that exiting may take."""
     log = logging.getLogger("memtrial")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     try:
         app(prog_name="memtrial")
+    except SystemExit as exit:
+        if not isinstance(exit.code, int):
+            raise
+        return exit.code, EXIT_SECONDS
     except MemtrialError as error:
         print(f"memtrial: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return error.exit_status, EXIT_SECONDS_AFTER_ERROR
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         print(f"memtrial: {place}{error.strerror or error}.", file=sys.stderr)
-        sys.exit(2)
+        return 2, EXIT_SECONDS_AFTER_ERROR
+    return 0, EXIT_SECONDS

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from . import options as o
+from .streams import write_data
 
 if TYPE_CHECKING:
     from ..trial.commands.audit import Audit
@@ -48,7 +49,10 @@ def audit_judge(
         repeat=repeat,
         say=lambda message: print(message, file=sys.stderr),
     )
-    print(result.model_dump_json(indent=2) if as_json else _as_text(result))
+    if as_json:
+        write_data(result.model_dump_json(indent=2) + "\n")
+    else:
+        print(_as_text(result))
     if result.failed:
         print(
             f"memtrial: {result.failed} verdicts failed and are in no rate. The first: "

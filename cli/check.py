@@ -1,13 +1,12 @@
 """`memtrial check`."""
 
 import json
-import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict
 
 import typer
 
 from . import options as o
+from .streams import printing_result, write_data
 
 
 @o.takes("systems", "reader", "judge")
@@ -23,18 +22,19 @@ def check(
     from ..trial.setup.request import read_request
 
     spec = read_request(source, options).spec
-    output, checks = sys.stdout, []
-    # Whatever an adapter prints must not land in the JSON.
-    with redirect_stdout(sys.stderr):
-        for done in run_checks(spec):
-            checks.append(done)
-            if not as_json:
-                lines = [f"{done.status:<8} {done.kind} {done.name}"]
-                for finding in done.findings:
-                    mark = "" if finding.status == "PASS" else f"{finding.status.lower()}: "
-                    lines.append(f"{'':<9}{finding.name:<10} {mark}{finding.detail}")
-                print(*map(for_terminal, lines), sep="\n", file=output, flush=True)
+    checks = []
+    for done in run_checks(spec):
+        checks.append(done)
+        if not as_json:
+            lines = [f"{done.status:<8} {done.kind} {done.name}"]
+            for finding in done.findings:
+                mark = "" if finding.status == "PASS" else f"{finding.status.lower()}: "
+                lines.append(f"{'':<9}{finding.name:<10} {mark}{finding.detail}")
+            with printing_result():
+                print(*map(for_terminal, lines), sep="\n")
     status = worst([finding for done in checks for finding in done.findings])
     if as_json:
-        print(json.dumps({"status": status, "checks": list(map(asdict, checks))}, indent=2))
+        write_data(
+            json.dumps({"status": status, "checks": list(map(asdict, checks))}, indent=2) + "\n"
+        )
     raise typer.Exit(0 if status == "PASS" else 1)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from . import options as o
+from .streams import printing_result
 
 
 def clean(
@@ -20,7 +21,8 @@ def clean(
     from ..trial.commands.clean import clean
 
     outcomes = Counter(failure and str(failure) for _, failure in clean(folder, systems or ()))
-    print(f"Dropped {outcomes.pop(None, 0)} stores.")
+    with printing_result():
+        print(f"Dropped {outcomes.pop(None, 0)} stores.")
     for reason, count in outcomes.items():
         print(f"{count} could not be dropped: {reason}", file=sys.stderr)
     raise typer.Exit(1 if outcomes else 0)

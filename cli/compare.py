@@ -1,12 +1,12 @@
 """memtrial compare"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from .options import Json
+from .streams import write_data
 
 
 def compare(
@@ -15,7 +15,11 @@ def compare(
     ],
     json: Json = False,
     fail_on_regression: Annotated[
-        bool, Option("--fail-on-regression", help="Exit 1 on a significant drop or an outage.")
+        bool,
+        Option(
+            "--fail-on-regression",
+            help="Exit 1 on a significant drop, an outage, or if it can't tell.",
+        ),
     ] = False,
     min_drop: Annotated[
         float, Option(metavar="SHARE", help="A regression must also exceed this, such as 0.02.")
@@ -30,8 +34,8 @@ def compare(
 
     comparison = compare_trials(folders, force, min_drop)
     if json:
-        sys.stdout.buffer.write(comparison.model_dump_json(indent=2).encode() + b"\n")
+        write_data(comparison.model_dump_json(indent=2) + "\n")
     else:
         print_comparison(comparison)
-    worse = comparison.regressions or comparison.outages
+    worse = comparison.regressions or comparison.outages or comparison.undecided
     raise Exit(1 if comparison.unverified or (fail_on_regression and worse) else 0)

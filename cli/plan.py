@@ -9,14 +9,16 @@ from rich.text import Text
 from ..report.wording import plural
 from ..trial.commands.plan import CALL_SECONDS, plan
 from ..trial.setup.request import Request
+from .streams import printing_result, write_data
 
 
 def print_plan(request: Request, folder: Path, retry_failed: bool, json: bool) -> None:
     planned = plan(request, folder, retry_failed)
     if json:
-        print(planned.model_dump_json(indent=2))
+        write_data(planned.model_dump_json(indent=2) + "\n")
         return
-    console = Console(highlight=False, markup=False)
+    with printing_result() as output:
+        console = Console(file=output, highlight=False, markup=False)
     console.print(
         f"{plural(planned.questions, 'question')} in "
         f"{plural(planned.conversations, 'conversation')}: {plural(planned.rows, 'row')}. "

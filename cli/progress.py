@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from .streams import printing_result, write_data
+
 if TYPE_CHECKING:
     from ..trial.attempt.attempt import Attempt
 
@@ -25,11 +27,12 @@ def run_and_report(
 
     folder = run_with_progress(flow, parameters, prepared)
     summary = Summary.model_validate_json((folder / "report.json").read_bytes())
-    if json:
-        print(summary.model_dump_json(indent=2))
-    else:
-        print_summary(summary)
-    print(f"Report: {folder / 'report.html'}", file=sys.stderr if json else sys.stdout)
+    with printing_result() as output:
+        if json:
+            write_data(summary.model_dump_json(indent=2) + "\n")
+        else:
+            print_summary(summary)
+        print(f"Report: {folder / 'report.html'}", file=sys.stderr if json else output)
     raise typer.Exit(0 if summary.verified else 1)
 
 

@@ -8,6 +8,7 @@ from typer import Exit, Option
 
 from ..core.errors import InputError
 from .options import Folder, Json
+from .streams import printing_result, write_data
 
 
 def report(
@@ -39,19 +40,20 @@ def report(
 
         errata = published_errata(trial.metadata.dataset)
     summary = trial.summary(allow_incomplete, errata)
-    if dashboard:
-        _save_picture(dashboard, trial.picture(summary, dashboard))
-    if json or markdown:
-        sys.stdout.buffer.write((as_json(summary) if json else trial.markdown(summary)).encode())
-    else:
-        trial.show(summary)
-    sys.stdout.flush()
     try:
         if not trial.has_report(summary):
             trial.write_report(summary, errata)
-        print(f"\nReport: {trial.report_path(summary)}", file=sys.stderr)
+        saved = f"Report: {trial.report_path(summary)}"
     except OSError as error:
-        print(f"\nThe report was not saved in {folder}: {error.strerror}.", file=sys.stderr)
+        saved = f"The report was not saved in {folder}: {error.strerror}."
+    if dashboard:
+        _save_picture(dashboard, trial.picture(summary, dashboard))
+    if json or markdown:
+        write_data(as_json(summary) if json else trial.markdown(summary))
+    else:
+        with printing_result():
+            trial.show(summary)
+    print(f"\n{saved}", file=sys.stderr)
     raise Exit(0 if summary.verified else 1)
 
 

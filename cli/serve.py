@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
+from .streams import write_data
+
 
 def serve(port: Annotated[int, Option(metavar="N", help="The server's port.")] = 4200) -> None:
     """Start Prefect's server and UI on loopback, with every deployment.
@@ -12,4 +14,4 @@ def serve(port: Annotated[int, Option(metavar="N", help="The server's port.")] =
     """
     from ..deployments.serve import serve
 
-    serve(port, lambda url: print(f"memtrial is serving at {url} (Ctrl-C stops it)", flush=True))
+    serve(port, lambda url: write_data(f"memtrial is serving at {url} (Ctrl-C stops it)\n"))
