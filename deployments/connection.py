@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from ..core.errors import InputError
 from ..core.settings import dotenv, redact, switch_telemetry_off
 from .server import Server, is_up, prefect_home, running_server
 
+# Prefect's client then gives a request up after 14 s, where its default takes over a minute.
+RETRIES = 3
 log = logging.getLogger("memtrial")
 _started: ContextVar[Server | None] = ContextVar("started", default=None)
 
@@ -71,14 +73,18 @@ def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
             log.info("Starting a temporary Prefect server. `memtrial serve` saves this wait.")
             server = _started.get() or stack.enter_context(running_server())
             url = server.api_url
-        from prefect.settings import PREFECT_API_URL, temporary_settings
-
         meanwhile()
         if server:
             server.wait()
-            stack.callback(flush)
-        stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
+            stack.callback(lambda: server.death() or flush())
+        stack.enter_context(using(url))
         yield
+
+
+def using(api_url: str) -> AbstractContextManager[object]:
+    from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+    return temporary_settings({PREFECT_API_URL: api_url}, {PREFECT_CLIENT_MAX_RETRIES: RETRIES})
 
 
 def _may_be_configured() -> bool:

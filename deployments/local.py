@@ -1,20 +1,27 @@
 """Running a trial from this process, as a Prefect flow run."""
 
 from collections.abc import Callable, Mapping
-from contextvars import copy_context
+from concurrent.futures import Future, wait
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..core.errors import Stopped
 from ..core.rows import Stage
 from ..core.spec import Spec
 from ..trial.attempt.attempt import Attempt
+from ..trial.attempt.lifecycle import GRACE
 from ..trial.read.trial import Trial
 from ..trial.setup.prepare import new_folder, prepare
 from ..trial.setup.request import as_request, read_request
 from .connection import connected
+
+if TYPE_CHECKING:
+    from ..flows.engine.watch import Watch
+
+# Beyond the grace for calls in flight, a stopped flow gets this long to tell Prefect.
+SECONDS_TO_END = 3
 
 
 def run(
@@ -57,20 +64,15 @@ def run_flow(
             if model := getattr(attempt.protocol, role):
                 attempt.models.load(model)
 
-    def call_flow() -> None:
-        from prefect.exceptions import TerminationSignal
-
+    def call_flow(watch: "Watch") -> None:
         from ..flows.engine.running import begun_by_command
         from ..tasks.as_prefect import error_of
 
         flow = resolve_name(f"memtrial.flows.{name}:{name}")
         as_in_a_form = {k: str(v) if isinstance(v, Path) else v for k, v in parameters.items()}
-        begun_by_command.set((attempt, on_progress))
-        try:
-            # The spec has validated them, and takes spellings that a form does not.
-            state = flow.with_options(validate_parameters=False)(**as_in_a_form, return_state=True)
-        except TerminationSignal:
-            raise KeyboardInterrupt from None
+        begun_by_command.set((attempt, on_progress, watch))
+        # The spec has validated them, and takes spellings that a form does not.
+        state = flow.with_options(validate_parameters=False)(**as_in_a_form, return_state=True)
         if error := error_of(state):
             raise error
         if state.is_cancelled() or state.is_crashed():
@@ -79,6 +81,36 @@ def run_flow(
     resume = f"To resume: memtrial {attempt.metadata.command} -o {attempt.folder.shown}"
     try:
         with connected(warm_up):
-            copy_context().run(call_flow)
+            from ..flows.engine.running import reporting_if_lost
+            from ..flows.engine.watch import Watch
+
+            with Watch() as watch, reporting_if_lost(attempt, watch):
+                _supervise(lambda: call_flow(watch), attempt, watch)
     except KeyboardInterrupt:
         raise Stopped(f"Stopped. {resume}") from None
+
+
+def _supervise(flow: Callable[[], None], attempt: Attempt, watch: "Watch") -> None:
+    """Run the flow on a thread, which is left behind if it is stuck in a request to Prefect."""
+    from ..flows.engine.watch import in_background
+
+    ended: Future[None] = Future()
+
+    def work() -> None:
+        try:
+            flow()
+        except BaseException as error:
+            ended.set_exception(error)
+        else:
+            ended.set_result(None)
+
+    try:
+        in_background(work)
+        while not wait([ended], timeout=0.2).done:
+            watch.check()
+    except BaseException as stop:
+        watch.interrupted = isinstance(stop, KeyboardInterrupt)
+        attempt.guard.stop()
+        wait([ended], timeout=GRACE + SECONDS_TO_END)
+        raise
+    ended.result()

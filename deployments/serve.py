@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from pathlib import Path
@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from ..core.errors import InputError
+from ..core.errors import InputError, Stopped
 from ..core.settings import redact, switch_telemetry_off
-from .connection import address_file, configured_url, dotenv_suits_prefect, flush
-from .server import running_server
+from .connection import address_file, configured_url, dotenv_suits_prefect, flush, using
+from .server import Server, running_server
 
 if TYPE_CHECKING:
     from prefect.deployments.runner import RunnerDeployment
@@ -37,6 +37,7 @@ def serve(port: int, ready: Callable[[str], None]) -> None:
     switch_telemetry_off()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
+        server = None
         if (api_url := configured_url()) is None:
             log.info("Starting a Prefect server.")
             server = stack.enter_context(running_server(port, temporary=False))
@@ -44,7 +45,7 @@ def serve(port: int, ready: Callable[[str], None]) -> None:
             api_url = server.api_url
             address_file().write_text(api_url, encoding="utf-8")
             stack.callback(address_file().unlink, missing_ok=True)
-        _run_deployments(api_url, ready)
+        _run_deployments(api_url, server, ready)
 
 
 def deployments() -> "list[RunnerDeployment]":
@@ -52,11 +53,14 @@ def deployments() -> "list[RunnerDeployment]":
     return [_deployment(**entry) for entry in entries]
 
 
-def _run_deployments(api_url: str, ready: Callable[[str], None]) -> None:
+def _run_deployments(api_url: str, server: Server | None, ready: Callable[[str], None]) -> None:
     from prefect.runner import Runner
-    from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+    from prefect.settings import get_current_settings
 
-    with temporary_settings({PREFECT_API_URL: api_url}):
+    def death() -> str | None:
+        return server.death() if server else None
+
+    with using(api_url):
         runner = Runner("memtrial", query_seconds=SECONDS_BETWEEN_POLLS, prefetch_seconds=2)
         for deployment in deployments():
             runner.add_deployment(deployment)
@@ -68,25 +72,34 @@ def _run_deployments(api_url: str, ready: Callable[[str], None]) -> None:
 
         def work() -> None:
             try:
-                ended.set_result(asyncio.run(_run_until(stop, runner)))
+                ended.set_result(asyncio.run(_run_until(stop, runner, death)))
             except BaseException as error:
                 ended.set_exception(error)
 
         # On the main thread the runner takes over SIGTERM, and can miss one while it starts.
         threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
-        while not (stop.is_set() or ended.done()):
+        while not (stop.is_set() or ended.done() or death()):
             time.sleep(0.2)
+        if cause := death():
+            # From here on, Prefect would log every request that fails.
+            logging.disable()
+            stop.set()
+            wait([ended], SECONDS_TO_STOP)
+            raise Stopped(f"{cause} Start `memtrial serve` again, and retry its flow runs.")
         with suppress(TimeoutError):
             ended.result(SECONDS_TO_STOP)
         flush()
 
 
-async def _run_until(stop: threading.Event, runner: "Runner") -> None:
+async def _run_until(
+    stop: threading.Event, runner: "Runner", death: Callable[[], str | None]
+) -> None:
     running = asyncio.create_task(runner.start())
     while not running.done():
         await asyncio.wait([running], timeout=0.5)
         if stop.is_set() and runner.started and not running.done():
-            await runner.cancel_all()
+            if not death():
+                await runner.cancel_all()
             running.cancel()
             break
     with suppress(asyncio.CancelledError):

@@ -68,13 +68,22 @@ class Server:
         deadline = time.monotonic() + START_SECONDS
         while not is_up(self.api_url):
             if self._process.poll() is not None or time.monotonic() > deadline:
-                self._log.seek(0)
-                last = self._log.read().decode(errors="replace").strip().splitlines()[-3:]
                 raise InputError(
                     f"Prefect's server did not start, with its database in {prefect_home()}: "
-                    + " ".join(last)
+                    + self._last_lines()
                 )
             time.sleep(0.05)
+
+    def death(self) -> str | None:
+        """How the server ended, if it has."""
+        if (status := self._process.poll()) is None:
+            return None
+        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        return f"Prefect's server {how}. {self._last_lines()}".strip()
+
+    def _last_lines(self) -> str:
+        self._log.seek(0)
+        return " ".join(self._log.read().decode(errors="replace").strip().splitlines()[-3:])
 
     def stop(self) -> None:
         assert self._process.stdin

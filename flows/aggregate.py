@@ -8,6 +8,9 @@ from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError
 from ..kinds import open_results
+from .engine.watch import best_effort
+
+SECONDS_FOR_ARTIFACTS = 10
 
 
 @flow(name="aggregate", flow_run_name="{folder}", persist_result=False)
@@ -22,12 +25,17 @@ def aggregate(folder: str) -> State[Any]:
         trial.write_report(summary := trial.summary())
     except MemtrialError as error:
         return Failed(message=str(error), data=error)
-    for key, content in trial.artifacts(summary).items():
-        if isinstance(content, str):
-            create_markdown_artifact(content, key=key, description="Report")
-        elif content:
-            create_table_artifact(content, key=key, description=key.capitalize())
+    artifacts = trial.artifacts(summary)
+    best_effort(lambda: _publish(artifacts)).join(SECONDS_FOR_ARTIFACTS)
     if summary.verified:
         return Completed(message=summary.verdict)
     failed = "\n".join(f'Gate "{g.name}" failed: {g.detail}' for g in summary.gates if not g.passed)
     return Failed(message=failed)
+
+
+def _publish(artifacts: dict[str, str | list[dict[str, str]]]) -> None:
+    for key, content in artifacts.items():
+        if isinstance(content, str):
+            create_markdown_artifact(content, key=key, description="Report")
+        elif content:
+            create_table_artifact(content, key=key, description=key.capitalize())

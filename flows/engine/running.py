@@ -1,7 +1,7 @@
 """The body of every flow that works on a trial: begin an attempt, run its steps, aggregate."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,7 +9,8 @@ from prefect import State
 from prefect.states import Failed
 
 from ...core.computing import short_pauses
-from ...core.errors import MemtrialError
+from ...core.errors import MemtrialError, Stopped
+from ...kinds import open_results
 from ...tasks.as_prefect import error_of
 from ...trial.attempt.attempt import Attempt
 from ...trial.attempt.lifecycle import finish
@@ -18,9 +19,10 @@ from .progress import OnProgress, Progress
 from .runners import task_runner
 from .scheduler import Scheduler
 from .secrets import load_secret_blocks
+from .watch import ServerLost, Watch
 
 # A command begins its attempt before it calls the flow, so that bad input waits for no server.
-begun_by_command: ContextVar[tuple[Attempt, OnProgress]] = ContextVar("begun_by_command")
+begun_by_command: ContextVar[tuple[Attempt, OnProgress, Watch]] = ContextVar("begun_by_command")
 
 
 def run_attempt(
@@ -30,16 +32,20 @@ def run_attempt(
 ) -> State[Any]:
     """Failed tasks do not stop the others, and aggregation always runs: the gates decide."""
 
-    def run(attempt: Attempt, on_progress: OnProgress) -> State[Any]:
+    def run(attempt: Attempt, on_progress: OnProgress, watch: Watch) -> State[Any]:
         stop = None
         try:
-            with short_pauses(), task_runner(attempt) as runner:
+            with short_pauses(), task_runner(attempt) as runner, watch.requests():
                 left = without_finished(attempt, steps(attempt))
-                Scheduler(attempt, runner, left).run(Progress(left, on_progress).count)
+                with Progress(left, on_progress) as progress:
+                    Scheduler(attempt, runner, left).run(progress.count, watch.check)
             finish(attempt)
+        except ServerLost:
+            raise
         except MemtrialError as error:
             stop = error
-        gates = aggregate(str(attempt.folder.shown), return_state=True)
+        with watch.requests():
+            gates = aggregate(str(attempt.folder.shown), return_state=True)
         if stop:
             return Failed(message=str(stop), data=stop)
         return State(type=gates.type, message=gates.message, data=error_of(gates))
@@ -48,7 +54,21 @@ def run_attempt(
         return run(*begun)
     load_secret_blocks()
     try:
-        with prepare() as attempt:
-            return run(attempt, lambda *_: None)
+        with prepare() as attempt, Watch() as watch, reporting_if_lost(attempt, watch):
+            return run(attempt, lambda *_: None, watch)
     except MemtrialError as error:
         return Failed(message=str(error), data=error)
+
+
+@contextmanager
+def reporting_if_lost(attempt: Attempt, watch: Watch) -> Iterator[None]:
+    """If Prefect's server is lost, write the report without it and say how to resume."""
+    try:
+        with watch.requests():
+            yield
+    except ServerLost as lost:
+        with suppress(MemtrialError, OSError):
+            trial = open_results(attempt.folder.shown)
+            trial.write_report(trial.summary())
+        resume = f"To resume: memtrial {attempt.metadata.command} -o {attempt.folder.shown}"
+        raise Stopped(f"{lost} What is written is safe. {resume}") from None

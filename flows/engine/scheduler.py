@@ -31,13 +31,16 @@ class Scheduler:
         for step in steps:
             self._waiting[step.lane].append((step, None))
 
-    def run(self, on_end: Callable[[Step], None]) -> None:
-        """Raises what stopped the trial, once its tasks have saved what they paid for."""
+    def run(self, on_end: Callable[[Step], None], check: Callable[[], None]) -> None:
+        """Raises what stopped the trial, once its tasks have saved what they paid for.
+
+        `check` is polled, and stops the trial by raising.
+        """
         errors: list[BaseException] = []
         try:
             self._submit_what_fits()
             while self._running.total():
-                step, future = self._next_ended()
+                step, future = self._next_ended(check=check)
                 if error := _fatal_error(future):
                     errors.append(error)
                     self._attempt.guard.stop()
@@ -80,9 +83,12 @@ class Scheduler:
         self._running[step.lane] += 1
         future.add_done_callback(lambda _: self._ended.put((step, future)))
 
-    def _next_ended(self, deadline: float = float("inf")) -> tuple[Step, Future]:
+    def _next_ended(
+        self, deadline: float = float("inf"), check: Callable[[], None] = lambda: None
+    ) -> tuple[Step, Future]:
         # A short timeout, so that a signal which reached another thread is handled soon.
         while monotonic() < deadline:
+            check()
             with suppress(Empty):
                 step, future = self._ended.get(timeout=0.2)
                 self._running[step.lane] -= 1
