@@ -26,7 +26,7 @@ from .rescore import rescore
 from .run import run
 from .serve import serve
 from .sql import sql
-from .streams import command_streams, is_own_process, runs_adapters
+from .streams import runs_adapters, take_over_streams
 
 # How long Prefect and adapters get to tidy up once a command has ended, and once it has failed.
 EXIT_SECONDS = 30
@@ -75,13 +75,13 @@ def main() -> None:
     atexit.register(gc.freeze)
     # Arrow's own allocator keeps memory for each thread, and a trial has dozens.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    own_process = is_own_process()
-    with command_streams():
-        if own_process:
-            report_sudden_ends()
-            # Otherwise Prefect prints every failure to send its log.
-            logging.raiseExceptions = False
-        status, seconds = _run_command()
+    # A program that has replaced standard output and calls this needs its process back.
+    if own_process := sys.stdout is sys.__stdout__:
+        take_over_streams()
+        report_sudden_ends()
+        # Otherwise Prefect prints every failure to send its log.
+        logging.raiseExceptions = False
+    status, seconds = _run_command()
     if own_process:
         exit_within(seconds, status)
     sys.exit(status)

@@ -8,8 +8,8 @@ import select
 import stat
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import wraps
 from typing import Any, TextIO
 
@@ -18,33 +18,18 @@ STDOUT, STDERR = 1, 2
 _READER_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EINVAL)
 # One character for one, so that columns stay in line.
 _PLAIN = str.maketrans("\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}\N{MULTIPLICATION SIGN}", "---x")
-_output: TextIO = sys.stdout
+# Standard output, while `sys.stdout` leads to standard error.
+_output: TextIO | None = None
 
 
-def is_own_process() -> bool:
-    """False when a notebook or a test calls a command, and needs its process back afterwards."""
-    return sys.stdout is sys.__stdout__
-
-
-@contextmanager
-def command_streams() -> Iterator[None]:
-    """In a command's own process they stay, because an adapter can print until it exits."""
-    global _output
-    own = is_own_process()
+def take_over_streams() -> None:
+    """For a command in a process of its own."""
     _fill_closed_descriptors()
     codecs.register_error("memtrial", _spell_out)
-    with ExitStack() as undo:
-        for name in ("stdout", "stderr"):
-            undo.callback(setattr, sys, name, getattr(sys, name))
-        undo.callback(os.close, output := os.dup(STDOUT))
-        undo.callback(os.dup2, output, STDOUT)
-        sys.stdout = _output = _text(output, like=sys.stdout)
-        sys.stderr = _text(STDERR, like=sys.stderr)
-        if own:
-            undo.pop_all()
-            if hasattr(select, "poll") and stat.S_ISFIFO(os.fstat(STDERR).st_mode):
-                threading.Thread(target=_replace_closed_pipe, daemon=True).start()
-        yield
+    sys.stdout = _Text(os.dup(STDOUT), like=sys.stdout)
+    sys.stderr = _Text(STDERR, like=sys.stderr)
+    if hasattr(select, "poll") and stat.S_ISFIFO(os.fstat(STDERR).st_mode):
+        threading.Thread(target=_replace_closed_pipe, daemon=True).start()
 
 
 def runs_adapters(command: Callable[..., None]) -> Callable[..., None]:
@@ -55,20 +40,29 @@ def runs_adapters(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def diverted(*arguments: Any, **options: Any) -> None:
-        os.dup2(STDERR, STDOUT)
+        global _output
+        _output, descriptor = sys.stdout, os.dup(STDOUT)
         sys.stdout = sys.stderr
-        command(*arguments, **options)
+        os.dup2(STDERR, STDOUT)
+        try:
+            command(*arguments, **options)
+        finally:
+            # In a command's own process it stays so, because an adapter can print until the exit.
+            if not isinstance(_output, _Text):
+                sys.stdout, _output = _output, None
+                os.dup2(descriptor, STDOUT)
+            os.close(descriptor)
 
     return diverted
 
 
 def printing_result() -> "redirect_stdout[TextIO]":
-    return redirect_stdout(_output)
+    return redirect_stdout(_output or sys.stdout)
 
 
 def write_data(text: str) -> None:
     """JSON or Markdown, as UTF-8 whatever the terminal's encoding is."""
-    _output.buffer.write(text.encode())
+    (_output or sys.stdout).buffer.write(text.encode())
 
 
 class _Descriptor(io.RawIOBase):
@@ -100,9 +94,10 @@ class _Descriptor(io.RawIOBase):
         return self._file.isatty()
 
 
-def _text(number: int, like: TextIO | None) -> TextIO:
-    raw: Any = _Descriptor(number)
-    return io.TextIOWrapper(raw, like and like.encoding, "memtrial", write_through=True)
+class _Text(io.TextIOWrapper):
+    def __init__(self, number: int, like: TextIO | None) -> None:
+        raw: Any = _Descriptor(number)
+        super().__init__(raw, like.encoding if like else None, "memtrial", write_through=True)
 
 
 def _spell_out(error: UnicodeError) -> tuple[str, int]:
