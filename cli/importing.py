@@ -38,7 +38,8 @@ def import_(
 ) -> None:
     """Score answers or contexts that were made elsewhere.
 
-    Each row has a question_id, and a hypothesis or a context; run and score are optional.
+    Each row has a question_id or the question, and a hypothesis or a context; run, score and
+    error are optional.
     """
     from ..tasks.inline import score_inline
     from ..trial.commands.importing import prepare_import

@@ -3,26 +3,25 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from ..data.io.dates import Dates
+from ..data.io.dates import Dates, dates_in
 from ..data.io.fields import Row
 from .records import Fact
 
 TEXT = ("content", "text", "fact")
 QUERY = ("query", "question")
-_DATE = ("date", "timestamp")
 FACT_IDS = ("fact_id", "doc_id", "document_id", "answer_id")
 
 
 def read_facts(rows: Sequence[Row], prefix: str = "fact") -> tuple[Fact, ...]:
     """In the order of writing: oldest first, and one without a date after the one before it."""
-    dates = Dates(lambda: (row.text(*_DATE) for row in rows))
+    dates = Dates(lambda: dates_in(list(rows)))
     places: dict[str, str] = {}
     dated, latest = [], datetime.min
     for number, row in enumerate(rows, 1):
         fact = Fact(
             id=row.id("id", *FACT_IDS, default=f"{prefix}-{number}"),
             text=row.text(*TEXT, required=True),
-            date=dates.read(row, *_DATE),
+            date=dates.of(row),
         )
         row.claim("fact", fact.id, places)
         latest = fact.date or latest

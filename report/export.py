@@ -9,6 +9,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from ..data.io.cells import escape_formula
+
 
 def write_jsonl(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
     for row in _records(rows):
@@ -45,9 +47,6 @@ def _records(rows: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
 
 
 def _cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, list):
         value = "\n".join(map(str, value))
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return value
+    return escape_formula(value) if isinstance(value, str) else value

@@ -76,3 +76,5 @@ class Benchmark:
     errata: Errata | None = None
     # The field of a record that lists its questions, so that a message can name a question's row.
     questions_field: str | None = None
+    # Patterns of the fields that its published files have and memtrial has no use for.
+    unused: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """A dataset: its files, their format, and the checks that hold for every format."""
 
 import hashlib
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -9,12 +10,16 @@ from pathlib import Path
 
 from ...core.errors import InputError
 from ...core.records import Conversation
-from ..io.dates import Dates
+from ..io.dates import Dates, dates_in
 from ..io.fields import Row, quoted
 from ..io.files import kind_of, sha256_of
+from ..io.ignored import Ignored
 from ..io.reading import read_objects
+from ..speakers import prompt_turns
 from .own_tables import read_conversations, with_sibling
 from .registry import BENCHMARKS, load_benchmark
+
+log = logging.getLogger("memtrial")
 
 
 class Dataset:
@@ -44,6 +49,10 @@ class Dataset:
         self.benchmark = load_benchmark(self.benchmark_name)
         self.format = self.benchmark.format
         self.note = self.benchmark.note or first.text("note")
+        self.dates = Dates(lambda: (date for each in self._records() for date in dates_in(each)))
+        # What reading has left out so far: the number of system prompts, and fields.
+        self.prompts = 0
+        self._ignored = Ignored(*self.benchmark.unused)
 
     @cached_property
     def sha256(self) -> str:
@@ -55,11 +64,19 @@ class Dataset:
 
     def conversations(self, *, need_history: bool = True) -> Iterator[Conversation]:
         """In file order, one at a time. Only scoring given answers can do without a history."""
-        dates = Dates(lambda: (date for record in self._records() for date in _dates_in(record)))
+        return (conversation for _, conversation in self.with_records(need_history=need_history))
+
+    def with_records(self, *, need_history: bool = True) -> Iterator[tuple[Row, Conversation]]:
+        """Each conversation with the record that it was read from."""
+        self.prompts = 0
         conversation_places: dict[str, str] = {}
         question_places: dict[str, str] = {}
         for record in self._records():
-            conversation = _tidy(self.benchmark.conversation(record, dates), record)
+            conversation = self.benchmark.conversation(record, self.dates)
+            prompts = prompt_turns(conversation)
+            conversation = _tidy(conversation, record, prompts)
+            self.prompts += len(prompts)
+            self._ignored.note(record)
             record.claim("conversation", conversation.id, conversation_places)
             rows = record.rows(field) if (field := self.benchmark.questions_field) else []
             for number, question in enumerate(conversation.questions):
@@ -69,9 +86,16 @@ class Dataset:
                     f"{quoted(conversation.id)} has no history for a system to remember. "
                     "Questions alone serve only to score answers with memtrial import."
                 )
-            yield conversation
+            yield record, conversation
         if not question_places:
             raise InputError(f"{self.files[0]}: the dataset has no questions.")
+
+    def report_left_out(self) -> None:
+        """Once it has been read, say what was left out, and refuse a misspelt field."""
+        self._ignored.report(self.name)
+        if self.prompts:
+            message = "%s: system and developer prompts were left out (%d). No system sees them."
+            log.warning(message, self.name, self.prompts)
 
     def _records(self) -> Iterator[Row]:
         for path in self._documents:
@@ -79,15 +103,21 @@ class Dataset:
         yield from self._from_tables
 
 
-def _tidy(conversation: Conversation, record: Row) -> Conversation:
-    """Without empty turns and sessions, oldest first, and with each piece of evidence once."""
+def _tidy(conversation: Conversation, record: Row, prompts: set[str]) -> Conversation:
+    """Without prompts, empty turns and empty sessions, oldest first, and with evidence once."""
+    for question in conversation.questions:
+        if cited := sorted(prompts.intersection(question.evidence)):
+            raise record.error(
+                f"question {quoted(question.id)} has the evidence {quoted(cited[0])}, a system "
+                "prompt, which no system sees. Give that turn another speaker."
+            )
     dated = []
     date = datetime.min
     turn_ids: set[str] = set()
     for session in conversation.sessions:
         # A session without a date stays behind the one before it.
         date = session.date or date
-        if turns := tuple(turn for turn in session.turns if turn.text):
+        if turns := tuple(turn for turn in session.turns if turn.text and turn.id not in prompts):
             dated.append((date, replace(session, turns=turns)))
         for turn in turns:
             if turn.id in turn_ids:
@@ -99,14 +129,3 @@ def _tidy(conversation: Conversation, record: Row) -> Conversation:
         for each in conversation.questions
     )
     return Conversation(conversation.id, sessions, questions)
-
-
-def _dates_in(value: object, name: str = "") -> Iterator[str]:
-    if isinstance(value, Row):
-        for key, item in value.fields.items():
-            yield from _dates_in(item, key)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _dates_in(item, name)
-    elif isinstance(value, str) and ("date" in name or "time" in name):
-        yield value

@@ -60,15 +60,17 @@ def _question(name: str, row: Row, known: set[str]) -> Question:
         raise row.error(f"the category is {quoted(number)}, and LoCoMo's are 1 to 5.")
     adversarial = CATEGORIES[number] == "adversarial"
     cited = [f"D{s}:{t}" for s, t in _TURN_ID.findall(" ".join(row.texts("evidence")))]
+    # "adversarial_answer" is the trap, never the reference.
+    answer, *alternatives = row.answers("answer", "answers", required=not adversarial)
     return Question(
         name,
         row.text("question", required=True),
-        # "adversarial_answer" is the trap, never the reference.
-        row.text("answer", required=not adversarial),
+        answer,
         CATEGORIES[number],
         # The published file cites a few turns that don't exist.
         tuple(turn for turn in cited if turn in known),
         unanswerable=adversarial,
+        alternatives=tuple(alternatives),
     )
 
 
@@ -112,6 +114,10 @@ LOCOMO = Benchmark(
         )
     },
     for_formulas=_for_formulas,
+    unused=(
+        *("speaker_a", "session_*_date_time", "img_url", "query", "re_download"),
+        *("adversarial_answer", "event_summary", "observation", "session_summary"),
+    ),
     errata=Errata(
         f"{_GITHUB}/dial481/locomo-audit/9493fb4b4af4256ed17a18e8fd0b3cfdeec29539/errors.json",
         "f298ef46263fada20688a1d672be37d4f488c6da3b19343eea55ae5c1b5fe55e",

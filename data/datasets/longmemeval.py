@@ -33,14 +33,16 @@ def _conversation(record: Row, dates: Dates) -> Conversation:
             if row.flag("has_answer"):
                 evidence.append(turn_id)
         sessions.append(ChatSession(session_id, dates.parse(date, record), tuple(turns)))
+    answer, *alternatives = record.answers("answer", "answers", required=True)
     question = Question(
         name,
         record.text("question", required=True),
-        record.text("answer", required=True),
+        answer,
         record.id("question_type"),
         tuple(evidence),
         dates.read(record, "question_date"),
         unanswerable="_abs" in name,
+        alternatives=tuple(alternatives),
     )
     return Conversation(name, tuple(sessions), (question,))
 
@@ -80,4 +82,6 @@ LONGMEMEVAL = Benchmark(
     headline=(OVERALL,),
     protocol="longmemeval",
     reports_session_recall=True,
+    # A file of answers can be its own dataset.
+    unused=("answer_session_ids", "hypothesis", "autoeval_label", "score", "run", "error*"),
 )

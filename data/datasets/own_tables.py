@@ -1,5 +1,6 @@
 """memtrial's own format as two tables, of turns and of questions."""
 
+import ast
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,15 @@ from datetime import date
 from pathlib import Path
 
 from ...core.errors import InputError
-from ..io.dates import Dates
+from ..io.dates import DATE, Dates, dates_in
 from ..io.fields import Row, quoted
 from ..io.files import data_files, kind_of
 from ..io.reading import describe, read_table
-from .own import ANSWER, CONVERSATION, DATE, SESSION, SPEAKER, TEXT
+from .own_names import ANSWER, ANSWERS, CONVERSATION, SESSION, SPEAKER, TEXT
 
 TABLES = {"turns": (SPEAKER, TEXT), "questions": (("question",), ANSWER)}
+_QUOTED = r"""(?:"(?:[^"\\\n]|\\["\\n]|\\u\w{4})*"|'(?:[^'\\\n]|\\['\\n])*')"""
+_LIST_OF_TEXTS = re.compile(rf"\[\s*{_QUOTED}(?:\s*,\s*{_QUOTED})*\s*\]")
 
 
 def with_sibling(paths: Sequence[Path]) -> list[Path]:
@@ -39,7 +42,7 @@ def read_conversations(paths: Sequence[Path]) -> list[Row]:
         [row for path in paths for row in read_table(path, columns) or ()]
         for columns in TABLES.values()
     )
-    dates = Dates(lambda: (row.text(*DATE) for row in (*turns, *questions)))
+    dates = Dates(lambda: dates_in([*turns, *questions]))
     spoken: dict[str, list[Row]] = {}
     for row in turns:
         name = row.id(*CONVERSATION, default=None if row.has(*CONVERSATION) else "conversation")
@@ -49,6 +52,7 @@ def read_conversations(paths: Sequence[Path]) -> list[Row]:
         only = next(iter(spoken)) if len(spoken) == 1 else None
         if (name := row.id(*CONVERSATION, default=only)) not in asked:
             raise row.error(f"the table of turns has no conversation {quoted(name)}.")
+        row.fields |= {each: _answers(row.fields[each], each) for each in ANSWER if row.has(each)}
         asked[name].append(row)
     return [
         Row(
@@ -59,6 +63,16 @@ def read_conversations(paths: Sequence[Path]) -> list[Row]:
     ]
 
 
+def _answers(cell: object, column: str) -> object:
+    """The list in a cell such as `["a", "b"]` or, in a column for several answers, `a | b`."""
+    if not isinstance(cell, str):
+        return cell
+    if _LIST_OF_TEXTS.fullmatch(cell.strip()):
+        with suppress(SyntaxError, ValueError):
+            return ast.literal_eval(cell.strip())
+    return re.split(r"[|\n]", cell) if column in ANSWERS else cell
+
+
 def _sessions(turns: Sequence[Row], dates: Dates) -> Iterator[Row]:
     """A session is the turns of one session id and one day. A blank cell continues the last."""
     sessions: dict[tuple[str, date | None], list[Row]] = {}
@@ -66,14 +80,16 @@ def _sessions(turns: Sequence[Row], dates: Dates) -> Iterator[Row]:
     name = ""
     for row in turns:
         name = row.id(*SESSION, default=name)
-        when = dates.read(row, *DATE)
+        when = dates.of(row)
         days[name] = when.date() if when else days.get(name)
         sessions.setdefault((name, days[name]), []).append(row)
     parts: Counter[str] = Counter()
-    for (name, _), rows in sessions.items():
+    for (name, day), rows in sessions.items():
         parts[name] += 1
         own_id = f"{name}#{parts[name]}" if name and parts[name] > 1 else name
-        yield Row(rows[0].place, {"id": own_id, "date": rows[0].get(*DATE), "turns": rows})
+        column = rows[0].name_of(*DATE)
+        dated = {column: rows[0].fields[column]} if day else {}
+        yield Row(rows[0].place, {"id": own_id, "turns": rows} | dated)
 
 
 def _tables_in(path: Path) -> list[str]:

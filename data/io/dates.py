@@ -1,14 +1,23 @@
 """Dates as people and programs write them. None is guessed."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 
 from dateutil import parser
 
+from .cells import Formatted
 from .fields import Row, quoted
 
+# The names that a date's field goes by. Of several, the first is read.
+DATE = (
+    *("date", "timestamp", "datetime", "date_time", "session_date", "question_date"),
+    *("created_at", "created", "created_on", "create_time", "created_time", "creation_date"),
+    *("sent_at", "sent", "sent_on", "sent_date", "date_sent", "message_date", "time_stamp"),
+    *("started_at", "start_time", "asked_at", "time", "ts"),
+)
+_NO_DAY = re.compile(r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?|\d{1,4}(\.\d+)?|true|false")
 # Not 24-01-05, where the year could as well come first.
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?) ?([./-]) ?(\d\d?) ?\2 ?(\d{4}|(?<!-)\d\d)(?!\d)")
 _MONTH = re.compile(r"\d{4}-\d\d-\d\d|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.I)
@@ -32,7 +41,16 @@ class Dates:
         return {orders[0] for text in self._written() if len(orders := _orders_of(text)) == 1}
 
     def read(self, row: Row, *names: str) -> datetime | None:
-        return self.parse(row.text(*names), row)
+        return self.parse(row.unformatted(*names), row)
+
+    def of(self, row: Row) -> datetime | None:
+        """The row's own date. A mere time of day or count of seconds is none, and stays unread."""
+        name = row.name_of(*DATE)
+        value = row.fields.get(name)
+        value = value.value if isinstance(value, Formatted) else value
+        if "date" not in name and _NO_DAY.fullmatch(str(value).strip()):
+            return None
+        return self.read(row, *DATE)
 
     def parse(self, text: str, row: Row) -> datetime | None:
         if not text:
@@ -52,6 +70,18 @@ class Dates:
                 f"{quoted(text)} is not a date with a year, month and day. "
                 "Write it as YYYY-MM-DD or YYYY-MM-DD HH:MM."
             ) from None
+
+
+def dates_in(value: object, name: str = "") -> Iterator[str]:
+    """Every text in a record that may be a date, for `Dates` to take the order from."""
+    if isinstance(value, Row):
+        for key, item in value.fields.items():
+            yield from dates_in(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from dates_in(item, name)
+    elif isinstance(value, str) and (name in DATE or "date" in name or "time" in name):
+        yield value
 
 
 def _orders_of(text: str) -> tuple[bool, ...]:

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
 from decimal import Decimal
@@ -11,7 +12,10 @@ from functools import lru_cache
 
 from ...core.errors import InputError
 from ...core.text import storable
+from .cells import Formatted
 
+# The fields that a row was asked for, each with the names that it may go by.
+Asked = frozenset[tuple[str, ...]]
 _REPEATED = object()
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
@@ -31,12 +35,24 @@ def quoted(value: object) -> str:
     return f'"{text[:80]}…"' if len(text) > 80 else f'"{text}"'
 
 
+@lru_cache(maxsize=1024)
+def _also(asked: Asked, names: tuple[str, ...]) -> Asked:
+    """Cached so that the rows of a large file share their sets."""
+    return asked | {names}
+
+
 @dataclass(slots=True)
 class Row:
-    """Each getter takes a field's name and then its other spellings. Nested objects are rows."""
+    """Each getter takes a field's name and then its other spellings. Nested objects are rows.
+
+    `written` are the names as the file spells them. A `short` row has fewer cells than its header.
+    """
 
     place: str
     fields: dict[str, object]
+    written: Sequence[str] = ()
+    short: bool = False
+    asked: Asked = frozenset()
 
     def put(self, written: str, value: object) -> None:
         # A repeated field is an error only if it is one that we read.
@@ -44,7 +60,21 @@ class Row:
         self.fields[name] = _REPEATED if name in self.fields else value
 
     def error(self, message: str) -> InputError:
+        if self.short:
+            message += (
+                " The row has fewer cells than the header. "
+                "Put text that spans lines in double quotes."
+            )
         return InputError(f"{self.place}: {message}")
+
+    def as_written(self, name: str) -> str:
+        return next((each for each in self.written if field_name(each) == name), name)
+
+    def is_blank(self, name: str) -> bool:
+        value = self.fields.get(name)
+        if isinstance(value, Row):
+            return not value.fields
+        return not value.strip() if isinstance(value, str) else value in (None, [])
 
     def claim(self, kind: str, name: str, places: dict[str, str]) -> None:
         """Note in `places` that this row has the id `name`, which no other may have."""
@@ -64,7 +94,12 @@ class Row:
             hint = f" Is {quoted(near[0])} a misspelling?" if near else ""
             raise self.error(f'"{names[0]}" is missing.{hint}')
 
+    def name_of(self, *names: str) -> str:
+        """The name that a getter would find, or else the first. It does not count as reading."""
+        return next((name for name in names if name in self.fields), names[0])
+
     def get(self, *names: str) -> object:
+        self.asked = _also(self.asked, names)
         for name in names:
             if name in self.fields:
                 if self.fields[name] is _REPEATED:
@@ -80,6 +115,11 @@ class Row:
             raise self.error(f'"{names[0]}" is empty.')
         return text
 
+    def unformatted(self, *names: str) -> str:
+        """The same as `text`, but a workbook's number or date in full, whatever its cell shows."""
+        value = self.get(*names)
+        return self.as_text(value.value if isinstance(value, Formatted) else value, names[0])
+
     def id(self, *names: str, default: str | None = None) -> str:
         text = self.text(*names, required=default is None).translate(_INVISIBLE).strip()
         if len(text) > MAX_ID:
@@ -90,7 +130,7 @@ class Row:
 
     def number(self, *names: str) -> float | None:
         """Takes a decimal comma and a percent sign too, and reads true and false as 1 and 0."""
-        text = self.text(*names).lower()
+        text = self.unformatted(*names).lower()
         if not text or text in _TRUTH:
             return float(_TRUTH[text]) if text else None
         try:
@@ -102,7 +142,7 @@ class Row:
         return number / 100 if text.endswith("%") else number
 
     def flag(self, *names: str) -> bool:
-        text = self.text(*names).lower()
+        text = self.unformatted(*names).lower()
         if text and text not in _TRUTH:
             raise self.error(f'"{names[0]}" is {quoted(text)}. Write true or false.')
         return _TRUTH.get(text, False)
@@ -115,6 +155,14 @@ class Row:
     def texts(self, *names: str) -> list[str]:
         return [self.as_text(item, names[0]) for item in self.items(*names)]
 
+    def answers(self, *names: str, required: bool = False) -> list[str]:
+        """The accepted answers, from one text or a list. Without any, one that is empty."""
+        answers = list(dict.fromkeys(filter(None, self.texts(*names))))
+        if required and not answers:
+            self.require(*names)
+            raise self.error(f'"{names[0]}" is empty.')
+        return answers or [""]
+
     def rows(self, *names: str) -> list["Row"]:
         return self.as_rows(self.items(*names), names[0])
 
@@ -126,6 +174,8 @@ class Row:
     def as_text(self, value: object, name: str) -> str:
         if isinstance(value, str):
             return storable(value).replace("\r\n", "\n").strip()
+        if isinstance(value, Formatted):
+            return value.shown
         if isinstance(value, list | Row):
             kind = "a list" if isinstance(value, list) else "an object"
             raise self.error(f'"{name}" must be text or a number, not {kind}.')

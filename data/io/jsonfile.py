@@ -106,7 +106,7 @@ def _with_rows(value: Any, place: str, depth: int = 0) -> Any:
         raise InputError(f"{place[:200]}…: {_TOO_DEEP}.")
     if isinstance(value, list):
         return [_with_rows(item, f"{place} #{n}", depth + 1) for n, item in enumerate(value, 1)]
-    row = Row(place, {})
+    row = Row(place, {}, [key for key, _ in value])
     for key, item in value:
         row.put(key, _with_rows(item, f"{place}, {field_name(key)[:40]}", depth + 1))
     return row

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...core.text import open_bytes, open_text
+from .cells import formatted
 from .fields import Row, field_name
 
 # The columns that a table must have, each with the names that it may go by.
@@ -28,7 +30,8 @@ def read_csv(path: Path, columns: Columns) -> Iterator[Row] | None:
     for skipped, line in enumerate(islice(_lines(path), HEADER_WITHIN)):
         for delimiter in ",;\t|":
             if _is_header(next(csv.reader([line], delimiter=delimiter), []), columns):
-                return _rows(_csv_cells(path, delimiter, skipped), f"{path}", skipped + 1)
+                rows = _rows(_csv_cells(path, delimiter, skipped), f"{path}", skipped + 1)
+                return _unbroken(rows)
     return None
 
 
@@ -53,7 +56,7 @@ def _rows(cells: Iterator[Sequence[object]], where: str, header_row: int) -> Ite
     while not header[-1]:
         header.pop()
     for number, values in enumerate(cells, header_row + 1):
-        row = Row(f"{where}, row {number}", {})
+        row = Row(f"{where}, row {number}", {}, header)
         if number > MAX_ROWS:
             raise row.error(f"over the limit of {MAX_ROWS:,} rows. Use JSON Lines.")
         if all(map(_is_blank, values)) or [v or "" for v in values[: len(header)]] == header:
@@ -64,8 +67,34 @@ def _rows(cells: Iterator[Sequence[object]], where: str, header_row: int) -> Ite
                 "Put text that holds the delimiter in double quotes."
             )
         for name, value in zip_longest(header, values[: len(header)]):
-            row.put(name, value)
+            if name or not _is_blank(value):
+                row.put(name, value)
         yield row
+
+
+def _unbroken(rows: Iterator[Row]) -> Iterator[Row]:
+    """Mark the short rows of a CSV file, and refuse two that are one with a line break in a cell.
+
+    Such a pair has the header's number of cells, and ends as whole rows do. Rows that only omit
+    their empty cells end with a cell of another column.
+    """
+    endings: set[str] = set()
+    suspects: dict[str, Row] = {}
+    before = 0
+    for row in rows:
+        named = [name for name in row.written if name]
+        cells = [cell for name, cell in row.fields.items() if name and cell is not None]
+        row.short = None in row.fields.values()
+        ending = re.sub(r"\d+", "0", str(cells[-1])[:40]) if cells else ""
+        if not row.short:
+            endings.add(ending)
+        elif ending and before + len(cells) == len(named) + 1:
+            suspects.setdefault(ending, row)
+        before = len(cells) if row.short else 0
+        yield row
+    for ending, row in suspects.items():
+        if ending in endings:
+            raise row.error("it looks like the rest of the row above.")
 
 
 def _is_blank(cell: object) -> bool:
@@ -133,9 +162,7 @@ def _value(cell: Any, formula: object) -> object:
 
     # The type "str" marks a formula whose result is text, which may be empty.
     value = formula if cell.value is None and cell.data_type != "str" else cell.value
-    if isinstance(value, int | float) and str(cell.number_format).endswith("%"):
-        return f"{value * 100:.15g}%"
-    return unescape(value) if isinstance(value, str) else value
+    return unescape(value) if isinstance(value, str) else formatted(value, cell.number_format or "")
 
 
 @contextmanager

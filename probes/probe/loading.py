@@ -8,6 +8,7 @@ from typing import cast, get_args
 from ...core.errors import InputError, suggest
 from ...data.io.fields import Row, quoted
 from ...data.io.files import kind_of
+from ...data.io.ignored import Ignored
 from ...data.io.reading import read_objects
 from ..facts import QUERY, TEXT, read_facts
 from ..records import Check, Fact, Probe, ProbeKind
@@ -32,6 +33,9 @@ def read_probes(names: Sequence[str] = ()) -> tuple[Probe, ...]:
                     f'{places[probes[-1].name]}. Give one of them another "name".'
                 )
             places[probes[-1].name] = row.place
+        ignored = Ignored("about")
+        ignored.note(rows)
+        ignored.report(path)
     return tuple(probes)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...core.errors import InputError
 from ...data.io.fields import Row, quoted
+from ...data.io.ignored import Ignored
 from ...data.io.reading import read_rows
 from ..facts import FACT_IDS, QUERY, TEXT, read_facts
 from ..records import Answer, Corpus, Gold
@@ -18,15 +19,21 @@ def read_corpus(corpus: Path | None = None, gold: Path | None = None) -> Corpus:
     if corpus and not gold:
         raise InputError("--corpus needs --gold: the queries to ask, each with its answer.")
     facts_file, gold_file = corpus or BUNDLED / "corpus.jsonl", gold or BUNDLED / "gold.jsonl"
-    facts = read_facts(list(read_rows(facts_file, TEXT)))
+    fact_rows = list(read_rows(facts_file, TEXT))
+    facts = read_facts(fact_rows)
     rows = list(read_rows(gold_file, QUERY))
     for path, found, what in ((facts_file, facts, "facts"), (gold_file, rows, "queries")):
         if not found:
             raise InputError(f"{path} holds no {what}.")
+    queries = tuple(_gold(rows, {fact.id for fact in facts}))
+    for path, read in ((facts_file, fact_rows), (gold_file, rows)):
+        ignored = Ignored("tags", "id")
+        ignored.note(read)
+        ignored.report(path)
     return Corpus(
         name=corpus.name if corpus else "bundled facts",
         facts=facts,
-        gold=tuple(_gold(rows, {fact.id for fact in facts})),
+        gold=queries,
         note="" if gold else NOTE,
     )
 

@@ -6,19 +6,23 @@ from dataclasses import replace
 
 from ...core.records import ChatSession, Conversation, EvidenceQuery, Memory, Query, Question, Turn
 from ...core.spec import IngestUnit, Roles, SystemSpec
+from ...data.speakers import ASSISTANT, USER
 
 _TURNS_PER_ADD = {"turn": 1, "pair": 2}
 _PLAIN_ID = re.compile(r"(?!D\d+$)[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
 def speakers_of(conversation: Conversation) -> list[str]:
-    """As they first speak, but whoever the dataset makes or calls the assistant comes last."""
-    assists = {
-        turn.speaker: turn.role == "assistant" or turn.speaker.lower() == "assistant"
-        for session in conversation.sessions
-        for turn in session.turns
-    }
-    return sorted(assists, key=assists.__getitem__)
+    """As they first speak, but whoever is called the user comes first, and the assistant last."""
+    ranks = {turn.speaker: _rank(turn) for each in conversation.sessions for turn in each.turns}
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def _rank(turn: Turn) -> int:
+    name = turn.speaker.lower()
+    if name in USER:
+        return 0
+    return 2 if turn.role == "assistant" or name in (*ASSISTANT, "system") else 1
 
 
 class Blinded:
@@ -43,7 +47,10 @@ class Blinded:
         """The speakers who get the role `user`."""
         if roles == "all-user":
             return set(self.speakers)
-        return set(self.speakers[:1] if roles == "first-is-user" else self.speakers[1:2])
+        named = [name for name in self.speakers if name.lower() in USER]
+        first = named or [name for name in self.speakers if name.lower() not in ASSISTANT][:1]
+        others = [name for name in self.speakers if name not in first]
+        return set(first if roles == "first-is-user" else others[:1])
 
     def sessions(self, users: set[str], ingest_unit: IngestUnit) -> Iterator[ChatSession]:
         """What to pass to each `add`."""

@@ -15,6 +15,7 @@ from ...core.spec import Spec, SystemSpec
 from ...core.traits import IMPORTED
 from ...data.imported import Entry, Imported, read_imported
 from ...data.io.fields import quoted
+from ...data.matching import match_questions
 from ...scoring.metrics.evidence import Evidence
 from ..attempt.attempt import Attempt, Terms
 from ..attempt.contexts import context_row
@@ -23,7 +24,7 @@ from ..folder.saving import save_answers, save_contexts
 from ..folder.shards import read_shard, read_stamp
 from ..setup.prepare import begin
 from ..setup.request import Request, read_request
-from ..setup.resolve import Resolved, resolve, same_dataset
+from ..setup.resolve import Resolved, require_same_reading, resolve, same_dataset
 
 log = logging.getLogger("memtrial")
 R = TypeVar("R", AnswerRow, RetrieveRow)
@@ -88,6 +89,7 @@ class _Shards:
 
     def __init__(self, imported: Imported, system: SystemSpec) -> None:
         self._entries, self._system = imported.entries, system
+        self._unnamed = imported.unnamed
         self._runs = range(1, imported.runs + 1)
         self._answers: dict[Unit, list[AnswerRow]] = {}
         self._contexts: dict[Unit, list[RetrieveRow]] = {}
@@ -100,6 +102,11 @@ class _Shards:
                 (self._contexts if contexts else self._answers)[self._unit(run, group)] = []
         known: set[str] = set()
         dataset = same_dataset(trial.folder, trial.metadata)
+        if contexts:
+            require_same_reading(trial.folder, trial.metadata, dataset)
+        if self._unnamed:
+            asked = {each.id: each.questions for each in dataset.conversations(need_history=False)}
+            self._entries = match_questions(self._unnamed, asked, groups)
         for conversation in dataset.conversations(need_history=False):
             known.update(question.id for question in conversation.questions)
             selected = [question for question in conversation.questions if question.id in groups]

@@ -1,6 +1,6 @@
 """From a request and a folder to the trial that they mean. Writes nothing and spends nothing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,9 +8,10 @@ from ...core.errors import InputError
 from ...core.metadata import Metadata
 from ...core.records import Conversation
 from ...core.rows import QuestionRow
-from ...data.datasets import Dataset, open_dataset
+from ...data.datasets import Dataset, format_1, open_dataset
 from ...data.datasets.registry import benchmark_of
 from ...scoring.protocols.protocol import Protocol, load_protocol, protocol_of
+from ..attempt.blinding import Blinded
 from ..folder.layout import Folder, by_group
 from ..folder.shards import read_stamp
 from .changes import difference, extend, has_replied, refuse
@@ -48,6 +49,7 @@ def resolve(request: Request, folder: Folder) -> Resolved:
     dataset = open_dataset(spec.dataset)
     protocol = load_protocol(spec, dataset.benchmark)
     selection = select(dataset, spec, protocol.counts, need_history=_ingests(request))
+    dataset.report_left_out()
     metadata = describe(spec, selection.dataset, protocol)
 
     def conversations() -> Iterable[Conversation]:
@@ -64,6 +66,32 @@ def same_dataset(folder: Folder, metadata: Metadata) -> Dataset:
         now = f"{metadata.spec.dataset}, {dataset.sha256[:12]}"
         refuse(folder, [difference("dataset", before, now)])
     return dataset
+
+
+def require_same_reading(
+    folder: Folder, metadata: Metadata, dataset: Dataset, whole: bool = False
+) -> None:
+    """Refuse a dataset whose histories, or with `whole` its questions too, now read differently."""
+    if metadata.begun_in_format > 1:
+        return
+    try:
+        change = next(_changes_in_reading(dataset, whole), None)
+    except InputError as error:
+        change = f"it is now refused: {str(error).removesuffix('.')}"
+    if change:
+        raise InputError(
+            f"{folder.path} was begun by an earlier memtrial, which read {dataset.name} "
+            f"differently ({change}). One trial can't mix two readings. Choose a new folder, or "
+            "finish this one with the memtrial that began it."
+        )
+
+
+def _changes_in_reading(dataset: Dataset, whole: bool) -> Iterator[str]:
+    for record, conversation in dataset.with_records(need_history=False):
+        yield from format_1.changes(dataset, record, conversation, whole)
+        then, now = format_1.speakers_then(dataset, conversation), Blinded(conversation)
+        if now.speakers != then or now.users("first-is-user") != set(then[:1]):
+            yield "its speakers now have other roles"
 
 
 def _resumed(request: Request, folder: Folder) -> Resolved:
@@ -87,12 +115,15 @@ def _resumed(request: Request, folder: Folder) -> Resolved:
         raise InputError(f"{folder.path} has lost its questions. Rescore into a new folder.")
     if lost:
         dataset = open_dataset(spec.dataset)
+        require_same_reading(folder, metadata, dataset, whole=True)
         questions = select(dataset, spec, protocol.counts, need_history=False).questions
     else:
         questions = folder.questions()
 
     def conversations() -> Iterable[Conversation]:
-        return same_dataset(folder, metadata).conversations()
+        dataset = same_dataset(folder, metadata)
+        require_same_reading(folder, metadata, dataset)
+        return dataset.conversations()
 
     return Resolved(
         folder, metadata, questions, request.adapter_files, conversations, request.labels
