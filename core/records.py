@@ -95,9 +95,12 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """With `verdicts`, the reply is held to {"verdict": one of them} where a server can do that."""
+
     user: str
     system: str | None = None
     json: bool = False
+    verdicts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,10 +117,14 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A billed reply. `error` says why it is no answer, such as a token cap that emptied it."""
+    """A billed reply. `error` says why it is no answer, such as a token cap that emptied it.
+
+    `adjusted` says how the call differed from what was first asked for, which its server refused.
+    """
 
     text: str
     usage: Usage
     error: str | None = None
     prompt_cut: bool = False
     reply_cut: bool = False
+    adjusted: str | None = None

@@ -1,11 +1,12 @@
 """The answer stage: the reader answers each question from its context."""
 
 from ..core.computing import computing
-from ..core.errors import CallFailed, Overflow
+from ..core.errors import CallFailed, OperatorError, Overflow
+from ..core.reasoning import without_reasoning
 from ..core.records import Prompt
 from ..core.rows import AnswerRow, CallRow, QuestionRow, RetrieveRow
 from ..scoring.extractive import extract
-from ..trial.attempt.asking import ask_for
+from ..trial.attempt.asking import Call, ask_for
 from ..trial.attempt.attempt import Attempt
 from ..trial.folder.layout import Unit
 from ..trial.folder.saving import save_answers
@@ -46,7 +47,10 @@ def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
                 rows[id].prediction = extract(questions[id].question, context)
     else:
         prompts = {(id, ""): _prompt(attempt, questions[id], text) for id, text in contexts.items()}
-        for (id, _), reply in ask_for(attempt, "answer", unit, reader, prompts, again).items():
+        replies = ask_for(attempt, "answer", unit, reader, prompts, again, _reject_reason)
+        for (id, _), reply in replies.items():
+            if isinstance(reply, Overflow):
+                _stop_unless_systems_fault(reply, unit, questions[id], contexts[id])
             if failure := _fill_in(rows[id], reply, attempt):
                 failures.append(failure)
 
@@ -59,6 +63,26 @@ def _prompt(attempt: Attempt, question: QuestionRow, context: str) -> Prompt:
     return attempt.protocol.reader_prompt(
         question.as_question(), context, speakers=question.speakers, last_date=question.last_date
     )
+
+
+def _reject_reason(call: Call, reply: str) -> str | None:
+    return None if without_reasoning(reply) else "the reply ends before its reasoning does"
+
+
+def _stop_unless_systems_fault(
+    overflow: Overflow, unit: Unit, question: QuestionRow, context: str
+) -> None:
+    """An overflow counts against a system only if it chose how much context to hand over."""
+    if len(context) <= len(question.question):
+        raise OperatorError(
+            f"The question {question.question_id} does not fit the reader's window, even with "
+            f"next to no context ({overflow}). Give the reader a larger window."
+        )
+    if unit.budget is not None:
+        raise OperatorError(
+            f"A context within the budget of {unit.budget} tokens does not fit the reader's window "
+            f"({overflow}). Give the reader a larger window, or begin again with a smaller budget."
+        )
 
 
 def _fill_in(row: AnswerRow, reply: CallRow | CallFailed, attempt: Attempt) -> CallFailed | None:

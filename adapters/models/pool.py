@@ -14,7 +14,7 @@ from ...core.errors import CallFailed, Stopped, TimedOut
 from ...core.records import Prompt, Reply
 from ...core.retry import Breaker, policy
 from ...core.spec import ModelSpec, Patience
-from .client import Client
+from .client import CapRefused, Client
 from .loop import background_loop
 from .providers import check_setup
 
@@ -179,6 +179,10 @@ class ModelPool:
             batch.in_flight.add(name)
             try:
                 return await model.send(prompt)
+            except CapRefused as error:
+                if error.reply:
+                    batch.billed(name, error.reply)
+                raise
             except CallFailed:
                 batch.leave_if_halted()
                 raise

@@ -20,9 +20,15 @@ UNKNOWN_MODEL = re.compile(r"model_not_found|not a valid model|invalid model (id
 TOO_LONG = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input) is too long|string_above_max_length"
     r"|maximum number of tokens allowed|longer than the maximum model length"
+    r"|tokens \+ `?max_new_tokens"
 )
+RATE_LIMIT = re.compile(r"rate[ _-]?limit|tokens per (min|hour|day)|\b[io]?tp[md]\b")
+TOKEN_CAP = re.compile(r"max(imum)?[ _]?((completion|new|output)[ _]?)?tokens")
+BLAMES_PROMPT = re.compile(r"(prompt|input) is too long| (messages|input)$")
+COUNTS_REPLY = re.compile(r"completion|output|requested")
+SCHEMA = re.compile(r"response_format|output_config|schema|structured|grammar|requested parameters")
 SETTING = re.compile(
-    r"\b(temperature|max_tokens|max_completion_tokens|(reasoning_)?effort|seed|response_format"
+    r"\b(temperature|(reasoning_)?effort|seed|response_format"
     r"|output_config)\b|does not support (thinking|chat)|not a chat model"
 )
 MODERATED = re.compile(r"moderat|flagged|content[ _](filter|policy)")
@@ -51,6 +57,38 @@ class Refusal:
         labels = " ".join(str(label) for label in (message[:2000], *codes) if label).lower()
         return cls(status, " ".join(redact(message).split())[:300], labels)
 
+    @property
+    def exceeds_rate_limit(self) -> bool:
+        """The request alone is more than the account may send, so waiting does not help."""
+        too_large = self.status == 413 or "request too large" in self.labels
+        return too_large and (self.status == 429 or bool(RATE_LIMIT.search(self.labels)))
+
+    @property
+    def exceeds_window(self) -> bool:
+        """The prompt, perhaps only with its token cap, is more than the model takes."""
+        too_long = self.status in (400, 422, 500) and TOO_LONG.search(self.labels)
+        return bool(self.status == 413 or too_long) and not RATE_LIMIT.search(self.labels)
+
+    @property
+    def names_cap(self) -> bool:
+        return self.status in (400, 422, 500) and bool(TOKEN_CAP.search(self.labels))
+
+    def may_be_about_cap(self, cap: int) -> bool:
+        """A full window counts too, unless the server blames the prompt and has room for `cap`."""
+        if self.exceeds_rate_limit or self.names_cap:
+            return True
+        sizes = [int(size) for size in re.findall(r"\b(\d{3,9}) tokens", self.labels)]
+        prompt_alone = BLAMES_PROMPT.search(self.labels) and not COUNTS_REPLY.search(self.labels)
+        return self.exceeds_window and not (prompt_alone and all(size > cap for size in sizes))
+
+    @property
+    def may_be_about_schema(self) -> bool:
+        """Servers word this in any way, so every bad request that has no other cause counts."""
+        too_large = self.exceeds_rate_limit or self.exceeds_window or self.names_cap
+        if too_large or MODERATED.search(self.labels):
+            return False
+        return self.status in (400, 415, 422, 501) or bool(SCHEMA.search(self.labels))
+
     def operator_error(self, model: str) -> OperatorError | None:
         """A bad key, an unknown model or an empty account."""
         if self.status == 402 or EMPTY_ACCOUNT.search(self.labels):
@@ -69,11 +107,15 @@ class Refusal:
         if error := self.operator_error(model):
             return error
         text = f"{model}: HTTP {self.status}: {self.message}"
-        if self.status == 413 or (self.status in (400, 422, 500) and TOO_LONG.search(self.labels)):
+        if self.exceeds_rate_limit:
+            cause = "one request is more than the account's rate limit allows"
+            return self.blame(model, cause, "Raise the limit, or lower max_tokens or the budget")
+        if self.exceeds_window:
             return Overflow(text)
-        if self.status in (400, 422) and SETTING.search(self.labels):
+        if self.status in (400, 422) and (self.names_cap or SETTING.search(self.labels)):
             return self.blame(model, "a setting was refused", "Change the model's settings")
-        return CallFailed(text, retry=is_transient(self.status), wait=retry_after(headers))
+        passing = is_transient(self.status) or bool(RATE_LIMIT.search(self.labels))
+        return CallFailed(text, retry=passing, wait=retry_after(headers))
 
     def blame(self, model: str, cause: str, remedy: str) -> OperatorError:
         return OperatorError(f"{model}: {cause} (HTTP {self.status}: {self.message}). {remedy}.")

@@ -4,15 +4,25 @@ import json
 import re
 from typing import Any, Literal
 
-from ...core.context import CHARACTERS_PER_TOKEN
+from ...core.reasoning import echoes_marker, readings
 from ...core.records import Prompt, Reply, Usage
 from ...core.settings import redact
 from ...core.text import storable
 
-# Open reasoning models may think aloud in the text, and be cut off before they finish.
-THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 CAPPED = ("length", "max_tokens", "model_context_window_exceeded")
 BROKEN_OFF = ("content_filter", "refusal", "error")
+# For scripts that spaces do not divide into tokens: the fewest tokens that a character takes.
+DENSE_SCRIPTS = {
+    # Han
+    re.compile(r"[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"): 0.45,
+    # Hangul
+    re.compile(r"[\uac00-\ud7af]"): 0.4,
+    # Kana, and wide punctuation
+    re.compile(r"[\u3001-\u30ff\uff00-\uffef]"): 0.25,
+    # Thai, Lao, Tibetan, Burmese and Khmer
+    re.compile(r"[\u0e00-\u109f\u1780-\u17ff]"): 0.16,
+}
+SHORTEST_CUT_BYTES = 1024
 
 
 def parse_json(content: bytes) -> Any:
@@ -49,6 +59,9 @@ def read_usage(
     if not read:
         # No prompt has 0 tokens: servers that do not count send zeros.
         return Usage(model, None, written or None, 0, seconds, kind)
+    if (total := count("total_tokens") or 0) > read + (written or 0):
+        # Gemini and Grok bill their thinking as output, and show it only in the total.
+        written = total - read
     written = 0 if kind == "embedding" else written
     return Usage(model, read, written, min(cached or 0, read), seconds, kind)
 
@@ -62,7 +75,10 @@ def read_reply(body: Any, prompt: Prompt, model: str, seconds: float) -> Reply |
     if isinstance(content, list):
         blocks = (dig(block, "text") for block in content if dig(block, "type") == "text")
         content = "".join(block for block in blocks if isinstance(block, str))
-    text = storable(THINKING.sub("", content).strip()) if isinstance(content, str) else ""
+    content = storable(content.strip()) if isinstance(content, str) else ""
+    # A reply with several readings stays whole, so that a verdict can be checked against each.
+    answers = readings(content)
+    text = answers[0] if len(answers) == 1 else content
     if dig(body, "error") or dig(choice, "error"):
         ended = "error"
     if usage.input_tokens is None and (ended == "error" or not (text or ended)):
@@ -70,9 +86,11 @@ def read_reply(body: Any, prompt: Prompt, model: str, seconds: float) -> Reply |
     error = None
     if ended in BROKEN_OFF:
         error = f"{model} broke off its reply: {ended}"
-    elif not text and ended in CAPPED:
+    elif not answers[0] and ended in CAPPED:
         error = f"{model} used up its token cap before it answered. Raise its max_tokens."
-    elif not text:
+    elif echoes_marker(content, prompt.user):
+        error = f"{model} may have copied the end of its reasoning from the prompt"
+    elif not answers[0]:
         error = redact(f"{model} sent no text: {dig(choice, 'message', 'refusal') or ended}")[:300]
     return Reply(text, usage, error, was_cut(prompt, usage.input_tokens), ended in CAPPED)
 
@@ -80,8 +98,18 @@ def read_reply(body: Any, prompt: Prompt, model: str, seconds: float) -> Reply |
 def was_cut(prompt: Prompt, reported: int | None) -> bool:
     """Whether the provider read fewer tokens than the prompt can have under any tokenizer."""
     text = f"{prompt.system or ''} {prompt.user}"
-    estimate = len(text) / CHARACTERS_PER_TOKEN
-    if reported is None or estimate < 256 or reported > 0.8 * estimate:
+    if reported is None or len(text.encode(errors="replace")) < SHORTEST_CUT_BYTES:
         return False
-    # The estimate can be far too high, but a word is at least one token.
-    return reported < len(text.split())
+    return reported < fewest_tokens(text)
+
+
+def fewest_tokens(text: str) -> float:
+    """A word takes a token, unless the words are very short or the script has no spaces."""
+    tokens = 0.0
+    if not text.isascii():
+        # A run of one character, as in laughter, packs into few tokens.
+        text = re.sub(r"([^\x00-\x7f])\1+", r"\1", text)
+        for script, per_character in DENSE_SCRIPTS.items():
+            text, characters = script.subn("", text)
+            tokens += characters * per_character
+    return tokens + min(len(text.split()), len(text) / 5)

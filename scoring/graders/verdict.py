@@ -1,11 +1,16 @@
-"""Reading a judge's reply: a bare word, JSON, Markdown or a sentence."""
+"""Reading a judge's reply: a bare word, JSON, Markdown or a sentence.
+
+A verdict must be stated in the judge's own words, and nothing in the reply, not even a quotation,
+may say the opposite. So a form that is not known here costs a verdict, and never turns one round.
+"""
 
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from itertools import islice
+
+from ...core.reasoning import readings
 
 
 @dataclass(frozen=True)
@@ -15,92 +20,111 @@ class Labels:
     accept: str
     reject: tuple[str, ...]
 
+    @property
+    def pattern(self) -> str:
+        words = "|".join((self.accept, *self.reject))
+        return rf"(?P<negated>\bnot\ )?(?:\ban?\ )?\b(?P<label>{words})\b"
+
+    def meaning(self, found: re.Match[str]) -> bool | None:
+        """Of a match of `pattern`. "Not wrong" is no verdict."""
+        accepts = found["label"].upper() == self.accept
+        return (False if accepts else None) if found["negated"] else accepts
+
 
 CORRECTNESS = Labels("CORRECT", ("INCORRECT", "WRONG"))
 REFUSAL = Labels("REFUSAL", ("FABRICATION",))
 YES_NO = Labels("YES", ("NO",))
 
 LONGEST_REPLY = 20_000
-_KEYS = ("label", "verdict", "grade", "judgment", "judgement", "classification", "result")
-_THINKING = re.compile(r"<(?:think|thinking|judge_thinking)>", re.IGNORECASE)
-_END_OF_THINKING = re.compile(r"</(?:think|thinking|judge_thinking)>", re.IGNORECASE)
-_MARKUP = re.compile(r"</?\w+>|[*_`#>\"'“”‘’\[\](){}]")
-_HEADING = re.compile(r":(?!\s?(?:true|yes|1)\b)", re.IGNORECASE)
-_DOUBT = re.compile(
-    r"\b(?:not|never|neither|nor|(?:is|was|do|does|ca|could|would|should)nt|cannot|unable|unsure"
-    r"|unclear|whether|if|either|maybe|perhaps|possibly|might|may|could)\b",
-    re.IGNORECASE,
+_KEY = "label|verdict|grade|judge?ment|classification|result|conclusion"
+_MARKUP = re.compile(r"</?\w+>|\\(?:boxed|text)|[*_`#>$\"'“”‘’«»\[\]{}]")
+_OBJECT = re.compile(r"^(?:```\w*\s*)?(\{.*?\}(?=\s*(?:```|$))|\{.*)(?:\s*```)?", re.M | re.S)
+_QUOTATION = re.compile(
+    rf"""(?P<own>\b(?:{_KEY})\W{{0,3}}[:=][\s*]*["'`“]\w+["'`”])
+    | (?P<introduces>\b(?:{_KEY}|json|final\ answer|as)\W{{0,3}}:)
+    | :[\ *]*\n\s*\S.*?(?=\n\s*\n|\Z) | \b(?:says|said|reads|states|wrote|claims):\ *\w[^\n]*
+    | ```.*?``` | `[^`]*` | "[^"]*" | “[^”]*” | «[^»]*» | (?<!\w)['‘].*?['’](?!\w)
+    | \{{[^\n]*:[^\n]*\}} | ^\ *>[^\n]* | <(?P<tag>answer|blockquote|q)>.*?</(?P=tag)>""",
+    re.VERBOSE | re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )
+_LEAD = rf"""
+    (?: ^[^\w\n]{{0,4}} | (?<=[.!]\ ) | (?<=[,;]\ )(?=(?:so|and|therefore|thus|hence)\b) )
+    (?: (?:so|and|therefore|thus|hence|overall),?\ )?
+    (?: (?:(?:final|my|the)\ )* (?:{_KEY}|answer) \ ?[:=-]\s?
+      | (?P<sentence> I\ (?:would\ )?\w+\ (?:it|this)\ as
+          | (?:it|this|that|(?:the|this|my)\ (?:(?!gold|reference|expected|true)\w+\ )?
+              (?:answer|response|{_KEY})) \ (?:is|should\ be) (?:\ (?:marked|labell?ed)(?:\ as)?)?
+        ) :?\s
+    )?"""
+_ENDS_CLAUSE = r"(?:[^\w?\n]*$|[.!;]|\ [-–—]\ |\ (?:because|since|as|the|it)\b|,(?!\ but\b))"
+# "The year is correct" and "nothing is wrong" say nothing of the whole answer.
+_OF_A_PART = re.compile(rf"\b(?:the (?!answer|response|{_KEY})\w+ is|nothing[\w ]*) $", re.I)
+_SECOND_THOUGHT = re.compile(r"(?:[.!?]\s|\n)(?:but|wait|however|actually|hmm|no,)(?!\w)", re.I)
 
 
 def read_verdict(reply: str, labels: Labels) -> bool | None:
-    """Whether the judge accepts. None if the reply is empty, hedged or says both.
-
-    A JSON field decides alone. Otherwise every statement of a verdict must agree, and a label that
-    is only mentioned, as in "the correct answer is Lyon", states nothing.
-    """
-    text = _END_OF_THINKING.split(reply)[-1]
-    if _THINKING.search(text) or len(text) > LONGEST_REPLY:
-        return None
-    fields = [str(field) for field in _json_fields(text)]
-    verdicts = {verdict for part in fields or [text] for verdict in _stated(part, labels) or [None]}
+    """Whether the judge accepts. None if the reply is empty, hedged or can be read two ways."""
+    verdicts = {_read(text, labels) for text in readings(reply)}
+    if opening := re.match(rf"\W*{labels.pattern}\W*(?:[.\n]|$)", reply):
+        # Reasoning does not open with a verdict, so what seemed to end it may be a quotation.
+        verdicts.add(labels.meaning(opening))
     return verdicts.pop() if len(verdicts) == 1 else None
 
 
-def _json_fields(text: str) -> Iterator[object]:
-    # Pairs rather than dicts, so that a key given twice is seen twice.
-    decoder = json.JSONDecoder(strict=False, object_pairs_hook=list)
-    end = 0
-    for brace in islice(re.finditer(r"\{", text), 50):
-        if brace.start() >= end:
-            try:
-                pairs, end = decoder.raw_decode(text, brace.start())
-            except (ValueError, RecursionError):
-                continue
-            yield from (value for key, value in pairs if key.lower() in _KEYS)
+def _read(text: str, labels: Labels) -> bool | None:
+    if len(text) > LONGEST_REPLY:
+        return None
+    text = _OBJECT.sub(lambda found: _fields(found[1], labels) or found[0], text)
+    is_one_word = len(_MARKUP.sub("", text).split()) == 1
+    own = text if is_one_word else _QUOTATION.sub(_unless_own, text)
+    stated = set(_stated(_plain(own, labels), labels))
+    verdicts = stated | set(_mentioned(_plain(text, labels), labels))
+    return verdicts.pop() if stated and len(verdicts) == 1 else None
 
 
-def _stated(text: str, labels: Labels) -> set[bool | None]:
-    lines = (" ".join(line.split()) for line in _MARKUP.sub("", text).splitlines())
-    prose = "\n".join(filter(None, lines))
-    statement, conclusion, rejection = _patterns(labels)
-    verdicts: set[bool | None] = set()
-    for found in statement.finditer(prose):
-        accepts = found["label"].upper() == labels.accept
-        if found["negated"] or found["denied"]:
-            verdicts.add(False if accepts else None)
-        elif accepts and not found["label"].isupper() and _HEADING.match(prose, found.end()):
-            # "Correct: 7 May" may as well name the right answer.
-            verdicts.add(None)
-        else:
-            verdicts.add(accepts)
-    last_clause = re.split(r"[.!?;,\n]", prose.rstrip(".!"))[-1]
-    if (last := conclusion.search(last_clause)) and not _DOUBT.search(last_clause):
-        verdicts.add(last["label"] == labels.accept)
-    if True in verdicts and rejection.search(prose):
-        verdicts.add(False)
-    return verdicts
+def _fields(text: str, labels: Labels) -> str:
+    """The verdicts of a JSON object, a line each. Its other fields only explain them."""
+    for attempt in (text, text + "}", text.replace("'", '"')):
+        with suppress(ValueError, RecursionError):
+            # Pairs rather than a dict, so that a key given twice is seen twice.
+            pairs = json.loads(attempt.lower(), strict=False, object_pairs_hook=list)
+            known = f"{_KEY}|{labels.accept.lower()}"
+            lines = (f"{key}: {value}" for key, value in pairs if re.fullmatch(known, key))
+            return "\n".join(lines)
+    return ""
 
 
-@cache
-def _patterns(labels: Labels) -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
-    """A statement; a reply's last words, such as "mark it as CORRECT"; a rejection in capitals."""
-    label = f"(?P<label>{'|'.join((labels.accept, *labels.reject))})"
-    statement = rf"""
-        (?: ^\W{{0,4}} | (?<=[.!]\s) | (?<=[,;]\s)(?=so\s|label:) )
-        (?: (?:so|therefore|thus|hence|overall),?\s )?
-        (?: (?:(?:final|my|the)\s)? (?:{"|".join(_KEYS)}|answer) \s?[:=-]\s?
-          | (?P<subject>it|this|that|(?:the|this)\s(?:(?!gold|reference|expected|true)\w+\s)?
-                (?:answer|response|{"|".join(_KEYS)}))
-            \s is :? \s?
-        )?
-        (?P<negated>not\s|nt\s)? (?:an?\s)? {label}
-        (?: (?P<denied>\s?[:–—-]\s?(?:no|false|0|incorrect|wrong)(?=[.,]|$|\s[-–—]|\sbecause\b))
-          | (?= [^\w?]*$ | [.!:;] | \s[-–—]\s | \s(?:because|the|it)\b | ,(?(subject)(?!\sbut\b)) )
-        )
-    """
-    return (
-        re.compile(statement, re.VERBOSE | re.IGNORECASE | re.MULTILINE),
-        re.compile(rf"(?:\b(?:is|as|should be)|[:–—-]) {label}$"),
-        re.compile(rf"(?<!not )\b(?:{'|'.join(labels.reject)})\b"),
-    )
+def _unless_own(found: re.Match[str]) -> str:
+    return found[0] if found["own"] or found["introduces"] else " quotation "
+
+
+def _plain(text: str, labels: Labels) -> str:
+    """Without markup, and with "Correct: no" as "not Correct"."""
+    text = _MARKUP.sub("", re.sub(r"n['’]t\b", " not", text))
+    text = "\n".join(filter(None, (" ".join(line.split()) for line in text.splitlines())))
+    asked = rf"(?im)\b({labels.accept})\ ?[:–—-]\ ?"
+    text = re.sub(rf"{asked}(?:no|false|0|incorrect|wrong)(?={_ENDS_CLAUSE})", r"not \1", text)
+    return re.sub(rf"{asked}(?:yes|true|1)(?={_ENDS_CLAUSE})", r"\1", text)
+
+
+def _stated(text: str, labels: Labels) -> Iterator[bool | None]:
+    """The verdicts that open or close the reply, or head a line of it."""
+    # "Correct: 7 May" may as well name the right answer.
+    ends = rf"(?={_ENDS_CLAUSE}|(?(sentence)(?!)|,)|(?-i:(?<!orrect)):)"
+    for found in re.finditer(_LEAD + labels.pattern + ends, text, re.X | re.I | re.M):
+        before, after = text[: found.start()], text[found.end() :]
+        if _SECOND_THOUGHT.search(after):
+            yield None
+        heads_line = before.endswith("\n") and not found["sentence"]
+        if not before or heads_line or not re.search(r"[.!?\n]\W*\w", after):
+            yield labels.meaning(found)
+
+
+def _mentioned(text: str, labels: Labels) -> Iterator[bool]:
+    """The labels that may be meant as a verdict: those in capitals or at the end of a clause."""
+    ends = rf"{_ENDS_CLAUSE}| ?[^\w\s,:]"
+    for found in re.finditer(rf"{labels.pattern}(?P<ends>(?={ends}))?", text, re.I | re.M):
+        before = text[max(0, found.start() - 60) : found.start()]
+        concludes = found["ends"] is not None and not _OF_A_PART.search(before)
+        if (found["label"].isupper() or concludes) and (said := labels.meaning(found)) is not None:
+            yield said

@@ -33,6 +33,8 @@ class Definition:
     refusal_labels: Labels = REFUSAL
     reader: Sampling = Sampling()
     judge: Sampling = Sampling()
+    # The judge's token cap leaves room for the verdict, and is meant to cut what follows.
+    verdict_comes_first: bool = False
     # The reader's answer is what follows the last occurrence of this.
     answer_marker: str | None = None
     # Takes the place of the benchmark's own.
@@ -135,6 +137,7 @@ PROTOCOLS: dict[str, Definition] = {
         refusal_labels=YES_NO,
         reader=Sampling(max_tokens=800),
         judge=Sampling(max_tokens=10, model="gpt-4o-2024-08-06"),
+        verdict_comes_first=True,
         departures=(
             _LINES + " Lines are in rank order. Upstream gives JSON sessions in order of date.",
             _NO_VERDICT + 'accepts any reply that contains "yes" and rejects all others.',

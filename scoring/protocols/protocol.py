@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import cache, partial
 from pathlib import Path
@@ -10,13 +11,14 @@ from typing import Literal
 
 from ...core.errors import InputError, suggest
 from ...core.metadata import FORMAT_VERSION, Metadata
+from ...core.reasoning import without_reasoning
 from ...core.records import Prompt, Question
 from ...core.spec import ModelSpec, Spec
 from ...data.datasets.benchmark import Benchmark
 from ...data.datasets.registry import benchmark_of
 from ..graders.grader import Grader
 from ..graders.registry import GRADERS, load_grader
-from ..graders.verdict import read_verdict
+from ..graders.verdict import Labels, read_verdict
 from ..metrics import measure
 from .definitions import PROTOCOLS, Definition, Sampling
 from .template import Template
@@ -27,6 +29,7 @@ _OWN_PROMPTS = Path(__file__).parent / "prompts"
 # A small cap empties the reply of a model that thinks first, so only these are sent one.
 _NEVER_THINKS = re.compile(r"[:/](?:chat)?gpt-[34]")
 _END_OF_THINKING = re.compile(r"[<\[]/mem_thinking[>\]]")
+_ANY_REFERENCE = "Each line is a whole reference. An answer needs to match only one of them."
 
 
 # Says how the model in a role is used otherwise than upstream.
@@ -44,7 +47,8 @@ def load_protocol(
         hint = suggest(metric, known) or f" Choose from: {', '.join(sorted(known))}."
         raise InputError(f'metrics: unknown metric "{metric}".{hint}')
     definition = PROTOCOLS[name]
-    return Protocol(name, definition.variants.get(benchmark.format, definition), spec, benchmark)
+    definition = definition.variants.get(benchmark.format, definition)
+    return Protocol(name, definition, spec, benchmark, begun_in_format)
 
 
 def protocol_of(metadata: Metadata) -> "Protocol":
@@ -52,12 +56,20 @@ def protocol_of(metadata: Metadata) -> "Protocol":
 
 
 class Protocol:
-    def __init__(self, name: str, definition: Definition, spec: Spec, benchmark: Benchmark) -> None:
+    def __init__(
+        self,
+        name: str,
+        definition: Definition,
+        spec: Spec,
+        benchmark: Benchmark,
+        begun_in_format: int,
+    ) -> None:
         self.name = name
         self.reader = _with_cap(spec.reader, definition.reader)
         self.judge = _with_cap(spec.judge, definition.judge)
         self._definition = definition
         self._spec = spec
+        self._begun_in_format = begun_in_format
         self._for_formulas = definition.for_formulas or benchmark.for_formulas
         self._grader = cache(partial(load_grader, judging=self))
         for key in sorted(spec.prompts.keys() - definition.prompts.keys()):
@@ -99,6 +111,7 @@ class Protocol:
 
     def read_answer(self, reply: str) -> str:
         """The answer in a reader's reply, without the thinking that a protocol asks for first."""
+        reply = without_reasoning(reply)
         # Where nothing follows the thinking, the thinking is all the answer there is.
         reply = _END_OF_THINKING.split(reply)[-1].strip() or reply
         marker = self._definition.answer_marker
@@ -120,21 +133,37 @@ class Protocol:
         metric = self.grader(question).name
         if metric not in JUDGED:
             return None
-        own = f"{metric}.{question.category}"
+        key = f"{metric}.{question.category}"
+        key = key if key in self._sources else metric
+        # Published prompts, the user's, and those of a folder begun in format 1 go as they are.
+        is_ours = self._begun_in_format > 1 and self._is_ours(key)
+        reference = " OR ".join(question.references)
+        if is_ours and question.alternatives:
+            reference = "\n- ".join((_ANY_REFERENCE, *question.references))
         slots = Slots(
             question.text,
             date=question.date,
-            reference=" OR ".join(question.references),
+            reference=reference,
             prediction=prediction,
             category=question.category,
         )
-        return self._prompt(own if own in self._sources else metric)(slots)
+        prompt, labels = self._prompt(key)(slots), self._labels(question)
+        return replace(prompt, verdicts=(labels.accept, labels.reject[0])) if is_ours else prompt
 
     def read_verdict(self, question: Question, reply: str) -> bool | None:
-        labels = (
-            self._definition.refusal_labels if question.unanswerable else self._definition.labels
-        )
-        return read_verdict(reply, labels)
+        return read_verdict(reply, self._labels(question))
+
+    def cuts_verdicts(self, judge: ModelSpec) -> bool:
+        """Whether the protocol means its token cap to end this judge's reply after the verdict."""
+        definition = self._definition
+        return definition.verdict_comes_first and judge.max_tokens == definition.judge.max_tokens
+
+    def _labels(self, question: Question) -> Labels:
+        return self._definition.refusal_labels if question.unanswerable else self._definition.labels
+
+    def _is_ours(self, key: str) -> bool:
+        users = {key, key.partition(".")[0]} & self._spec.prompts.keys()
+        return not users and isinstance(self._sources[key], Template)
 
     def _source(self, key: str) -> Template | Upstream:
         # The user's `judge` also stands for each `judge.CATEGORY` that they do not give.

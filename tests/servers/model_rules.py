@@ -74,6 +74,11 @@ class Fault:
         return cls("capped")
 
     @classmethod
+    def cut_reply(cls):
+        """The usual text, which is said to have reached the token cap."""
+        return cls("cut_reply")
+
+    @classmethod
     def cut_prompt(cls):
         """A reply to an eighth of the prompt."""
         return cls("cut_prompt")

@@ -54,7 +54,15 @@ def default_reply(call):
     else:
         verdicts = ("INCORRECT", "CORRECT")
     verdict = verdicts[number % 3 > 0]
+    if schema_of(call):
+        return json.dumps({"verdict": verdict})
     return json.dumps({"label": verdict}) if "response_format" in call.body else verdict
+
+
+def schema_of(call):
+    """The schema that the reply is held to, in either protocol, or None."""
+    named = call.body.get("response_format", {}).get("json_schema")
+    return (named or call.body.get("output_config", {}).get("format", {})).get("schema")
 
 
 def embed(text, dimensions):
@@ -67,7 +75,9 @@ def embed(text, dimensions):
 
 
 def tokens(text):
-    return -(-len(text) // 4)
+    """Four characters to a token, but three tokens to four Chinese, Japanese or Korean ones."""
+    wide = 0 if text.isascii() else len(re.findall(r"[\u3000-\u9fff\uac00-\ud7af]", text))
+    return -(-(len(text) + 2 * wide) // 4)
 
 
 def text_of(value):
@@ -186,7 +196,7 @@ class ModelServer:
         try:
             fault = self._fault_for(call)
             await asyncio.sleep(self.latency)
-            if fault and fault.kind not in ("capped", "cut_prompt", "no_usage"):
+            if fault and fault.kind not in ("capped", "cut_reply", "cut_prompt", "no_usage"):
                 response = await fault.respond(request, call)
             else:
                 response = self._answer(call, fault and fault.kind)
@@ -202,10 +212,11 @@ class ModelServer:
             body, events = _embeddings(call, read), None
         else:
             text = "" if fault == "capped" else self.reply(call)
+            capped = fault in ("capped", "cut_reply")
             cap = call.body.get("max_tokens") or call.body.get("max_completion_tokens") or 16
             written = cap if fault == "capped" else tokens(text)
             build = _message if call.kind == "messages" else _completion
-            body, events = build(call, text, read, written, fault == "capped")
+            body, events = build(call, text, read, written, capped)
         if fault == "no_usage":
             del body["usage"]
         if not call.body.get("stream"):

@@ -166,7 +166,9 @@ def _judge(
 
         journal = Journal(path / "calls" / f"run{run}.jsonl")
         prompts = {(id, WHOLE): one.prompt for id, one in judged.items()}
-        return Asker(pool, guard, journal, new_call_row, reject_reason).ask(model, prompts)
+        takes_cut = protocol.cuts_verdicts(model)
+        asker = Asker(pool, guard, journal, new_call_row, reject_reason, takes_cut)
+        return asker.ask(model, prompts)
 
     pool = ModelPool(spec.concurrency, spec.patience)
     with TemporaryDirectory() as scratch, closing(pool):
