@@ -1,13 +1,35 @@
 """Turning a system's memories into the reader's context, within the budget."""
 
+import math
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
+
+import regex
 
 from .records import ChatSession, Memory
 
 CHARACTERS_PER_TOKEN = 4
+# Tokens for one character of a script, measured with OpenAI's o200k_base on translated software
+# messages. The first match counts. Latin letters, digits, punctuation and emoji match none.
+_SCRIPT_TOKENS = (
+    (r"\p{Han}\u3000-\u303f\uff00-\uffef", 0.85),
+    (r"\p{Hiragana}\p{Katakana}ー\p{Hangul}", 0.7),
+    (r"\p{Khmer}\p{Myanmar}\p{Gurmukhi}\p{Sinhala}", 0.6),
+    (r"\p{Thai}\p{Hebrew}\p{Telugu}", 0.45),
+    (r"\p{Bengali}\p{Gujarati}\p{Kannada}\p{Malayalam}\p{Greek}", 0.4),
+    (r"\p{Devanagari}\p{Tamil}\p{Armenian}\p{Georgian}", 0.35),
+    (r"\p{Arabic}", 0.33),
+    (r"\p{Cyrillic}", 0.3),
+    (r"\p{Oriya}", 1.1),
+    # Any other script, which a tokenizer spells out in bytes.
+    (r"^\p{Latin}\p{Common}\p{Inherited}\p{Unknown}", 1.8),
+)
+# A line that other scripts make less than this much longer is English with a foreign word in it.
+_NEGLIGIBLE = 0.1
 # Spelled out because strftime follows the machine's locale.
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July"),
@@ -22,10 +44,32 @@ class Context:
     text: str
     whole: tuple[Memory, ...]
     delivered: int
+    tokens: int
 
 
-def count_tokens(text: str) -> int:
-    return -(-len(text) // CHARACTERS_PER_TOKEN)
+def count_tokens(text: str, by_script: bool = True) -> int:
+    """An estimate. Without `by_script` all characters count alike, as they did in format 1."""
+    size = len(text)
+    if by_script and not text.isascii():
+        size = sum(map(_size, text.split("\n"))) + text.count("\n")
+    return -(-size // CHARACTERS_PER_TOKEN)
+
+
+def _size(line: str) -> int:
+    """How many characters of English take as many tokens as the line."""
+    return len(line) if line.isascii() else _weighted_size(line)
+
+
+@lru_cache(maxsize=8192)
+def _weighted_size(line: str) -> int:
+    size = math.ceil(math.fsum(_weight(each) * count for each, count in Counter(line).items()))
+    return size if size > (1 + _NEGLIGIBLE) * len(line) else len(line)
+
+
+@cache
+def _weight(character: str) -> float:
+    found = (tokens for scripts, tokens in _SCRIPT_TOKENS if regex.match(f"[{scripts}]", character))
+    return CHARACTERS_PER_TOKEN * next(found, 1 / CHARACTERS_PER_TOKEN)
 
 
 def one_line(text: str) -> str:
@@ -45,21 +89,25 @@ def render(memory: Memory) -> str:
     return one_line(date + (memory.text if named else f"{memory.speaker}: {memory.text}"))
 
 
-def fit(memories: Iterable[Memory], budget: int | None) -> Context:
+def fit(memories: Iterable[Memory], budget: int | None, by_script: bool = True) -> Context:
     """Keep memories in rank order until the budget is spent; cut the first that overflows."""
     room = None if budget is None else budget * CHARACTERS_PER_TOKEN
+    size = _size if by_script else len
     lines: list[str] = []
     whole: list[Memory] = []
     for memory in memories:
         line = render(memory)
         if room is not None:
-            if len(line) > room:
-                lines += [line[:room]] if room > 0 else []
+            if (needed := size(line)) > room:
+                ends = range(1, min(len(line), room) + 1)
+                end = bisect_right(ends, room, key=lambda end: size(line[:end]))
+                lines += [line[:end]] if end else []
                 break
-            room -= len(line) + 1
+            room -= needed + 1
         lines.append(line)
         whole.append(memory)
-    return Context("\n".join(lines), tuple(whole), len(lines))
+    text = "\n".join(lines)
+    return Context(text, tuple(whole), len(lines), count_tokens(text, by_script))
 
 
 def as_memories(sessions: Iterable[ChatSession]) -> list[Memory]:

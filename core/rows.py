@@ -33,6 +33,9 @@ class QuestionRow:
     rubric: list[str] = field(default_factory=list)
     after: str | None = None
     is_list: bool = False
+    # The size of the conversation as a reader would see it. Format 1 did not record it.
+    history_tokens: int | None = None
+    history_turns: int | None = None
 
     def as_question(self) -> Question:
         return Question(
@@ -101,6 +104,7 @@ class RetrieveRow(Row):
     after a failure. `delivered` is within the budget, `returned` is before the cut, and `stored`
     is in the store's own listing, if it has one. The plain figures look for the turn's whole
     text; the estimates use source ids where memories have them, and otherwise word overlap.
+    The estimates and `session_recall` are also null where overlap cannot tell.
     """
 
     context: str = ""
@@ -121,6 +125,13 @@ class RetrieveRow(Row):
     session_recall: float | None = None
     retrieve_seconds: float | None = None
     retried: bool = False
+    # Of the memories returned: those that repeat another conversation, those with a date, and
+    # those whose date is the trial's own. The last two are null if the conversation has no dates.
+    memories_leaked: int | None = None
+    memories_dated: int | None = None
+    memories_dated_today: int | None = None
+    # Whether the system returned more than its `top_k`, before the harness cut the rest.
+    over_top_k: bool = False
 
 
 @dataclass(slots=True, kw_only=True)

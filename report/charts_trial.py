@@ -70,14 +70,14 @@ def by_category(summary: Summary) -> Heat | None:
 
 
 def by_metric(summary: Summary) -> Heat | None:
-    metrics = ("score", *w.LEXICAL, "evidence_recall", "session_recall")
+    metrics = ("score", *w.LEXICAL, *w.EVIDENCE)
     return _heat(summary, [(w.METRICS[name], name, summary.headline.category) for name in metrics])
 
 
 def by_run(summary: Summary) -> dict[Key, Mean]:
     wanted = summary.headline.metric, summary.headline.category
     scores = (w.score_or_estimate(summary, each, *wanted) for each in summary.leaderboard)
-    return {score.key: score for score in scores if score and score.runs > 1}
+    return {score.key: score for score in scores if score and len(score.by_run) > 1}
 
 
 def leads(summary: Summary) -> list[Pair]:

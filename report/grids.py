@@ -83,12 +83,14 @@ def spread(summary: Summary) -> Grid:
 
 
 def metrics(summary: Summary) -> Grid:
-    names, category = ("score", *w.LEXICAL), summary.headline.category
+    category = summary.headline.category
+    measured = {score.metric for score in summary.scores if score.category == category}
+    names = ("score", *w.LEXICAL, *(name for name in w.EVIDENCE if name in measured))
     rows = [
         (entry, [w.figure(summary, entry, name, category) for name in names])
         for entry in summary.leaderboard
     ]
-    title = f"Score beside the lexical metrics: {w.category_name(category)}"
+    title = f"Score beside other metrics: {w.category_name(category)}"
     return _grid(summary, title, [w.METRICS[name] for name in names], rows)
 
 

@@ -9,6 +9,7 @@ from ..scoring.summary import entry_name as entry_name
 
 NOTHING = "–"
 LEXICAL = tuple(metrics.METRICS)
+EVIDENCE = ("evidence_recall", "evidence_hit", "evidence_all", "session_recall")
 METRICS = {name: name for name in LEXICAL} | {
     "score": "score",
     "f1": "F1",
@@ -16,6 +17,8 @@ METRICS = {name: name for name in LEXICAL} | {
     "bleu1": "BLEU-1",
     "evidence_recall": "evidence recall",
     "evidence_recall_estimate": "evidence recall (estimate)",
+    "evidence_hit": "evidence hit",
+    "evidence_all": "all evidence",
     "session_recall": "session recall",
 }
 CAUSES: dict[Cause, str] = {
@@ -119,12 +122,19 @@ def rank_name(summary: Summary, standing: Standing) -> str:
 def figure(summary: Summary, entry: Entry, metric: str, category: str) -> str:
     """A mean. An estimate is marked ~, and a meaningless score is n/a."""
     declining = category in summary.unanswerable
-    if declining and summary.reader == "extractive" and "recall" not in metric:
+    if (
+        declining
+        and summary.reader == "extractive"
+        and metric.removesuffix("_estimate") not in EVIDENCE
+    ):
         return "n/a"
     score = score_or_estimate(summary, entry, metric, category)
     if score is None:
         return NOTHING
-    return ("~" if score.metric.endswith("_estimate") else "") + share(score.mean)
+    if score.mean is None:
+        return "unknown"
+    rewrites = any(each.rewrites for each in summary.systems if each.system == entry.system)
+    return "~" * (rewrites and score.metric.startswith(EVIDENCE)) + share(score.mean)
 
 
 def score_or_estimate(summary: Summary, entry: Entry, metric: str, category: str) -> Mean | None:

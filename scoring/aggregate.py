@@ -10,12 +10,12 @@ import numpy as np
 from ..core.metadata import Metadata
 from ..core.spec import SystemSpec
 from ..data.datasets.registry import benchmark_of
-from . import caveats
+from . import caveats, plausibility
 from .categories import Categories
 from .cost import break_evens, cost_of, spend
 from .gates import check_gates
 from .irregular import Irregular, failures
-from .leaderboard import find_detectable, rank, verdict
+from .leaderboard import EXTRACTIVE_SCORE, find_detectable, rank, verdict
 from .prices import PRICES_DATED
 from .reproduce import reproduce, without_paths
 from .statistics.estimates import estimate
@@ -34,10 +34,13 @@ from .summary import (
     SystemInfo,
     model_names,
 )
-from .tallies import CallTally, SystemTally, Tally
+from .tallies import Adjustment, CallTally, History, SystemTally, Tally
 from .views import Connection, query, read_sql
 
 VERIFIED, INCOMPLETE = "VERIFIED", "INCOMPLETE — VERIFICATION FAILED"
+_NO_MEAN: dict[str, Any] = {"n": 0, "by_run": []} | dict.fromkeys(
+    ("mean", "stddev", "ci_low", "ci_high")
+)
 
 
 @dataclass
@@ -82,10 +85,11 @@ class Aggregate:
             hidden = row["metric"] == "session_recall" and not self.benchmark.reports_session_recall
             if found is None or hidden:
                 continue
-            if row["metric"] == "evidence_recall_estimate":
-                blank = dict.fromkeys(("mean", "stddev", "ci_low", "ci_high"))
-                exact = {"metric": "evidence_recall", "n": 0, "by_run": []}
-                scores.append(Mean(**row | blank | exact))
+            if (exact := row["metric"].removesuffix("_estimate")) != row["metric"]:
+                scores.append(Mean(**row | _NO_MEAN | {"metric": exact}))
+            if row.pop("is_unknown"):
+                scores.append(Mean(**row | _NO_MEAN))
+                continue
             low, high = found.interval()
             mean = round(found.mean, 12)
             scores.append(Mean(**row, n=found.n, mean=mean, ci_low=low, ci_high=high))
@@ -125,9 +129,15 @@ class Aggregate:
             sentence = f"No ranking: the {names} gate{'s' * (len(failed) > 1)} failed."
         else:
             sentence = verdict(figures["leaderboard"], figures["pairs"], self.headline)
-        warnings = list(
-            caveats.warnings(metadata, self.tallies, self.systems, self.calls, self.conversations)
+        histories = [History(**row) for row in query(self.connection, "histories")]
+        adjusted, notes = caveats.adjustments(
+            [Adjustment(**row) for row in query(self.connection, "adjustments")]
         )
+        warnings = [
+            *caveats.warnings(metadata, self.tallies, self.systems, self.calls, self.conversations),
+            *plausibility.warnings(spec, self.tallies, self.systems, histories),
+            *adjusted,
+        ]
         if self.extractive and self.categories.unanswerable:
             warnings.append(
                 "The extractive reader never declines, so its score on adversarial or "
@@ -162,7 +172,7 @@ class Aggregate:
             prices_dated=PRICES_DATED,
             retried=sum(tally.retried for tally in self.tallies),
             systems=[_describe(system, self.systems[system.label]) for system in spec.systems],
-            departures=metadata.protocol.departures,
+            departures=[*metadata.protocol.departures, *notes],
             metadata=metadata,
             reproduce=reproduce(metadata),
         )
@@ -202,7 +212,10 @@ class Aggregate:
             not verified and "verification failed",
             tally.outage,
             reference and "reference line",
+            bool(self.systems[tally.system].leaks) and "it returned another conversation's turns",
             not score and f"no {self.headline.title}",
+            score is not None and score.mean is None and f"its {self.headline.title} is unknown",
+            metric == "score" and tally.extractive > 0 and EXTRACTIVE_SCORE,
             estimated and "an estimate, not comparable with exact recall",
         )
         return Standing(

@@ -1,11 +1,16 @@
 """What a reader must know before quoting a figure: labels beside the stamp, and warnings."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
 from .prices import price_of
 from .summary import entry_name, some
-from .tallies import CallTally, SystemTally, Tally
+from .tallies import MAX_FAILED, Adjustment, CallTally, SystemTally, Tally
+
+MOST_QUOTED = 240
+# Many servers have no structured output, and the prompt asks for the same thing in words.
+_ORDINARY_CHANGE = re.compile(r"structured|response_format|json", re.IGNORECASE)
 
 
 def labels(
@@ -49,15 +54,23 @@ def warnings(
         yield from _about_entry(tally, metadata)
     for label, system in systems.items():
         yield from (f"{label}: {handicap}" for handicap in system.handicaps)
-        if missed := system.writes_missed:
+        own = [tally for tally in tallies if tally.system == label]
+        # Paraphrases without sources can't be recognised, even by a search for their own turn.
+        untraced = any(tally.session_unknown > MAX_FAILED * tally.rows for tally in own)
+        if (missed := system.writes_missed) and not (system.rewrites and untraced):
             yield (
                 f"{label} may have lost writes: {len(missed):,} of {system.writes_sampled:,} "
                 "sampled turns could not be recalled by their own text after the ingest "
                 f"({some(list(dict.fromkeys(missed)))}). Check it with memtrial rank."
             )
-        if system.rewrites:
+        if system.rewrites and not system.leaks:
             yield f"{label} rewrites text, so its evidence recall and its blame are estimates."
-        own = [tally for tally in tallies if tally.system == label]
+        if system.undropped:
+            yield (
+                f"{label} could not drop {system.undropped:,} of its stores, which may still hold "
+                "the conversations. Run memtrial clean on this folder. One of the errors: "
+                f"{_shortened(system.a_drop_error or '')}"
+            )
         whole = all(tally.completed == tally.rows for tally in own)
         stores = conversations * own[0].runs
         if whole and not spec.system(label).given and system.attempted < stores:
@@ -81,13 +94,26 @@ def warnings(
             yield f"The price of {model} is unknown. Set it under prices in the spec."
 
 
+def adjustments(found: Sequence[Adjustment]) -> tuple[list[str], list[str]]:
+    """How calls differed from the recorded settings: a warning, and notes among the departures."""
+    changes: list[str] = []
+    notes: list[str] = []
+    for each in found:
+        text = (
+            f"{each.model}, {each.calls:,} call{'s' * (each.calls > 1)}: {each.change.rstrip('.')}"
+        )
+        (notes if _ORDINARY_CHANGE.search(each.change) else changes).append(text)
+    warning = f"Servers refused the recorded settings, so calls were changed. {'; '.join(changes)}."
+    return [warning] if changes else [], [f"{note}." for note in notes]
+
+
 def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:
     name, system = entry_name(tally), metadata.spec.system(tally.system)
     outcome = " It is shown, unranked." if tally.outage else ""
     if failed := sum(tally.errors.values()):
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(tally.errors.items()))
         again = "" if system.given else " Resume with --retry-failed to ask again."
-        example = f" One of the errors: {tally.an_error[:200]}" if tally.an_error else ""
+        example = f" One of the errors: {_shortened(tally.an_error)}" if tally.an_error else ""
         yield (
             f"{name} failed on {failed:,} of {tally.rows:,} rows ({kinds}), scored 0."
             f"{outcome}{again}{example}"
@@ -99,6 +125,13 @@ def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:
         )
     if tally.retrieved and not tally.returned_any and system.traits.practical:
         yield f"{name} returned nothing for every question. Try it with memtrial check."
+    if tally.evidence_unknown:
+        yield (
+            f"{name}: evidence recall and blame are unknown on {tally.evidence_unknown:,} of "
+            f"{tally.rows:,} rows, where word overlap cannot follow its paraphrases. They count as "
+            "0 up to 5% of a figure's rows; beyond that the figure is unknown. Name each memory's "
+            "turns in source_ids."
+        )
     if tally.kept_scores:
         yield f"{name} keeps the scores that it was imported with: judge not verified."
     if tally.repeated_runs and system.traits.imported and system.given != "contexts":
@@ -106,6 +139,12 @@ def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:
             f"The runs of {name} repeat the same answers, so their spread shows the judge's "
             "variation only."
         )
+
+
+def _shortened(error: str) -> str:
+    """Without its middle, because the end says where it was raised."""
+    half = MOST_QUOTED // 2
+    return error if len(error) <= MOST_QUOTED else f"{error[:half]}…{error[-half:]}"
 
 
 def _model(name: str) -> str:

@@ -11,6 +11,8 @@ from .summary import Detectable, Headline, Pair, Standing
 
 # More runs are worth their cost when endless ones would shrink the detectable difference this far.
 _RUNS_HELP = 0.8
+# It quotes one sentence, so its score follows the order and wording of a context, not its content.
+EXTRACTIVE_SCORE = "the extractive reader's score ranks nothing"
 
 
 def rank(standings: Sequence[Standing], sample: Sample) -> tuple[list[Standing], list[Pair]]:
@@ -68,6 +70,11 @@ def find_detectable(standings: Sequence[Standing], sample: Sample) -> list[Detec
 def verdict(board: Sequence[Standing], pairs: Sequence[Pair], headline: Headline) -> str:
     """One sentence about the largest budget of a verified trial."""
     contests = _contests(board)
+    if not contests and {s.unranked for s in board if not s.reference} == {EXTRACTIVE_SCORE}:
+        return (
+            "No system is ranked: there is no evidence to measure recall on, and "
+            f"{EXTRACTIVE_SCORE}. Name a model with --reader, or give the questions evidence."
+        )
     if not contests:
         reasons = [f"{s.system}: {s.unranked}" for s in board if not s.reference]
         why = "; ".join(dict.fromkeys(reasons)) or "the trial has only reference lines"

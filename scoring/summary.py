@@ -82,8 +82,9 @@ class Coverage(Entry):
 class Mean(Entry):
     """One figure of one entry, over its questions and runs.
 
-    `metric` is score, f1, exact, bleu1, evidence_recall, evidence_recall_estimate (for systems
-    that rewrite text, whose evidence_recall has no mean) or session_recall."""
+    `metric` is score, f1, exact, bleu1, evidence_recall, evidence_hit, evidence_all or
+    session_recall. For a system that rewrites text the evidence metrics have no mean, and each has
+    a twin that ends in _estimate. A figure that is unknown has no mean either."""
 
     metric: str
     category: str

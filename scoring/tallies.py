@@ -17,6 +17,10 @@ class Tally(Entry):
     errors: dict[str, int]
     an_error: str | None
     blame: dict[str, int]
+    errors_as_answers: int
+    # Rows on which word overlap cannot tell whether the evidence, or its chat session, arrived.
+    evidence_unknown: int
+    session_unknown: int
     retried: int
     prompt_cut: int
     reply_cut: int
@@ -28,6 +32,8 @@ class Tally(Entry):
     mean_tokens: float | None
     max_tokens: int | None
     mean_memories: float | None
+    fewest_returned: int | None
+    most_returned: int | None
     retrieve_p50: float | None
     retrieve_p95: float | None
     reader_p50: float | None
@@ -59,6 +65,30 @@ class SystemTally(Part):
     handicaps: list[str]
     writes_sampled: int
     writes_missed: list[str]
+    undropped: int
+    a_drop_error: str | None
+    # Searches that returned another conversation's turns, and more than `top_k` memories.
+    leaks: int
+    over_top_k: int
+    # Memories of conversations with dates: all, those with a date, and those with the trial's.
+    datable: int
+    dated: int
+    dated_today: int
+
+
+class History(Part):
+    """The size of one conversation."""
+
+    tokens: int
+    turns: int
+
+
+class Adjustment(Part):
+    """Calls that differed from a model's recorded settings in one way."""
+
+    model: str
+    change: str
+    calls: int
 
 
 class CallTally(Entry):

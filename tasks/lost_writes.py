@@ -5,9 +5,9 @@ from itertools import islice
 
 from ..core.context import one_line
 from ..core.errors import CallFailed
-from ..core.records import ChatSession, Memory, Turn
+from ..core.records import ChatSession, Conversation, Memory, Turn
 from ..core.words import terms
-from ..scoring.metrics.evidence import FEWEST_SHARED, OVERLAP
+from ..scoring.metrics.evidence import FEWEST_SHARED, OVERLAP, Evidence
 from ..trial.attempt.blinding import Blinded
 from ..trial.attempt.searching import search_by_own_text
 from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
@@ -28,6 +28,8 @@ def sample_writes(stores: Stores, record: StoreRecord) -> None:
     conversation = attempt.conversations.read(row.conversation_id)
     blinded, last = Blinded(conversation), len(conversation.sessions) - 1
     places = sorted({round(n * last / (SAMPLED_TURNS - 1)) for n in range(SAMPLED_TURNS)})
+    missed: list[str] = []
+    unsourced: set[Memory] = set()
     with (
         OpenStore(stores, adapter, record, "visibility", attempt.guard.check, once=True) as store,
         suppress(CallFailed),
@@ -37,9 +39,19 @@ def sample_writes(stores: Stores, record: StoreRecord) -> None:
             if len(set(terms(turn.text))) >= FEWEST_SHARED:
                 found = list(map(blinded.reveal, search_by_own_text(store, turn.text)))
                 row.writes_sampled += 1
+                unsourced.update(memory for memory in found if not memory.source_ids)
                 if not _recalls(found, turn, session, adapter.system.verbatim):
-                    row.writes_missed.append(f"{conversation.id} {turn.id}")
+                    missed.append(f"{conversation.id} {turn.id}")
+    if missed and not adapter.system.verbatim and _paraphrases(unsourced, conversation):
+        row.writes_sampled -= len(missed)
+    else:
+        row.writes_missed += missed
     stores.save(record)
+
+
+def _paraphrases(memories: set[Memory], conversation: Conversation) -> bool:
+    """Whether one of them could be any turn in other words, so that a miss shows nothing."""
+    return bool(memories) and any(map(Evidence(conversation).is_untraced, memories))
 
 
 def _recalls(found: list[Memory], turn: Turn, session: ChatSession, verbatim: bool | None) -> bool:

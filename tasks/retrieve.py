@@ -11,7 +11,7 @@ from ..core.rows import ErrorType, QuestionRow, RetrieveRow
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.blinding import Blinded
 from ..trial.attempt.contexts import Contexts, Result
-from ..trial.attempt.searching import error_type_of, search
+from ..trial.attempt.searching import checked_search, error_type_of
 from ..trial.attempt.stores import OpenStore, Stores
 from ..trial.folder.layout import Unit
 from ..trial.folder.saving import save_contexts
@@ -109,7 +109,7 @@ class _Searcher:
             query = self._blinded.query(spec, question, tier.budget, spec.top_k)
             try:
                 self._breaker.check()
-                results.append(Result(question, *search(store, query)))
+                results.append(Result(question, *checked_search(store, query)))
                 self._breaker.succeeded()
                 self._has_answered = True
             except CallFailed as error:

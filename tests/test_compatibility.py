@@ -123,6 +123,11 @@ def test_a_folder_of_format_1_opens_whole(memtrial, kind, figures):
     then = json.loads(Path("t/report.json").read_text())
     Path("t/report.json").unlink()
     now = memtrial("report", "t", "--json").ok().json
+    if "scores" in figures:
+        released = {score["metric"] for score in then["scores"]}
+        added = {score["metric"] for score in now["scores"]} - released
+        assert added >= {"evidence_hit", "evidence_all"}
+        now["scores"] = [score for score in now["scores"] if score["metric"] in released]
     for name in ("verified", *figures):
         assert holds(now[name], then[name]), name
     rows = json.loads((RELEASED / "format-1" / f"{kind}-rows.json").read_text())

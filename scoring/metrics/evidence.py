@@ -1,9 +1,11 @@
 """Whether a question's evidence turns are among a system's memories."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 
 from ...core.context import Context, one_line, render
@@ -15,6 +17,9 @@ from ...core.words import terms
 # FEWEST_SHARED of them, or all of the turn's. docs/protocols.md has the measured agreement.
 OVERLAP = 0.5
 FEWEST_SHARED = 3
+# When more than this share of the rewritten memories overlap no turn at all, it means nothing that
+# they do not overlap the evidence.
+MOST_UNTRACED = 1 / 3
 # Turns are indexed by this many first characters. A shorter turn, such as "Yes", could be part
 # of any sentence, so it counts only where a turn can begin.
 ANCHOR = 16
@@ -36,6 +41,7 @@ class _Trace:
     possible: frozenset[str] | None
     sessions: frozenset[str]
     terms: frozenset[str] | None = None
+    untraced: bool | None = None
 
 
 class Evidence:
@@ -79,14 +85,20 @@ class Evidence:
         quoted, quoted_returned = _quoted(wanted, delivered), _quoted(wanted, found)
         # A cut memory can overlap a turn more than the whole one does.
         covered_returned = self._covered(wanted, quoted_returned | quoted, found + delivered[-1:])
+        covered = self._covered(wanted, quoted, delivered)
+        # Taken whole, because what the budget leaves of a turn can look like a paraphrase.
+        shown = found[: context.delivered]
+        unreached = {turn for turn in wanted if self._turns[turn][1].id not in reached}
+        placeless = not all(trace.sessions for trace in shown)
+        sessions_unknown = placeless and self._may_hide(question, unreached, shown)
         return {
             "memories_quoted": sum(map(bool, map(attrgetter("quoted"), found))),
             "evidence_delivered": _share(quoted, wanted),
             "evidence_returned": _share(quoted_returned, wanted),
-            "evidence_delivered_estimate": _share(self._covered(wanted, quoted, delivered), wanted),
-            "evidence_returned_estimate": _share(covered_returned, wanted),
+            "evidence_delivered_estimate": self._estimate(question, covered, shown),
+            "evidence_returned_estimate": self._estimate(question, covered_returned, found),
             "evidence_overlap": _share({t for t in wanted if self._overlaps(t, delivered)}, wanted),
-            "session_recall": _share(reached, sessions),
+            "session_recall": None if sessions_unknown else _share(reached, sessions),
         }
 
     def stored(self, question: Question, listing: Sequence[Memory]) -> dict[str, float | None]:
@@ -96,10 +108,63 @@ class Evidence:
             self._listed = listing, traces, _union(traces, "quoted")
         _, held, all_quoted = self._listed
         quoted = wanted & all_quoted
+        covered = self._covered(wanted, quoted, held)
         return {
             "evidence_stored": _share(quoted, wanted),
-            "evidence_stored_estimate": _share(self._covered(wanted, quoted, held), wanted),
+            "evidence_stored_estimate": self._estimate(question, covered, held),
         }
+
+    def is_untraced(self, memory: Memory) -> bool:
+        """Whether it neither quotes, names nor overlaps any turn, and so could stand for any."""
+        return self._is_untraced(self._trace(memory))
+
+    def _estimate(
+        self, question: Question, covered: set[str], traces: Sequence[_Trace]
+    ) -> float | None:
+        wanted = self._wanted(question)
+        return (
+            None if self._may_hide(question, wanted - covered, traces) else _share(covered, wanted)
+        )
+
+    def _may_hide(self, question: Question, missed: set[str], traces: Sequence[_Trace]) -> bool:
+        """Whether a memory may hold one of the `missed` turns in words that overlap cannot follow.
+
+        It takes an untraced memory, and either many like it or the reference answer in it.
+        """
+        if not missed:
+            return False
+        rewritten = [trace for trace in traces if not (trace.quoted or trace.cited)]
+        untraced = list(filter(self._is_untraced, rewritten))
+        suspects = [t for t in untraced if t.possible is None or t.possible & missed]
+        if not suspects:
+            return False
+        answer = self._terms(question.reference)
+        answers = bool(answer) and any(answer <= self._terms_of(trace) for trace in suspects)
+        return answers or len(untraced) > MOST_UNTRACED * len(rewritten)
+
+    def _is_untraced(self, trace: _Trace) -> bool:
+        if trace.quoted or trace.cited:
+            return False
+        if trace.untraced is None:
+            held = self._terms_of(trace)
+            shared = Counter(chain.from_iterable(self._turns_with.get(term, ()) for term in held))
+            trace.untraced = not any(
+                count >= max(FEWEST_SHARED, OVERLAP * min(size, len(held)))
+                and (trace.possible is None or turn in trace.possible)
+                for (turn, size), count in shared.items()
+            )
+        return trace.untraced
+
+    @cached_property
+    def _turns_with(self) -> dict[str, list[tuple[str, int]]]:
+        """For each term, the turns that have it and how many terms each of them has."""
+        index = defaultdict(list)
+        for id, (turn, _) in self._turns.items():
+            own = self._terms(turn.text)
+            entry = id, len(own)
+            for term in own:
+                index[term].append(entry)
+        return index
 
     def _wanted(self, question: Question) -> set[str]:
         return {turn for turn in question.evidence if turn in self._turns}
@@ -126,12 +191,16 @@ class Evidence:
         wanted = self._terms(self._turns[turn][0].text) if traces else frozenset()
         fewest = max(1, min(FEWEST_SHARED, len(wanted)))
         for trace in traces:
-            if trace.terms is None:
-                trace.terms = self._terms(trace.text)
-            shared = len(wanted & trace.terms)
-            if shared >= fewest and shared >= OVERLAP * min(len(wanted), len(trace.terms)):
+            held = self._terms_of(trace)
+            shared = len(wanted & held)
+            if shared >= fewest and shared >= OVERLAP * min(len(wanted), len(held)):
                 return True
         return False
+
+    def _terms_of(self, trace: _Trace) -> frozenset[str]:
+        if trace.terms is None:
+            trace.terms = self._terms(trace.text)
+        return trace.terms
 
     def _terms(self, text: str) -> frozenset[str]:
         """The speakers' names are left out: nearly every memory holds one."""

@@ -1,9 +1,36 @@
--- The rows without their text, read once for all the other queries.
+-- Whether a text is a program's error message, and not an answer that mentions an error.
+CREATE OR REPLACE TEMP MACRO is_error_message(text) AS regexp_matches(text[:200], concat(
+    '(?i)^\W*(',
+    '([\w.]+ ){0,3}(error|exception|(?-i:[\w.]+(Error|Exception)))( code)?\W{0,2}[:(]',
+    '|(error|exception)(\W*$|\W? *[-\]\d]| (in|from|[a-z]+ing|while)\b)',
+    '|((an? )?(\w+ )?(error|exception) (has )?occurred)',
+    '|(sorry\W+)?(i (have )?encountered an error|something went wrong)',
+    '|traceback \(most recent call last\)',
+    '|(http\S* )?([45]\d\d\W+)?(internal server error|bad gateway|service unavailable',
+    '|gateway time-?out|too many requests)|http\S* [45]\d\d\b',
+    '|40\d\W+(bad request|unauthorized|forbidden|not found)',
+    '|(rate limit|quota|context length|max retries) (reached|exceeded)',
+    '|((the )?(request|read|connection) )?timed out(\W*$| after)',
+    '|(connection|api) (error|refused|reset)|(request|api call) failed',
+    '|failed to (generate|fetch|retrieve|connect|parse|get (an? )?(answer|response))',
+    ')'
+));
+
+-- The rows without their text, read once for all the other queries. An unknown share counts as 0,
+-- because the rows that are left would be those where the evidence was found. See `unknowns`.
 CREATE OR REPLACE TEMP TABLE figures AS
 SELECT entry, run, position, completed, retrieved, error_type, error_message, metric, reader, blame,
-       score, COLUMNS('^({metrics})$'), evidence_recall, evidence_recall_estimate, session_recall,
+       score, COLUMNS('^({metrics})$'), evidence_recall, evidence_hit, evidence_all,
+       evidence_unknown, if(evidence_unknown, 0, COLUMNS('^evidence_.*_estimate$')),
+       session_recall IS NULL
+           AND (evidence_unknown OR coalesce(evidence_recall, evidence_recall_estimate) IS NOT NULL)
+           AS session_unknown,
+       if(session_unknown, 0, session_recall) AS session_recall,
        evidence_overlap, context_tokens, memories, memories_returned,
        retrieve_seconds, reader_seconds, retried, prompt_cut, reply_cut,
+       -- The extractive reader only quotes, so with a store that quotes it repeats the dataset.
+       error_type IS NULL AND (reader != 'extractive' OR blame_is_estimate)
+           AND is_error_message(prediction) AND NOT is_error_message(reference) AS error_as_answer,
        hash(position, prediction) AS answer_hash
 FROM rows;
 
@@ -13,3 +40,16 @@ SELECT position, cluster, roll_ups.name AS category, stratum, place
 FROM (SELECT *, dense_rank() OVER (ORDER BY conversation_id) - 1 AS cluster FROM questions)
 JOIN roll_ups USING (category, unanswerable)
 WHERE question_id NOT IN (FROM errata);
+
+-- The figures that have no mean, because over 5% of their rows are unknown.
+CREATE OR REPLACE TEMP TABLE unknowns AS
+WITH shares AS (
+    SELECT entry, category,
+           count(*) FILTER (evidence_unknown) > 0.05 * count(evidence_recall_estimate) AS evidence,
+           count(*) FILTER (session_unknown) > 0.05 * count(session_recall) AS sessions
+    FROM figures JOIN members USING (position) WHERE completed GROUP BY ALL
+)
+SELECT entry, category,
+       unnest(['evidence_recall_estimate', 'evidence_hit_estimate', 'evidence_all_estimate']) AS metric
+FROM shares WHERE evidence
+UNION ALL SELECT entry, category, 'session_recall' FROM shares WHERE sessions;

@@ -1,7 +1,7 @@
 -- Each figure's spread between runs, and the mean of each of its questions for the interval.
 WITH by_question AS (
     UNPIVOT (
-        SELECT entry, position, avg(COLUMNS('^(score|{metrics}|.*_recall.*)$'))
+        SELECT entry, position, avg(COLUMNS('^(score|{metrics}|.*_(recall|hit|all)(_estimate)?)$'))
         FROM figures WHERE completed GROUP BY entry, position
     ) ON COLUMNS(* EXCLUDE (entry, position)) INTO NAME metric VALUE value
 ), samples AS (
@@ -13,7 +13,7 @@ WITH by_question AS (
     FROM (
         UNPIVOT (
             SELECT entry, run, category, stratum,
-                   avg(COLUMNS('^(score|{metrics}|.*_recall.*)$'))
+                   avg(COLUMNS('^(score|{metrics}|.*_(recall|hit|all)(_estimate)?)$'))
             FROM figures JOIN members USING (position)
             WHERE completed GROUP BY entry, run, category, stratum
         ) ON COLUMNS(* EXCLUDE (entry, run, category, stratum)) INTO NAME metric VALUE value
@@ -23,7 +23,8 @@ WITH by_question AS (
            list(round(mean, 12) ORDER BY run) AS by_run, round(stddev_pop(mean), 12) AS stddev
     FROM by_run GROUP BY ALL
 )
-SELECT system, budget, metric, category, runs, by_run, stddev, positions, means, clusters, strata
+SELECT system, budget, metric, category, runs, by_run, stddev, positions, means, clusters, strata,
+       (entry, category, metric) IN (SELECT (entry, category, metric) FROM unknowns) AS is_unknown
 FROM samples
 JOIN spread USING (entry, metric, category)
 JOIN (FROM expected WHERE run = 1) USING (entry)

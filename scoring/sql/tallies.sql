@@ -19,6 +19,9 @@ WITH runs AS (
            coalesce(histogram(error_type) FILTER (error_type != 'answer_failed'), MAP {}) AS errors,
            min(error_message) FILTER (error_type != 'answer_failed') AS an_error,
            coalesce(histogram(blame) FILTER (completed), MAP {}) AS blame,
+           count(*) FILTER (error_as_answer) AS errors_as_answers,
+           count(*) FILTER (evidence_unknown) AS evidence_unknown,
+           count(*) FILTER (session_unknown) AS session_unknown,
            count(*) FILTER (retried) AS retried,
            count(*) FILTER (prompt_cut) AS prompt_cut,
            count(*) FILTER (reply_cut) AS reply_cut,
@@ -30,6 +33,8 @@ WITH runs AS (
            avg(context_tokens) FILTER (retrieved) AS mean_tokens,
            max(context_tokens) FILTER (retrieved) AS max_tokens,
            avg(memories) FILTER (retrieved) AS mean_memories,
+           min(memories_returned) FILTER (retrieved) AS fewest_returned,
+           max(memories_returned) FILTER (retrieved) AS most_returned,
            quantile_cont(retrieve_seconds, 0.5) FILTER (retrieved) AS retrieve_p50,
            quantile_cont(retrieve_seconds, 0.95) FILTER (retrieved) AS retrieve_p95,
            quantile_cont(reader_seconds, 0.5) AS reader_p50

@@ -5,7 +5,9 @@ WITH said AS (
            coalesce(bool_and(metered) FILTER (outcome = 'filled'), bool_and(metered)) AS metered
     FROM ingests GROUP BY system
 ), seen AS (
-    SELECT system, sum(memories_quoted) < sum(memories_returned) / 2 AS rewrites
+    -- A turn of another conversation is a quotation too.
+    SELECT system, sum(memories_quoted + coalesce(memories_leaked, 0)) < sum(memories_returned) / 2
+               AS rewrites
     FROM retrievals GROUP BY system
 )
 SELECT system,
@@ -35,9 +37,10 @@ WITH wanted AS (
            if(w.rewrites, r.evidence_delivered_estimate, r.evidence_delivered) AS delivered,
            if(w.rewrites, r.evidence_returned_estimate, r.evidence_returned) AS returned,
            if(w.rewrites, r.evidence_stored_estimate, r.evidence_stored) AS stored,
-           -- A reader's outage takes nothing from what the system delivered.
-           w.retrieves AND len(w.evidence_ids) > 0
-               AND coalesce(r.error_type, a.error_type, 'answer_failed') != 'answer_failed' AS lost
+           -- Nothing that befalls the reader takes from what the system delivered.
+           len(w.evidence_ids) > 0 AND r.error_type IS NOT NULL AS lost,
+           w.rewrites AND len(w.evidence_ids) > 0 AND r.run IS NOT NULL AND r.error_type IS NULL
+               AND r.evidence_delivered_estimate IS NULL AS evidence_unknown
     FROM wanted AS w
     LEFT JOIN retrievals AS r
         ON (r.system = w.system AND r.budget IS NOT DISTINCT FROM w.budget
@@ -67,14 +70,20 @@ SELECT system, budget, run, conversation_id, question_id, category, question, re
             WHEN delivered IS NULL THEN 'unknown'
             WHEN delivered >= 1 THEN 'reader_missed'
             WHEN returned >= 1 THEN 'cut_by_budget'
+            WHEN rewrites AND returned IS NULL THEN 'unknown'
             WHEN stored < 1 THEN 'not_stored'
             ELSE 'not_retrieved'
        END AS blame,
        rewrites AS blame_is_estimate,
-       judge_reply, evidence, unanswerable, memories_returned, evidence_overlap,
+       judge_reply, evidence, unanswerable, memories_returned,
+       if(evidence_unknown, NULL, evidence_overlap) AS evidence_overlap,
        coalesce(retried, false) AS retried, coalesce(prompt_cut, false) AS prompt_cut,
        coalesce(reply_cut, false) AS reply_cut,
-       retrieved, completed, parts, entry, position
+       retrieved, completed, parts,
+       ceil(evidence_recall) AS evidence_hit, floor(evidence_recall) AS evidence_all,
+       ceil(evidence_recall_estimate) AS evidence_hit_estimate,
+       floor(evidence_recall_estimate) AS evidence_all_estimate,
+       evidence_unknown, entry, position
 FROM joined;
 
 -- Every metered call, at today's prices. Waste was paid for and serves no row.

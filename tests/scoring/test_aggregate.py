@@ -121,10 +121,11 @@ def test_a_failure_has_no_recall_and_a_question_without_evidence_is_left_out(tmp
     assert (found.n, found.mean) == (59, pytest.approx(58 / 59))
 
 
-def test_without_any_evidence_the_extractive_reader_is_ranked_by_score(tmp_path):
+def test_without_any_evidence_the_extractive_reader_ranks_nothing(tmp_path):
     questions = [replace(q, evidence_ids=[], category="overall") for q in make_questions()]
     summary = open_trial(build_trial(tmp_path, {"a": 1}, questions=questions, **OFFLINE)).summary()
-    assert (summary.headline.metric, summary.leaderboard[0].rank) == ("score", 1)
+    assert (summary.headline.metric, summary.leaderboard[0].rank) == ("score", None)
+    assert summary.verified and "no evidence" in summary.verdict and "--reader" in summary.verdict
     assert summary.score(("a", 2048), "score", "overall").n == 60
 
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from ...core.computing import computing, give_way
-from ...core.context import Context, count_tokens, fit
+from ...core.context import Context, fit
 from ...core.memo import Memo
 from ...core.records import Conversation, Memory, Question
 from ...core.rows import RetrieveRow
@@ -14,12 +14,15 @@ from ...scoring.metrics.evidence import Evidence
 from ..folder.layout import Unit
 from .attempt import Attempt
 from .blinding import Blinded
+from .dating import Dating
+from .leaks import Leaks
 
 
 class Result(NamedTuple):
     question: Question
     memories: list[Memory]
     seconds: float
+    over_top_k: bool
 
 
 class Contexts:
@@ -36,6 +39,11 @@ class Contexts:
             self._evidence = Evidence(conversation)
             self._revealed = Memo(blinded.reveal)
             self._listing = None if listing is None else self._revealed.map(listing)
+            leaks = Leaks(conversation, lambda: attempt.conversations.fingerprints)
+            self._leaked = Memo[Memory, bool](lambda memory: leaks.is_foreign(memory.text))
+            dating = Dating(conversation, attempt.metadata.created)
+            self._dated = Memo(dating.of) if dating.dates else None
+        self._by_script = attempt.metadata.begun_in_format > 1
         self._stored: dict[str, dict[str, Any]] = {}
 
     def rows(self, unit: Unit, results: Iterable[Result]) -> dict[str, RetrieveRow]:
@@ -44,13 +52,24 @@ class Contexts:
             # Some systems return the same for every question.
             for returned, same in groupby(results, lambda result: result.memories):
                 memories = self._revealed.map(returned)
-                context = fit(memories, unit.budget)
-                for question, _, seconds in same:
+                context = fit(memories, unit.budget, self._by_script)
+                counts = self._counts(memories)
+                for question, _, seconds, over_top_k in same:
                     give_way()
                     row = context_row(unit, question, memories, context, self._evidence)
                     stored = self._stored_evidence(question)
-                    rows[question.id] = replace(row, retrieve_seconds=seconds, **stored)
+                    rows[question.id] = replace(
+                        row, retrieve_seconds=seconds, over_top_k=over_top_k, **stored, **counts
+                    )
         return rows
+
+    def _counts(self, memories: list[Memory]) -> dict[str, Any]:
+        counts = {"memories_leaked": sum(self._leaked.map(memories))}
+        if self._dated:
+            dates = self._dated.map(memories)
+            counts["memories_dated"] = len(dates) - dates.count("undated")
+            counts["memories_dated_today"] = dates.count("today")
+        return counts
 
     def _stored_evidence(self, question: Question) -> dict[str, Any]:
         if self._listing is not None and question.id not in self._stored:
@@ -66,7 +85,7 @@ def context_row(
     return RetrieveRow(
         **unit.whose(question.id),
         context=context.text,
-        context_tokens=count_tokens(context.text),
+        context_tokens=context.tokens,
         memories=context.delivered,
         memories_returned=len(memories),
         **figures,

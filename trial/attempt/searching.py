@@ -16,6 +16,11 @@ QUERY_CHARACTERS = 400
 
 def search(store: OpenStore, query: Query) -> tuple[list[Memory], float]:
     """The memories as the system's knobs order and cut them, and the seconds that it took."""
+    return checked_search(store, query)[:2]
+
+
+def checked_search(store: OpenStore, query: Query) -> tuple[list[Memory], float, bool]:
+    """As `search`, and whether the system returned more memories than it was asked for."""
     spec = store.adapter.spec
     results = [store.driver(part).search(query) for part in store.record.parts]
     memories, seconds = results[0][0], sum(seconds for _, seconds in results)
@@ -29,7 +34,8 @@ def search(store: OpenStore, query: Query) -> tuple[list[Memory], float]:
         started = time.perf_counter()
         memories = rerank(spec.rerank, query.text, memories)
         seconds += time.perf_counter() - started
-    return memories[: spec.top_k], seconds
+    too_many = any(query.top_k and len(found) > query.top_k for found, _ in results)
+    return memories[: spec.top_k], seconds, too_many
 
 
 def search_by_own_text(store: OpenStore, text: str) -> list[Memory]:

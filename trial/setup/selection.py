@@ -59,7 +59,8 @@ def select(
             kept.append(conversation)
             if size > MOST_TOKENS_KEPT:
                 kept.clear()
-            rows += _rows(conversation, sample(wanted, spec.questions, spec.seed), lines, len(rows))
+            asked = sample(wanted, spec.questions, spec.seed)
+            rows += _rows(conversation, asked, lines, tokens[conversation.id], len(rows))
     for category in (*spec.categories, *spec.metrics):
         if category not in categories:
             hint = suggest(category, categories) or f" It has: {', '.join(sorted(categories))}."
@@ -103,7 +104,11 @@ def sample(questions: Sequence[Question], size: int | None, seed: int) -> list[Q
 
 
 def _rows(
-    conversation: Conversation, questions: list[Question], lines: dict[str, str], start: int
+    conversation: Conversation,
+    questions: list[Question],
+    lines: dict[str, str],
+    tokens: int,
+    start: int,
 ) -> list[QuestionRow]:
     sessions = conversation.sessions
     speakers = speakers_of(conversation)
@@ -126,6 +131,8 @@ def _rows(
             rubric=list(question.rubric),
             after=question.after,
             is_list=question.is_list,
+            history_tokens=tokens,
+            history_turns=len(lines),
             last_date=max((session.date for session in sessions if session.date), default=None),
         )
         for position, question in enumerate(questions, start)

@@ -89,13 +89,14 @@ def test_turns_with_one_text_are_told_apart_by_id_or_date(memory):
     ("memory", "estimate"),
     [
         (Memory(FACT), 1),
-        (Memory("Ann likes a good sale"), 0),
+        (Memory("Ann likes a good sale"), None),
         (Memory("Owns a boat", ("a",)), 1),
         (Memory(FACT, ("d",)), 0),
         (Memory(FACT, ("s1",)), 1),
         (Memory(FACT, ("s2",)), 0),
-        (Memory("It rained", ("s1",)), 0),
-        (Memory("It rained", ("a", "b", "c")), 0),
+        (Memory("It rained", ("s1",)), None),
+        (Memory("It rained", ("a", "b", "c")), None),
+        (Memory("The rain did not stop at the weekend"), 0),
         (Memory(FACT, ("an id of the system's own",)), 1),
     ],
 )

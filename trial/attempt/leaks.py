@@ -1,0 +1,83 @@
+"""Telling when a memory repeats a turn of another conversation.
+
+Only text can tell: every conversation has the same neutral turn ids, and histories may share whole
+chat sessions.
+"""
+
+import re
+from array import array
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from ...core.computing import give_way
+from ...core.context import one_line
+from ...core.records import Conversation
+from ...core.words import terms
+
+# Anyone might say a shorter phrase, such as "Thanks a lot!".
+FEWEST_CHARACTERS = 16
+FEWEST_TERMS = 3
+# A turn is known by the longest phrase among this many of its first characters.
+READ_CHARACTERS = 500
+
+# The end of a sentence, or of what a store puts around a turn, such as `[8 May] Ann: `.
+_PHRASE_END = re.compile(r'[\n.!?:|"<>()\[\]。！？：।؟—]| - ')
+
+
+class Fingerprints:
+    """Eight bytes for each turn of some conversations. They hold only within one process."""
+
+    def __init__(self, conversations: Iterable[Conversation]) -> None:
+        hashes = array("q")
+        for conversation in conversations:
+            give_way()
+            for session in conversation.sessions:
+                for turn in session.turns:
+                    longest = max(_PHRASE_END.split(turn.text[:READ_CHARACTERS]), key=len)
+                    hashes.append(hash(one_line(longest)))
+        self._hashes = np.unique(hashes)
+
+    def __contains__(self, phrase: str) -> bool:
+        place = self._hashes.searchsorted(wanted := hash(phrase))
+        return bool(place < len(self._hashes) and self._hashes[place] == wanted)
+
+
+class Leaks:
+    """Checks the memories of one conversation. `everyone` is called only if one is not a turn."""
+
+    def __init__(self, conversation: Conversation, everyone: Callable[[], Fingerprints]) -> None:
+        turns = [turn for session in conversation.sessions for turn in session.turns]
+        # Some systems echo the question.
+        self._own = {turn.text for turn in turns} | {each.text for each in conversation.questions}
+        self._speakers = {turn.speaker for turn in turns}
+        self._everyone = everyone
+
+    def is_foreign(self, text: str) -> bool:
+        """Whether it has a phrase of some conversation's turn that this one cannot account for."""
+        if text in self._own:
+            return False
+        return any(
+            phrase in self._everyone() and not self._could_be_own(phrase)
+            for phrase in _phrases(text)
+        )
+
+    def _could_be_own(self, phrase: str) -> bool:
+        if phrase in self._own_phrases:
+            return True
+        words = set(terms(phrase)).difference(terms(" ".join(self._speakers)))
+        return len(words) < FEWEST_TERMS or any(map(words.issubset, self._own_terms))
+
+    @cached_property
+    def _own_phrases(self) -> set[str]:
+        return {phrase for text in self._own for phrase in _phrases(text)}
+
+    @cached_property
+    def _own_terms(self) -> list[frozenset[str]]:
+        return [frozenset(terms(text)) for text in self._own]
+
+
+def _phrases(text: str) -> list[str]:
+    phrases = map(one_line, _PHRASE_END.split(text))
+    return [phrase for phrase in phrases if len(phrase) >= FEWEST_CHARACTERS]
