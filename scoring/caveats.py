@@ -10,7 +10,7 @@ from .tallies import MAX_FAILED, Adjustment, CallTally, SystemTally, Tally
 
 MOST_QUOTED = 240
 # Many servers have no structured output, and the prompt asks for the same thing in words.
-_ORDINARY_CHANGE = re.compile(r"structured|response_format|json", re.IGNORECASE)
+_ORDINARY_CHANGE = re.compile(r"schema|structured", re.IGNORECASE)
 
 
 def labels(
@@ -99,12 +99,13 @@ def adjustments(found: Sequence[Adjustment]) -> tuple[list[str], list[str]]:
     changes: list[str] = []
     notes: list[str] = []
     for each in found:
-        text = (
-            f"{each.model}, {each.calls:,} call{'s' * (each.calls > 1)}: {each.change.rstrip('.')}"
-        )
-        (notes if _ORDINARY_CHANGE.search(each.change) else changes).append(text)
-    warning = f"Servers refused the recorded settings, so calls were changed. {'; '.join(changes)}."
-    return [warning] if changes else [], [f"{note}." for note in notes]
+        calls = f"{each.calls:,} call{'s' * (each.calls > 1)}"
+        if _ORDINARY_CHANGE.search(each.change):
+            notes.append(f"{each.model} refused structured output, so {calls} went without it.")
+        else:
+            changes.append(f"{each.change} ({each.model}, {calls})")
+    warning = f"Servers refused the recorded settings, so calls were changed: {some(changes)}."
+    return [warning] if changes else [], notes
 
 
 def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:

@@ -161,13 +161,13 @@ def test_a_store_that_was_not_dropped_is_called_out(tmp_path):
 
 def test_a_lowered_cap_is_a_warning_and_refused_structured_output_a_note(tmp_path):
     build_trial(tmp_path, {"a": 1}, **ONE)
-    cap, plain = "max_tokens lowered to 4096", "without structured output"
+    cap, plain = "max_tokens 4096", "no schema"
     call = CallRow(stage="judge", system="a", run=1, conversation_id="conv-0", model="m")
-    calls = [replace(call, adjusted=change) for change in (cap, plain, f"{cap}; {plain}", plain)]
+    calls = [replace(call, adjusted=change) for change in (cap, plain, f"{cap}, {plain}", plain)]
     write_calls(Folder(tmp_path), "judge", Unit("a", 1, "conv-0", 2048), calls)
     summary = open_trial(tmp_path).summary()
-    assert len(said(summary, f"m, 2 calls: {cap}")) == 1 and not said(summary, "structured")
-    assert summary.departures == [f"m, 3 calls: {plain}."]
+    assert len(said(summary, f"{cap} (m, 2 calls)")) == 1 and not said(summary, "schema")
+    assert summary.departures == ["m refused structured output, so 3 calls went without it."]
 
 
 def test_a_long_error_keeps_its_beginning_and_its_end(tmp_path):
