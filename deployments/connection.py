@@ -76,7 +76,7 @@ def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
         meanwhile()
         if server:
             server.wait()
-            stack.callback(lambda: server.death() or flush())
+            stack.callback(lambda: None if server.death() else flush())
         stack.enter_context(using(url))
         yield
 
