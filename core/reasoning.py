@@ -6,7 +6,7 @@ _NAME = r"(?:\w+:|longcat_|judge_)?(?:think(?:ing)?|thoughts?|reasoning|analysis
 # Where reasoning opens and closes. A server that skips special tokens leaves only their words.
 _FORMS = (
     (rf"<\|?{_NAME}\|?>", rf"<\|?/{_NAME}\|?>"),
-    (rf"\[{_NAME}\](?-i:(?<=[A-Z]\])|(?=[\s\S]*\[/))", rf"\[/{_NAME}\]"),
+    (rf"\[{_NAME}\](?-i:(?<=[A-Z]\]))", rf"\[/{_NAME}\]"),
     (rf"◁{_NAME}▷", rf"◁/{_NAME}▷"),
     (rf"<\|(?:begin_of|start)_{_NAME}\|>", rf"<\|end_(?:of_)?{_NAME}\|>"),
     # Harmony

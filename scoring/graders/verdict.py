@@ -43,7 +43,7 @@ _QUOTATION = re.compile(
     rf"""(?P<own>\b(?:{_KEY})\W{{0,3}}[:=][\s*]*["'`“]\w+["'`”])
     | (?P<introduces>\b(?:{_KEY}|json|final\ answer|as)\W{{0,3}}:)
     | :[\ *]*\n\s*\S.*?(?=\n\s*\n|\Z) | \b(?:says|said|reads|states|wrote|claims):\ *\w[^\n]*
-    | ```.*?``` | `[^`]*` | "[^"]*" | “[^”]*” | «[^»]*» | (?<!\w)['‘].*?['’](?!\w)
+    | ```.*?``` | `[^`]*` | "[^"]*" | “[^”]*” | «[^»]*» | (?<!\w)['‘].{{0,600}}?['’](?!\w)
     | \{{[^\n]*:[^\n]*\}} | ^\ *>[^\n]* | <(?P<tag>answer|blockquote|q)>.*?</(?P=tag)>""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )

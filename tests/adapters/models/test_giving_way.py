@@ -133,4 +133,4 @@ def test_a_journalled_reply_that_is_no_longer_of_use_is_asked_again(model_server
     shutil.rmtree(f"t/{stage}")
     paid(model_server)
     assert resume().summary().verified
-    assert paid(model_server).total() == 6
+    assert paid(model_server) == {"judge" if stage == "judge" else "reader": 6}
