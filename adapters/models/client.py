@@ -129,7 +129,7 @@ class Client:
 
     def _body(self, prompt: Prompt, cap: int) -> dict[str, Any]:
         messages = [{"role": "user", "content": prompt.user}]
-        body = self._settings | {self._cap_name: cap, "messages": messages}
+        body: dict[str, Any] = self._settings | {self._cap_name: cap, "messages": messages}
         if prompt.system and self._anthropic:
             body["system"] = prompt.system
         elif prompt.system:
