@@ -21,9 +21,12 @@ class Labels:
     reject: tuple[str, ...]
 
     @property
+    def words(self) -> str:
+        return "|".join((self.accept, *self.reject))
+
+    @property
     def pattern(self) -> str:
-        words = "|".join((self.accept, *self.reject))
-        return rf"(?P<negated>\bnot\ )?(?:\ban?\ )?\b(?P<label>{words})\b"
+        return rf"(?P<negated>\bnot\ )?(?:\ban?\ )?\b(?P<label>{self.words})\b"
 
     def meaning(self, found: re.Match[str]) -> bool | None:
         """Of a match of `pattern`. "Not wrong" is no verdict."""
@@ -52,11 +55,14 @@ _LEAD = rf"""
     (?: (?:so|and|therefore|thus|hence|overall),?\ )?
     (?: (?:(?:final|my|the)\ )* (?:{_KEY}|answer) \ ?[:=-]\s?
       | (?P<sentence> I\ (?:would\ )?\w+\ (?:it|this)\ as
-          | (?:it|this|that|(?:the|this|my)\ (?:(?!gold|reference|expected|true)\w+\ )?
+          | (?:it|this|that|(?:the|this|my)[ ]
+              (?:(?!gold|reference|expected|true|correct|right)\w+\ )?
               (?:answer|response|{_KEY})) \ (?:is|should\ be) (?:\ (?:marked|labell?ed)(?:\ as)?)?
         ) :?\s
     )?"""
 _ENDS_CLAUSE = r"(?:[^\w?\n]*$|[.!;]|\ [-–—]\ |\ (?:because|since|as|the|it)\b|,(?!\ but\b))"
+_DENIAL = "(?:no|none|false|0|n/a)"
+_RESERVATION = re.compile(r"[^.!?\n]*\b(?:but|however|(?:al)?though|except|yet|only|if)\b", re.I)
 # "The year is correct" and "nothing is wrong" say nothing of the whole answer.
 _OF_A_PART = re.compile(rf"\b(?:the (?!answer|response|{_KEY})\w+ is|nothing[\w ]*) $", re.I)
 _SECOND_THOUGHT = re.compile(r"(?:[.!?]\s|\n)(?:but|wait|however|actually|hmm|no,)(?!\w)", re.I)
@@ -79,6 +85,9 @@ def _read(text: str, labels: Labels) -> bool | None:
     own = text if is_one_word else _QUOTATION.sub(_unless_own, text)
     stated = set(_stated(_plain(own, labels), labels))
     verdicts = stated | set(_mentioned(_plain(text, labels), labels))
+    if labels is YES_NO:
+        # "Yes, it is incorrect" agrees with something other than the question that was asked.
+        verdicts |= set(_mentioned(_plain(own, CORRECTNESS), CORRECTNESS))
     return verdicts.pop() if stated and len(verdicts) == 1 else None
 
 
@@ -88,8 +97,9 @@ def _fields(text: str, labels: Labels) -> str:
         with suppress(ValueError, RecursionError):
             # Pairs rather than a dict, so that a key given twice is seen twice.
             pairs = json.loads(attempt.lower(), strict=False, object_pairs_hook=list)
-            known = f"{_KEY}|{labels.accept.lower()}"
-            lines = (f"{key}: {value}" for key, value in pairs if re.fullmatch(known, key))
+            known = rf"(?:\w*is_?)?({_KEY}|{labels.words.lower()})"
+            keys = ((re.fullmatch(known, key), value) for key, value in pairs)
+            lines = (f"{key[1]}: {'null' if said is None else said}" for key, said in keys if key)
             return "\n".join(lines)
     return ""
 
@@ -102,9 +112,13 @@ def _plain(text: str, labels: Labels) -> str:
     """Without markup, and with "Correct: no" as "not Correct"."""
     text = _MARKUP.sub("", re.sub(r"n['’]t\b", " not", text))
     text = "\n".join(filter(None, (" ".join(line.split()) for line in text.splitlines())))
-    asked = rf"(?im)\b({labels.accept})\ ?[:–—-]\ ?"
-    text = re.sub(rf"{asked}(?:no|false|0|incorrect|wrong)(?={_ENDS_CLAUSE})", r"not \1", text)
-    return re.sub(rf"{asked}(?:yes|true|1)(?={_ENDS_CLAUSE})", r"\1", text)
+    accept = rf"(?im)\b({labels.accept})\ ?[:–—-]\ ?"
+    text = re.sub(rf"{accept}(?:incorrect|wrong)(?={_ENDS_CLAUSE})", r"not \1", text)
+    asked = rf"(?im)\b({labels.accept if labels is YES_NO else labels.words})\ ?"
+    text = re.sub(rf"{asked}[:–—-]\ ?{_DENIAL}(?={_ENDS_CLAUSE}|\ ?[(,])", r"not \1", text)
+    # Words after the denial may make it part of a reason, or not.
+    text = re.sub(rf"{asked}:\ ?(?:{_DENIAL}|not)\b", r"\1 or otherwise", text)
+    return re.sub(rf"{accept}(?:yes|true|1)(?={_ENDS_CLAUSE})", r"\1", text)
 
 
 def _stated(text: str, labels: Labels) -> Iterator[bool | None]:
@@ -113,7 +127,7 @@ def _stated(text: str, labels: Labels) -> Iterator[bool | None]:
     ends = rf"(?={_ENDS_CLAUSE}|(?(sentence)(?!)|,)|(?-i:(?<!orrect)):)"
     for found in re.finditer(_LEAD + labels.pattern + ends, text, re.X | re.I | re.M):
         before, after = text[: found.start()], text[found.end() :]
-        if _SECOND_THOUGHT.search(after):
+        if _SECOND_THOUGHT.search(after) or (found["sentence"] and _RESERVATION.match(after)):
             yield None
         heads_line = before.endswith("\n") and not found["sentence"]
         if not before or heads_line or not re.search(r"[.!?\n]\W*\w", after):
