@@ -15,7 +15,7 @@ from .categories import Categories
 from .cost import break_evens, cost_of, spend
 from .gates import check_gates
 from .irregular import Irregular, failures
-from .leaderboard import EXTRACTIVE_SCORE, find_detectable, rank, verdict
+from .leaderboard import EXTRACTIVE_SCORE, LEAKS, find_detectable, rank, verdict
 from .prices import PRICES_DATED
 from .reproduce import reproduce, without_paths
 from .statistics.estimates import estimate
@@ -212,7 +212,7 @@ class Aggregate:
             not verified and "verification failed",
             tally.outage,
             reference and "reference line",
-            bool(self.systems[tally.system].leaks) and "it returned another conversation's turns",
+            bool(self.systems[tally.system].leaks) and LEAKS,
             not score and f"no {self.headline.title}",
             score is not None and score.mean is None and f"its {self.headline.title} is unknown",
             metric == "score" and tally.extractive > 0 and EXTRACTIVE_SCORE,

@@ -6,9 +6,10 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..core.metadata import Metadata
+from .leaderboard import EXTRACTIVE_SCORE, LEAKS
 from .matching import Match, Side, matches
 from .statistics.drops import FEWEST_CONVERSATIONS, gate_p, has_few_conversations
-from .statistics.estimates import ALPHA, estimate
+from .statistics.estimates import ALPHA, estimate, sign_flip_p
 from .statistics.sample import Sample, as_pairs
 from .summary import Key, Pair, Part, Summary, key_name, model_names
 
@@ -114,6 +115,10 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
     for (match, _), plain in zip(tested, family, strict=True):
         side, few = match.trial_b, has_few_conversations(match.change, match.clusters)
         pair = TrialPair(**dict(plain), trial_a=base.name, trial_b=side.name, over_questions=few)
+        if flaws := list(_flaws(base, match)):
+            pairs.append(pair.model_copy(update={"significant": False}))
+            undecided += flaws
+            continue
         pairs.append(pair)
         mixed = _is_estimate(base, match.a) != _is_estimate(side, match.b)
         if mixed:
@@ -132,8 +137,11 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
         elif drop > min_drop and drop >= LARGE_DROP:
             if _would_miss_a_fall_to_zero(match, len(tested)):
                 undecided.append(f"{name} fell by {drop:.3f}, on too few questions for a test")
+            elif _shows_over_questions(match, len(tested)):
+                undecided.append(f"{name} fell by {drop:.3f}, but only in some conversations")
             else:
                 warnings.append(f"{name} fell by {drop:.3f}, which is not significant.")
+    undecided = list(dict.fromkeys(undecided))
     outages = [_outage(side, key) for side in others or [base] for key in side.outages]
     warnings += [f"In the baseline, {_outage(base, key)}" for key in base.outages if others]
     return Comparison(
@@ -181,7 +189,13 @@ def _not_compared(base: Side, side: Side, matched: Sequence[Match]) -> Iterator[
     ours, theirs = base.summary.headline, side.summary.headline
     if (ours.metric, ours.category) != (theirs.metric, theirs.category):
         yield f"{side.name} is ranked by {theirs.title}, and only {ours.title} is compared"
+    held = {*side.sample.question_ids, *side.summary.metadata.spec.set_aside}
+    if lacking := set(base.sample.question_ids) - held:
+        yield f"{side.name} lacks {len(lacking):,} of the questions of {base.name}"
     compared = {match.a for match in matched if not np.isnan(match.change).all()}
+    for standing in base.summary.leaderboard:
+        if standing.key not in base.sample.values:
+            yield f"{key_name(standing.key)} has no figure in {base.name}"
     for key in base.sample.values:
         if key not in compared and _is_baseline(base, side, key):
             whose = "counterpart" if side is base else "figure"
@@ -192,8 +206,21 @@ def _not_compared(base: Side, side: Side, matched: Sequence[Match]) -> Iterator[
             yield f"{key_name(match.b)} in {side.name} has no figure for {lost:,} questions"
 
 
+def _flaws(base: Side, match: Match) -> Iterator[str]:
+    """Why a difference shows nothing. The extractive reader can still show one system's fall."""
+    reasons = (LEAKS, EXTRACTIVE_SCORE) if match.a[0] != match.b[0] else (LEAKS,)
+    for side, key in ((base, match.a), (match.trial_b, match.b)):
+        for standing in side.summary.leaderboard:
+            if standing.key == key and standing.unranked in reasons:
+                yield f"{key_name(key)} in {side.name}: {standing.unranked}"
+
+
 def _would_miss_a_fall_to_zero(match: Match, tests: int) -> bool:
     return gate_p(-match.values_a, match.clusters) * tests >= ALPHA
+
+
+def _shows_over_questions(match: Match, tests: int) -> bool:
+    return sign_flip_p(match.change[~np.isnan(match.change)]) * tests < ALPHA
 
 
 def _format_warning(base: Side, side: Side) -> Iterator[str]:

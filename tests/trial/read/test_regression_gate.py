@@ -1,5 +1,6 @@
 """No real fall passes `compare --fail-on-regression` or the nightly."""
 
+import json
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from memtrial import compare_trials
 from memtrial.trial.commands.nights import close_night
 from memtrial.trial.folder.layout import Folder
+from tests.running import adapter, conversation, dataset, notebook, work
 from tests.trials import build_trial, write_report
 
 NO_MODELS = {"reader": None, "judge": None}
@@ -94,3 +96,41 @@ def test_trials_begun_in_different_formats_are_compared_with_a_warning():
     found = compare_trials([old, new.path])
     assert found.pairs and not found.undecided
     assert any("began in format 1" in warning for warning in found.warnings)
+
+
+def test_the_extractive_readers_score_sets_no_system_above_another():
+    records = [conversation(f"c{n}") for n in range(8)]
+    for question in (each for record in records for each in record["questions"]):
+        question.pop("evidence", None)
+    Path("data.json").write_text(json.dumps(records))
+    work(systems=["bm25", "none"])
+    found = compare_trials(["t"])
+    assert found.pairs[0].p_adjusted < 0.05 and not found.pairs[0].significant
+    assert not found.regressions and "ranks nothing" in found.undecided[0]
+
+
+def test_a_system_that_begins_to_leak_does_not_pass():
+    class Shared(notebook()):
+        def search(self, query):
+            return [memory for held in self.stores.values() for memory in held]
+
+        def drop(self):
+            pass
+
+    work("old", dataset=dataset(3), systems=[adapter(notebook())])
+    work("new", systems=[adapter(Shared)])
+    assert "another conversation's turns" in compare_trials(["old", "new"]).undecided[0]
+
+
+def test_a_collapse_in_half_of_the_conversations_does_not_pass(offline):
+    trial("old", conversations=6, edit=right_on([10] * 6))
+    trial("new", conversations=6, edit=right_on([0, 0, 0, 10, 10, 10]))
+    found = offline("compare", "old", "new", "--fail-on-regression", "--json").ok(1).json
+    assert "only in some conversations" in found["verdict"]
+
+
+def test_a_trial_that_lacks_some_of_the_baselines_questions_does_not_pass(offline):
+    trial("old", conversations=6), trial("new", conversations=1)
+    found = offline("compare", "old", "new", "--fail-on-regression", "--json").ok(1).json
+    assert "new lacks 50 of" in found["verdict"]
+    offline("compare", "new", "old", "--fail-on-regression").ok()
