@@ -26,6 +26,8 @@ from tests.released_fields import fields
 from tests.running import paid
 
 RELEASED = Path(__file__).parent / "released"
+FORMATS = ("format-1", "format-2")
+FIGURES = ("coverage", "scores", "leaderboard", "pairs", "blame", "cost", "spent", "metadata")
 
 
 def parameters(function):
@@ -111,45 +113,47 @@ def holds(now, then):
 
 
 @pytest.mark.parametrize(
-    ("kind", "figures"),
+    ("format", "kind", "figures"),
     [
-        ("benchmark", ("coverage", "scores", "leaderboard", "pairs", "blame", "metadata")),
-        ("rank", ("systems",)),
-        ("probe", ("systems", "probes")),
+        *((format, "benchmark", FIGURES) for format in FORMATS),
+        ("format-1", "rank", ("systems",)),
+        ("format-1", "probe", ("systems", "probes")),
     ],
 )
-def test_a_folder_of_format_1_opens_whole(memtrial, kind, figures):
-    shutil.copytree(RELEASED / "format-1" / kind, "t")
+def test_a_folder_opens_whole(memtrial, format, kind, figures):
+    shutil.copytree(RELEASED / format / kind, "t")
     then = json.loads(Path("t/report.json").read_text())
     Path("t/report.json").unlink()
     now = memtrial("report", "t", "--json").ok().json
     if "scores" in figures:
         released = {score["metric"] for score in then["scores"]}
-        added = {score["metric"] for score in now["scores"]} - released
-        assert added >= {"evidence_hit", "evidence_all"}
+        assert {score["metric"] for score in now["scores"]} >= {"evidence_hit", "evidence_all"}
         now["scores"] = [score for score in now["scores"] if score["metric"] in released]
     for name in ("verified", *figures):
         assert holds(now[name], then[name]), name
-    rows = json.loads((RELEASED / "format-1" / f"{kind}-rows.json").read_text())
+    rows = json.loads((RELEASED / format / f"{kind}-rows.json").read_text())
     assert holds(memtrial("export", "t", "--format", "jsonl").ok().rows, rows)
 
 
-def test_a_folder_of_format_1_resumes_without_a_call_or_a_key(memtrial):
-    shutil.copytree(RELEASED / "format-1" / "benchmark", "t")
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_finished_folder_resumes_without_a_call_or_a_key(memtrial, format):
+    shutil.copytree(RELEASED / format / "benchmark", "t")
+    calls = package.open_trial("t").calls().num_rows
     shards = {path: path.read_bytes() for path in Path("t").rglob("*.parquet")}
     memtrial("run", "-o", "t").ok()
     assert {path: path.read_bytes() for path in Path("t").rglob("*.parquet")} == shards
-    assert package.open_trial("t").calls().num_rows == 2 * 20
+    assert package.open_trial("t").calls().num_rows == calls > 0
 
 
-def test_an_unfinished_folder_of_format_1_pays_only_for_what_it_lacks(memtrial, model_server):
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_unfinished_folder_pays_only_for_what_it_lacks(memtrial, model_server, format):
     """Of its 20 answers and 20 verdicts, 13 and 7 are in its journals, and 10 and 5 in shards."""
-    shutil.copytree(RELEASED / "format-1" / "unfinished", "t")
+    shutil.copytree(RELEASED / format / "unfinished", "t")
     assert memtrial("plan", "-o", "t", "--json").ok().json["calls"] == 7 + 13
     report = memtrial("run", "-o", "t", "--json").ok().json
     assert paid(model_server) == {"loopback-reader": 7, "loopback-judge": 13}
     assert (report["spent"]["calls"], report["waste"]["calls"]) == (40, 0)
-    rows = json.loads((RELEASED / "format-1" / "unfinished-rows.json").read_text())
+    rows = json.loads((RELEASED / format / "unfinished-rows.json").read_text())
     assert holds(memtrial("export", "t", "--format", "jsonl").ok().rows, rows)
 
 
