@@ -58,7 +58,10 @@ class StoreMeter:
         self.operator_error: OperatorError | None = None
         self.stopped: Exception | None = None
         self.before, self.patience = before, patience
-        self.in_flight = 0
+        self.in_flight: list[tuple[web.Request, int]] = []
+        # By a hash of the body: the requests that were made, and those whose reply was waited for.
+        self.requested: set[int] = set()
+        self.delivered: set[int] = set()
         # By model: a setting that it refused, until a call to it succeeds.
         self.refusals: dict[str, OperatorError] = {}
         self._record = record
@@ -67,6 +70,25 @@ class StoreMeter:
 
     def unresolved_refusal(self) -> OperatorError | None:
         return self.operator_error or next(iter(list(self.refusals.values())), None)
+
+    def lost_call(self) -> Stopped | None:
+        """Whether the system has given up waiting for a call, and has not made it again."""
+
+        async def has_left() -> bool:
+            # A connection that has just been closed shows only after a turn of the loop.
+            await asyncio.sleep(0.01)
+            awaited = {body for request, body in self.in_flight if not _has_left(request)}
+            return bool(self.requested - self.delivered - awaited)
+
+        if self.requested <= self.delivered:
+            return None
+        if not asyncio.run_coroutine_threadsafe(has_left(), background_loop("meter")).result():
+            return None
+        return Stopped(
+            "A system gave up waiting for its model provider, which is not the system's fault. "
+            "Nothing was scored for it. Resume once the provider is faster, or with a lower "
+            "ingest_concurrency."
+        )
 
     @property
     def seconds_waited(self) -> float:
@@ -225,21 +247,24 @@ class _PassThrough:
                 path, sent, reply, time.monotonic() - started
             ) if billable else None
 
-        meter.in_flight += 1
+        meter.in_flight.append((request, hash(sent)))
+        meter.requested.add(hash(sent))
         try:
             response, failure = await send()
             since, tries = time.monotonic(), 1
             while failure and meter.patience:
                 with meter.waiting():
                     await asyncio.sleep(self._pause(route, meter.patience, failure, since, tries))
-                if request.transport is None or request.transport.is_closing():
-                    raise _provider_is_down(failure)
+                if _has_left(request):
+                    break
                 (response, failure), tries = await send(), tries + 1
         except Exception as error:
             meter.stopped = error
             return _error(400, str(error))
         finally:
-            meter.in_flight -= 1
+            meter.in_flight = [each for each in meter.in_flight if each[0] is not request]
+        if not _has_left(request):
+            meter.delivered.add(hash(sent))
         if response is None:
             return _error(502, str(failure))
         headers = [(k, v) for k, v in response.headers.multi_items() if k not in NOT_PASSED_ON]
@@ -261,6 +286,10 @@ class _PassThrough:
             log.warning(message, for_terminal(str(failure)[:200]), limit)
         backoff = min(patience.first_wait * 2 ** min(tries - 1, 6), LONGEST_PAUSE)
         return min(failure.wait, limit) if failure.wait else backoff * random.uniform(0.75, 1.25)
+
+
+def _has_left(request: "web.Request") -> bool:
+    return request.transport is None or request.transport.is_closing()
 
 
 def _provider_is_down(failure: CallFailed) -> Stopped:

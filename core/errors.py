@@ -5,7 +5,9 @@ from difflib import get_close_matches
 from typing import Literal
 
 # What a failed call to a system showed. `adapters.memory.faults` says whose fault each one is.
-Sign = Literal["crash", "refused", "no_route", "error", "unavailable", "throttled", "provider"]
+Sign = Literal[
+    "crash", "refused", "no_route", "error", "unreachable", "unavailable", "throttled", "provider"
+]
 
 
 class MemtrialError(Exception):

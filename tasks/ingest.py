@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from ..adapters.memory.contract import About
 from ..core.errors import CallFailed, TimedOut
 from ..core.records import Conversation
 from ..core.retry import GivenUp
@@ -13,7 +14,7 @@ from ..trial.attempt.blinding import Blinded
 from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
 from ..trial.folder.layout import Unit
 from ..trial.status import conversations_of
-from .lost_writes import sample_writes
+from .lost_writes import has_vanished, sample_writes
 from .outcome import CACHED, Outcome
 
 
@@ -30,8 +31,10 @@ def fill_stores(
     """`blind` gives what a system may see of a conversation."""
     attempt = stores.attempt
     lacking = attempt.checklist.searches_left(stores.unit)
-    ready = {id for id, record in stores.latest().items() if stores.is_ready(record)}
-    wanted = [id for id in conversations_of(lacking) if id not in ready]
+    ready = {id: record for id, record in stores.latest().items() if stores.is_ready(record)}
+    wanted = [
+        id for id in conversations_of(lacking) if id not in ready or has_vanished(stores, ready[id])
+    ]
     failures = []
     try:
         for conversation_id in wanted:
@@ -100,7 +103,7 @@ def _fill(stores: Stores, store: OpenStore, blinded: Blinded) -> None:
     writing = sum(store.driver(part).seconds for part in users)
     row.settle_seconds = sum(store.driver(part).settle() for part in users)
     row.seconds = writing + row.settle_seconds
-    abouts = [store.driver(part).about() for part in users]
+    abouts = [_about(store, part) for part in users]
     row.version = abouts[0].version or store.adapter.file_version
     earlier = stores.attempt.terms.versions.get(row.system)
     if earlier and row.version and row.version not in earlier:
@@ -110,3 +113,12 @@ def _fill(stores: Stores, store: OpenStore, blinded: Blinded) -> None:
     row.mode = abouts[0].mode
     row.metered = all(about.metered for about in abouts)
     row.warnings = list(dict.fromkeys(redact(text) for about in abouts for text in about.warnings))
+
+
+def _about(store: OpenStore, part: str) -> About:
+    """A store that is filled is not lost for want of its description."""
+    try:
+        return store.driver(part).about()
+    except CallFailed as failure:
+        store.check()
+        return About(warnings=(f"Its version is unknown, because about() failed: {failure}",))

@@ -1,4 +1,4 @@
-"""A spot check after an ingest: can the turns that a store acknowledged be recalled?"""
+"""Spot checks of a filled store: can the turns that it acknowledged be recalled?"""
 
 from contextlib import suppress
 from itertools import islice
@@ -47,6 +47,24 @@ def sample_writes(stores: Stores, record: StoreRecord) -> None:
     else:
         row.writes_missed += missed
     stores.save(record)
+
+
+def has_vanished(stores: Stores, record: StoreRecord) -> bool:
+    """Whether a store that an earlier attempt filled now holds nothing, as after a restart."""
+    attempt, adapter = stores.attempt, stores.adapter()
+    if adapter.system.files_only or record.created > attempt.metadata.attempts[-1].started:
+        return False
+    sessions = attempt.conversations.read(record.row.conversation_id).sessions
+    longest = [max(each.turns, key=lambda turn: len(turn.text)) for each in sessions if each.turns]
+    sampled = longest[:: max(1, len(longest) // SAMPLED_TURNS)]
+    with OpenStore(stores, adapter, record, "visibility", attempt.guard.check) as store:
+        try:
+            vanished = not any(search_by_own_text(store, turn.text) for turn in sampled)
+        except CallFailed as failure:
+            store.check()
+            return failure.sign in ("crash", "refused", "no_route")
+        store.check_meter()
+    return vanished
 
 
 def _paraphrases(memories: set[Memory], conversation: Conversation) -> bool:

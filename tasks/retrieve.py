@@ -80,7 +80,7 @@ def _search_conversation(
         for tier, questions in searches.items():
             with computing if store.adapter.system.instant else nullcontext():
                 found[tier] |= searcher.rows(tier, questions)
-        if not searcher.failures:
+        if searcher.has_answered:
             store.note_version()
         store.check_meter()
     if record.row.searched_version:
@@ -96,7 +96,7 @@ class _Searcher:
         self.failures: list[CallFailed] = []
         self._store, self._searches, self._again = store, searches, again
         self._breaker = attempt.health.searches[store.record.row.system]
-        self._started, self._has_answered = time.monotonic(), False
+        self._started, self.has_answered = time.monotonic(), False
         conversation = attempt.conversations.read(store.record.row.conversation_id)
         self._blinded = Blinded(conversation)
         self._contexts = Contexts(attempt, conversation, self._blinded, _listing(store))
@@ -111,7 +111,7 @@ class _Searcher:
                 self._breaker.check()
                 results.append(Result(question, *checked_search(store, query)))
                 self._breaker.succeeded()
-                self._has_answered = True
+                self.has_answered = True
             except CallFailed as error:
                 store.check()
                 store.require_an_answer("search", error)
@@ -127,7 +127,7 @@ class _Searcher:
 
         On a task's second try the questions themselves may be at fault, so that never counts.
         """
-        if self._has_answered or self._again or not self.failures[0].retry:
+        if self.has_answered or self._again or not self.failures[0].retry:
             return False
         return isinstance(self.failures[-1], TimedOut) or len(self.failures) == self._searches
 

@@ -64,7 +64,7 @@ class Availability:
             return False
         since = self._failing_since = self._failing_since or time.monotonic()
         others_failed = self._failed_request not in (None, request)
-        looks_down = failure.sign == "unavailable" or others_failed
+        looks_down = failure.sign in ("unreachable", "unavailable") or others_failed
         self._failed_request = self._failed_request or request
         waited = time.monotonic() - since
         if failure.sign in ("throttled", "provider"):

@@ -8,7 +8,8 @@ every other failure a sign:
     refused      The service refused this request. The system's, if it has accepted others.
     no_route     404, 405 or a redirect. The same.
     error        500, a timeout or a lost connection. An outage if other requests meet it too.
-    unavailable  No connection, or 502 to 504. An outage.
+    unreachable  No connection. An outage, or a wrong address if that call has never worked.
+    unavailable  502 to 504. An outage.
     throttled    429: the operator's rate limit. Waited for, and never a score.
     provider     The operator's model provider failed the system. The same.
 
@@ -31,6 +32,7 @@ from ...core.errors import CallFailed, MemtrialError, OperatorError, Sign, Stopp
 from ...core.retry import is_transient, retry_after
 from ...core.settings import redact
 from ..meter import StoreMeter, is_at_a_provider
+from ..models.refusals import Refusal
 from .contract import Store, System
 
 LONGEST_MESSAGE = 500
@@ -73,6 +75,8 @@ def classify(
     if status in (401, 402, 403) or (at_provider and status in (404, 405)):
         who = f"The model provider of {label}" if at_provider else label
         return OperatorError(f"{who} refused the key or the account: {message}")
+    if at_provider and (refusal := _refused_setting(causes, label)):
+        return refusal
     failure = error if isinstance(error, CallFailed) else _as_failure(error, message, status)
     failure.args = (message,)
     if failure.sign == "crash":
@@ -108,12 +112,21 @@ def _sign(causes: list[BaseException], status: int | None) -> Sign:
     if status:
         routed = status >= 400 and status not in (404, 405)
         return "error" if is_transient(status) else "refused" if routed else "no_route"
-    if any(
-        isinstance(c, _NO_CONNECTION) or _is_a(c, "ConnectError", "ConnectTimeout") for c in causes
-    ):
-        return "unavailable"
+    if any(map(_found_no_server, causes)):
+        return "unreachable"
     lost = ("Connection", "TransportError", "URLError", "Timeout", "TimedOut", "Disconnected")
     return "error" if any(_is_a(cause, *lost) for cause in causes) else "crash"
+
+
+def _found_no_server(error: BaseException) -> bool:
+    """Drivers that connect in C keep no socket error as the cause, so they go by their own."""
+    package = type(error).__module__.partition(".")[0]
+    if package.startswith("psycopg"):
+        has_no_code = not (getattr(error, "sqlstate", None) or getattr(error, "pgcode", None))
+        return has_no_code and _is_a(error, "OperationalError")
+    if package == "grpc" and callable(code := getattr(error, "code", None)):
+        return bool(code().name == "UNAVAILABLE")
+    return isinstance(error, _NO_CONNECTION) or _is_a(error, "ConnectError", "ConnectTimeout")
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:
@@ -169,6 +182,17 @@ def _is_from_a_provider(error: BaseException) -> bool:
     with suppress(AttributeError, RuntimeError):
         return is_at_a_provider(str(getattr(error, "url", None) or error.request.url))  # type: ignore[attr-defined]
     return False
+
+
+def _refused_setting(causes: list[BaseException], label: str) -> OperatorError | None:
+    """What the meter would have made of the provider's reply."""
+    for cause in causes:
+        with suppress(AttributeError, RuntimeError):
+            response = cause.response  # type: ignore[attr-defined]
+            refusal = Refusal.read(response.status_code, response.content)
+            failure = refusal.failure(f"The model of {label}", response.headers)
+            return failure if isinstance(failure, OperatorError) else None
+    return None
 
 
 def _place(error: BaseException, system: type[System]) -> str:

@@ -102,6 +102,37 @@ def test_a_timeout_spent_waiting_for_the_provider_is_not_the_systems(model_serve
     assert no_zeros()
 
 
+@pytest.mark.parametrize("latency", [0.4, 30])
+def test_a_call_that_the_system_gave_up_waiting_for_loses_no_write(model_server, latency):
+    model_server.latency = latency
+    spec = thinking(model_server, swallows=True, timeout=0.1)
+    with pytest.raises(Stopped, match="gave up waiting"):
+        work(**spec)
+    assert no_zeros()
+
+
+def test_a_setting_that_is_refused_without_the_meter_is_not_the_systems(model_server):
+    with pytest.raises(OperatorError, match="a setting was refused"):
+        work(**thinking(model_server, metered=False, temperature=3))
+
+
+def test_an_address_that_only_searches_need_is_a_set_up_error():
+    search = {"search": lambda *_: httpx.get(f"http://127.0.0.1:{free_port()}")}
+    with pytest.raises(OperatorError, match="has not accepted any search"):
+        work(systems=[adapter(type("Mine", (notebook(),), search))])
+
+
+def test_a_store_that_has_vanished_since_the_last_attempt_is_filled_again():
+    system = notebook()
+    spec = {"systems": [adapter(system)], "keep_stores": True}
+    work(**spec)
+    work(budgets=[512], **spec)
+    assert len(system.filled()) == 2
+    system.stores.clear()
+    work(budgets=[256], **spec)
+    assert len(system.filled()) == 4 and {row["memories"] for row in rows()} == {6}
+
+
 def test_mem0_is_not_scored_for_its_providers_outage(model_server):
     model_server.fault = for_a_while(0.3, Fault.status(503))
     model_server.reply = lambda call: json.dumps({"memory": [{"id": "0", "text": "Ann saw Lyon."}]})
@@ -271,3 +302,8 @@ def test_an_adapter_that_exits_gets_a_failure_row(instant):
 def test_a_mistake_in_an_adapters_description_is_a_clear_error(members, message):
     with pytest.raises(InputError, match=message):
         work(systems=[adapter(type("Mine", (notebook(),), members))])
+
+
+def test_a_description_that_fails_costs_no_score():
+    trial = work(systems=[adapter(type("Mine", (notebook(),), {"about": lambda self: 1 / 0}))])
+    assert errors() == {None: 6} and "about() failed" in " ".join(trial.summary().warnings)

@@ -32,7 +32,7 @@ from .attempt import Attempt
 BRIEF_TIMEOUT = 15
 _PLAIN = ChatSession("D1", datetime(2024, 1, 1), (Turn("D1:1", "User", "Hello."),))
 # The signs of a search that has not found its service: before any write was accepted, and after.
-_UNREACHED = {False: ("no_route", "unavailable"), True: ("no_route",)}
+_UNREACHED = {False: ("no_route", "unreachable", "unavailable"), True: ("no_route", "unreachable")}
 
 
 class StoreRecord(BaseModel):
@@ -233,7 +233,8 @@ class OpenStore:
 
     def check_meter(self) -> None:
         """Called after a step, because a system may swallow a model call that was refused."""
-        if error := self._meter.stopped or self._meter.unresolved_refusal():
+        meter = self._meter
+        if error := meter.stopped or meter.unresolved_refusal() or meter.lost_call():
             raise error
 
     def require_an_answer(self, method: str, failure: CallFailed) -> None:

@@ -1,7 +1,7 @@
 """`run --from`: beginning a trial with the rows of another one's unchanged systems."""
 
+import logging
 import shutil
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from ..setup.request import Request
 from ..setup.resolve import resolve
 from ..status import Checklist
 
+log = logging.getLogger("memtrial")
 _ROWS: dict[Stage, type[Row]] = {"retrieve": RetrieveRow, "answer": AnswerRow, "judge": JudgeRow}
 _OVERRIDDEN = ("systems", "budgets", "runs")
 
@@ -66,10 +67,17 @@ def _is_unchanged(system: SystemSpec, old: Metadata, known: Identities, request:
         return False
     if known.is_mixed(system.label) or "filled" not in known.outcomes(system.label):
         return False
-    adapter = None
-    with suppress(InputError):
+    try:
         adapter = load_adapter(system, request.adapter_files, afresh=True)
-    return known.change(system, adapter) is None
+    except InputError:
+        if known.cannot_confirm(system, None):
+            raise
+        adapter = None
+    if known.change(system, adapter):
+        return False
+    if doubt := known.cannot_confirm(system, adapter):
+        log.warning("%s does not say what version it is now, so it is measured anew.", system.label)
+    return not doubt
 
 
 def _copy_unit(unit: Unit, before: Checklist, after: Checklist) -> None:

@@ -102,6 +102,7 @@ class _Shards:
                 (self._contexts if contexts else self._answers)[self._unit(run, group)] = []
         known: set[str] = set()
         dataset = same_dataset(trial.folder, trial.metadata)
+        self._by_script = trial.metadata.begun_in_format > 1
         if contexts:
             require_same_reading(trial.folder, trial.metadata, dataset)
         if self._unnamed:
@@ -132,7 +133,8 @@ class _Shards:
             if entry := self._entries.get((run, question.id)):
                 unit = self._unit(run, group)
                 if evidence:
-                    self._contexts[unit].append(_context_row(unit, question, entry, evidence))
+                    row = _context_row(unit, question, entry, evidence, self._by_script)
+                    self._contexts[unit].append(row)
                 else:
                     self._answers[unit].append(_answer_row(unit, question, entry))
 
@@ -180,7 +182,9 @@ def _answer_row(unit: Unit, question: Question, entry: Entry) -> AnswerRow:
     )
 
 
-def _context_row(unit: Unit, question: Question, entry: Entry, evidence: Evidence) -> RetrieveRow:
+def _context_row(
+    unit: Unit, question: Question, entry: Entry, evidence: Evidence, by_script: bool
+) -> RetrieveRow:
     def measured(texts: Sequence[str]) -> RetrieveRow:
         memories = [Memory(text) for text in texts]
         return context_row(unit, question, memories, fit(memories, None), evidence)
@@ -193,4 +197,4 @@ def _context_row(unit: Unit, question: Question, entry: Entry, evidence: Evidenc
         # A quoted turn may span lines, but word overlap with a whole context would find anything.
         row = measured([line for line in entry.texts[0].splitlines() if line.strip()])
     text = "\n".join(entry.texts)
-    return replace(row, context=text, context_tokens=count_tokens(text))
+    return replace(row, context=text, context_tokens=count_tokens(text, by_script))

@@ -4,14 +4,15 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from ...core.errors import InputError
-from ...core.rows import AnswerRow, RetrieveRow, Stage
+from ...core.rows import AnswerRow, RetrieveRow, Row, Stage
 from ...core.spec import FREE_FIELDS, Spec, SystemSpec
 from ...data.datasets.registry import benchmark_of
 from ...scoring.protocols.protocol import load_protocol
 from ..attempt.attempt import Attempt, Terms
-from ..folder.layout import Folder
+from ..folder.layout import Folder, Unit
 from ..folder.saving import save_answers, save_contexts
 from ..folder.shards import read_shard, read_stamp
 from ..setup.changes import has_replied
@@ -21,6 +22,8 @@ from ..setup.request import Request
 from ..setup.resolve import Resolved, resolve
 from ..status import Checklist
 from .finishing import Finishing
+
+R = TypeVar("R", bound=Row)
 
 
 @contextmanager
@@ -136,10 +139,20 @@ def _copy(source: Folder, trial: Resolved, rereads: bool) -> None:
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
     for unit in Checklist(new, trial.metadata, trial.groups, ()).all_tiers():
-        path = source.shard("retrieve", unit)
-        if read_stamp(path) and not read_stamp(new.shard("retrieve", unit)):
-            contexts = read_shard(path, RetrieveRow)
-            save_contexts(new, unit, [row for row in contexts if row.question_id in counted])
-        if not rereads and not read_stamp(new.shard("answer", unit)):
-            answers = read_shard(source.shard("answer", unit), AnswerRow)
-            save_answers(new, unit, [row for row in answers if row.question_id in counted])
+        contexts = _changed(source, new, "retrieve", unit, RetrieveRow, counted)
+        if contexts is not None:
+            save_contexts(new, unit, contexts)
+        answers = None if rereads else _changed(source, new, "answer", unit, AnswerRow, counted)
+        if answers is not None:
+            save_answers(new, unit, answers)
+
+
+def _changed(
+    source: Folder, new: Folder, stage: Stage, unit: Unit, kind: type[R], counted: set[str]
+) -> list[R] | None:
+    """The source's rows, unless the copy has them. `--retry-failed` may have replaced some."""
+    original, copy = source.shard(stage, unit), new.shard(stage, unit)
+    if not read_stamp(original):
+        return None
+    rows = [row for row in read_shard(original, kind) if row.question_id in counted]
+    return None if read_stamp(copy) and read_shard(copy, kind) == rows else rows

@@ -59,6 +59,13 @@ class Identities:
             versions_differ(versions, reported) if reported and reported not in versions else None
         )
 
+    def cannot_confirm(self, system: SystemSpec, adapter: Adapter | None) -> bool:
+        """Whether `change` may have missed one, because a file or the version is out of sight."""
+        if adapter is None and self._code.get(system.label, {}).keys() - code_on_disk(system.name):
+            return True
+        reports = not all(version.startswith("file ") for version in self.versions(system.label))
+        return reports and not (adapter and self._reported_version(adapter))
+
     def _reported_version(self, adapter: Adapter) -> str | None:
         """None if it can't say without a store. Its next ingest is then checked instead."""
         with (

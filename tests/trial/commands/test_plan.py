@@ -67,12 +67,12 @@ def test_plan_counts_a_systems_failures_only_when_they_are_retried(model_server)
             assert not (self.broken and "cat" in query.text)
             return super().search(query)
 
-    systems = [adapter(Flaky)]
+    spec = {"systems": [adapter(Flaky)], "budgets": ["vendor"]}
     model_server.fault = lambda call: Fault.overflow() if "go on trip0" in call.prompt else None
-    work(systems=systems, **MODELS)
+    work(**spec, **MODELS)
     Flaky.broken, model_server.fault = False, lambda call: None
-    assert assert_as_planned(model_server, systems=systems).calls == 0
-    assert assert_as_planned(model_server, True, systems=systems).calls == 8
+    assert assert_as_planned(model_server, **spec).calls == 0
+    assert assert_as_planned(model_server, True, **spec).calls == 8
 
 
 def test_the_cap_is_overshot_by_the_calls_in_flight_and_a_higher_one_resumes(model_server):

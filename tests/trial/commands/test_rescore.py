@@ -100,3 +100,15 @@ def test_a_resumed_replay_still_records_how_its_answers_were_made(model_server):
     again = resume("new").metadata
     assert (again.models, again.protocol) == (first.models, first.protocol)
     assert again.models["reader"] == open_trial("t").metadata.models["reader"]
+
+
+def test_a_copy_follows_rows_that_were_retried_in_its_source(model_server):
+    system = type("Mine", (notebook(),), {"search": lambda *_: 1 / 0})
+    spec = {"systems": [adapter(system)], **MODELS}
+    work(**spec)
+    rescore(judge="openai:other-judge")
+    del system.search
+    work(retry_failed=True, **spec)
+    assert rescore(judge="openai:other-judge").summary().verified
+    assert column("prediction", "new") == column("prediction", "t")
+    assert not any(column("error_type", "new"))

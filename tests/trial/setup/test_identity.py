@@ -188,3 +188,35 @@ def test_from_refuses_a_change_that_the_carried_rows_would_not_share(model_serve
     with pytest.raises(InputError, match="reader: "):
         carry_over(Path("t"), read_request(None, {"reader": "openai:other"}), Path("new"))
     assert not Path("new").exists()
+
+
+def test_from_measures_anew_a_system_that_cannot_say_what_version_it_is():
+    system = versioned(needs_store=True)
+    work(systems=[adapter(system)])
+    system.version = "2"
+    carry_over(Path("t"), read_request("spec.yaml", {}), Path("new"))
+    assert resume("new", "spec.yaml").summary().systems[0].version == "2"
+
+
+def test_from_wants_an_adapter_named_whose_files_only_running_it_can_find():
+    Path("lib").mkdir()
+    Path("late.py").rename("lib/hidden.py")
+    edit("mine.py", "import late", "import hidden as late")
+    edit("mine.py", "", f"import sys; sys.path.insert(0, {str(Path('lib').resolve())!r})")
+    work(**SYSTEMS)
+    sys.path.remove(str(Path("lib").resolve()))
+    edit("lib/hidden.py", "bb", "dd")
+    with pytest.raises(InputError, match="add it with -s"):
+        carry_over(Path("t"), read_request(None, {}), Path("new"))
+
+
+def test_a_failed_search_does_not_hide_an_upgrade():
+    base = versioned()
+
+    def search(self, query):
+        base.version = "2" if query.text.endswith("?") else base.version
+        assert "cat" not in query.text
+        return base.search(self, query)
+
+    trial = work(systems=[adapter(type("Mine", (base,), {"search": search}))], limit=1)
+    assert failed_gates(trial) == {"versions"}
