@@ -40,5 +40,7 @@ def takes(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
 def _annotation(name: str) -> object:
     each = OPTIONS[name]
     repeatable = get_origin(each.type) is list
-    option = Option(*each.flags, metavar=each.metavar, help=each.help + " Repeatable." * repeatable)
+    option = Option(
+        *each.flags, metavar=each.metavar or None, help=each.help + " Repeatable." * repeatable
+    )
     return Annotated[(list[str] if repeatable else each.type) | None, option]

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..report.wording import plural
+from ..report.wording import duration, plural
 from ..trial.commands.plan import CALL_SECONDS, plan
 from ..trial.setup.request import Request
 from .streams import printing_result, write_data
@@ -39,12 +39,20 @@ def print_plan(request: Request, folder: Path, retry_failed: bool, json: bool) -
         m.dollars or 0 for m in planned.models
     )
     cost = _money(known) + (" plus what is unknown" if planned.dollars is None else "")
-    minutes = planned.seconds / 60
-    time = f"{minutes:,.0f} min" if minutes >= 2 else f"{planned.seconds:.0f} s"
-    console.print(f"{planned.calls:,} reader and judge calls, about {time}. Cost: {cost}.")
+    time = (
+        "in batches, which may take a day"
+        if planned.batch
+        else f"about {duration(planned.seconds)}"
+    )
+    console.print(f"{planned.calls:,} reader and judge calls, {time}. Cost: {cost}.")
+    if planned.first_look:
+        console.print(
+            f"That is the most. It may be settled after {planned.first_look:,} conversations."
+        )
     console.print(
         f"Tokens are characters / 4. A call is taken to last {CALL_SECONDS:g} s, and a system's "
-        "own cost is unknown, until the folder holds calls to measure."
+        "own cost is unknown, until the folder holds calls to measure. Equal prompts and caching "
+        "can make it less. The time allows for rate limits only if you state them."
     )
 
 

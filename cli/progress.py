@@ -49,14 +49,27 @@ def run_with_progress(
 
 
 class _Bars:
-    """A bar per stage on a terminal; elsewhere a line for each quarter of a stage."""
+    """A bar per stage on a terminal; elsewhere lines."""
 
     def __init__(self) -> None:
         from rich.console import Console
-        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
+        from rich.progress import (
+            BarColumn,
+            MofNCompleteColumn,
+            Progress,
+            TaskID,
+            TextColumn,
+            TimeElapsedColumn,
+        )
+        from rich.table import Column
 
-        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        from ..report.progress_lines import Lines
+
+        self._lines = Lines(lambda line: print(line, file=sys.stderr, flush=True))
+        note = TextColumn("{task.fields[note]}", markup=False, table_column=Column())
+        columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), note)
         self._progress = Progress(
+            "{task.description}",
             *columns,
             console=Console(stderr=True),
             transient=True,
@@ -72,11 +85,10 @@ class _Bars:
         if not self._progress.disable:
             self._progress.stop()
 
-    def show(self, stage: str, done: int, total: int) -> None:
-        if not self._progress.disable:
-            if stage not in self._bars:
-                self._progress.start()
-                self._bars[stage] = self._progress.add_task(stage, total=total)
-            self._progress.update(self._bars[stage], completed=done)
-        elif done == total or (total > 100 and done and done % (total // 4) == 0):
-            print(f"{stage}: {done}/{total} tasks", file=sys.stderr)
+    def show(self, stage: str, done: int, total: int, note: str = "", /) -> None:
+        if self._progress.disable:
+            return self._lines.show(stage, done, total, note)
+        if stage not in self._bars:
+            self._progress.start()
+            self._bars[stage] = self._progress.add_task(stage, note="")
+        return self._progress.update(self._bars[stage], completed=done, total=total, note=note)

@@ -46,6 +46,10 @@ class TimedOut(CallFailed):
     """A call outlasted its timeout."""
 
 
+class Throttled(CallFailed):
+    """The provider asks for fewer calls. The call was not billed, and waiting will do."""
+
+
 class Overflow(CallFailed):
     """The prompt does not fit the model's window."""
 

@@ -1,11 +1,11 @@
 """What a results folder says about itself, in `trial.json`."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
-from .spec import Spec
+from .spec import ListPrice, Spec
 
 FORMAT_VERSION = 2
 KindName = Literal["benchmark", "rank", "probe"]
@@ -45,6 +45,17 @@ class CarriedOver(BaseModel):
     systems: list[str]
 
 
+class Settling(BaseModel):
+    """The planned looks of `until_settled`, as numbers of conversations, and the last one taken.
+
+    `outcome` says why the trial ended there, once it has.
+    """
+
+    looks: list[int]
+    reached: int = 0
+    outcome: str | None = None
+
+
 class Metadata(BaseModel):
     format_version: int = FORMAT_VERSION
     # A trial keeps the prompts and the ways of counting that it began with.
@@ -67,6 +78,19 @@ class Metadata(BaseModel):
     attempts: list[AttemptInfo] = []
     # By label: a digest of each of the user's own files behind that system.
     code: dict[str, dict[str, str]] = {}
+    # The list prices of the trial's models, from the day on which each was first used.
+    prices: dict[str, ListPrice | None] = {}
+    # The first conversation of each group, where the selection alone does not give them.
+    groups: list[str] = []
+    settling: Settling | None = None
+    # The labels of the systems that were begun in format 1, and keep the defaults of then.
+    format_1_systems: list[str] = []
+
+    @model_validator(mode="after")
+    def _note_format_1_systems(self) -> Self:
+        if self.format_version == 1:
+            self.format_1_systems = [system.label for system in self.spec.systems]
+        return self
 
     @property
     def command(self) -> str:

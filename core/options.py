@@ -40,9 +40,18 @@ OPTIONS = {
     "reader": SpecOption(str, _MODEL, "The model that answers, as PROVIDER:MODEL."),
     "judge": SpecOption(str, _MODEL, "The model that grades, as PROVIDER:MODEL."),
     "protocol": SpecOption(str, "P", "How answers are asked for and graded, such as strict."),
-    "concurrency": SpecOption(int, "N", "Calls in flight per provider. Default: 16."),
+    "concurrency": SpecOption(int, "N", "The most calls in flight per provider. Default: 16."),
     "max_cost": SpecOption(float, "USD", "Stop once this many US dollars are spent."),
     "dask": SpecOption(str, "ADDRESS|local", "Run the tasks on a Dask scheduler, or locally."),
+    "tokens_per_minute": SpecOption(int, "N", "The account's token limit, for each provider."),
+    "requests_per_minute": SpecOption(int, "N", "The account's request limit, for each provider."),
+    "batch": SpecOption(
+        bool, "", "Use the provider's batch API: half the price, but it may take a day."
+    ),
+    "until_settled": SpecOption(bool, "", "Add conversations only until the ranking is settled."),
+    "margin": SpecOption(
+        float, "X", "A difference that is too small to go on for until settled. Default: 0.03."
+    ),
 }
 
 

@@ -95,12 +95,16 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """With `verdicts`, the reply is held to {"verdict": one of them} where a server can do that."""
+    """With `verdicts`, the reply is held to {"verdict": one of them} where a server can do that.
+
+    The first `common` characters of `user` begin other prompts too, so they are worth caching.
+    """
 
     user: str
     system: str | None = None
     json: bool = False
     verdicts: tuple[str, ...] = ()
+    common: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +117,9 @@ class Usage:
     cached_tokens: int = 0
     seconds: float = 0.0
     kind: Literal["chat", "embedding"] = "chat"
+    cache_write_tokens: int = 0
+    # What the provider says that it charged.
+    dollars: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

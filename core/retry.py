@@ -90,7 +90,9 @@ def policy(patience: Patience, breaker: Breaker) -> dict[str, Any]:
             spent = state.attempt_number >= 2 * patience.attempts
             return spent or waited + error.wait > LONGEST_WAIT or not breaker.patient
         spent = state.attempt_number >= patience.attempts
-        return spent or waited > Breaker.SECONDS_OF_FAILURE or not breaker.patient
+        # However long the first try took, there is a second.
+        late = waited > Breaker.SECONDS_OF_FAILURE and state.attempt_number > 1
+        return spent or late or not breaker.patient
 
     def retry(state: RetryCallState) -> bool:
         return failure(state) is not None

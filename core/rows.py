@@ -199,3 +199,11 @@ class CallRow:
     part: str | None = None
     # How the call differed from the model's recorded settings, because its server refused those.
     adjusted: str | None = None
+    # Of the input tokens, those that were written to the provider's cache.
+    cache_write_tokens: int = 0
+    # What the provider says that it charged, if it says.
+    billed_dollars: float | None = None
+    # The provider's id of the batch that the call was part of.
+    batch: str | None = None
+    # A copy of the call that another system or budget made with the same prompt. Not paid again.
+    shared: bool = False

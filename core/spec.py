@@ -1,5 +1,6 @@
 """The spec: one validated object holding everything that can change a result."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -17,12 +18,15 @@ from pydantic import (
 from .errors import InputError, suggest
 from .traits import Traits, traits_of
 
-PROVIDERS = ("openai", "anthropic", "openrouter", "ollama")
+# Any other name may be that of an endpoint which the environment defines.
+PROVIDERS = ("openai", "anthropic", "openrouter", "ollama", "azure", "gemini", "bedrock")
+PROVIDER_NAME = re.compile(r"[a-z][a-z0-9_-]+")
 DEFAULT_SYSTEMS = ("none", "window", "bm25", "bm25-context", "oracle")
 # These move no score, so they may change when a trial is resumed.
 FREE_FIELDS = (
     *("concurrency", "ingest_concurrency", "max_cost", "prices"),
     *("keep_stores", "dask", "patience"),
+    *("tokens_per_minute", "requests_per_minute", "limits", "batch"),
 )
 
 # The ways to finish a trial that a judge or a reader cannot. A folder keeps them once they are set.
@@ -102,8 +106,8 @@ class ModelSpec(Checked):
     def _names_a_provider(cls, model: str) -> str:
         provider, _, name = model.partition(":")
         if not name:
-            raise ValueError(f'"{model}" is not PROVIDER:MODEL, such as openai:gpt-4o-mini')
-        if provider not in PROVIDERS:
+            raise ValueError(f'"{model}" is not PROVIDER:MODEL, such as openai:gpt-5.4-mini')
+        if not PROVIDER_NAME.fullmatch(provider):
             hint = suggest(provider, PROVIDERS) or f" Providers: {', '.join(PROVIDERS)}."
             raise ValueError(f'unknown provider "{provider}".{hint}')
         return model
@@ -167,6 +171,27 @@ class Price(Checked):
     input: float = Field(ge=0)
     output: float = Field(0, ge=0)
     cached_input: float | None = Field(None, ge=0)
+    cache_write: float | None = Field(None, ge=0)
+
+
+class TieredPrice(Price):
+    """Each of the `tiers` holds for the whole of a call with more input tokens than that."""
+
+    tiers: dict[int, Price] = {}
+
+
+class ListPrice(TieredPrice):
+    """A published price."""
+
+    batch: TieredPrice | None = None
+
+
+class Limits(Checked):
+    """What an account may send to one provider."""
+
+    tokens_per_minute: Count | None = None
+    requests_per_minute: Count | None = None
+    concurrency: Annotated[Count, Field(le=4096)] | None = None
 
 
 class Patience(Checked):
@@ -218,6 +243,8 @@ class Spec(Checked):
     protocol: str | None = None
     metrics: dict[str, str] = {}
     prompts: dict[str, str] = {}
+    until_settled: bool = False
+    margin: float = Field(0.03, gt=0, lt=1)
 
     concurrency: Annotated[Count, Field(le=4096)] = 16
     ingest_concurrency: Annotated[Count, Field(le=256)] = 4
@@ -226,6 +253,10 @@ class Spec(Checked):
     keep_stores: bool = False
     dask: str | None = None
     patience: Patience = Patience()
+    tokens_per_minute: Count | None = None
+    requests_per_minute: Count | None = None
+    limits: dict[str, Limits] = {}
+    batch: bool = False
     fallback_judge: ModelSpec | None = None
     verdicts: tuple[OwnVerdict, ...] = ()
     set_aside: OneOrMany[str] = ()
@@ -257,6 +288,11 @@ class Spec(Checked):
 
     def system(self, label: str) -> SystemSpec:
         return next(system for system in self.systems if system.label == label)
+
+    def limits_of(self, provider: str) -> Limits:
+        """The provider's own entry in `limits`, and for the rest what is set for every provider."""
+        own = self.limits.get(provider, Limits())
+        return Limits(**{name: value or getattr(self, name) for name, value in own})
 
     def budgets_of(self, system: SystemSpec) -> tuple[int | None, ...]:
         """None stands for `vendor`, and for a system that takes no budget."""

@@ -23,7 +23,7 @@ from ..report.markdown import bullets, escape, table
 from ..report.replay_frame import Frame, Hit
 from ..report.terminal import print_grid, say
 from ..scoring.cost import NOT_METERED, spend
-from ..scoring.prices import cost_of_call
+from ..scoring.prices import cost_of_call, prices_of
 from ..scoring.summary import Spend
 from ..scoring.tallies import CallTally
 from ..scoring.views import connect
@@ -76,7 +76,7 @@ class StoreResults(Results[S]):
             "rows": self.rows(),
             "writes": to_table(WriteRow, self.writes),
             "ingests": to_table(IngestRow, self.ingests),
-            "calls": read_calls(self._folder),
+            "calls": read_calls(self._folder.journals()),
         }
         return run_query(connect(tables, views=False), query, list(tables))
 
@@ -144,6 +144,7 @@ class StoreResults(Results[S]):
         calls = list(journalled(self._folder.journals()))
         if not all(row.metered for row in self.ingests if row.outcome == "filled"):
             return NOT_METERED.model_copy(update={"calls": float(len(calls))})
+        prices = prices_of(self.metadata, {call.model for call in calls})
         return spend(
             CallTally(
                 system=call.system,
@@ -154,7 +155,8 @@ class StoreResults(Results[S]):
                 calls=1,
                 input_tokens=call.input_tokens,
                 output_tokens=call.output_tokens,
-                dollars=cost_of_call(call, self.metadata.spec.prices),
+                dollars=cost_of_call(call, prices),
+                shared=False,
             )
             for call in calls
         )

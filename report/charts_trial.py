@@ -119,7 +119,7 @@ def against_context(summary: Summary) -> Plot | None:
         charts.shares(summary.headline.title),
         _series(summary, places, {key: f"{w.count(size)} tokens" for key, size in places.items()}),
         levels=[(s.mean or 0, f"{s.system} {w.share(s.mean)}") for s in board if s.reference],
-        note=_note(shown, measured, "no context was delivered or recorded"),
+        note=_note(summary, shown, measured, "no context was delivered or recorded"),
     )
 
 
@@ -148,7 +148,7 @@ def against_cost(summary: Summary) -> Plot | None:
                 charts.logarithmic(title, [*places.values()], name=tick),
                 charts.shares(summary.headline.title),
                 _series(summary, places, {key: name(total) for key, total in places.items()}),
-                note=_note(shown, board, "the cost is zero, unknown or not metered"),
+                note=_note(summary, shown, board, "the cost is zero, unknown or not metered"),
             )
     return None
 
@@ -177,10 +177,11 @@ def _series(
     return series
 
 
-def _note(shown: Sequence[Standing], wanted: Sequence[Standing], why: str) -> str:
+def _note(summary: Summary, shown: Sequence[Standing], wanted: Sequence[Standing], why: str) -> str:
     missing = ", ".join(w.entry_name(each) for each in wanted if each not in shown)
     notes = (
-        any(each.ci_low is not None for each in shown) and "Whiskers are 95% intervals.",
+        any(each.ci_low is not None for each in shown)
+        and f"Whiskers are {summary.level_name} intervals.",
         any(each.rank is None for each in shown) and "Hollow marks are not ranked.",
         missing and f"Left out, because {why}: {missing}.",
     )

@@ -41,7 +41,14 @@ def leaderboard(summary: Summary) -> Grid:
     columns = {name: cells for name, cells in columns.items() if set(cells) - {w.NOTHING}}
     return Grid(
         f"Leaderboard: {summary.headline.title}",
-        ["rank", "system", "budget", metric.rpartition("_")[2], "95% interval", *columns],
+        [
+            "rank",
+            "system",
+            "budget",
+            metric.rpartition("_")[2],
+            f"{summary.level_name} interval",
+            *columns,
+        ],
         [
             [
                 w.rank_name(summary, standing),
@@ -95,13 +102,13 @@ def metrics(summary: Summary) -> Grid:
 
 
 def pairs(summary: Summary) -> Grid:
-    return differences("Paired differences", summary.pairs)
+    return differences("Paired differences", summary.pairs, summary.level_name)
 
 
-def differences(title: str, pairs: Sequence[Pair]) -> Grid:
+def differences(title: str, pairs: Sequence[Pair], level: str = "95%") -> Grid:
     return Grid(
         title,
-        ["a", "b", "budget", "b - a", "95% interval", "p (Holm)"],
+        ["a", "b", "budget", "b - a", f"{level} interval", "p (Holm)"],
         [
             [
                 *(pair.a, pair.b, str(pair.budget or w.NOTHING), w.signed(pair.difference)),

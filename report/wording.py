@@ -196,9 +196,18 @@ def spending(summary: Summary) -> str:
         text += f", of which waste: {plural(int(waste.calls), 'call')}, {_cost(waste)}"
     if summary.metadata.replay_of:
         text += ", counting the original trial's calls that made what is replayed"
+    if shared := summary.shared.calls:
+        text += f". Sending equal prompts once saved {plural(int(shared), 'call')}, which each "
+        text += "system's own cost includes"
     own = ", or the spec's" if summary.metadata.spec.prices else ""
     return f"{text}. List prices of {summary.prices_dated}{own}."
 
 
 def _cost(spend: Spend) -> str:
     return "cost unknown" if spend.dollars is None else money(spend.dollars)
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 2 * 3600:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"

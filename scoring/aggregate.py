@@ -16,9 +16,10 @@ from .cost import break_evens, cost_of, spend
 from .gates import check_gates
 from .irregular import Irregular, failures
 from .leaderboard import EXTRACTIVE_SCORE, LEAKS, find_detectable, rank, verdict
-from .prices import PRICES_DATED
+from .prices import prices_dated
 from .reproduce import reproduce, without_paths
-from .statistics.estimates import estimate
+from .statistics.estimates import ALPHA, estimate
+from .statistics.looks import alpha_of
 from .statistics.sample import Sample, read_sample
 from .summary import (
     Agreement,
@@ -54,6 +55,8 @@ class Aggregate:
     def __post_init__(self) -> None:
         self.metadata = without_paths(self.metadata)
         self.spec = self.metadata.spec
+        settling = self.metadata.settling
+        self.alpha = alpha_of(settling.looks) if settling else ALPHA
         self.benchmark = benchmark_of(self.metadata.dataset)
         self.categories = Categories(self.connection, self.benchmark)
         self.tallies = [Tally(**row) for row in query(self.connection, "tallies")]
@@ -90,7 +93,7 @@ class Aggregate:
             if row.pop("is_unknown"):
                 scores.append(Mean(**row | _NO_MEAN))
                 continue
-            low, high = found.interval()
+            low, high = found.interval(alpha=self.alpha)
             mean = round(found.mean, 12)
             scores.append(Mean(**row, n=found.n, mean=mean, ci_low=low, ci_high=high))
         return scores
@@ -116,7 +119,7 @@ class Aggregate:
 
     @cached_property
     def sample(self) -> Sample:
-        return read_sample(self.connection, self.headline)
+        return read_sample(self.connection, self.headline, self.alpha)
 
     def summary(self, allow_incomplete: bool = False) -> Summary:
         spec, metadata, coverage = self.spec, self.metadata, self.coverage
@@ -128,7 +131,7 @@ class Aggregate:
             names = " and ".join(filter(None, (", ".join(failed[:-1]), failed[-1])))
             sentence = f"No ranking: the {names} gate{'s' * (len(failed) > 1)} failed."
         else:
-            sentence = verdict(figures["leaderboard"], figures["pairs"], self.headline)
+            sentence = verdict(figures["leaderboard"], figures["pairs"], self.headline, self.alpha)
         histories = [History(**row) for row in query(self.connection, "histories")]
         adjusted, notes = caveats.adjustments(
             [Adjustment(**row) for row in query(self.connection, "adjustments")]
@@ -167,9 +170,11 @@ class Aggregate:
             questions=self.questions,
             reader=reader if spec.reader or self.extractive else "imported",
             judge="imported" if kept else judge,
-            spent=spend(self.calls),
-            waste=spend(call for call in self.calls if call.waste),
-            prices_dated=PRICES_DATED,
+            spent=spend(call for call in self.calls if not call.shared),
+            waste=spend(call for call in self.calls if call.waste and not call.shared),
+            shared=spend(call for call in self.calls if call.shared),
+            level=1 - self.alpha,
+            prices_dated=prices_dated(metadata),
             retried=sum(tally.retried for tally in self.tallies),
             systems=[_describe(system, self.systems[system.label]) for system in spec.systems],
             departures=[*metadata.protocol.departures, *notes],

@@ -1,16 +1,19 @@
 """What a reader must know before quoting a figure: labels beside the stamp, and warnings."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
-from .prices import price_of
+from .prices import price_of, prices_of
 from .summary import entry_name, some
 from .tallies import MAX_FAILED, Adjustment, CallTally, SystemTally, Tally
 
 MOST_QUOTED = 240
-# Many servers have no structured output, and the prompt asks for the same thing in words.
-_ORDINARY_CHANGE = re.compile(r"schema|structured", re.IGNORECASE)
+# What memtrial chose gives way to a server as a matter of course, so these are no warning.
+_ORDINARY_CHANGES = {
+    "no schema": "refused structured output, so {calls} went without it",
+    "no temperature": "refused a temperature of 0, so {calls} went at its default",
+    "reasoning cap": "reasons before it answers, so {calls} had the higher {change}",
+}
 
 
 def labels(
@@ -21,7 +24,9 @@ def labels(
         every = all(tally.runs == 1 for tally in tallies)
         yield "directional: one run" + ("" if every else " for some systems")
     narrowed = conversations < dataset.conversations or spec.questions or spec.categories
-    if narrowed and questions < dataset.questions:
+    if (settling := metadata.settling) and settling.outcome:
+        yield f"until settled: {conversations:,} of {settling.looks[-1]:,} conversations"
+    elif narrowed and questions < dataset.questions:
         yield f"smoke: {questions:,} of {dataset.questions:,} questions"
     if "vendor" in spec.budgets:
         yield "vendor budgets: not an equal-cost comparison"
@@ -45,6 +50,8 @@ def warnings(
     spec = metadata.spec
     if conversations == 1:
         yield "With one conversation, no interval across conversations exists, and no test."
+    if metadata.settling and metadata.settling.outcome:
+        yield metadata.settling.outcome
     if spec.reader and spec.judge and _model(spec.reader.name) == _model(spec.judge.name):
         yield (
             f"The reader and the judge are the same model, {spec.judge.name}, which may favour "
@@ -88,7 +95,7 @@ def warnings(
     if retried := sum(tally.retried for tally in tallies):
         yield f"{retried:,} rows were retried after a system's failure (--retry-failed)."
     for model in sorted({call.model for call in calls if call.dollars is None}):
-        if price_of(model, spec.prices):
+        if price_of(model, prices_of(metadata, [model])):
             yield f"Some calls to {model} reported no token counts, so their cost is unknown."
         else:
             yield f"The price of {model} is unknown. Set it under prices in the spec."
@@ -100,8 +107,8 @@ def adjustments(found: Sequence[Adjustment]) -> tuple[list[str], list[str]]:
     notes: list[str] = []
     for each in found:
         calls = f"{each.calls:,} call{'s' * (each.calls > 1)}"
-        if _ORDINARY_CHANGE.search(each.change):
-            notes.append(f"{each.model} refused structured output, so {calls} went without it.")
+        if wording := _ORDINARY_CHANGES.get(each.change.rstrip(" 0123456789")):
+            notes.append(f"{each.model} {wording.format(calls=calls, change=each.change)}.")
         else:
             changes.append(f"{each.change} ({each.model}, {calls})")
     warning = f"Servers refused the recorded settings, so calls were changed: {some(changes)}."

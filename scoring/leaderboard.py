@@ -7,7 +7,7 @@ from statistics import median
 
 from .statistics.estimates import detectable, estimate, run_noise
 from .statistics.sample import Sample, as_pairs
-from .summary import Detectable, Headline, Pair, Standing
+from .summary import Detectable, Headline, Pair, Standing, level_name
 
 # More runs are worth their cost when endless ones would shrink the detectable difference this far.
 _RUNS_HELP = 0.8
@@ -23,13 +23,14 @@ def rank(standings: Sequence[Standing], sample: Sample) -> tuple[list[Standing],
     """
     ordered = sorted(standings, key=_order)
     ranks, pairs = {}, []
-    for group in _contests(standings).values():
+    for group in contests_of(standings).values():
         family = as_pairs(
             [
                 (a.key, b.key, found)
                 for a, b in combinations(group, 2)
                 if (found := sample.difference(a.key, b.key))
-            ]
+            ],
+            alpha=sample.alpha,
         )
         losers = [p.a if p.difference > 0 else p.b for p in family if p.significant]
         place = 1
@@ -42,7 +43,7 @@ def rank(standings: Sequence[Standing], sample: Sample) -> tuple[list[Standing],
 def find_detectable(standings: Sequence[Standing], sample: Sample) -> list[Detectable]:
     """From the median pair at each budget. A lone system is set against an independent twin."""
     found = []
-    for budget, group in _contests(standings).items():
+    for budget, group in contests_of(standings).items():
         variances, floors, clusters = [], [], 0
         for a, b in list(combinations(group, 2)) or [(group[0], group[0])]:
             lone = a is b
@@ -59,8 +60,12 @@ def find_detectable(standings: Sequence[Standing], sample: Sample) -> list[Detec
             if noise[0] is not None and noise[1] is not None:
                 floors.append(max(variances[-1] - noise[0] - noise[1], 0))
         if variances:
-            now = round(detectable(sqrt(median(variances)), clusters), 9)
-            floor = round(detectable(sqrt(median(floors)), clusters), 9) if floors else None
+            now = round(detectable(sqrt(median(variances)), clusters, sample.alpha), 9)
+            floor = (
+                round(detectable(sqrt(median(floors)), clusters, sample.alpha), 9)
+                if floors
+                else None
+            )
             advice = _advice(budget, now, floor)
             found.append(
                 Detectable(budget=budget, difference=now, with_endless_runs=floor, advice=advice)
@@ -68,9 +73,11 @@ def find_detectable(standings: Sequence[Standing], sample: Sample) -> list[Detec
     return found
 
 
-def verdict(board: Sequence[Standing], pairs: Sequence[Pair], headline: Headline) -> str:
+def verdict(
+    board: Sequence[Standing], pairs: Sequence[Pair], headline: Headline, alpha: float
+) -> str:
     """One sentence about the largest budget of a verified trial."""
-    contests = _contests(board)
+    contests = contests_of(board)
     if not contests and {s.unranked for s in board if not s.reference} == {EXTRACTIVE_SCORE}:
         return (
             "No system is ranked: there is no evidence to measure recall on, and "
@@ -85,13 +92,13 @@ def verdict(board: Sequence[Standing], pairs: Sequence[Pair], headline: Headline
     aside = f"; {', '.join(apart)} {'are' if apart[1:] else 'is'} unranked" if apart else ""
     at = f"At {budget:,} tokens, " if budget else ""
     own = [pair for pair in pairs if pair.budget == budget]
-    return f"{at}{_outcome(contests[budget], own, headline.title)}{aside}."
+    return f"{at}{_outcome(contests[budget], own, headline.title, alpha)}{aside}."
 
 
-def _outcome(ranked: Sequence[Standing], pairs: Sequence[Pair], title: str) -> str:
+def _outcome(ranked: Sequence[Standing], pairs: Sequence[Pair], title: str, alpha: float) -> str:
     first, *others = ranked
     if not others:
-        interval = _interval(first.ci_low, first.ci_high)
+        interval = _interval(first.ci_low, first.ci_high, alpha)
         return f"{first.system} reaches {first.mean:.3f} on {title}{interval}"
     if first.ci_low is None:
         return (
@@ -107,12 +114,13 @@ def _outcome(ranked: Sequence[Standing], pairs: Sequence[Pair], title: str) -> s
     for pair in pairs:
         if {pair.a, pair.b} == {first.system, second.system}:
             sign = 1 if pair.b == first.system else -1
-            ends = sorted(sign * (end or 0) for end in (pair.ci_low, pair.ci_high))
-            lead += f", {sign * pair.difference:.3f} ahead of {second.system}{_interval(*ends)}"
+            low, high = sorted(sign * (end or 0) for end in (pair.ci_low, pair.ci_high))
+            interval = _interval(low, high, alpha)
+            lead += f", {sign * pair.difference:.3f} ahead of {second.system}{interval}"
     return lead
 
 
-def _contests(standings: Sequence[Standing]) -> dict[int | None, list[Standing]]:
+def contests_of(standings: Sequence[Standing]) -> dict[int | None, list[Standing]]:
     contests: dict[int | None, list[Standing]] = {}
     for standing in standings:
         if not standing.unranked:
@@ -125,8 +133,8 @@ def _order(s: Standing) -> tuple[object, ...]:
     return s.reference, s.budget is None, s.budget or 0, s.unranked is not None, -figure
 
 
-def _interval(low: float | None, high: float | None) -> str:
-    return "" if low is None else f" (95% interval {low:.3f} to {high:.3f})"
+def _interval(low: float | None, high: float | None, alpha: float) -> str:
+    return "" if low is None else f" ({level_name(1 - alpha)} interval {low:.3f} to {high:.3f})"
 
 
 def _advice(budget: int | None, now: float, floor: float | None) -> str:

@@ -1,102 +1,130 @@
-"""List prices of models. A model that is not here has an unknown price, never a price of 0."""
+"""What a call costs. A model without a price has an unknown one, never a price of 0."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..core.errors import InputError
+from ..core.metadata import Metadata
 from ..core.rows import CallRow
-from ..core.spec import PROVIDERS, Price
+from ..core.spec import PROVIDERS, ListPrice, Price, TieredPrice
+from .pricing import format_1
+from .pricing.listed import list_price
 
-# The day on which they were read from the price table of LiteLLM 1.114.2.
-PRICES_DATED = "2026-12-25"
-
-# Dollars per million input, output and cached input tokens. Dated names are listed one by one,
-# because a snapshot can cost more than its alias.
-_SHEET: dict[str, dict[str, tuple[float, float, float | None]]] = {
-    "openai": {
-        "gpt-4o gpt-4o-2024-08-06 gpt-4o-2024-11-20": (2.5, 10, 1.25),
-        "gpt-4o-2024-05-13": (5, 15, None),
-        "gpt-4o-mini gpt-4o-mini-2024-07-18": (0.15, 0.6, 0.075),
-        "gpt-4.1 gpt-4.1-2025-04-14": (2, 8, 0.5),
-        "gpt-4.1-mini gpt-4.1-mini-2025-04-14": (0.4, 1.6, 0.1),
-        "gpt-4.1-nano gpt-4.1-nano-2025-04-14": (0.1, 0.4, 0.025),
-        "gpt-5 gpt-5-2025-08-07 gpt-5.1 gpt-5.1-2025-11-13": (1.25, 10, 0.125),
-        "gpt-5-mini gpt-5-mini-2025-08-07": (0.25, 2, 0.025),
-        "gpt-5-nano gpt-5-nano-2025-08-07": (0.05, 0.4, 0.005),
-        "gpt-5.2 gpt-5.2-2025-12-11": (1.75, 14, 0.175),
-        "gpt-5.4-mini gpt-5.4-mini-2026-03-17": (0.75, 4.5, 0.075),
-        "gpt-5.4-nano gpt-5.4-nano-2026-03-17": (0.2, 1.25, 0.02),
-        "o3 o3-2025-04-16": (2, 8, 0.5),
-        "o4-mini o4-mini-2025-04-16": (1.1, 4.4, 0.275),
-        "text-embedding-3-small": (0.02, 0, None),
-        "text-embedding-3-large": (0.13, 0, None),
-        "text-embedding-ada-002": (0.1, 0, None),
-    },
-    "anthropic": {
-        "claude-haiku-4-5 claude-haiku-4-5-20251001": (1, 5, 0.1),
-        "claude-sonnet-4-5 claude-sonnet-4-5-20250929 claude-sonnet-4-6": (3, 15, 0.3),
-        "claude-sonnet-5": (2, 10, 0.2),
-        "claude-opus-4-5 claude-opus-4-5-20251101 claude-opus-4-6": (5, 25, 0.5),
-        "claude-opus-4-7 claude-opus-4-8 claude-opus-5": (5, 25, 0.5),
-    },
-}
-PRICES = {
-    f"{provider}:{name}": Price(input=price[0], output=price[1], cached_input=price[2])
-    for provider, models in _SHEET.items()
-    for names, price in models.items()
-    for name in names.split()
-}
-FREE = Price(input=0, output=0)
+# By model. None says that it has no price, whatever today's list says.
+Prices = Mapping[str, Price | None]
+# Dollars per million input, output, cached and cache-written tokens.
+Rates = tuple[float, float, float, float]
+FREE = ListPrice(input=0, output=0)
+# What a batch costs where no rate is listed for it, as a share of the ordinary price.
+BATCH_SHARE = 0.5
 
 
-def price_of(model: str, overrides: Mapping[str, Price]) -> Price | None:
-    """The price of PROVIDER:MODEL, or of the bare name that a system sends inside itself."""
-    provider, _, name = model.partition(":")
-    if provider in PROVIDERS and name:
-        spellings = [model, name]
-    else:
-        spellings = [model, *(f"{provider}:{model}" for provider in PROVIDERS)]
-    for sheet in (overrides, PRICES):
-        for spelling in spellings:
-            if spelling in sheet:
-                return sheet[spelling]
-    return FREE if provider == "ollama" else None
+def price_of(model: str, prices: Prices) -> Price | None:
+    """That of PROVIDER:MODEL, or of a bare name that a system sends. `prices` win over the list."""
+    for spelling in _spellings(model):
+        if spelling in prices:
+            return prices[spelling]
+    return _listed(model)
 
 
-def require_prices(models: Iterable[str], overrides: Mapping[str, Price]) -> None:
+def prices_of(metadata: Metadata, models: Iterable[str] = ()) -> Prices:
+    """A trial's own: the spec's, and else those recorded. Of `models`, format 1 knows no others."""
+    own, recorded = metadata.spec.prices, dict(metadata.prices)
+    if metadata.begun_in_format == 1:
+        recorded = {model: _of_format_1(model) for model in models} | format_1.PRICES | recorded
+    return {m: p for m, p in recorded.items() if own.keys().isdisjoint(_spellings(m))} | own
+
+
+def record_prices(metadata: Metadata, models: Iterable[str]) -> None:
+    """Note the list price of each model that has none yet, so that it does not drift."""
+    for model in sorted(set(models)):
+        former = _of_format_1(model) if metadata.begun_in_format == 1 else None
+        metadata.prices[model] = metadata.prices.get(model) or former or _listed(model)
+
+
+def prices_dated(metadata: Metadata) -> str:
+    return format_1.DATED if metadata.begun_in_format == 1 else f"{metadata.created:%Y-%m-%d}"
+
+
+def require_prices(models: Iterable[str], prices: Prices) -> None:
     for model in models:
-        if price_of(model, overrides) is None:
+        if price_of(model, prices) is None:
             raise InputError(
                 f"A cost cap needs a price for {model}. Give it in a spec file, in dollars per "
                 f'million tokens: prices: {{"{model}": {{input: 1.0, output: 5.0}}}}'
             )
 
 
-def rates(price: Price) -> tuple[float, float, float]:
-    """Dollars per million input, output and cached input tokens."""
-    cached = price.input if price.cached_input is None else price.cached_input
-    return price.input, price.output, cached
+def tiers(price: Price, batch: bool) -> dict[int, Rates]:
+    """The rates of a call with more than so many input tokens, lowest first."""
+    share = BATCH_SHARE if batch else 1
+    if batch and isinstance(price, ListPrice) and price.batch:
+        price, share = price.batch, 1
+
+    def rates(of: Price) -> Rates:
+        read, write = (of.input if r is None else r for r in (of.cached_input, of.cache_write))
+        return share * of.input, share * of.output, share * read, share * write
+
+    higher = sorted(price.tiers.items()) if isinstance(price, TieredPrice) else []
+    return {above: rates(each) for above, each in ((-1, price), *higher)}
 
 
-def charge(rates: tuple[Any, ...], input_tokens: Any, output_tokens: Any, cached: Any) -> Any:
+def charge(rates: tuple[Any, ...], input: Any, output: Any, cached: Any, written: Any) -> Any:
     """The formula for a call's dollars. It takes numbers, or DuckDB's columns for the views."""
-    fresh_rate, output_rate, cached_rate = rates
-    fresh = (input_tokens - cached) * fresh_rate
-    return (fresh + cached * cached_rate + output_tokens * output_rate) / 1_000_000
+    fresh_rate, output_rate, cached_rate, write_rate = rates
+    read = (input - cached - written) * fresh_rate + cached * cached_rate + written * write_rate
+    return (read + output * output_rate) / 1_000_000
 
 
-def dollars(price: Price, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
-    """`input_tokens` includes the cached ones."""
-    return float(
-        charge(rates(price), input_tokens, output_tokens, min(cached_tokens, input_tokens))
-    )
+def dollars(
+    price: Price,
+    input_tokens: int,
+    output_tokens: float,
+    cached_tokens: int = 0,
+    cache_write_tokens: int = 0,
+    batch: bool = False,
+) -> float:
+    """Of one call. `input_tokens` includes those read from the cache and those written to it."""
+    rates = [rates for above, rates in tiers(price, batch).items() if input_tokens > above][-1]
+    cached = min(cached_tokens, input_tokens)
+    written = min(cache_write_tokens, input_tokens - cached)
+    return float(charge(rates, input_tokens, output_tokens, cached, written))
 
 
-def cost_of_call(call: CallRow, overrides: Mapping[str, Price]) -> float | None:
+def is_the_users(price: Price | None) -> bool:
+    """Only such a price wins over what the provider says that it charged."""
+    return price is not None and not isinstance(price, ListPrice)
+
+
+def cost_of_call(call: CallRow, prices: Prices) -> float | None:
     """None if its price is unknown, or if it is not free and its tokens were not counted."""
-    if (price := price_of(call.model, overrides)) is None:
+    price = price_of(call.model, prices)
+    if call.billed_dollars is not None and not is_the_users(price):
+        return call.billed_dollars
+    if price is None:
         return None
-    written = (call.output_tokens or 0) if call.kind == "embedding" else call.output_tokens
-    if call.input_tokens is None or written is None:
+    output = (call.output_tokens or 0) if call.kind == "embedding" else call.output_tokens
+    if call.input_tokens is None or output is None:
         return None if price.input or price.output else 0.0
-    return dollars(price, call.input_tokens, written, call.cached_tokens)
+    cache = call.cached_tokens, call.cache_write_tokens
+    return dollars(price, call.input_tokens, output, *cache, batch=bool(call.batch))
+
+
+def _spellings(model: str) -> list[str]:
+    provider, _, name = model.partition(":")
+    if provider in PROVIDERS and name:
+        return [model, name]
+    return [model, *filter(None, [name]), *(f"{provider}:{model}" for provider in PROVIDERS)]
+
+
+def _listed(model: str) -> ListPrice | None:
+    provider, _, name = model.partition(":")
+    if name:
+        return FREE if provider == "ollama" else list_price(provider, name)
+    makers = ("openai", "anthropic", "gemini")
+    return next(filter(None, (list_price(maker, model) for maker in makers)), None)
+
+
+def _of_format_1(model: str) -> ListPrice | None:
+    known = (format_1.PRICES[each] for each in _spellings(model) if each in format_1.PRICES)
+    return next(known, FREE if model.startswith("ollama:") else None)

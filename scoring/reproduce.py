@@ -34,6 +34,7 @@ def reproduce(metadata: Metadata) -> str:
         words += [word for system in made_here for word in ("-s", system.name)]
         words += [word for budget in spec.budgets for word in ("--budget", str(budget))]
         words += [*_options(spec, "runs"), *shared]
+        words += ["--until-settled", *_options(spec, "margin")] if spec.until_settled else []
         commands.append(["run", *([SPEC_FILE] if needs_file(spec) else words), "-o", "NEW"])
     for system in spec.systems:
         if system.given:

@@ -50,6 +50,10 @@ def some(names: Sequence[str]) -> str:
     return ", ".join(names[:MOST_NAMED]) + more
 
 
+def level_name(level: float) -> str:
+    return f"{100 * level:.4g}%"
+
+
 def entry_name(entry: Entry) -> str:
     return key_name(entry.key)
 
@@ -295,6 +299,10 @@ class Summary(Part):
     # Every call that was paid for, and the part of it that served no row.
     spent: Spend
     waste: Spend
+    # The calls that were not made, because another entry had the same prompt. Each cost has them.
+    shared: Spend = Spend()
+    # That of the intervals. A trial that looked at its ranking several times has a higher one.
+    level: float = 0.95
     prices_dated: str
     retried: int
     errata: ErrataNote | None = None
@@ -302,6 +310,10 @@ class Summary(Part):
     departures: list[str]
     metadata: Metadata
     reproduce: str
+
+    @property
+    def level_name(self) -> str:
+        return level_name(self.level)
 
     def score(self, key: Key, metric: str, category: str) -> Mean | None:
         wanted = (key, metric, category)

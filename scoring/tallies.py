@@ -95,6 +95,7 @@ class CallTally(Entry):
     stage: str
     model: str
     waste: bool
+    shared: bool
     calls: int
     input_tokens: int | None
     output_tokens: int | None

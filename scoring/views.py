@@ -2,18 +2,20 @@
 
 import tempfile
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from ..core.spec import Spec
+from ..core.metadata import Metadata
 from .metrics import METRICS
-from .prices import charge, price_of, rates
+from .prices import charge, is_the_users, price_of, prices_of, tiers
 
 Connection = duckdb.DuckDBPyConnection
+_RATES = ("input", "output", "cached_input", "cache_write")
 
 
 def read_sql(name: str) -> str:
@@ -21,8 +23,9 @@ def read_sql(name: str) -> str:
     sql = (Path(__file__).parent / "sql" / f"{name}.sql").read_text(encoding="utf-8")
     others = ", ".join(f"metrics['{metric}'] AS {metric}" for metric in METRICS if metric != "f1")
     column = duckdb.ColumnExpression
-    prices = tuple(column("prices", rate) for rate in ("input", "output", "cached_input"))
-    price = charge(prices, *map(column, ("input_tokens", "output_tokens", "cached_tokens")))
+    prices = tuple(column("prices", rate) for rate in _RATES)
+    counts = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
+    price = charge(prices, *map(column, counts))
     sql = sql.replace("{metrics}", "|".join(METRICS)).replace("{other_metrics}", others)
     return sql.replace("{dollars}", str(price))
 
@@ -59,23 +62,40 @@ def connect(tables: Mapping[str, Any], views: bool = True) -> Connection:
 
 
 def spec_tables(
-    spec: Spec, models: Collection[str], errata: Collection[str]
+    metadata: Metadata, models: Collection[str], errata: Collection[str]
 ) -> dict[str, pa.Table]:
     """The small tables that the views need besides the folder's files."""
+    spec = metadata.spec
     entries = [(system, budget) for system in spec.systems for budget in spec.budgets_of(system)]
     expected = [
         (entry, system.label, budget, run, system.given)
         for entry, (system, budget) in enumerate(entries)
         for run in spec.runs_of(system)
     ]
-    known = ((model, price_of(model, spec.prices)) for model in sorted(models))
-    prices = [(model, *rates(price)) for model, price in known if price]
     text, whole, real = pa.string(), pa.int64(), pa.float64()
     return {
         "expected": _table(expected, entry=whole, system=text, budget=whole, run=whole, given=text),
-        "prices": _table(prices, model=text, input=real, output=real, cached_input=real),
+        "prices": _table(
+            list(_price_rows(metadata, models)),
+            model=text,
+            **dict.fromkeys(_RATES, real),
+            in_batch=pa.bool_(),
+            above=whole,
+            up_to=whole,
+            is_own=pa.bool_(),
+        ),
         "errata": _table([(each,) for each in sorted(errata)], question_id=text),
     }
+
+
+def _price_rows(metadata: Metadata, models: Collection[str]) -> Iterator[tuple[object, ...]]:
+    """One for each model, tier of input tokens, and whether in a batch."""
+    prices = prices_of(metadata, models)
+    for model, batch in product(sorted(models), (False, True)):
+        if price := price_of(model, prices):
+            rates = tiers(price, batch)
+            for above, up_to in pairwise((*rates, 2**62)):
+                yield model, *rates[above], batch, above, up_to, is_the_users(price)
 
 
 def _table(rows: Collection[tuple[object, ...]], **types: pa.DataType) -> pa.Table:

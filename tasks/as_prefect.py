@@ -10,11 +10,14 @@ from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError, Stopped
 from ..core.settings import redact
+from ..trial.attempt.calls.outbox import WaitsForBatch
 from ..trial.attempt.lifecycle import join
 from ..trial.folder.layout import Unit
 from .outcome import Work
 
 RETRY_DELAY = 1
+# The state of a task that is to run again once the next batch has ended.
+WAITING = "Waiting"
 
 
 class Incomplete(Exception):
@@ -58,6 +61,8 @@ def as_task(work: Work) -> Task[..., State[Any]]:
             joined = join(folder, attempt)
             joined.guard.check_running()
             outcome = work(joined, Unit(system, run, group, budget), again)
+        except WaitsForBatch:
+            return Completed(name=WAITING, message="Its calls wait for a batch.")
         except MemtrialError as error:
             return Failed(message=str(error), data=error)
         except OSError as error:

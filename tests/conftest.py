@@ -16,10 +16,12 @@ switch_telemetry_off()
 # No test may reach a real service with the developer's own keys.
 OUTSIDE = re.compile(
     "(OPENAI|ANTHROPIC|OPENROUTER|OLLAMA|ZEP|STATEWAVE|HINDSIGHT|LETTA|SUPERMEMORY|MEMOS|MEMOBASE"
-    "|MIRIX|MEMORYBEAR)_|MEM0_(?!TELEMETRY)|MEMTRIAL_(?!TEST_|LIVE_)|PREFECT_(API|HOME|PROFILE)"
+    "|MIRIX|MEMORYBEAR|AZURE|GEMINI|AWS)_|MEM0_(?!TELEMETRY)|MEMTRIAL_(?!TEST_|LIVE_)|PREFECT_(API|HOME|PROFILE)"
 )
 for name in filter(OUTSIDE.match, list(os.environ)):
     del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
 PUBLIC_DATA = (
     os.environ.get("MEMTRIAL_TEST_DATA") and Path(os.environ["MEMTRIAL_TEST_DATA"]).resolve()
 )

@@ -33,7 +33,10 @@ class Meter(Protocol):
     """Counts the model calls that a system makes for one store."""
 
     def route(self, base_url: str) -> str:
-        """A loopback address that passes requests on to `base_url` and counts them."""
+        """A loopback address that passes requests on to `base_url` and counts them.
+
+        Given PROVIDER:MODEL instead, it takes OpenAI's protocol and any key, for any provider.
+        """
 
     def record(self, usage: Usage) -> None:
         """Count a call that the system reports itself."""

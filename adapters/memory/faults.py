@@ -31,7 +31,8 @@ from pathlib import Path
 from ...core.errors import CallFailed, MemtrialError, OperatorError, Sign, Stopped, TimedOut
 from ...core.retry import is_transient, retry_after
 from ...core.settings import redact
-from ..meter import StoreMeter, is_at_a_provider
+from ..meter import StoreMeter
+from ..models.providers import providers_at
 from ..models.refusals import Refusal
 from .contract import Store, System
 
@@ -180,7 +181,8 @@ def _is_from_a_provider(error: BaseException) -> bool:
     if type(error).__module__.partition(".")[0] in ("openai", "anthropic"):
         return True
     with suppress(AttributeError, RuntimeError):
-        return is_at_a_provider(str(getattr(error, "url", None) or error.request.url))  # type: ignore[attr-defined]
+        url = getattr(error, "url", None) or error.request.url  # type: ignore[attr-defined]
+        return bool(providers_at(str(url)))
     return False
 
 

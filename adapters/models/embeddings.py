@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import CallFailed, OperatorError
-from ...core.spec import PROVIDERS, ModelSpec
+from ...core.spec import PROVIDER_NAME, ModelSpec
 from ...core.text import storable
+from . import look_up
 from .local_model import load_local_model
-from .providers import endpoint
 from .refusals import Refusal
 from .replies import dig, parse_json
 
@@ -23,7 +23,8 @@ TEXTS_PER_REQUEST = 64
 
 def hosted(embedder: str) -> ModelSpec | None:
     """The model behind PROVIDER:MODEL. Any other name is that of a local model."""
-    if embedder.partition(":")[0] not in PROVIDERS:
+    provider, _, name = embedder.partition(":")
+    if not (name and PROVIDER_NAME.fullmatch(provider)):
         return None
     return ModelSpec.parse(embedder, "embedder")
 
@@ -36,7 +37,7 @@ def check_setup(embedder: str) -> None:
     elif model.provider == "anthropic":
         raise OperatorError(f"{embedder}: Anthropic has no embeddings. Name another provider.")
     else:
-        endpoint(model)
+        look_up.check_setup(model)
 
 
 class LocalEmbedder:

@@ -1,4 +1,4 @@
-"""Event loops that run beside the synchronous tasks."""
+"""The event loop of all model calls, which runs beside the synchronous tasks."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ import threading
 from ...core.computing import calls_idle
 
 _lock = threading.Lock()
-_loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 class IdleReportingSelector(selectors.DefaultSelector):
@@ -24,13 +24,12 @@ class IdleReportingSelector(selectors.DefaultSelector):
             calls_idle.clear()
 
 
-def background_loop(name: str) -> asyncio.AbstractEventLoop:
-    """This process's loop of that name, started on first use and never stopped."""
+def background_loop() -> asyncio.AbstractEventLoop:
+    """This process's, started on first use and never stopped."""
     # A forked child inherits the loop but not its thread.
-    key = (os.getpid(), name)
+    process = os.getpid()
     with _lock:
-        if key not in _loops:
-            selector = IdleReportingSelector() if name == "models" else None
-            loop = _loops[key] = asyncio.SelectorEventLoop(selector)
-            threading.Thread(target=loop.run_forever, name=f"memtrial-{name}", daemon=True).start()
-        return _loops[key]
+        if process not in _loops:
+            loop = _loops[process] = asyncio.SelectorEventLoop(IdleReportingSelector())
+            threading.Thread(target=loop.run_forever, name="memtrial-models", daemon=True).start()
+        return _loops[process]

@@ -1,57 +1,77 @@
-"""Every reader and judge call of a trial: one limit per provider, retries, and stopping."""
+"""Every reader and judge call of a trial: pacing, retries, and stopping."""
 
 import asyncio
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying
 
-from ...core.errors import CallFailed, Stopped, TimedOut
+from ...core.context import count_tokens
+from ...core.errors import CallFailed, Stopped, Throttled, TimedOut
 from ...core.records import Prompt, Reply
 from ...core.retry import Breaker, policy
-from ...core.spec import ModelSpec, Patience
-from .client import CapRefused, Client
+from ...core.spec import ModelSpec, Patience, Spec
+from .bodies import Settings, settings_sent
+from .client import NEEDS_MORE_ROOM, CapRefused, Client
+from .connection import Connection
+from .look_up import check_setup
 from .loop import background_loop
-from .providers import check_setup
+from .pacing.limiter import Limiter, Limiters, Ticket
 
 K = TypeVar("K", bound=Hashable)
 SECONDS_FOR_A_SILENT_MODEL = 10
+# Unless the user has set a timeout: for a model that has outlasted the default, and for Ollama.
+SECONDS_FOR_A_SLOW_MODEL = 300
+SECONDS_FOR_OLLAMA = 900
 
 
 class _Model:
     """A model's client, and what its calls have shown of its health."""
 
-    def __init__(self, client: Client, patience: Patience) -> None:
-        self.client = client
+    def __init__(self, client: Client, limiters: Limiters, patience: Patience) -> None:
+        self.client, self._limiters = client, limiters
         self.breaker = Breaker(client.model.model)
         self.policy = policy(patience, self.breaker)
-        self._timeout = patience.model_timeout
+        self._timeout = self._setting = patience.model_timeout
+        self._may_wait_longer = self._setting == Patience().model_timeout
+        if self._may_wait_longer and client.model.provider == "ollama":
+            self._timeout = SECONDS_FOR_OLLAMA
         self._silent = False
         self._slowest = self._last_reply = 0.0
 
-    async def send(self, prompt: Prompt) -> Reply:
-        started, timeout = time.monotonic(), self._timeout
+    @property
+    def limiter(self) -> Limiter:
+        return self._limiters.of(self.client.model.provider)
+
+    async def send(self, prompt: Prompt, ticket: Ticket) -> Reply:
+        timeout = full = self._timeout
         if self._silent:
             # Nothing came back for a whole timeout: waiting as long for every further call
             # would take many minutes to give the model up.
             timeout = min(timeout, max(SECONDS_FOR_A_SILENT_MODEL, 2 * self._slowest))
         try:
-            reply = await self.client.send(prompt, timeout)
-        except TimedOut as error:
-            self._silent = self._last_reply < started
-            error.retry = timeout == self._timeout
-            raise
+            async with self.limiter.slots.timeout(timeout, slow=self._setting):
+                reply = await self.client.send(prompt, partial(self.limiter.read_headers, ticket))
+        except TimeoutError:
+            if self._may_wait_longer and full < SECONDS_FOR_A_SLOW_MODEL:
+                self._timeout = SECONDS_FOR_A_SLOW_MODEL
+            else:
+                self._silent = self._last_reply < ticket.started
+            advice = "If the model is that slow, raise patience.model_timeout."
+            late = f"{ticket.model}: no reply in {timeout:g} s. {advice}"
+            raise TimedOut(late, retry=timeout == full) from None
         self._silent, self._last_reply = False, time.monotonic()
         self._slowest = max(self._slowest, reply.usage.seconds)
+        self.limiter.used(ticket, reply.usage)
         return reply
 
 
 @dataclass(eq=False)
-class _Batch:
+class _Ask:
     """The calls of one `ask`. Touched only on the loop until they have all ended."""
 
     before: Callable[[], None]
@@ -68,33 +88,48 @@ class _Batch:
             for name in self.tasks.keys() - self.in_flight:
                 self.tasks[name].cancel()
 
+    def check(self) -> None:
+        try:
+            self.before()
+        except BaseException as error:
+            self.halt(error)
+        self.leave_if_halted()
+
     def leave_if_halted(self) -> None:
         if self.error:
             raise asyncio.CancelledError
 
 
 class ModelPool:
-    """Shared by all the task threads of a trial. Slots are given out first come, first served."""
+    """Shared by all the task threads of a trial. Without `limiters` it has its own."""
 
-    def __init__(self, concurrency: int, patience: Patience) -> None:
-        self._concurrency = concurrency
-        self._patience = patience
-        self._loop = background_loop("models")
+    def __init__(
+        self,
+        concurrency: int,
+        patience: Patience,
+        limiters: Limiters | None = None,
+        begun_in_format: int = 2,
+    ) -> None:
+        self._limiters = limiters or Limiters(Spec(concurrency=concurrency, patience=patience))
+        self._patience, self._begun_in_format = patience, begun_in_format
+        self._loop = background_loop()
         self._lock = threading.Lock()
         self._models: dict[ModelSpec, _Model] = {}
-        self._slots: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(concurrency)
-        )
-        self._turnstile = asyncio.Lock()
-        self._batches: set[_Batch] = set()
+        self._asks: set[_Ask] = set()
         self._error: BaseException | None = None
 
-    def prepare(self, model: ModelSpec) -> None:
+    def settings(self, model: ModelSpec) -> Settings:
+        return settings_sent(model, self._begun_in_format)
+
+    def prepare(self, model: ModelSpec) -> Client:
         """Import the model's SDK now, which takes a second, and not at its first call."""
         with self._lock:
             if model not in self._models:
                 check_setup(model)
-                self._models[model] = _Model(Client(model, self._concurrency), self._patience)
+                connections = self._limiters.spec.limits_of(model.provider).concurrency
+                client = Client(Connection(model, connections), self.settings(model))
+                self._models[model] = _Model(client, self._limiters, self._patience)
+            return self._models[model].client
 
     def ask(
         self,
@@ -112,15 +147,15 @@ class ModelPool:
         if not prompts:
             return {}
         self.prepare(model)
-        batch = _Batch(before, billed)
+        ask = _Ask(before, billed)
         try:
-            asyncio.run_coroutine_threadsafe(self._run(model, prompts, batch), self._loop).result()
+            asyncio.run_coroutine_threadsafe(self._run(model, prompts, ask), self._loop).result()
         except BaseException as interruption:
-            self._loop.call_soon_threadsafe(batch.halt, interruption)
+            self._loop.call_soon_threadsafe(ask.halt, interruption)
             raise
-        if batch.error:
-            raise batch.error
-        return {name: batch.results[name] for name in prompts}
+        if ask.error:
+            raise ask.error
+        return {name: ask.results[name] for name in prompts}
 
     def close(self) -> None:
         """Cancel every call, also those in flight. Not for use inside `before` or `billed`."""
@@ -128,66 +163,80 @@ class ModelPool:
 
     async def _close(self) -> None:
         self._halt(Stopped("The trial was stopped. Run the same command again to resume it."))
-        tasks = [task for batch in self._batches for task in batch.tasks.values()]
+        tasks = [task for ask in self._asks for task in ask.tasks.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         for model in list(self._models.values()):
-            await model.client.close()
+            await model.client.connection.close()
 
     def _halt(self, error: BaseException) -> None:
         self._error = self._error or error
-        for batch in self._batches:
-            batch.halt(error)
+        for ask in self._asks:
+            ask.halt(error)
 
-    async def _run(self, model: ModelSpec, prompts: Mapping[Any, Prompt], batch: _Batch) -> None:
+    async def _run(self, model: ModelSpec, prompts: Mapping[Any, Prompt], ask: _Ask) -> None:
         if self._error:
-            return batch.halt(self._error)
-        self._batches.add(batch)
+            return ask.halt(self._error)
+        self._asks.add(ask)
+        known, first = self._models[model], None
         for name, prompt in prompts.items():
-            batch.tasks[name] = asyncio.create_task(self._call(model, name, prompt, batch))
-        await asyncio.wait(batch.tasks.values())
-        return self._batches.remove(batch)
+            # One call writes what the prompts have in common to the cache, and the others read it.
+            cached = bool(prompt.common) and known.client.bodies.marks_cache
+            call = self._call(known, name, prompt, ask, after=first if cached else None)
+            ask.tasks[name] = asyncio.create_task(call)
+            first = first or (ask.tasks[name] if cached else None)
+        await asyncio.wait(ask.tasks.values())
+        return self._asks.remove(ask)
 
-    async def _call(self, spec: ModelSpec, name: Hashable, prompt: Prompt, batch: _Batch) -> None:
-        # The slot is kept between attempts, so a provider that asks us to wait gets fewer calls.
-        async with self._slots[spec.provider]:
-            # One start per turn of the loop. Calls that start together are all built before any
-            # is sent, come back together, and so hold each other up in every round.
-            async with self._turnstile:
-                await asyncio.sleep(0)
+    async def _call(
+        self,
+        model: _Model,
+        name: Hashable,
+        prompt: Prompt,
+        ask: _Ask,
+        after: asyncio.Task[None] | None,
+    ) -> None:
+        if after:
+            await asyncio.wait([after])
+        # The slot is kept between attempts, so a provider that fails gets fewer calls.
+        async with model.limiter.slots.slot(urgent=False):
             try:
-                result = await self._retry(self._models[spec], name, prompt, batch)
-                if isinstance(result, Reply):
-                    batch.billed(name, result)
-                batch.results[name] = result
+                for _ in range(2):
+                    result = ask.results[name] = await self._retry(model, name, prompt, ask)
+                    if isinstance(result, Reply):
+                        ask.billed(name, result)
+                    if not (isinstance(result, Reply) and result.error == NEEDS_MORE_ROOM):
+                        break
             except asyncio.CancelledError:
                 raise
             except BaseException as error:
                 self._halt(error)
 
     async def _retry(
-        self, model: _Model, name: Hashable, prompt: Prompt, batch: _Batch
+        self, model: _Model, name: Hashable, prompt: Prompt, ask: _Ask
     ) -> Reply | CallFailed:
+        tokens = count_tokens(prompt.user) + count_tokens(prompt.system or "")
+
         async def attempt() -> Reply:
-            try:
-                batch.before()
-            except BaseException as error:
-                batch.halt(error)
-            batch.leave_if_halted()
-            model.breaker.check()
-            batch.in_flight.add(name)
-            try:
-                return await model.send(prompt)
-            except CapRefused as error:
-                if error.reply:
-                    batch.billed(name, error.reply)
-                raise
-            except CallFailed:
-                batch.leave_if_halted()
-                raise
-            finally:
-                batch.in_flight.remove(name)
+            # Being throttled uses up no attempt.
+            while True:
+                model.breaker.check()
+                ticket = await model.limiter.admit(model.client.model.model, tokens, ask.check)
+                ask.in_flight.add(name)
+                try:
+                    return await model.send(prompt, ticket)
+                except CapRefused as error:
+                    if error.reply:
+                        ask.billed(name, error.reply)
+                    raise
+                except CallFailed as failure:
+                    ask.leave_if_halted()
+                    if not isinstance(failure, Throttled):
+                        raise
+                    model.limiter.throttled(ticket, failure)
+                finally:
+                    ask.in_flight.remove(name)
 
         started = time.monotonic()
         try:

@@ -5,18 +5,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.errors import CallFailed, OperatorError, Overflow
+from ...core.errors import CallFailed, OperatorError, Overflow, Throttled
 from ...core.retry import is_transient, retry_after
 from ...core.settings import redact
+from .providers import provider_named
 from .replies import dig, parse_json
 
 # Providers report an empty account as a 429 or a 400 too, so the status alone does not tell.
 EMPTY_ACCOUNT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_(not_active|error|hard_limit)"
     r"|spend_limit_(exceeded|reached)|credit balance is too low"
+    r"|reached your specified [\w ]*usage limits|key limit exceeded"
+    r"|budget (limit )?(exceeded|reached)"
 )
+# OpenRouter holds credit back for the calls in flight, and frees it as they end.
+CREDIT_HELD = re.compile(r"in[_ -]flight")
 BAD_KEY = re.compile(r"invalid_api_key|api key not valid")
-UNKNOWN_MODEL = re.compile(r"model_not_found|not a valid model|invalid model (id|name)")
+UNKNOWN_MODEL = re.compile(
+    r"model_not_found|not a valid model|invalid model (id|name)|model identifier is invalid"
+)
 TOO_LONG = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input) is too long|string_above_max_length"
     r"|maximum number of tokens allowed|longer than the maximum model length"
@@ -24,6 +31,12 @@ TOO_LONG = re.compile(
 )
 RATE_LIMIT = re.compile(r"rate[ _-]?limit|tokens per (min|hour|day)|\b[io]?tp[md]\b")
 TOKEN_CAP = re.compile(r"max(imum)?[ _]?((completion|new|output)[ _]?)?tokens")
+UNKNOWN_FIELD = re.compile(
+    r"unsupported.parameter|not supported|unrecogni[sz]ed|unknown|extra inputs"
+)
+BATCH_SIZE = re.compile(
+    r"token_limit|enqueued|too[ _](large|many[ _](tasks|requests))|maximum|at most"
+)
 BLAMES_PROMPT = re.compile(r"(prompt|input) is too long| (messages|input)$")
 COUNTS_REPLY = re.compile(r"completion|output|requested")
 SCHEMA = re.compile(r"response_format|output_config|schema|structured|grammar|requested parameters")
@@ -53,7 +66,16 @@ class Refusal:
             status = code if isinstance(code, int) and code >= 400 else 502
         message = error if isinstance(error, str) else dig(error, "message")
         message = str(message or content.decode(errors="replace"))
-        codes = (code, dig(error, "type"), dig(error, "param"), dig(error, "details", "error_code"))
+        if raw := dig(error, "metadata", "raw"):
+            # OpenRouter's own message only says that the model's host returned an error.
+            message += f": {raw}"
+        codes = (
+            code,
+            dig(error, "metadata", "reason"),
+            dig(error, "type"),
+            dig(error, "param"),
+            dig(error, "details", "error_code"),
+        )
         labels = " ".join(str(label) for label in (message[:2000], *codes) if label).lower()
         return cls(status, " ".join(redact(message).split())[:300], labels)
 
@@ -73,6 +95,21 @@ class Refusal:
     def names_cap(self) -> bool:
         return self.status in (400, 422, 500) and bool(TOKEN_CAP.search(self.labels))
 
+    @property
+    def wants_other_cap_name(self) -> bool:
+        return self.names_cap and bool(UNKNOWN_FIELD.search(self.labels))
+
+    @property
+    def is_about_a_batchs_size(self) -> bool:
+        return self.status == 413 or bool(BATCH_SIZE.search(self.labels))
+
+    @property
+    def throttles(self) -> bool:
+        """Fewer calls would help: a rate limit, an overloaded model, or credit that is held."""
+        if self.status == 402:
+            return bool(CREDIT_HELD.search(self.labels))
+        return self.status in (429, 529) or bool(RATE_LIMIT.search(self.labels))
+
     def may_be_about_cap(self, cap: int) -> bool:
         """A full window counts too, unless the server blames the prompt and has room for `cap`."""
         if self.exceeds_rate_limit or self.names_cap:
@@ -91,7 +128,10 @@ class Refusal:
 
     def operator_error(self, model: str) -> OperatorError | None:
         """A bad key, an unknown model or an empty account."""
-        if self.status == 402 or EMPTY_ACCOUNT.search(self.labels):
+        spent = self.status == 403 and re.search(r"budget|credit|spend", self.labels)
+        if self.status == 402 and self.throttles:
+            return None
+        if self.status == 402 or spent or EMPTY_ACCOUNT.search(self.labels):
             return self.blame(
                 model, "the account is out of credit", "Add credit or raise its limit"
             )
@@ -99,14 +139,17 @@ class Refusal:
             return self.blame(model, "the model was not found", "Check its name and the base URL")
         denied = self.status == 403 and not MODERATED.search(self.labels)
         if self.status == 401 or denied or (self.status == 400 and BAD_KEY.search(self.labels)):
-            variable = f"{model.partition(':')[0].upper()}_API_KEY"
-            return self.blame(model, "the key was refused", f"Check {variable}")
+            variable = provider_named(model.partition(":")[0]).keys[0]
+            aws = ", or your AWS credentials and model access" * model.startswith("bedrock:")
+            return self.blame(model, "the key was refused", f"Check {variable}{aws}")
         return None
 
     def failure(self, model: str, headers: Mapping[str, str]) -> OperatorError | CallFailed:
+        text, wait = f"{model}: HTTP {self.status}: {self.message}", retry_after(headers)
+        if self.status == 402 and wait is not None:
+            return Throttled(text, retry=True, wait=wait)
         if error := self.operator_error(model):
             return error
-        text = f"{model}: HTTP {self.status}: {self.message}"
         if self.exceeds_rate_limit:
             cause = "one request is more than the account's rate limit allows"
             return self.blame(model, cause, "Raise the limit, or lower max_tokens or the budget")
@@ -114,8 +157,9 @@ class Refusal:
             return Overflow(text)
         if self.status in (400, 422) and (self.names_cap or SETTING.search(self.labels)):
             return self.blame(model, "a setting was refused", "Change the model's settings")
-        passing = is_transient(self.status) or bool(RATE_LIMIT.search(self.labels))
-        return CallFailed(text, retry=passing, wait=retry_after(headers))
+        if self.throttles:
+            return Throttled(text, retry=True, wait=wait)
+        return CallFailed(text, retry=is_transient(self.status), wait=wait)
 
     def blame(self, model: str, cause: str, remedy: str) -> OperatorError:
         return OperatorError(f"{model}: {cause} (HTTP {self.status}: {self.message}). {remedy}.")

@@ -52,18 +52,45 @@ def read_usage(
     read = count("prompt_tokens", "input_tokens")
     written = count("completion_tokens", "output_tokens")
     cached = count("prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens")
+    stored = count(
+        *(f"{part}_tokens_details.cache_write_tokens" for part in ("prompt", "input")),
+        "cache_creation_input_tokens",
+    )
     if read is not None and count("prompt_tokens") is None and cached is None:
         # Anthropic leaves cached tokens out of `input_tokens`; OpenAI includes them.
         cached = count("cache_read_input_tokens") or 0
-        read += cached + (count("cache_creation_input_tokens") or 0)
+        read += cached + (stored or 0)
     if not read:
         # No prompt has 0 tokens: servers that do not count send zeros.
-        return Usage(model, None, written or None, 0, seconds, kind)
+        return Usage(model, None, written or None, 0, seconds, kind, 0, _charged(usage, model))
     if (total := count("total_tokens") or 0) > read + (written or 0):
         # Gemini and Grok bill their thinking as output, and show it only in the total.
         written = total - read
     written = 0 if kind == "embedding" else written
-    return Usage(model, read, written, min(cached or 0, read), seconds, kind)
+    cached = min(cached or 0, read)
+    stored = min(stored or 0, read - cached)
+    return Usage(model, read, written, cached, seconds, kind, stored, _charged(usage, model))
+
+
+def _charged(usage: Any, model: str) -> float | None:
+    """OpenRouter says what it charged. With the user's own key, the maker's bill comes on top."""
+    parts = [dig(usage, "cost")]
+    if dig(usage, "is_byok"):
+        parts.append(dig(usage, "cost_details", "upstream_inference_cost"))
+    known = all(type(part) in (int, float) and 0 <= part < 1e6 for part in parts)
+    return float(sum(parts)) if known and model.startswith("openrouter:") else None
+
+
+def shows_reasoning(body: Any, reply: Reply) -> bool:
+    """Whether the model reasoned first. A cap that ran out before any text shows it too."""
+    message = dig(body, "choices", 0, "message")
+    return bool(
+        dig(message, "reasoning_content")
+        or dig(message, "reasoning")
+        or dig(body, "usage", "completion_tokens_details", "reasoning_tokens")
+        or dig(body, "content", 0, "type") == "thinking"
+        or (reply.reply_cut and not readings(reply.text)[0])
+    )
 
 
 def read_reply(body: Any, prompt: Prompt, model: str, seconds: float) -> Reply | None:

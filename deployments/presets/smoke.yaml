@@ -4,4 +4,4 @@ systems: [bm25, bm25-context]
 limit: 1
 questions: 20
 reader: anthropic:claude-haiku-4-5
-judge: openai:gpt-4o-2024-08-06
+judge: openai:gpt-5.4-mini

@@ -2,4 +2,4 @@
 dataset: locomo
 runs: 5
 reader: anthropic:claude-haiku-4-5
-judge: openai:gpt-4o-2024-08-06
+judge: openai:gpt-5.4-mini

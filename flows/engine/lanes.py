@@ -46,8 +46,10 @@ class Lanes:
         self.attempt = attempt
         self.first_steps: list[Step] = []
         questions = sum(map(len, attempt.groups.values())) / len(attempt.groups)
+        spec = attempt.spec
+        most = max([spec.concurrency, *(each.concurrency or 0 for each in spec.limits.values())])
         # Enough tasks to keep every slot busy while one ends and the next begins.
-        busy = int(attempt.spec.concurrency / questions) + 3 * attempt.terms.processes
+        busy = int(most / questions) + 3 * attempt.terms.processes
         self.model_width = min(busy, WIDEST_MODEL_LANE)
 
     def stores(self, system: str, width: int | None = None) -> "Branch":

@@ -5,15 +5,17 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from prefect import State
+from prefect import State, get_run_logger
 from prefect.states import Failed
 
 from ...core.computing import short_pauses
 from ...core.errors import MemtrialError, Stopped
 from ...kinds import open_results
+from ...report.progress_lines import Lines
 from ...tasks.as_prefect import error_of
 from ...trial.attempt.attempt import Attempt
 from ...trial.attempt.lifecycle import finish
+from ...trial.commands.looks import rounds
 from .lanes import Step, without_finished
 from .progress import OnProgress, Progress
 from .runners import task_runner
@@ -36,9 +38,11 @@ def run_attempt(
         stop = None
         try:
             with short_pauses(), task_runner(attempt) as runner, watch.requests():
-                left = without_finished(attempt, steps(attempt))
-                with Progress(left, on_progress) as progress:
-                    Scheduler(attempt, runner, left).run(progress.count, watch.check)
+                every = steps(attempt)
+                for groups in rounds(attempt):
+                    left = without_finished(attempt, [s for s in every if s.unit.group in groups])
+                    with Progress(attempt, left, on_progress) as progress:
+                        Scheduler(attempt, runner, left).run(progress.count, watch.check)
             finish(attempt)
         except ServerLost:
             raise
@@ -55,7 +59,7 @@ def run_attempt(
     load_secret_blocks()
     try:
         with prepare() as attempt, Watch() as watch, reporting_if_lost(attempt, watch):
-            return run(attempt, lambda *_: None, watch)
+            return run(attempt, Lines(get_run_logger().info).show, watch)
     except MemtrialError as error:
         return Failed(message=str(error), data=error)
 

@@ -12,8 +12,9 @@ from prefect.futures import PrefectFuture
 from prefect.task_runners import TaskRunner
 
 from ...core.errors import Stopped
-from ...tasks.as_prefect import Incomplete, as_task, error_of
+from ...tasks.as_prefect import WAITING, Incomplete, as_task, error_of
 from ...trial.attempt.attempt import Attempt
+from ...trial.attempt.batches import Batches
 from ...trial.attempt.lifecycle import GRACE, leave
 from .lanes import Lane, Step
 
@@ -37,22 +38,35 @@ class Scheduler:
         `check` is polled, and stops the trial by raising.
         """
         errors: list[BaseException] = []
+        batches, parked = Batches(self._attempt, check), []
         try:
+            batches.collect()
             self._submit_what_fits()
             while self._running.total():
                 step, future = self._next_ended(check=check)
                 if error := _fatal_error(future):
                     errors.append(error)
                     self._attempt.guard.stop()
-                if not errors:
+                if errors:
+                    continue
+                if future.state.name == WAITING:
+                    parked.append(step)
+                else:
                     # Later stages go first, so that few stores exist at a time.
                     for following in step.following:
                         lane = self._waiting[following.lane]
                         (lane.appendleft if following.lane == step.lane else lane.append)(
                             (following, future)
                         )
-                    self._submit_what_fits()
                     on_end(step)
+                self._submit_what_fits()
+                # Waiting until nothing else can run makes the batches few and large.
+                if parked and not self._running.total():
+                    batches.send_posted()
+                    for step in parked:
+                        self._waiting[step.lane].append((step, None))
+                    parked.clear()
+                    self._submit_what_fits()
         except BaseException:
             self._wind_down()
             raise
@@ -61,7 +75,7 @@ class Scheduler:
             raise min(errors, key=lambda error: isinstance(error, Stopped))
 
     def _submit_what_fits(self) -> None:
-        self._unheard -= set(filter(self._attempt.health.has_answered, self._unheard))
+        self._unheard -= {name for name in self._unheard if self._attempt.health.has_answered(name)}
         for lane, waiting in self._waiting.items():
             while waiting and self._running[lane] < lane.width and self._may_start(waiting[0][0]):
                 self._submit(*waiting.popleft())

@@ -1,3 +1,3 @@
 SELECT model, change, count(*) AS calls
-FROM (SELECT model, unnest(string_split(adjusted, ', ')) AS change FROM journal)
+FROM (SELECT model, unnest(string_split(adjusted, ', ')) AS change FROM journal WHERE shared IS NOT true)
 GROUP BY ALL ORDER BY calls DESC, model, change

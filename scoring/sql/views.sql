@@ -86,12 +86,18 @@ SELECT system, budget, run, conversation_id, question_id, category, question, re
        evidence_unknown, entry, position
 FROM joined;
 
--- Every metered call, at today's prices. Waste was paid for and serves no row.
-CREATE OR REPLACE TEMP VIEW calls AS
+-- What each system would pay alone: the calls made for it, and those that it shared with another.
+-- Waste serves no row.
+CREATE OR REPLACE TEMP VIEW charges AS
 WITH used AS (
     SELECT journal.* REPLACE (
                if(kind = 'embedding', coalesce(output_tokens, 0), output_tokens) AS output_tokens,
-               least(coalesce(cached_tokens, 0), input_tokens) AS cached_tokens
+               least(coalesce(cached_tokens, 0), input_tokens) AS cached_tokens,
+               least(
+                   coalesce(cache_write_tokens, 0),
+                   greatest(input_tokens - coalesce(cached_tokens, 0), 0)
+               ) AS cache_write_tokens,
+               coalesce(shared, false) AS shared
            ),
            error IS NULL
                AND (store IS NULL OR store IN (SELECT store FROM ingests WHERE outcome = 'filled'))
@@ -100,7 +106,8 @@ WITH used AS (
     FROM journal
 )
 SELECT used.* EXCLUDE (usable),
-       CASE WHEN prices.input = 0 AND prices.output = 0 THEN 0
+       CASE WHEN billed_dollars IS NOT NULL AND is_own IS NOT true THEN billed_dollars
+            WHEN prices.input = 0 AND prices.output = 0 THEN 0
             ELSE {dollars}
        END AS dollars,
        -- Work that was done twice counts once: one reply to a request, one store to a conversation.
@@ -109,8 +116,13 @@ SELECT used.* EXCLUDE (usable),
            WHEN stage = 'retrieve' AND question_id IS NULL THEN false
            ELSE store IS DISTINCT FROM first(store) OVER same_work
        END AS waste
-FROM used LEFT JOIN prices USING (model)
+FROM used LEFT JOIN prices
+    ON prices.model = used.model AND in_batch = (batch IS NOT NULL)
+    AND coalesce(input_tokens, 0) > above AND coalesce(input_tokens, 0) <= up_to
 WINDOW same_work AS (
     PARTITION BY stage, system, budget, run, conversation_id, question_id, part
     ORDER BY usable DESC, store, request
 );
+
+-- Every call that was paid for.
+CREATE OR REPLACE TEMP VIEW calls AS SELECT * EXCLUDE (shared) FROM charges WHERE NOT shared;

@@ -33,11 +33,13 @@ class Estimate:
     clusters: int
     n: int
 
-    def interval(self, lowest: float = 0.0) -> tuple[float, float] | tuple[None, None]:
-        """The 95% interval, cut to the values that are possible."""
+    def interval(
+        self, lowest: float = 0.0, alpha: float = ALPHA
+    ) -> tuple[float, float] | tuple[None, None]:
+        """The interval at the level 1 - `alpha`, cut to the values that are possible."""
         if self.standard_error is None:
             return None, None
-        margin = _quantile(self.clusters - 1, 1 - ALPHA / 2) * self.standard_error
+        margin = _quantile(self.clusters - 1, 1 - alpha / 2) * self.standard_error
         low, high = max(self.mean - margin, lowest), min(self.mean + margin, 1.0)
         return round(low, 12), round(high, 12)
 
@@ -89,9 +91,9 @@ def run_noise(values: Values, clusters: Clusters) -> float | None:
     return float(totals.var(axis=0, ddof=1).sum() / len(values) / n**2)
 
 
-def detectable(standard_error: float, clusters: int) -> float:
+def detectable(standard_error: float, clusters: int, alpha: float = ALPHA) -> float:
     """The true difference that one two-sided test would find with probability POWER."""
-    t = _quantile(clusters - 1, 1 - ALPHA / 2) + _quantile(clusters - 1, POWER)
+    t = _quantile(clusters - 1, 1 - alpha / 2) + _quantile(clusters - 1, POWER)
     return min(t * standard_error, 1.0)
 
 

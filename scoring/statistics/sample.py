@@ -18,6 +18,7 @@ class Sample:
     questions: list[str]
     clusters: Clusters
     values: dict[Key, Values]
+    alpha: float = ALPHA
 
     def means(self, key: Key) -> Values:
         return over_runs(self.values[key])
@@ -26,7 +27,7 @@ class Sample:
         return estimate(self.means(b) - self.means(a), self.clusters)
 
 
-def read_sample(connection: Connection, headline: Headline) -> Sample:
+def read_sample(connection: Connection, headline: Headline, alpha: float = ALPHA) -> Sample:
     questions = connection.sql("FROM questions ORDER BY position").to_arrow_table()
     positions = questions["position"].to_numpy()
     wanted = {"metric": headline.metric, "category": headline.category}
@@ -39,11 +40,13 @@ def read_sample(connection: Connection, headline: Headline) -> Sample:
         values[system.as_py(), budget.as_py()] = grid
     _, clusters = np.unique(questions["conversation_id"].to_pylist(), return_inverse=True)
     ids, texts = questions["question_id"].to_pylist(), questions["question"].to_pylist()
-    return Sample(ids, texts, clusters, values)
+    return Sample(ids, texts, clusters, values, alpha)
 
 
 def as_pairs(
-    differences: Sequence[tuple[Key, Key, Estimate]], p_values: Sequence[float | None] = ()
+    differences: Sequence[tuple[Key, Key, Estimate]],
+    p_values: Sequence[float | None] = (),
+    alpha: float = ALPHA,
 ) -> list[Pair]:
     """One family of tests: their p-values, by default the estimates' own, are adjusted together."""
     p_values = p_values or [found.p for _, _, found in differences]
@@ -53,12 +56,12 @@ def as_pairs(
             b=b[0],
             budget=b[1] or a[1],
             difference=round(found.mean, 12) + 0.0,
-            ci_low=found.interval(-1)[0],
-            ci_high=found.interval(-1)[1],
+            ci_low=found.interval(-1, alpha)[0],
+            ci_high=found.interval(-1, alpha)[1],
             p=_rounded(plain),
             p_adjusted=_rounded(p),
             n=found.n,
-            significant=p is not None and p < ALPHA,
+            significant=p is not None and p < alpha,
         )
         for (a, b, found), plain, p in zip(differences, p_values, holm(p_values), strict=True)
     ]

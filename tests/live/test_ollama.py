@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from memtrial.adapters.models.look_up import check_model
 from memtrial.adapters.models.pool import ModelPool
-from memtrial.adapters.models.providers import check_model
 from memtrial.core.errors import OperatorError
 from memtrial.core.records import Prompt
 from memtrial.core.spec import ModelSpec, Patience

@@ -24,7 +24,7 @@ def call(stage="ingest", **fields):
 
 def test_a_price_is_found_by_either_spelling_and_is_never_guessed():
     assert price_of("openai:gpt-4o-mini", {}) == price_of("gpt-4o-mini", {}) != None  # noqa: E711
-    assert price_of("ollama:llama3:8b", {}) == Price(input=0)
+    assert price_of("ollama:llama3:8b", {}).input == 0
     for unknown in ("openai:gpt-4o-mini-next", "openrouter:gpt-4o-mini", "llama3:8b", ""):
         assert price_of(unknown, {}) is None
     own = Price(input=7)

@@ -2,13 +2,15 @@
 
 import shlex
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...adapters.memory.contract import Options, System
 from ...adapters.memory.registry import is_file, load
+from ...adapters.models.providers import endpoint
 from ...core.errors import InputError, MemtrialError
 from ...core.settings import redact
-from ...core.spec import SystemSpec
+from ...core.spec import ModelSpec, SystemSpec
 from ..folder.layout import Folder
 
 
@@ -21,6 +23,15 @@ class Adapter:
     code: dict[str, str] = field(default_factory=dict)
     # Stands in for the version of a file whose system reports none.
     file_version: str | None = None
+
+    def models_to_look_up(self) -> list[ModelSpec]:
+        """Those of its inner models whose provider is set up here. It may have keys of its own."""
+        models = []
+        for name in self.system.inner_models(self.options):
+            with suppress(InputError):
+                endpoint(model := ModelSpec.parse(name, ""))
+                models.append(model)
+        return models
 
     def check_setup(self) -> None:
         try:

@@ -1,41 +1,35 @@
 """Asking a reader or a judge so that no reply is paid for twice."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from os.path import commonprefix
 
+from ...adapters.models.client import NEEDS_MORE_ROOM
 from ...adapters.models.pool import ModelPool
-from ...adapters.models.providers import settings_sent
-from ...core.digest import digest
+from ...core.digest import digest, slug
 from ...core.errors import CallFailed
-from ...core.records import Prompt, Reply, Usage
+from ...core.records import Prompt, Reply
 from ...core.rows import CallRow, Stage
 from ...core.spec import ModelSpec
-from ...core.text import storable
-from ..folder.journal import Journal
-from ..folder.layout import Unit
+from ..folder.journal import Journal, with_reply, with_usage
+from ..folder.layout import Unit, tiers, units
 from .attempt import Attempt
+from .calls.outbox import Outbox, Posted, WaitsForBatch
+from .calls.sharing import Sharing
 from .guard import Guard
 
+__all__ = ["Asker", "Call", "ask_for", "call_of", "with_usage"]
 # Which call: a question's id, and the part of its grader that the call serves, or "".
 Call = tuple[str, str]
 # Why a reply is of no use, if it is not.
 RejectReason = Callable[[Call, str], str | None]
+Replies = dict[Call, CallRow | CallFailed]
+# The 1,024 tokens below which no provider caches.
+SHORTEST_CACHED = 4096
 CUT_VERDICT = (
     "the reply reached the token cap, so it may be unfinished. Raise the judge's max_tokens."
 )
-
-
-def with_usage(call: CallRow, usage: Usage) -> CallRow:
-    return replace(
-        call,
-        model=usage.model,
-        kind=usage.kind,
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cached_tokens=usage.cached_tokens,
-        seconds=usage.seconds,
-    )
 
 
 def ask_for(
@@ -46,7 +40,7 @@ def ask_for(
     prompts: Mapping[Call, Prompt],
     again: bool,
     reject_reason: RejectReason = lambda call, reply: None,
-) -> dict[Call, CallRow | CallFailed]:
+) -> Replies:
     """`ask` for one shard of a trial. A task's second try does not pay for a useless reply anew."""
     conversations = {row.question_id: row.conversation_id for row in attempt.groups[unit.group]}
 
@@ -58,16 +52,42 @@ def ask_for(
     left_out = {call: CallFailed("not asked") for call in prompts if call[0] in not_asked}
     prompts = {call: prompt for call, prompt in prompts.items() if call not in left_out}
     takes_cut = stage != "judge" or attempt.protocol.cuts_verdicts(model)
-    pool = attempt.models.pool
-    asker = Asker(pool, attempt.guard, journal, new_call_row, reject_reason, takes_cut)
+    name = task_name(stage, unit)
+    asker = Asker(
+        attempt.models.pool,
+        attempt.guard,
+        journal,
+        new_call_row,
+        reject_reason,
+        takes_cut,
+        _sharing(attempt, stage, unit),
+        (attempt.outbox, name, unit) if attempt.spec.batch else None,
+        partial(attempt.activity.replies.__setitem__, name),
+    )
     return asker.ask(model, prompts, retry_rejected=not again) | left_out
+
+
+def task_name(stage: Stage, unit: Unit) -> str:
+    return f"{stage}_{unit.stem}"
+
+
+def _sharing(attempt: Attempt, stage: Stage, unit: Unit) -> Sharing | None:
+    """With the other systems and budgets that have the same questions in the same run."""
+    same_run = (each for each in units(attempt.spec, [unit.group]) if each.run == unit.run)
+    others = [tier for each in same_run for tier in tiers(attempt.spec, each) if tier != unit]
+    claims = attempt.work / "claims" / f"{stage}_{slug(unit.group)}_{unit.run}"
+    journals = [attempt.folder.journal(stage, tier) for tier in others]
+    own = claims / f"{unit.stem}.claims"
+    return Sharing(own, journals, attempt.guard.check_running) if others else None
 
 
 @dataclass(frozen=True)
 class Asker:
     """`new_call_row` gives the journal's row for a question, which says whose call it is.
 
-    `takes_cut` says whether a reply that reached its token cap is of any use.
+    `takes_cut` says whether a reply that reached its token cap is of any use. With `batch`, which
+    is an outbox and the task's name and unit, calls are posted there instead of being made.
+    `on_reply` is told how many prompts have one so far.
     """
 
     pool: ModelPool
@@ -76,45 +96,138 @@ class Asker:
     new_call_row: Callable[[str], CallRow]
     reject_reason: RejectReason
     takes_cut: bool = True
+    sharing: Sharing | None = None
+    batch: tuple[Outbox, str, Unit] | None = None
+    on_reply: Callable[[int], None] = lambda count: None
 
     def ask(
         self, model: ModelSpec, prompts: Mapping[Call, Prompt], retry_rejected: bool = True
-    ) -> dict[Call, CallRow | CallFailed]:
-        """The reply to each prompt: from the journal if it is there, and otherwise asked for.
+    ) -> Replies:
+        """The reply to each prompt: from a journal if it is there, and otherwise asked for.
 
         A rejected reply has the reason as its `error`.
         """
-        settings = digest(settings_sent(model))
+        return _Asking(self, model, prompts, retry_rejected).replies()
+
+
+class _Asking:
+    def __init__(
+        self, asker: Asker, model: ModelSpec, prompts: Mapping[Call, Prompt], retry_rejected: bool
+    ) -> None:
+        self._asker, self._model, self._prompts = asker, model, prompts
+        self._retry_rejected = retry_rejected
+        self._replies: Replies = {}
+        settings = digest(asker.pool.settings(model))
         # A schema or a lowered cap is no part of this, so a reply is found however it was got.
-        requests = {
+        self._requests = {
             call: digest(settings, prompt.system, prompt.user, prompt.json)
             for call, prompt in prompts.items()
         }
-        replies: dict[Call, CallRow | CallFailed] = {}
-        for row in self.journal.read():
-            if (call := call_of(row)) in requests and row.request == requests[call]:
-                # An earlier version may have accepted a reply that this one can't use.
-                row.error = row.error or self._why_useless(row)
-                if not (row.error and retry_rejected):
-                    replies[call] = row
+        self._posted = asker.batch[0].posted_before(asker.batch[1]) if asker.batch else set()
+
+    def replies(self) -> Replies:
+        asker = self._asker
+        self._replies |= self._usable(asker.journal.read(), own=True)
+        while self._missing():
+            if asker.sharing:
+                self._send_unclaimed(asker.sharing)
+            else:
+                self._send(self._missing())
+        return self._replies
+
+    def _missing(self) -> list[Call]:
+        self._asker.on_reply(len(self._replies))
+        return [call for call in self._prompts if call not in self._replies]
+
+    def _send_unclaimed(self, sharing: Sharing) -> None:
+        with sharing.turn() as claimed:
+            others = sharing.replies({self._requests[call] for call in self._missing()})
+            for call, row in self._usable(others, own=False).items():
+                self._keep_copy(call, row)
+            keys = {call: self._key(call) for call in self._missing()}
+            mine = {call: key for call, key in keys.items() if key not in claimed}
+            sharing.claim(mine.values())
+        try:
+            self._send(list(mine))
+        finally:
+            sharing.release()
+        if awaited := {key for call, key in keys.items() if call not in mine}:
+            sharing.wait_for_any(awaited)
+
+    def _keep_copy(self, call: Call, row: CallRow) -> None:
+        own = self._asker.new_call_row(call[0])
+        copy = self._replies[call] = replace(row, system=own.system, budget=own.budget, shared=True)
+        self._asker.journal.append(copy)
+
+    def _usable(self, rows: Iterable[CallRow], own: bool) -> dict[Call, CallRow]:
+        """A rejected reply stands if it is the outcome of this very attempt's asking."""
+        found: dict[Call, CallRow] = {}
+        for row in rows:
+            call = call_of(row)
+            if call in self._replies or row.request != self._requests.get(call, ""):
+                continue
+            # An earlier version may have accepted a reply that this one can't use.
+            row.error = row.error or self._why_useless(row)
+            batched = (
+                row.error != NEEDS_MORE_ROOM and self._posted and self._key(call) in self._posted
+            )
+            stands = not row.error or batched or (own and not self._retry_rejected)
+            if stands and not (row.error and call in found and not found[call].error):
+                found[call] = row
+        return found
+
+    def _send(self, calls: list[Call]) -> None:
+        asker, prompts = self._asker, _with_common_start({c: self._prompts[c] for c in calls})
+        if asker.batch:
+            return self._post(prompts, *asker.batch)
 
         def billed(call: Call, reply: Reply) -> None:
-            row = replies[call] = with_usage(self.new_call_row(call[0]), reply.usage)
-            row.part, row.request, row.reply = call[1] or None, requests[call], storable(reply.text)
-            row.prompt_cut, row.reply_cut = reply.prompt_cut, reply.reply_cut
-            row.error, row.adjusted = reply.error or self._why_useless(row), reply.adjusted
-            self.journal.append(row)
-            self.guard.spend(row)
+            row = self._replies[call] = with_reply(self._row(call), reply)
+            row.error = row.error or self._why_useless(row)
+            asker.journal.append(row)
+            asker.guard.spend(row)
+            asker.on_reply(len(self._replies))
 
-        missing = {call: prompt for call, prompt in prompts.items() if call not in replies}
-        before = partial(self.guard.check, model.model)
-        results = self.pool.ask(model, missing, before=before, billed=billed)
-        return replies | {call: f for call, f in results.items() if isinstance(f, CallFailed)}
+        before = partial(asker.guard.check, self._model.model)
+        results = asker.pool.ask(self._model, prompts, before=before, billed=billed)
+        self._replies |= {call: f for call, f in results.items() if isinstance(f, CallFailed)}
+        return None
+
+    def _post(self, prompts: Mapping[Call, Prompt], outbox: Outbox, name: str, unit: Unit) -> None:
+        failures, posted = outbox.failures(), []
+        for call, prompt in prompts.items():
+            if (key := self._key(call)) in failures:
+                self._replies[call] = failures[key]
+            else:
+                row = self._row(call)
+                posted.append(Posted(key=key, model=self._model, prompt=prompt, unit=unit, row=row))
+        if posted:
+            outbox.post(name, posted)
+            raise WaitsForBatch
+
+    def _row(self, call: Call) -> CallRow:
+        row = self._asker.new_call_row(call[0])
+        return replace(row, part=call[1] or None, request=self._requests[call])
+
+    def _key(self, call: Call) -> str:
+        """The same for every system and budget that has this prompt for this question and run."""
+        return digest(self._asker.new_call_row(call[0]).run, call, self._requests[call])
 
     def _why_useless(self, row: CallRow) -> str | None:
-        if row.reply_cut and not self.takes_cut:
+        if row.reply_cut and not self._asker.takes_cut:
             return CUT_VERDICT
-        return self.reject_reason(call_of(row), row.reply or "")
+        return self._asker.reject_reason(call_of(row), row.reply or "")
+
+
+def _with_common_start(prompts: dict[Call, Prompt]) -> dict[Call, Prompt]:
+    """Mark the lines with which all the prompts begin, if they are long enough to be cached."""
+    if len(prompts) < 2 or len({prompt.system for prompt in prompts.values()}) > 1:
+        return prompts
+    texts = [prompt.user for prompt in prompts.values()]
+    common = commonprefix(texts).rstrip().rfind("\n") + 1  # noqa: RUF071 (texts, not paths)
+    if common < SHORTEST_CACHED:
+        return prompts
+    return {call: replace(prompt, common=common) for call, prompt in prompts.items()}
 
 
 def call_of(row: CallRow) -> Call:

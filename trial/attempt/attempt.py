@@ -4,10 +4,14 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
+from ...core.former_defaults import as_begun
 from ...core.rows import Stage
+from ...scoring.prices import prices_of
 from ...scoring.protocols.protocol import Protocol, protocol_of
 from ..folder.layout import Folder, by_group
 from ..status import Checklist
+from .calls.activity import Activity
+from .calls.outbox import Outbox
 from .conversations import Conversations
 from .guard import Guard
 from .health import Health
@@ -34,15 +38,17 @@ class Attempt:
         self.folder, self.id, self.terms = folder, id, terms
         self.work = folder.path / "work" / id
         self.metadata = folder.metadata(None)
-        self.spec = self.metadata.spec
+        self.spec = as_begun(self.metadata)
         self.groups = by_group(folder.questions())
         self.checklist = Checklist(
             folder, self.metadata, self.groups, terms.stages, terms.retry_failed
         )
-        self.guard = Guard(self.work, self.spec.max_cost, self.spec.prices)
+        self.guard = Guard(self.work, self.spec.max_cost, prices_of(self.metadata))
         self.conversations = Conversations(self.work)
         self.health = Health(self.spec, self.work)
-        self.models = Models(lambda: self.spec.concurrency // terms.processes, self.spec.patience)
+        self.models = Models(self.metadata, lambda: terms.processes)
+        self.activity = Activity(self.work, self.guard, self.models.limiters)
+        self.outbox = Outbox(self.work / "outbox")
 
     @cached_property
     def protocol(self) -> Protocol:

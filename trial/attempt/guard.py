@@ -5,24 +5,27 @@ Both answers are kept in files, so that they hold across the processes of a Dask
 
 import threading
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from ...core.errors import Stopped
 from ...core.rows import CallRow
-from ...core.spec import Price
-from ...scoring.prices import cost_of_call, price_of
+from ...scoring.prices import Prices, cost_of_call, price_of
 
 
 class Guard:
-    """One per process. All the guards of an attempt share the folder `path`."""
+    """One per process. All the guards of an attempt share the folder `path`.
 
-    def __init__(self, path: Path, max_cost: float | None, prices: Mapping[str, Price]) -> None:
+    `calls` and `dollars` are those of this process in this attempt.
+    """
+
+    def __init__(self, path: Path, max_cost: float | None, prices: Prices) -> None:
+        self.calls, self.dollars = 0, 0.0
         self._running = path / "running"
         self._tab = path / "spent" / uuid.uuid4().hex
         self._max_cost = max_cost
         self._prices = prices
-        self._spent = 0.0
+        self._earlier = 0.0
         self._uncounted: str | None = None
         self._lock = threading.Lock()
 
@@ -30,7 +33,9 @@ class Guard:
         """Called once, by the first process, with the calls that the trial has already paid for."""
         self._tab.parent.mkdir(parents=True)
         if self._max_cost is not None:
-            self._add(sum(cost_of_call(call, self._prices) or 0 for call in earlier))
+            paid = (call for call in earlier if not call.shared)
+            self._earlier = sum(cost_of_call(call, self._prices) or 0 for call in paid)
+            self._write_tab()
         self._running.touch()
 
     def stop(self) -> None:
@@ -53,27 +58,33 @@ class Guard:
             raise Stopped(
                 f"The cost cap can't be kept: {self._uncounted} has no price or reports no tokens."
             )
-        try:
-            spent = sum(float(tab.read_bytes() or 0) for tab in self._tab.parent.iterdir())
-        except FileNotFoundError:
-            raise Stopped("The trial was stopped.") from None
-        price = price_of(model, self._prices) if model else None
+        spent, price = self._spent(), price_of(model, self._prices) if model else None
         if spent >= self._max_cost and (spent or (price and price.input + price.output)):
             raise Stopped(
                 f"Stopped at the cost cap: ${spent:.4f} spent of ${self._max_cost:g}. "
                 "Resume with a higher --max-cost."
             )
 
-    def spend(self, call: CallRow) -> None:
-        if self._max_cost is not None and not self.stopped:
-            cost = cost_of_call(call, self._prices)
-            if cost is None and not call.error:
-                self._uncounted = call.model
-            self._add(cost or 0)
+    @property
+    def dollars_left(self) -> float:
+        return float("inf") if self._max_cost is None else self._max_cost - self._spent()
 
-    def _add(self, cost: float) -> None:
+    def spend(self, call: CallRow) -> None:
+        cost = cost_of_call(call, self._prices)
         with self._lock:
-            self._spent += cost
-            # Overwritten in place at a fixed width, so that a reader never finds it empty.
-            with self._tab.open("r+b" if self._tab.exists() else "wb") as tab:
-                tab.write(b"%024.12f" % self._spent)
+            self.calls, self.dollars = self.calls + 1, self.dollars + (cost or 0)
+            if self._max_cost is not None and not self.stopped:
+                if cost is None and not call.error:
+                    self._uncounted = call.model
+                self._write_tab()
+
+    def _spent(self) -> float:
+        try:
+            return sum(float(tab.read_bytes() or 0) for tab in self._tab.parent.iterdir())
+        except FileNotFoundError:
+            raise Stopped("The trial was stopped.") from None
+
+    def _write_tab(self) -> None:
+        # Overwritten in place at a fixed width, so that a reader never finds it empty.
+        with self._tab.open("r+b" if self._tab.exists() else "wb") as tab:
+            tab.write(b"%024.12f" % (self._earlier + self.dollars))

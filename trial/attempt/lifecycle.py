@@ -11,8 +11,11 @@ from pathlib import Path
 
 from ...core.errors import InputError, Stopped
 from ...core.rows import CallRow
+from ...scoring.prices import record_prices
 from ..folder.journal import journalled
 from ..folder.layout import Folder
+from ..folder.tables import read_calls
+from ..status import MODEL_STAGES
 from .attempt import Attempt, Terms
 
 # Seconds that the calls in flight get, after a stop, to bring in the replies that are paid for.
@@ -42,9 +45,11 @@ def begin_attempt(folder: Folder, terms: Terms) -> Iterator[Attempt]:
 def share(attempt: Attempt, processes: int) -> None:
     """Let this many other processes join. Each gets its part of every provider's limit."""
     spec = attempt.spec
-    if spec.concurrency < processes and (spec.reader or spec.judge):
+    models = filter(None, (spec.reader, spec.judge))
+    fewest = min((spec.limits_of(model.provider).concurrency or 1 for model in models), default=0)
+    if 0 < fewest < processes:
         raise InputError(
-            f"A concurrency of {spec.concurrency} can't be shared by {processes} "
+            f"A concurrency of {fewest} can't be shared by {processes} "
             "Dask workers. Raise it, or use fewer workers."
         )
     attempt.terms.processes = processes
@@ -67,6 +72,9 @@ def join(path: str, id: str) -> Attempt:
 
 
 def finish(attempt: Attempt) -> None:
+    # Which models a system calls inside itself may show only now.
+    inner = (path for path in attempt.folder.journals() if path.parent.name not in MODEL_STAGES)
+    record_prices(attempt.metadata, read_calls(inner)["model"].unique().to_pylist())
     attempt.metadata.finished = datetime.now(UTC)
     attempt.folder.save_metadata(attempt.metadata)
 
@@ -86,6 +94,7 @@ def _paid_here(attempt: Attempt) -> Iterator[CallRow]:
 
 def _leave_when_stopped(attempt: Attempt) -> None:
     while not attempt.guard.stopped:
+        attempt.activity.publish()
         time.sleep(1)
     time.sleep(GRACE)
     leave(attempt)

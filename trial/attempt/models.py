@@ -4,23 +4,28 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from ...adapters.models.pacing.limiter import Limiters
 from ...adapters.models.pool import ModelPool
 from ...core.errors import OperatorError
-from ...core.spec import ModelSpec, Patience
+from ...core.metadata import Metadata
+from ...core.spec import ModelSpec
 
 
 class Models:
-    """The pool is made on first use, when this process's `share` of the concurrency is known."""
+    """The pool is made on first use. The meter has the same `limiters`, which `processes` share."""
 
-    def __init__(self, share: Callable[[], int], patience: Patience) -> None:
-        self._share, self._patience = share, patience
+    def __init__(self, metadata: Metadata, processes: Callable[[], int]) -> None:
+        self.limiters = Limiters(metadata.spec, processes)
+        self._spec, self._format = metadata.spec, metadata.begun_in_format
         self._pool: ModelPool | None = None
         self._lock = threading.Lock()
 
     @property
     def pool(self) -> ModelPool:
+        spec = self._spec
         with self._lock:
-            self._pool = self._pool or ModelPool(max(1, self._share()), self._patience)
+            if self._pool is None:
+                self._pool = ModelPool(spec.concurrency, spec.patience, self.limiters, self._format)
             return self._pool
 
     def load(self, model: ModelSpec) -> None:

@@ -12,8 +12,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from pydantic import BaseModel
 
+from ...adapters.models.bodies import settings_sent
+from ...adapters.models.look_up import check_setup
 from ...adapters.models.pool import ModelPool
-from ...adapters.models.providers import check_setup, settings_sent
 from ...core.digest import digest
 from ...core.errors import CallFailed, InputError, Stopped
 from ...core.metadata import ProtocolInfo

@@ -52,6 +52,9 @@ def carry_over(source_path: Path, request: Request, path: Path) -> None:
     metadata = new_metadata("benchmark", spec, old.dataset, trial.metadata.protocol)
     metadata.models, metadata.begun_in_format = trial.metadata.models, old.begun_in_format
     metadata.carried_over = CarriedOver(trial=old.id, systems=kept)
+    metadata.prices, metadata.groups = trial.metadata.prices, trial.metadata.groups
+    metadata.format_1_systems = [label for label in old.format_1_systems if label in kept]
+    metadata.settling = old.settling and old.settling.model_copy(update={"outcome": None})
     metadata.code = {label: code for label, code in old.code.items() if label in kept}
 
     groups = by_group(trial.questions)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ...adapters.memory.conformance import PATIENCE, Finding, Status, examine, worst
-from ...adapters.models.providers import check_model
+from ...adapters.models.look_up import check_before_trial, check_model
 from ...core.errors import CallFailed, OperatorError
 from ...core.spec import ModelSpec, Spec, SystemSpec
 from ..attempt.adapter import load_adapter
@@ -47,6 +47,8 @@ def _prepare(system: SystemSpec, spec: Spec) -> Callable[[], list[Finding]]:
     try:
         adapter = load_adapter(system, named=[system.name])
         adapter.check_setup()
+        for model in adapter.models_to_look_up():
+            check_before_trial(model)
     except OperatorError as error:
         return partial(list, [Finding("set-up", "FAIL", str(error))])
     patience = PATIENCE.model_copy(update=spec.patience.model_dump(exclude_unset=True))

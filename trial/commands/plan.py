@@ -2,34 +2,36 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from math import ceil
+from math import ceil, inf
 from pathlib import Path
 from statistics import mean
 
 from pydantic import BaseModel
 
-from ...adapters.memory.systems.baselines import SHIPPED_LIMIT
+from ...adapters.models.look_up import require_batches
 from ...core.context import count_tokens
+from ...core.former_defaults import as_begun
 from ...core.records import Prompt
 from ...core.rows import AnswerRow, CallRow, JudgeRow, QuestionRow, RetrieveRow, Stage
-from ...core.spec import ModelSpec, Spec, SystemSpec
+from ...core.spec import ModelSpec, SystemSpec
 from ...data.datasets import open_dataset
 from ...scoring.graders.grader import Answer
-from ...scoring.prices import cost_of_call, dollars, price_of, require_prices
+from ...scoring.prices import FREE, cost_of_call, dollars, price_of, prices_of, require_prices
 from ..attempt.adapter import load_adapter
 from ..attempt.asking import Call, call_of
+from ..attempt.calls.submitted import Batch
 from ..folder.journal import Journal, journalled
 from ..folder.layout import Folder, Unit
 from ..read.trial import BENCHMARK
 from ..setup.request import Request
 from ..setup.resolve import Resolved, resolve
 from ..setup.selection import select
+from ..setup.sizes import context_tokens, require_prompts_fit
 from ..status import Checklist, conversations_of
 
 # Assumed until the folder holds calls to measure.
 REPLY_TOKENS = {"answer": 15, "judge": 3}
 CALL_SECONDS = 1.0
-TURN_TOKENS = 45
 
 
 class IngestPlan(BaseModel):
@@ -63,23 +65,28 @@ class Plan(BaseModel):
     calls: int
     dollars: float | None
     seconds: float
+    batch: bool = False
+    # With `until_settled`: the fewest conversations that it may take. The rest is for all of them.
+    first_look: int | None = None
 
 
 def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
     trial = resolve(request, Folder(path))
     planner = _Planner(trial, retry_failed)
     spec, protocol = trial.metadata.spec, trial.protocol
-    systems = [planner.ingest(system) for system in spec.systems if not system.given]
+    systems = [
+        planner.ingest(system) for system in as_begun(trial.metadata).systems if not system.given
+    ]
     roles = {"reader": protocol.reader, "judge": protocol.judge}
     if spec.max_cost is not None:
         require_prices((model.model for model in roles.values() if model), spec.prices)
+    require_prompts_fit(trial)
+    for model in filter(None, roles.values() if spec.batch else ()):
+        require_batches(model, ask_server=False)
     every = list(planner.checklist.all_tiers())
     for unit in every if any(roles.values()) else ():
         planner.count_calls(unit)
     models = [planner.model(role, model) for role, model in roles.items() if model]
-    busy: dict[str, float] = defaultdict(float)
-    for each in models:
-        busy[each.model.partition(":")[0]] += each.seconds
     costs = [each.dollars for each in systems] + [each.dollars for each in models]
     return Plan(
         conversations=len({row.conversation_id for row in trial.questions}),
@@ -89,8 +96,18 @@ def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
         models=models,
         calls=sum(each.calls for each in models),
         dollars=None if None in costs else sum(cost or 0 for cost in costs),
-        seconds=max(busy.values(), default=0),
+        seconds=_seconds(models),
+        batch=spec.batch,
+        first_look=settling.looks[0] if (settling := trial.metadata.settling) else None,
     )
+
+
+def _seconds(models: list[ModelPlan]) -> float:
+    """Providers work side by side, and one provider's models share its limits."""
+    busy: dict[str, float] = defaultdict(float)
+    for each in models:
+        busy[each.model.partition(":")[0]] += each.seconds
+    return max(busy.values(), default=0)
 
 
 class _Planner:
@@ -99,11 +116,16 @@ class _Planner:
         self.checklist = Checklist(
             trial.folder, trial.metadata, trial.groups, BENCHMARK.stages, retry_failed
         )
-        self._spec: Spec = trial.metadata.spec
+        self._spec, self._prices = as_begun(trial.metadata), prices_of(trial.metadata)
+        self._submitted: dict[tuple[str, Unit], set[Call]] = defaultdict(set)
+        for request in (
+            each for batch in Batch.outstanding(trial.folder) for each in batch.requests
+        ):
+            self._submitted[request.row.stage, request.unit].add(call_of(request.row))
         self._sizes: dict[str, int] = {}
         self._searched_again: dict[Unit, set[str]] = {}
-        self._calls: Counter[str] = Counter()
-        self._tokens: Counter[str] = Counter()
+        # By stage: how many prompts there are of each size.
+        self._prompts: dict[str, Counter[int]] = defaultdict(Counter)
         self._templates: dict[tuple[str, str], dict[str, int]] = {}
 
     def ingest(self, system: SystemSpec) -> IngestPlan:
@@ -142,7 +164,7 @@ class _Planner:
         }
         verdicts = checklist.rows("judge", unit, JudgeRow)
         judged = {row.question_id for row in verdicts if row.score is not None} & answers.keys()
-        read, replied = (_replied(self._trial.folder, stage, unit) for stage in ("answer", "judge"))
+        read, replied = self._replied("answer", unit), self._replied("judge", unit)
         not_asked = checklist.not_asked(unit)
         judges = protocol.judge and self._spec.system(unit.system).given != "scores"
         for question in self._trial.groups[unit.group]:
@@ -164,18 +186,30 @@ class _Planner:
     def model(self, role: str, model: ModelSpec) -> ModelPlan:
         stage: Stage = "answer" if role == "reader" else "judge"
         earlier = self._earlier(stage)
-        calls = self._calls[stage]
+        calls = self._prompts[stage].total()
         reply = mean(c.output_tokens or 0 for c in earlier) if earlier else REPLY_TOKENS[stage]
         seconds = mean(call.seconds for call in earlier) if earlier else CALL_SECONDS
-        price, output = price_of(model.model, self._spec.prices), round(calls * reply)
+        price, output = price_of(model.model, self._prices), round(calls * reply)
+        limits = self._spec.limits_of(model.provider)
+        tokens = sum(size * count for size, count in self._prompts[stage].items())
+        times = (
+            ceil(calls / (limits.concurrency or 1)) * seconds,
+            60 * calls / (limits.requests_per_minute or inf),
+            60 * (tokens + output) / (limits.tokens_per_minute or inf),
+        )
+        # Priced call by call, because a long prompt may fall in a dearer tier.
+        costs = (
+            count * dollars(price or FREE, size, reply, batch=self._spec.batch)
+            for size, count in self._prompts[stage].items()
+        )
         return ModelPlan(
             role=role,
             model=model.model,
             calls=calls,
-            input_tokens=self._tokens[stage],
+            input_tokens=tokens,
             output_tokens=output,
-            dollars=price and dollars(price, self._tokens[stage], output, 0) if calls else 0,
-            seconds=ceil(calls / self._spec.concurrency) * seconds,
+            dollars=price and sum(costs) if calls else 0,
+            seconds=max(times),
         )
 
     def _add(self, stage: Stage, row: QuestionRow, filling: int, replied: set[Call]) -> None:
@@ -187,8 +221,7 @@ class _Planner:
             }
         for part, template in self._templates[stage, row.question_id].items():
             if (row.question_id, part) not in replied:
-                self._calls[stage] += 1
-                self._tokens[stage] += template + filling
+                self._prompts[stage][template + filling] += 1
 
     def _empty_prompts(self, stage: Stage, row: QuestionRow) -> Mapping[str, Prompt]:
         protocol, question = self._trial.protocol, row.as_question()
@@ -200,13 +233,8 @@ class _Planner:
         return {"": prompt}
 
     def _context(self, unit: Unit, question: QuestionRow) -> int:
-        system = self._spec.system(unit.system)
-        whole = self._size(question.conversation_id)
-        evidence = count_tokens("\n".join(question.evidence))
-        fixed = {"nothing": 0, "everything": whole, "evidence": evidence}
-        memories = system.top_k or (None if unit.budget else SHIPPED_LIMIT)
-        most = memories * TURN_TOKENS if memories else whole
-        return fixed.get(system.traits.delivers, min(unit.budget or whole, whole, most))
+        system, history = self._spec.system(unit.system), self._size(question.conversation_id)
+        return context_tokens(system, unit.budget, question, history)
 
     def _size(self, conversation_id: str) -> int:
         if not self._sizes:
@@ -218,11 +246,11 @@ class _Planner:
         adapter = load_adapter(system, self._trial.adapter_files)
         models = adapter.system.inner_models(adapter.options)
         if self._spec.max_cost is not None:
-            require_prices(models, self._spec.prices)
+            require_prices(models, self._prices)
         if adapter.system.files_only and not models:
             return 0
         calls = [call for call in self._earlier("ingest") if call.system == system.label]
-        costs = [cost_of_call(call, self._spec.prices) for call in calls]
+        costs = [cost_of_call(call, self._prices) for call in calls]
         if not calls or None in costs:
             return None
         stores = {call.store: self._size(call.conversation_id) for call in calls}
@@ -232,6 +260,7 @@ class _Planner:
     def _earlier(self, stage: Stage) -> list[CallRow]:
         return list(journalled(self._trial.folder.journals(stage)))
 
-
-def _replied(folder: Folder, stage: Stage, unit: Unit) -> set[Call]:
-    return {call_of(row) for row in Journal(folder.journal(stage, unit)).read() if not row.error}
+    def _replied(self, stage: Stage, unit: Unit) -> set[Call]:
+        """The calls that are paid for: those with a reply, and those in a batch."""
+        rows = Journal(self._trial.folder.journal(stage, unit)).read()
+        return {call_of(row) for row in rows if not row.error} | self._submitted[stage, unit]

@@ -100,7 +100,8 @@ def _resolve_copy(source: Folder, new: Folder, request: Request, rereads: bool) 
     if not questions:
         raise InputError(f"The protocol {protocol.name} counts none of {source.path}'s questions.")
     metadata = describe(spec, old.dataset, protocol)
-    metadata.replay_of = old.id
+    metadata.replay_of, metadata.settling = old.id, old.settling
+    metadata.prices = dict(old.prices)
     if not rereads:
         metadata.models |= {role: sent for role, sent in old.models.items() if role == "reader"}
     if protocol.name != old.protocol.name:

@@ -2,17 +2,21 @@
 
 import json
 import os
+import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from ...core.records import Reply, Usage
 from ...core.rows import CallRow
+from ...core.text import storable
 
 _CALL = TypeAdapter(CallRow)
+_REQUEST = re.compile(rb'"request": "(\w+)"')
 _NAMES = [field.name for field in fields(CallRow)]
 
 
@@ -24,12 +28,17 @@ class Journal:
 
     def read(self) -> list[CallRow]:
         """Oldest first. Lines that a crash cut short and unknown fields are passed over."""
-        calls = []
-        for line in self.path.read_bytes().splitlines() if self.path.exists() else []:
-            with suppress(ValueError, AttributeError, RecursionError):
-                known = {name: v for name, v in json.loads(line).items() if v is not None}
-                calls.append(_CALL.validate_python(known))
-        return calls
+        return _parsed(self._content().splitlines())
+
+    def find(self, requests: Collection[str]) -> list[CallRow]:
+        """The calls for these requests. The other lines are not parsed, which is far quicker."""
+        content = self._content()
+        places = (m.start() for m in _REQUEST.finditer(content) if m[1].decode() in requests)
+        starts = (content.rfind(b"\n", 0, place) + 1 for place in places)
+        return _parsed(content[start : content.find(b"\n", start)] for start in starts)
+
+    def _content(self) -> bytes:
+        return self.path.read_bytes() if self.path.exists() else b""
 
     def append(self, call: CallRow) -> None:
         line = json.dumps({name: getattr(call, name) for name in _NAMES}).encode() + b"\n"
@@ -54,3 +63,33 @@ class Journal:
 def journalled(paths: Iterable[Path]) -> Iterator[CallRow]:
     """The calls of several journals."""
     return (call for path in paths for call in Journal(path).read())
+
+
+def with_usage(call: CallRow, usage: Usage) -> CallRow:
+    return replace(
+        call,
+        model=usage.model,
+        kind=usage.kind,
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cached_tokens=usage.cached_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        billed_dollars=usage.dollars,
+        seconds=usage.seconds,
+    )
+
+
+def with_reply(call: CallRow, reply: Reply) -> CallRow:
+    row = with_usage(call, reply.usage)
+    row.reply, row.error, row.adjusted = storable(reply.text), reply.error, reply.adjusted
+    row.prompt_cut, row.reply_cut = reply.prompt_cut, reply.reply_cut
+    return row
+
+
+def _parsed(lines: Iterable[bytes]) -> list[CallRow]:
+    calls = []
+    for line in lines:
+        with suppress(ValueError, AttributeError, RecursionError):
+            known = {name: value for name, value in json.loads(line).items() if value is not None}
+            calls.append(_CALL.validate_python(known))
+    return calls

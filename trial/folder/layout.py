@@ -18,7 +18,7 @@ from ...core.spec import Spec
 from .shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
 
 _OWN_NAMES = (
-    *(*get_args(Stage), "calls", "stores", "work", "questions.parquet"),
+    *(*get_args(Stage), "calls", "batches", "stores", "work", "questions.parquet"),
     *("views.sql", "reproduce.yaml", "material.json", "chart.svg"),
 )
 
@@ -85,6 +85,10 @@ class Folder:
 
     def journals(self, stage: Stage | None = None) -> list[Path]:
         return sorted((self.path / "calls").glob(f"{stage or '*'}/*.jsonl"))
+
+    def batches(self) -> list[Path]:
+        """The records of the batches that are still to be collected."""
+        return sorted((self.path / "batches").glob("*.json"))
 
     def reports(self) -> list[Path]:
         return [self.path / f"report.{kind}" for kind in ("json", "md", "html")]

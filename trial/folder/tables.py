@@ -16,7 +16,6 @@ from ...core.rows import AnswerRow, CallRow, IngestRow, JudgeRow, RetrieveRow, S
 from ...scoring.views import connect, read_sql
 from .arrow import schema_of, to_table
 from .journal import Journal
-from .layout import Folder
 
 STAGES: dict[str, tuple[Stage, type]] = {
     "ingests": ("ingest", IngestRow),
@@ -66,12 +65,12 @@ def _open(path: Path, dictionaries: list[str] | None = None) -> pq.ParquetFile:
     return pq.ParquetFile(content, read_dictionary=dictionaries, pre_buffer=False)
 
 
-def read_calls(folder: Folder) -> pa.Table:
+def read_calls(journals: Iterable[Path]) -> pa.Table:
     """Every call of the journals. Arrow reads an intact one, which is many times faster."""
     schema = schema_of(CallRow)
     options = pj.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     tables = [schema.empty_table()]
-    for path in folder.journals():
+    for path in journals:
         try:
             content = pa.BufferReader(path.read_bytes())
             table = pj.read_json(content, pj.ReadOptions(use_threads=False), options)

@@ -62,7 +62,9 @@ class Trial(Results[Summary]):
 
     def sql(self, query: str) -> pa.Table:
         """DuckDB over the trial's views."""
-        return run_query(self._whole, query, ["rows", "calls", "questions", "systems", *STAGES])
+        return run_query(
+            self._whole, query, ["rows", "calls", "charges", "questions", "systems", *STAGES]
+        )
 
     def rows(self) -> pa.Table:
         """A row for each expected question, with its context. See also `stream_rows`."""
@@ -183,6 +185,11 @@ class Trial(Results[Summary]):
     def aggregate(self) -> Aggregate:
         return Aggregate(self.connection, self.metadata, shlex.quote(str(self.path)))
 
+    def aggregate_of_first(self, questions: int) -> Aggregate:
+        """As if the trial had only its first few questions, and their conversations."""
+        first = self._tables["questions"].filter(pc.field("position") < questions)
+        return Aggregate(connect(self._tables | {"questions": first}), self.metadata, "")
+
     @cached_property
     def _whole(self) -> Connection:
         """The views with their contexts, which are read when a query asks for them."""
@@ -203,9 +210,9 @@ class Trial(Results[Summary]):
         selected = read_table([self._folder.questions_file()], QuestionRow)
         aside = pa.array(self.metadata.spec.set_aside, pa.string())
         tables["questions"] = selected.filter(~pc.field("question_id").isin(aside))
-        tables["journal"] = read_calls(self._folder)
+        tables["journal"] = read_calls(self._folder.journals())
         models = tables["journal"]["model"].unique().to_pylist()
-        return tables | spec_tables(self.metadata.spec, models, ())
+        return tables | spec_tables(self.metadata, models, ())
 
     def _without_path(self, summary: Summary) -> Summary:
         """A failed gate's remedy names the folder, and a saved page may be published."""
@@ -224,7 +231,7 @@ class Trial(Results[Summary]):
             wrong = read_errata(errata, self.metadata.dataset, questions)
             if len(wrong) == len(questions):
                 raise InputError(f"{errata} lists every question of the trial, so none is left.")
-            table = spec_tables(self.metadata.spec, (), wrong)["errata"]
+            table = spec_tables(self.metadata, (), wrong)["errata"]
             connection = connect(self._tables | {"errata": table})
             self._without[errata] = Aggregate(connection, self.metadata, self.aggregate.folder)
         return self._without[errata]

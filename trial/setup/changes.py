@@ -2,22 +2,25 @@
 
 import json
 from collections.abc import Iterator
+from math import inf
 
 from ...core.errors import InputError
+from ...core.former_defaults import PRESETS_JUDGE
 from ...core.rows import AnswerRow, JudgeRow, Stage
-from ...core.spec import FINISHING_FIELDS, FREE_FIELDS, Spec
+from ...core.spec import FINISHING_FIELDS, FREE_FIELDS, ModelSpec, Spec
 from ..folder.journal import journalled
 from ..folder.layout import Folder
 from ..folder.shards import read_shard
 from .request import Request
 
 # The dataset is compared by its hash, and the protocol once its default is known.
-_COMPARED_ELSEWHERE = ("systems", "budgets", "runs", "dataset", "protocol")
+_COMPARED_ELSEWHERE = ("systems", "budgets", "runs", "dataset", "protocol", "limit")
+_PRESETS_JUDGE = ModelSpec(model=PRESETS_JUDGE)
 _STAGE_OF: dict[str, Stage] = {"reader": "answer", "judge": "judge"}
 
 
 def extend(folder: Folder, old: Spec, request: Request) -> Spec:
-    """The folder's spec with the request's new systems, budgets and runs."""
+    """The folder's spec with the request's new systems, budgets, runs and conversations."""
     new = request.spec
     typed = new.model_fields_set
     asked = typed | (
@@ -29,7 +32,8 @@ def extend(folder: Folder, old: Spec, request: Request) -> Spec:
         # A model's name alone, on the command line, means the model as the folder has it.
         before, after = getattr(old, role), getattr(new, role)
         bare = after and not request.whole and after.model_fields_set == {"model"}
-        if bare and before and before.model == after.model:
+        former = role == "judge" and request.has_presets_judge and before == _PRESETS_JUDGE
+        if former or (bare and before and before.model == after.model):
             del changes[role]
     if "systems" in asked:
         changes["systems"] = tuple(({s.label: s for s in (*old.systems, *new.systems)}).values())
@@ -85,6 +89,10 @@ def _differences(folder: Folder, old: Spec, new: Spec) -> Iterator[str]:
         elif has_replied(folder, old, name):
             models = (getattr(spec, name) for spec in (old, new))
             yield difference(name, *(m and m.model_dump(exclude_none=True) for m in models))
+    # What was made elsewhere can't be made for more conversations, and looks are planned once.
+    fixed = old.until_settled or any(system.given for system in old.systems)
+    if new.limit != old.limit and (fixed or (new.limit or inf) < (old.limit or inf)):
+        yield difference("limit", old.limit, new.limit)
     if len({system.given == "scores" for system in new.systems}) > 1:
         yield "scores: kept from an import in the folder, memtrial's own now"
     for system in old.systems:

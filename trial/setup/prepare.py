@@ -1,19 +1,19 @@
 """Beginning an attempt: every cheap check first, and only then the folder is written."""
 
-import logging
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from ...adapters.memory.kit.service import Service
-from ...adapters.models.providers import check_model, check_setup
-from ...core.errors import CallFailed, InputError
+from ...adapters.models.look_up import check_before_trial, check_setup, require_batches
+from ...core.errors import InputError
+from ...core.former_defaults import as_begun
 from ...core.metadata import FORMAT_VERSION
 from ...core.rows import Stage
-from ...scoring.prices import require_prices
+from ...scoring.prices import prices_of, record_prices, require_prices
 from ..attempt.adapter import changed_system, load_adapter
 from ..attempt.attempt import Attempt, Terms
 from ..attempt.lifecycle import begin_attempt
@@ -25,8 +25,8 @@ from .identity import Identities, refuse_shared_module_names
 from .provenance import this_attempt
 from .request import Request
 from .resolve import Resolved, resolve
+from .sizes import require_prompts_fit
 
-log = logging.getLogger("memtrial")
 Role = Literal["reader", "judge"]
 
 
@@ -80,7 +80,7 @@ def begin(
 
 def _check_systems(trial: Resolved, checklist: Checklist, terms: Terms) -> set[str]:
     """Check the systems, note in `terms` what was learnt, and return the conversations needed."""
-    spec, known = trial.metadata.spec, Identities(trial.folder, trial.metadata)
+    spec, known = as_begun(trial.metadata), Identities(trial.folder, trial.metadata)
     needed: dict[str, set[str]] = {system.label: set() for system in spec.systems}
     for unit in checklist.units():
         needed[unit.system].update(conversations_of(checklist.searches_left(unit)))
@@ -95,8 +95,9 @@ def _check_systems(trial: Resolved, checklist: Checklist, terms: Terms) -> set[s
                 adapter = load_adapter(system, (), afresh=True)
         if adapter and needed[label]:
             adapter.check_setup()
-            if spec.max_cost is not None:
-                require_prices(adapter.system.inner_models(adapter.options), spec.prices)
+            _price(trial, adapter.system.inner_models(adapter.options))
+            for model in adapter.models_to_look_up():
+                check_before_trial(model)
             terms.services += (label,) if issubclass(adapter.system, Service) else ()
         # A system that has never filled a store may be mended, if its failures are tried again.
         standing = {"filled"} if terms.retry_failed else {"filled", "failed"}
@@ -125,14 +126,20 @@ def _check_models(trial: Resolved, checklist: Checklist, retrieving: bool) -> No
         asked.append(spec.fallback_judge)
     for model in asked:
         check_setup(model)
-    if spec.max_cost is not None:
-        require_prices((model.model for model in asked), spec.prices)
+        if spec.batch:
+            require_batches(model)
+    if "reader" in models:
+        require_prompts_fit(trial)
+    _price(trial, [model.model for model in asked])
     protocol.prepare(list(models))
     for model in asked:
-        try:
-            check_model(model)
-        except CallFailed as outage:
-            log.warning("%s", outage)
+        check_before_trial(model)
+
+
+def _price(trial: Resolved, models: Sequence[str]) -> None:
+    record_prices(trial.metadata, models)
+    if trial.metadata.spec.max_cost is not None:
+        require_prices(models, prices_of(trial.metadata))
 
 
 def _save(trial: Resolved, existed: bool) -> None:
@@ -144,6 +151,10 @@ def _save(trial: Resolved, existed: bool) -> None:
         for report in folder.reports():
             report.unlink(missing_ok=True)
     trial.metadata.attempts = [*trial.metadata.attempts, this_attempt()]
+    intact = read_stamp(folder.path / "questions.parquet")
+    if intact and len(folder.questions()) < len(trial.questions):
+        # First, so that after a crash the new questions show as missing.
+        folder.save_questions(trial.questions)
     folder.save_metadata(trial.metadata)
-    if read_stamp(folder.path / "questions.parquet") is None:
+    if not intact:
         folder.save_questions(trial.questions)

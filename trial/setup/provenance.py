@@ -13,7 +13,7 @@ from importlib import metadata as installed
 from pathlib import Path
 
 from ... import __version__
-from ...adapters.models.providers import reasons_like_openai, settings_sent
+from ...adapters.models.bodies import settings_sent
 from ...core.metadata import (
     FORMAT_VERSION,
     AttemptInfo,
@@ -54,17 +54,20 @@ def describe(
     """A benchmark trial's metadata. With `earlier`, the same trial under a spec that extends it."""
     models = {"reader": protocol.reader, "judge": protocol.judge}
     trial = earlier or new_metadata("benchmark", spec, dataset, protocol_info(protocol))
-    sent = {role: settings_sent(model) for role, model in models.items() if model}
+    sent = {
+        role: settings_sent(model, trial.begun_in_format) for role, model in models.items() if model
+    }
     if trial.replay_of and all("answer" in system.stages_elsewhere for system in spec.systems):
         # The reader answered in the original trial, perhaps under another protocol's settings.
         sent |= {role: settings for role, settings in trial.models.items() if role == "reader"}
     same_models = sent == trial.models
     return trial.model_copy(
+        deep=True,
         update={
             "spec": spec,
             "models": sent,
             "protocol": trial.protocol if same_models else protocol_info(protocol),
-        }
+        },
     )
 
 
@@ -83,7 +86,7 @@ def _compare(role: str, model: ModelSpec, upstream: Sampling) -> Iterator[str]:
     sent = settings_sent(model)
     if upstream.max_tokens and sent["max_tokens"] != upstream.max_tokens:
         yield f"The {role}'s token cap is {sent['max_tokens']}, not {upstream.max_tokens}."
-    if sent.get("temperature") != 0 and (model.temperature or not reasons_like_openai(model)):
+    if sent.get("temperature") != 0:
         yield f"The {role}'s temperature is {sent.get('temperature', 'its default')}, not 0."
 
 

@@ -28,6 +28,7 @@ class Request:
 
     spec: Spec
     whole: bool = True
+    has_presets_judge: bool = False
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -49,7 +50,8 @@ def read_request(source: str | None, options: Mapping[str, object]) -> Request:
         fields = _anchored(_load(path), path.parent)
         Spec.parse(fields, source)
     fields |= _anchored(dict(options), Path())
-    return Request(Spec.parse(fields, ""), whole=source is not None)
+    is_preset = source is not None and _find(source) in PRESETS.values()
+    return Request(Spec.parse(fields, ""), source is not None, is_preset and "judge" not in options)
 
 
 def as_request(spec: Spec) -> Request:

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from ...adapters.models.providers import require_known
 from ...core.errors import InputError
 from ...core.metadata import Metadata
 from ...core.records import Conversation
 from ...core.rows import QuestionRow
+from ...core.spec import Spec
 from ...data.datasets import Dataset, format_1, open_dataset
 from ...data.datasets.registry import benchmark_of
 from ...scoring.protocols.protocol import Protocol, load_protocol, protocol_of
@@ -15,6 +17,7 @@ from ..attempt.blinding import Blinded
 from ..folder.layout import Folder, by_group
 from ..folder.shards import read_stamp
 from .changes import difference, extend, has_replied, refuse
+from .ordering import arranged, grown
 from .provenance import describe
 from .request import Request
 from .selection import select
@@ -46,6 +49,8 @@ def resolve(request: Request, folder: Folder) -> Resolved:
         return _resumed(request, folder)
     folder.check_vacant()
     spec = request.spec
+    for provider in (*(m.provider for m in (spec.reader, spec.judge) if m), *spec.limits):
+        require_known(provider)
     dataset = open_dataset(spec.dataset)
     protocol = load_protocol(spec, dataset.benchmark)
     selection = select(dataset, spec, protocol.counts, need_history=_ingests(request))
@@ -55,7 +60,8 @@ def resolve(request: Request, folder: Folder) -> Resolved:
     def conversations() -> Iterable[Conversation]:
         return selection.kept or dataset.conversations()
 
-    return Resolved(folder, metadata, selection.questions, request.adapter_files, conversations)
+    questions = arranged(selection.questions, metadata)
+    return Resolved(folder, metadata, questions, request.adapter_files, conversations)
 
 
 def same_dataset(folder: Folder, metadata: Metadata) -> Dataset:
@@ -113,12 +119,7 @@ def _resumed(request: Request, folder: Folder) -> Resolved:
             refuse(folder, [difference(f"{role}'s settings", sent, metadata.models.get(role))])
     if lost and old.replay_of:
         raise InputError(f"{folder.path} has lost its questions. Rescore into a new folder.")
-    if lost:
-        dataset = open_dataset(spec.dataset)
-        require_same_reading(folder, metadata, dataset, whole=True)
-        questions = select(dataset, spec, protocol.counts, need_history=False).questions
-    else:
-        questions = folder.questions()
+    questions = _questions(folder, old, metadata, protocol, lost)
 
     def conversations() -> Iterable[Conversation]:
         dataset = same_dataset(folder, metadata)
@@ -128,6 +129,30 @@ def _resumed(request: Request, folder: Folder) -> Resolved:
     return Resolved(
         folder, metadata, questions, request.adapter_files, conversations, request.labels
     )
+
+
+def _questions(
+    folder: Folder, old: Metadata, metadata: Metadata, protocol: Protocol, lost: bool
+) -> list[QuestionRow]:
+    """The folder's, unless they are lost or the trial now has more."""
+    before, spec = old.spec, metadata.spec
+    more_work = any(getattr(spec, n) != getattr(before, n) for n in ("systems", "budgets", "runs"))
+    if metadata.settling and more_work:
+        metadata.settling = metadata.settling.model_copy(update={"outcome": None})
+    questions, settling = [] if lost else folder.questions(), metadata.settling
+    conversations = len({row.conversation_id for row in questions})
+    cut_down = settling and not settling.outcome and conversations < settling.looks[-1]
+    if not (lost or cut_down or spec.limit != before.limit):
+        return questions
+    dataset = same_dataset(folder, metadata)
+    require_same_reading(folder, metadata, dataset, whole=True)
+
+    def selected(spec: Spec) -> list[QuestionRow]:
+        return select(dataset, spec, protocol.counts, need_history=False).questions
+
+    if spec.limit == before.limit:
+        return arranged(selected(spec), metadata)
+    return grown(questions or arranged(selected(before), old), selected(spec), metadata)
 
 
 def _ingests(request: Request) -> bool:

@@ -1,6 +1,5 @@
 """A small JSON client for adapters. It never retries: the harness does."""
 
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -12,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from ....core.context import one_line
 from ....core.errors import CallFailed
 from ....core.settings import redact
+from ....core.trust import ssl_context
 
 T = TypeVar("T")
 # The harness has its own, shorter timeouts; this one only frees an abandoned thread.
@@ -78,7 +78,7 @@ class Client:
 
 def connect(**settings: Any) -> httpx.Client:
     """An httpx client that is cheap to make, for SDKs that accept one."""
-    return httpx.Client(verify=_ssl_context(), timeout=TIMEOUT, **settings)
+    return httpx.Client(verify=ssl_context(), timeout=TIMEOUT, **settings)
 
 
 def raise_refusal(response: httpx.Response) -> None:
@@ -116,12 +116,6 @@ def expect(shape: type[T], reply: object, what: str) -> T:
 @cache
 def _validator(shape: Any) -> TypeAdapter[Any]:
     return TypeAdapter(shape)
-
-
-@cache
-def _ssl_context() -> ssl.SSLContext:
-    # Loading the certificates takes longer than most requests.
-    return httpx.create_ssl_context()
 
 
 def _describe(response: httpx.Response, problem: str) -> str:

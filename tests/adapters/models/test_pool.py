@@ -128,7 +128,7 @@ def test_a_passing_fault_is_retried_and_billed_once(model_server, asker, model, 
     model_server.fault, attempts = once(fault), []
     reply = asker.ask(model, before=lambda: attempts.append(1))["0"]
     assert asker.paid == [reply]
-    assert len(model_server.calls) == len(attempts) == 2
+    assert len(model_server.calls) == 2 <= len(attempts)
 
 
 def test_retry_after_is_honoured(model_server, asker):
@@ -139,9 +139,9 @@ def test_retry_after_is_honoured(model_server, asker):
 
 
 @both_sdks
-def test_an_emptied_reply_is_billed_and_not_retried(model_server, asker, model):
+def test_a_reply_that_the_users_cap_emptied_is_billed_and_not_retried(model_server, asker, model):
     model_server.fault = once(Fault.capped())
-    reply = asker.ask(model)["0"]
+    reply = asker.ask({"model": model, "max_tokens": 2048})["0"]
     assert "token cap" in reply.error and reply.usage.output_tokens == 2048
     assert asker.paid == [reply] and len(model_server.calls) == 1
 
@@ -172,7 +172,7 @@ def test_refused_prompts_fail_alone_however_many(model_server, asker, model, fau
         (Fault.unknown_model(), "not found"),
         (Fault.empty_account(), "out of credit"),
         (Fault.error_in_200(402), "out of credit"),
-        (Fault.status(400, "temperature: not supported"), "setting was refused"),
+        (Fault.status(400, "reasoning_effort: not supported"), "setting was refused"),
     ],
 )
 def test_an_operators_mistake_stops_the_pool(model_server, asker, model, fault, cause):

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from memtrial.adapters.models.providers import check_model, check_setup, endpoint, settings_sent
+from memtrial.adapters.models.bodies import settings_sent
+from memtrial.adapters.models.look_up import check_model, check_setup
+from memtrial.adapters.models.providers import endpoint
 from memtrial.core.errors import CallFailed, OperatorError
 from memtrial.core.spec import ModelSpec
 from tests.servers.models import KEY, Fault
@@ -104,10 +106,10 @@ def test_an_outage_is_not_the_operators_mistake(model_server, fault):
 def test_only_the_sdk_in_use_is_imported(model_server):
     script = """
 import sys
-from memtrial.adapters.models import pool, providers
+from memtrial.adapters.models import bodies, look_up, pool
 from memtrial.core.spec import ModelSpec, Patience
 model = ModelSpec(model="openai:m")
-providers.settings_sent(model), providers.check_model(model)
+bodies.settings_sent(model), look_up.check_model(model)
 assert not {"openai", "anthropic"} & set(sys.modules)
 pool.ModelPool(1, Patience()).prepare(model)
 assert "anthropic" not in sys.modules

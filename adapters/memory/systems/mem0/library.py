@@ -20,7 +20,9 @@ from pydantic import field_validator
 from .....core.errors import CallFailed, OperatorError
 from .....core.records import ChatSession, Memory, Query
 from .....core.spec import Count, ModelSpec
-from ....models.providers import endpoint, reasons_like_openai
+from ....models import embeddings
+from ....models.bodies import reasons_like_openai
+from ....models.look_up import check_setup
 from ....models.refusals import Refusal
 from ...contract import EXTRACTION_TIMEOUT, About, Options, Store, System
 from ...kit.http import present
@@ -34,16 +36,14 @@ NO_ENTITIES = (
 
 
 class Mem0Options(Options):
-    model: ModelSpec = ModelSpec(model="openai:gpt-5-mini")
+    model: ModelSpec = ModelSpec(model="openai:gpt-5.4-mini")
     embedder: str = "openai:text-embedding-3-small"
     dimensions: Count | None = None
 
     @field_validator("model", "embedder")
     @classmethod
-    def _speaks_like_openai(cls, value: ModelSpec | str) -> ModelSpec | str:
+    def _names_a_model(cls, value: ModelSpec | str) -> ModelSpec | str:
         model = ModelSpec.model_validate(value)
-        if model.provider == "anthropic":
-            raise ValueError("mem0 is run on openai, openrouter or ollama models")
         if model.seed is not None:
             raise ValueError("mem0 takes no seed")
         return value
@@ -61,8 +61,8 @@ class Mem0(System):
 
     @classmethod
     def check_setup(cls, options: Mem0Options) -> None:
-        for name in cls.inner_models(options):
-            endpoint(ModelSpec(model=name))
+        check_setup(options.model)
+        embeddings.check_setup(options.embedder)
         if find_spec("spacy") and not find_spec("en_core_web_sm"):
             raise OperatorError(
                 "mem0 would download a spaCy model. Run: python -m spacy download en_core_web_sm"
@@ -132,7 +132,7 @@ class Mem0(System):
             temperature=model.temperature,
             max_tokens=model.max_tokens,
             reasoning_effort=model.reasoning_effort,
-            # mem0 does not know gpt-5-mini for one, and sends it a temperature that it refuses.
+            # mem0 knows few such models, and sends the others settings that they refuse.
             is_reasoning_model=reasons_like_openai(model),
         )
         embedding = self._address(embedder) | present(embedding_dims=options.dimensions)
@@ -158,8 +158,8 @@ class Mem0(System):
             )
         completions = memory.llm.client.chat.completions
         completions.create = partial(self._call, model, partial(_extract, completions.create))
-        embeddings = memory.embedding_model.client.embeddings
-        embeddings.create = partial(self._call, embedder, embeddings.create)
+        vectors = memory.embedding_model.client.embeddings
+        vectors.create = partial(self._call, embedder, vectors.create)
         # Both are made on first use, which would be timed as a search.
         memory.entity_store, _signals(memory)
         return memory
@@ -181,9 +181,8 @@ class Mem0(System):
         return folder
 
     def _address(self, model: ModelSpec) -> dict[str, Any]:
-        at = endpoint(model)
-        metered = self.store.meter.route(at.base_url)
-        return {"model": model.name, "api_key": at.key, "openai_base_url": metered}
+        metered = self.store.meter.route(model.model)
+        return {"model": model.name, "api_key": "the meter has it", "openai_base_url": metered}
 
     def _call(self, model: ModelSpec, create: Callable[..., Any], /, **request: Any) -> Any:
         """A write retries each request alone, so a failed embedding repeats no extraction."""

@@ -1,0 +1,1 @@
+"""Keeping to what a provider lets an account send."""

@@ -1,0 +1,21 @@
+"""The defaults of format 1 that have changed since. A trial keeps those that it began with."""
+
+from typing import Any
+
+from .metadata import Metadata
+from .spec import Spec, SystemSpec
+
+PRESETS_JUDGE = "openai:gpt-4o-2024-08-06"
+_OPTIONS: dict[str, dict[str, Any]] = {"mem0": {"model": "openai:gpt-5-mini"}}
+
+
+def as_begun(metadata: Metadata) -> Spec:
+    """The spec to run, with those defaults written out."""
+
+    def entry(system: SystemSpec) -> SystemSpec:
+        if system.label not in metadata.format_1_systems:
+            return system
+        options = _OPTIONS.get(system.name, {}) | system.options
+        return system.model_copy(update={"options": options})
+
+    return metadata.spec.model_copy(update={"systems": tuple(map(entry, metadata.spec.systems))})
