@@ -7,7 +7,10 @@ from importlib import import_module
 from pathlib import Path
 
 from memtrial import Memory, System, open_trial
+from memtrial.trial.attempt.batches import Batches
+from memtrial.trial.attempt.calls.outbox import WaitsForBatch
 from memtrial.trial.attempt.lifecycle import finish
+from memtrial.trial.commands.looks import rounds
 from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
 
@@ -80,11 +83,23 @@ def first_steps(attempt):
 
 def work_through(attempt):
     """The steps of the trial's flow, one by one and each with its second try."""
-    for first in first_steps(attempt):
-        for step in first.walk():
-            if step.work(attempt, step.unit, False).retry:
-                step.work(attempt, step.unit, True)
+    batches, every = Batches(attempt, lambda: None), first_steps(attempt)
+    batches.collect()
+    for groups in rounds(attempt):
+        left = [first for first in every if first.unit.group in groups]
+        while left := [waiting for step in left for waiting in _until_waiting(attempt, step)]:
+            batches.send_posted()
     finish(attempt)
+
+
+def _until_waiting(attempt, step):
+    """Work on a step and those that follow it. Returns those that wait for a batch."""
+    try:
+        if step.work(attempt, step.unit, False).retry:
+            step.work(attempt, step.unit, True)
+    except WaitsForBatch:
+        return [step]
+    return [waiting for each in step.following for waiting in _until_waiting(attempt, each)]
 
 
 def rows(folder="t", **wanted):

@@ -14,6 +14,7 @@ Body = dict[str, Any]
 
 # The last version of Anthropic's API that takes a temperature.
 ANTHROPIC_SAMPLING_VERSION = "2023-06-01"
+BEDROCK_SAMPLING_VERSION = "bedrock-2023-05-31"
 TOKEN_CAP = 2048
 # Hidden reasoning counts against the cap, and has been seen to use up 4,000 tokens.
 REASONING_TOKEN_CAP = 16384
@@ -81,6 +82,8 @@ class Bodies:
         body[self._cap_name] = cap
         if not self._takes_temperature:
             del body["temperature"]
+        if self._anthropic and self._model.provider == "bedrock" and "temperature" in body:
+            body["anthropic_version"] = BEDROCK_SAMPLING_VERSION
         if self._caches_by_itself and self._takes_caching:
             # Otherwise every prompt is written to the cache, at a surcharge.
             body["prompt_cache_options"] = {"mode": "explicit"}

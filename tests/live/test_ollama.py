@@ -1,6 +1,5 @@
 """A real Ollama server with a toy model, so only what must hold for any model is asserted."""
 
-import json
 import sys
 from contextlib import closing
 
@@ -61,26 +60,17 @@ def test_a_prompt_that_ollama_cuts_is_noticed():
     assert reply.prompt_cut and reply.usage.input_tokens <= 1024
 
 
-def test_a_conversation_goes_through_a_live_reader_and_judge(memtrial, public_data, tmp_path):
-    spec = {
-        "dataset": str(public_data / "locomo10.json"),
-        "limit": 1,
-        "questions": 3,
-        "systems": ["bm25"],
-        "budgets": [128],
-        "reader": {"model": "anthropic:smollm2", "max_tokens": 24, "temperature": 0},
-        "judge": {"model": "ollama:smollm2", "max_tokens": 8},
-        "concurrency": 1,
-    }
-    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
-    result = memtrial("run", "spec.yaml", "-o", "trial")
+def test_a_trial_goes_through_on_default_settings(memtrial, public_data, tmp_path):
+    selection = ("--dataset", public_data / "locomo10.json", "--limit", 1, "--questions", 3)
+    models = ("--reader", "ollama:smollm2", "--judge", "ollama:smollm2")
+    result = memtrial("run", *selection, "-s", "bm25", "--budget", 128, *models, "-o", "trial")
     assert result.status in (0, 1), result.err
 
     rows = memtrial("export", "trial", "--format", "jsonl").rows
     assert len(rows) == 3 and all(row["prediction"] and not row["error_type"] for row in rows)
     calls = journalled(tmp_path / "trial")
-    assert [call["model"] for call in calls].count("anthropic:smollm2") == 3
-    assert [call["model"] for call in calls].count("ollama:smollm2") >= 3
+    assert [call["stage"] for call in calls].count("answer") == 3
+    assert [call["stage"] for call in calls].count("judge") >= 3
     assert all(call["input_tokens"] and call["output_tokens"] for call in calls)
     # An unreadable verdict is never a zero, and blocks the ranking.
     unjudged = [row["metric"] == "judge_failed" for row in rows]

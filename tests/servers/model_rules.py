@@ -1,7 +1,9 @@
 """What the loopback model server refuses: faults to order, and what the real services refuse."""
 
 import asyncio
+import math
 import re
+import time
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -88,12 +90,17 @@ class Fault:
         return cls("no_usage")
 
     async def respond(self, request, call):
-        anthropic = "anthropic-version" in call.headers
         if self.kind == "hang":
             await asyncio.Event().wait()
         if self.kind == "drop":
             request.transport.abort()
             return web.Response()
+        status, body = self.status_and_body(call)
+        content = {"text": body} if isinstance(body, str) else {"data": body}
+        return web.json_response(**content, status=status, headers=self.headers)
+
+    def status_and_body(self, call):
+        anthropic = "anthropic-version" in call.headers
         fault = self if self.kind == "status" else _named(self.kind, call.model, anthropic)
         status, body = fault.http_status, fault.body
         if body is None and anthropic:
@@ -103,8 +110,7 @@ class Fault:
             kind = "server_error" if status >= 500 else "invalid_request_error"
             error = {"message": fault.message, "type": kind, "param": None, "code": None}
             body = {"error": error | fault.details}
-        content = {"text": body} if isinstance(body, str) else {"data": body}
-        return web.json_response(**content, status=status, headers=fault.headers)
+        return status, body
 
 
 def _named(kind, model, anthropic):
@@ -138,7 +144,13 @@ def _chat(body, call):
     reasons = re.match(r"o\d|gpt-5", call.model)
     if reasons and "max_tokens" in body:
         return _unsupported("max_tokens", "unsupported_parameter")
-    if (reasons and body.get("temperature", 1) != 1) or (body.get("temperature") or 0) > 2:
+    # From GPT-5.1 on a temperature is taken while the model does not reason, as by default to 5.4.
+    samples = (
+        re.match(r"gpt-5\.[1-4]", call.model) and body.get("reasoning_effort", "none") == "none"
+    )
+    if (reasons and not samples and body.get("temperature", 1) != 1) or (
+        body.get("temperature") or 0
+    ) > 2:
         return _unsupported("temperature", "unsupported_value")
     if call.model.startswith("gpt-4") and "reasoning_effort" in body:
         return _unsupported("reasoning_effort", "unsupported_parameter")
@@ -162,7 +174,9 @@ def _messages(body, call):
     if any(message["role"] not in ("user", "assistant") for message in body["messages"]):
         return Fault.status(400, 'messages: Unexpected role. Use the "system" parameter.')
     refused = ["seed", "response_format", "reasoning_effort", "max_completion_tokens"]
-    if version != "2023-06-01" or re.match(r"claude-(opus-4-[7-9]|[a-z]+-[5-9])", call.model):
+    if version not in ("2023-06-01", "2023-05-31") or re.match(
+        r"claude-(opus-4-[7-9]|[a-z]+-[5-9])", call.model
+    ):
         refused += ["temperature", "top_p", "top_k"]
     for name in filter(body.__contains__, refused):
         return Fault.status(400, f"{name}: Extra inputs are not permitted")
@@ -174,3 +188,41 @@ def _embeddings(body, call):
     if len(texts) > 2048 or "" in texts:
         return Fault.status(400, "'input' takes up to 2048 texts, none empty.", param="input")
     return Fault.overflow() if max(map(len, texts)) > 8192 * 4 else None
+
+
+class Limits:
+    """An account's two buckets, which refill evenly over `window` seconds.
+
+    As at OpenAI, a request that is refused still counts as a request.
+    """
+
+    def __init__(self, tokens=10**9, requests=10**9, window=60, retry_after=False, announce=False):
+        self.sizes, self.window = {"tokens": tokens, "requests": requests}, window
+        self.retry_after, self.announce = retry_after, announce
+        self.levels, self._at = dict(self.sizes), time.monotonic()
+        self.refused = self.tokens = self.requests = 0
+
+    def refusal(self, tokens):
+        now = time.monotonic()
+        for kind, size in self.sizes.items():
+            self.levels[kind] = min(size, self.levels[kind] + size * (now - self._at) / self.window)
+        self._at, needs = now, {"requests": 1, "tokens": tokens}
+        short = next((kind for kind in needs if self.levels[kind] < needs[kind]), None)
+        self.levels["requests"] -= short != "requests"
+        if not short:
+            self.levels["tokens"] -= tokens
+            self.tokens, self.requests = self.tokens + tokens, self.requests + 1
+            return None
+        self.refused += 1
+        wait = (needs[short] - self.levels[short]) * self.window / self.sizes[short]
+        headers = {"Retry-After": str(math.ceil(wait))} if self.retry_after else {}
+        message = f"Rate limit reached on {short} per min."
+        return Fault.status(429, message, headers=headers, code="rate_limit_exceeded")
+
+    def headers(self):
+        found = {}
+        for kind, size in self.sizes.items() if self.announce else ():
+            reset = (size - self.levels[kind]) * self.window / size
+            figures = {"limit": size, "remaining": int(self.levels[kind]), "reset": f"{reset:.3f}s"}
+            found |= {f"x-ratelimit-{name}-{kind}": str(value) for name, value in figures.items()}
+        return found

@@ -16,10 +16,13 @@ import struct
 import threading
 import time
 import zlib
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from tests.servers import clouds
+from tests.servers.batches import Batches
 from tests.servers.model_rules import Fault, refusal
 
 KEY = "sk-loopback-7c1f0b5e9a"
@@ -81,6 +84,8 @@ def tokens(text):
 
 
 def text_of(value):
+    if isinstance(value, list) and all(isinstance(v, dict) and "text" in v for v in value):
+        return "".join(block["text"] for block in value)
     if isinstance(value, list):
         return "\n".join(filter(None, map(text_of, value)))
     if isinstance(value, dict):
@@ -94,15 +99,19 @@ class ModelServer:
     Any model name is served, unless `models` is set to a list of names.
     """
 
-    def __init__(self, latency=0.0, port=0, keep_calls=True):
+    def __init__(self, latency=0.0, port=0, keep_calls=True, tls=None):
+        self._tls = tls
         self.latency = latency
         self.reply = default_reply
         self.fault = lambda call: None
         self.key = KEY
         self.models = None
+        # An account's limits, and how many calls the server works on at once.
+        self.limits, self.parallel = None, None
+        self.batches = Batches(self, call_of)
         self.calls, self.lookups = [], []
         self.port, self.keep_calls = port, keep_calls
-        self.in_flight = 0
+        self.in_flight, self._cached = 0, set()
         self.reset()
 
     def reset(self):
@@ -112,7 +121,7 @@ class ModelServer:
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.port}"
+        return f"http{'s' * bool(self._tls)}://127.0.0.1:{self.port}"
 
     @property
     def env(self):
@@ -138,16 +147,22 @@ class ModelServer:
 
     async def _start(self):
         app = web.Application(client_max_size=2**26)
-        app.router.add_post("/v1/{kind:chat}/completions", self._billable)
-        app.router.add_post("/v1/{kind:messages|embeddings}", self._billable)
-        app.router.add_get("/v1/models", self._models)
-        app.router.add_get("/v1/models/{model:.+}", self._models)
+        self.batches.add_routes(app.router)
+        for base in ("/v1", *clouds.BASES):
+            app.router.add_post(base + "/{kind:chat}/completions", self._billable)
+            app.router.add_post(base + "/{kind:messages|embeddings}", self._billable)
+            app.router.add_get(base + "/models", self._models)
+            app.router.add_get(base + "/models/{model:.+}", self._models)
+        app.router.add_post("/model/{invoked}/invoke", self._billable)
+        app.router.add_get("/openai/models", self._models)
         app.router.add_route("*", "/stats", self._stats)
         self._runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05
         )
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
+        await web.TCPSite(
+            self._runner, "127.0.0.1", self.port, backlog=1024, ssl_context=self._tls
+        ).start()
         self.port = self._runner.addresses[0][1]
 
     async def _stats(self, request):
@@ -157,9 +172,12 @@ class ModelServer:
             self.reset()
         return web.json_response(stats)
 
-    def _fault_for(self, call):
+    def fault_for(self, call, request=None, content=b""):
         given = call.headers.get("x-api-key") or call.headers.get("authorization", "")
-        if self.key and given.removeprefix("Bearer ") != self.key:
+        if request is not None and not request.path.startswith("/v1/"):
+            if fault := clouds.refusal(request, call, content, self.key):
+                return fault
+        elif self.key and given.removeprefix("Bearer ") != self.key:
             return Fault.status(401, f"Incorrect API key provided: {given}", code="invalid_api_key")
         if call.model and self.models is not None and call.model not in self.models:
             return Fault.unknown_model()
@@ -174,19 +192,19 @@ class ModelServer:
             for model in ([name] if name else self.models or MODELS)
         ]
         body = listed[0] if name else {"object": "list", "data": listed, "has_more": False}
-        fault = self._fault_for(call)
+        fault = self.fault_for(call, request)
         response = await fault.respond(request, call) if fault else web.json_response(body)
         call.status = response.status
         return response
 
     async def _billable(self, request):
+        content = await request.read()
         try:
-            body = json.loads(await request.read())
+            body = json.loads(content)
         except ValueError:
             body = {}
-        prompt = text_of([body.get("system"), body.get("messages"), body.get("input")])
-        kind, model = request.match_info["kind"], body.get("model", "")
-        call = Call(kind, model, prompt, body, _headers(request), time.time())
+        kind, body, headers = clouds.as_plain(request, body, _headers(request))
+        call = call_of(kind, body, headers)
         if self.keep_calls:
             self.calls.append(call)
         self.count += 1
@@ -194,12 +212,17 @@ class ModelServer:
         self.in_flight += 1
         self.peak = max(self.peak, self.in_flight)
         try:
-            fault = self._fault_for(call)
-            await asyncio.sleep(self.latency)
+            fault = self.fault_for(call, request, content)
+            if self.limits and not fault:
+                fault = self.limits.refusal(tokens(call.prompt))
+            limits = self.limits.headers() if self.limits else {}
+            async with self.parallel or nullcontext():
+                await asyncio.sleep(0 if fault and fault.http_status == 429 else self.latency)
             if fault and fault.kind not in ("capped", "cut_reply", "cut_prompt", "no_usage"):
                 response = await fault.respond(request, call)
             else:
                 response = self._answer(call, fault and fault.kind)
+            response.headers.update(limits)
             call.status = None if fault and fault.kind == "drop" else response.status
             return response
         finally:
@@ -207,6 +230,13 @@ class ModelServer:
             self.last = time.time()
 
     def _answer(self, call, fault):
+        body, events = self.answer(call, fault)
+        if not call.body.get("stream"):
+            return web.json_response(body)
+        return web.Response(text="".join(events), content_type="text/event-stream")
+
+    def answer(self, call, fault=None):
+        """A reply's body, and its events for a stream."""
         read = tokens(call.prompt) // (8 if fault == "cut_prompt" else 1)
         if call.kind == "embeddings":
             body, events = _embeddings(call, read), None
@@ -219,9 +249,31 @@ class ModelServer:
             body, events = build(call, text, read, written, capped)
         if fault == "no_usage":
             del body["usage"]
-        if not call.body.get("stream"):
-            return web.json_response(body)
-        return web.Response(text="".join(events), content_type="text/event-stream")
+        self._use_cache(call, body.get("usage", {}))
+        return (clouds.as_titan(body) if "inputText" in call.body else body), events
+
+    def _use_cache(self, call, usage):
+        """Up to a marked block. Unless told not to, GPT-5.6 and later write the whole prompt."""
+        blocks = call.body.get("messages", [{}])[-1].get("content")
+        marks = {"cache_control", "prompt_cache_breakpoint"}
+        start = blocks[0]["text"] if isinstance(blocks, list) and marks & blocks[0].keys() else ""
+        explicit = call.body.get("prompt_cache_options", {}).get("mode") == "explicit"
+        if re.match(r"gpt-(5\.[6-9]|6)", call.model) and not explicit:
+            start = call.prompt
+        if (size := tokens(start)) < 1024:
+            return
+        read, written = (size, 0) if start in self._cached else (0, size)
+        self._cached.add(start)
+        if call.kind == "messages":
+            usage["input_tokens"] -= size
+            usage |= {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+        else:
+            usage["prompt_tokens_details"] = {"cached_tokens": read, "cache_write_tokens": written}
+
+
+def call_of(kind, body, headers):
+    prompt = text_of([body.get("system"), body.get("messages"), body.get("input")])
+    return Call(kind, body.get("model", ""), prompt, body, headers, time.time())
 
 
 def _headers(request):

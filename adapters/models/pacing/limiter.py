@@ -46,6 +46,8 @@ class Limiter:
         self._announced: dict[tuple[str, str], Announced] = {}
         self._taken: Counter[tuple[str, str]] = Counter()
         self._learned = Learned(patience.first_wait / 2)
+        # When it refused since its last reply.
+        self._refused_at: list[float] = []
         self._reply_tokens: dict[str, int] = {}
         self._turnstile = asyncio.Lock()
         self._noticed_at = -float("inf")
@@ -82,6 +84,7 @@ class Limiter:
                 self._announced[ticket.model, kind] = announced
 
     def used(self, ticket: Ticket, usage: Usage) -> None:
+        self._refused_at.clear()
         self._reply_tokens[ticket.model] = usage.output_tokens or 0
         if usage.input_tokens and (stated := self._stated.get("tokens")):
             stated.correct(
@@ -90,11 +93,12 @@ class Limiter:
 
     def throttled(self, ticket: Ticket, refusal: Throttled) -> None:
         """Slow down. Raises `Stopped` once the provider has let nothing through for too long."""
-        now, learned, patience = time.monotonic(), self._learned, self._patience
+        now, patience, refused_at = time.monotonic(), self._patience, self._refused_at
         too_long = (refusal.wait or 0) > max(patience.outage_seconds, LONGEST_WAIT)
-        learned.refuse(ticket.amounts["tokens"], ticket.started, refusal.wait, now)
-        tried_enough = learned.refused_in_a_row >= 2 * patience.attempts
-        if too_long or (tried_enough and now - learned.refused_since >= patience.outage_seconds):
+        if self._learned.refuse(ticket.amounts["tokens"], ticket.started, refusal.wait, now):
+            refused_at.append(now)
+        tried_enough = len(refused_at) >= 2 * patience.attempts
+        if too_long or (tried_enough and now - refused_at[0] >= patience.outage_seconds):
             again = f" It asks for a wait of {refusal.wait:,.0f} s." if too_long else ""
             raise Stopped(
                 f"The model provider {self._provider} lets no call through: {refusal}{again} "

@@ -64,7 +64,8 @@ class Announced:
         return None
 
     def free_at(self, amount: int, taken: int) -> float:
-        lacking = min(amount, self.limit) + taken - self.taken - self.remaining
+        # With a little to spare, because the provider counts a call later than it is let through.
+        lacking = min(amount + self.limit / 50, self.limit) + taken - self.taken - self.remaining
         return self.at + lacking / self.per_second
 
 
@@ -90,8 +91,8 @@ class Learned:
     """
 
     def __init__(self, first_pause: float) -> None:
-        self.refused_in_a_row, self.refused_since = 0, 0.0
-        self._first_pause = first_pause
+        self._refused_in_a_row = 0
+        self._first_pause = self._backoff = first_pause
         self._refusals: deque[_Refusal] = deque()
         self._calls = self._tokens = self._streak = 0
         self._per_call = self._per_token = self._last_start = self._paused_until = 0.0
@@ -107,33 +108,35 @@ class Learned:
         quicker = 0.995 ** min(self._streak, 100)
         self._per_call, self._per_token = self._per_call * quicker, self._per_token * quicker
 
-    def refuse(self, tokens: int, started: float, wait: float | None, now: float) -> None:
+    def refuse(self, tokens: int, started: float, wait: float | None, now: float) -> bool:
+        """Returns whether this is news: not for a call that was on its way at the last refusal."""
         self._calls, self._tokens = self._calls - 1, self._tokens - tokens
         last = self._refusals[-1] if self._refusals else None
         if last and started < last.at:
-            # It was already on its way at the last refusal, and so is no news.
-            last.calls, last.tokens = last.calls - 1, last.tokens - tokens
+            for refusal in (each for each in self._refusals if started < each.at):
+                refusal.calls, refusal.tokens = refusal.calls - 1, refusal.tokens - tokens
             self._paused_until = max(self._paused_until, now + (wait or 0))
-            return
+            self._measure(tokens)
+            return False
         if last is None or self._calls > last.calls:
-            self.refused_in_a_row, self.refused_since = 0, now
-        self.refused_in_a_row += 1
+            self._refused_in_a_row = 0
+        self._refused_in_a_row += 1
         self._refusals.append(_Refusal(now, self._calls, self._tokens))
-        pause = self._measure(tokens, now) / 4 or self._first_pause
-        backoff = min(pause * 2 ** min(self.refused_in_a_row - 1, 20), LONGEST_PAUSE)
-        self._paused_until, self._streak = now + (wait or backoff), 0
-        if not self._per_call:
-            self._per_call, self._per_token = backoff / 2, backoff / 2 / max(tokens, 1)
-
-    def _measure(self, tokens: int, now: float) -> float:
-        """Set the pace from the refusals remembered. Returns the seconds for such a call, or 0."""
         while now - self._refusals[0].at > _REMEMBERED_SECONDS or len(self._refusals) > 30:
             self._refusals.popleft()
-        first = self._refusals[0]
-        if self._calls <= first.calls or self._tokens <= first.tokens:
-            self._per_call = 0
+        pause = self._measure(tokens) / 4 or self._first_pause
+        self._backoff = min(pause * 2 ** min(self._refused_in_a_row - 1, 20), LONGEST_PAUSE)
+        self._paused_until, self._streak = now + (wait or self._backoff), 0
+        self._measure(tokens)
+        return True
+
+    def _measure(self, tokens: int) -> float:
+        """Set the pace from the refusals remembered. Returns the seconds for such a call, or 0."""
+        first, last = self._refusals[0], self._refusals[-1]
+        if last.calls <= first.calls or last.tokens <= first.tokens:
+            self._per_call, self._per_token = self._backoff / 2, self._backoff / 2 / max(tokens, 1)
             return 0
-        seconds = 1.05 * (now - first.at)
-        self._per_call = seconds / (self._calls - first.calls)
-        self._per_token = seconds / (self._tokens - first.tokens)
+        seconds = 1.05 * (last.at - first.at)
+        self._per_call = seconds / (last.calls - first.calls)
+        self._per_token = seconds / (last.tokens - first.tokens)
         return min(self._per_call, self._per_token * tokens)

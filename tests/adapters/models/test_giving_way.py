@@ -134,3 +134,25 @@ def test_a_journalled_reply_that_is_no_longer_of_use_is_asked_again(model_server
     paid(model_server)
     assert resume().summary().verified
     assert paid(model_server) == {"judge" if stage == "judge" else "reader": 6}
+
+
+def test_a_model_that_turns_out_to_reason_gets_the_higher_cap(model_server):
+    model_server.fault = lambda call: Fault.capped() if call.body["max_tokens"] < 4000 else None
+    trial = work(reader="openai:kimi-k2.6", concurrency=1)
+    assert errors() == {None: 6} and trial.summary().waste.calls == 1
+    assert "6 calls had the higher reasoning cap 16384" in " ".join(trial.summary().departures)
+
+
+def test_a_temperature_of_0_is_sent_where_it_is_taken_and_else_listed(model_server):
+    trial = work(reader="openai:gpt-5.4-mini", judge="openai:gpt-5.5-judge")
+    served = {(c.model, c.body.get("temperature")) for c in model_server.calls if c.status == 200}
+    assert served == {("gpt-5.4-mini", 0), ("gpt-5.5-judge", None)}
+    assert "gpt-5.5-judge refused a temperature" in " ".join(trial.summary().departures)
+
+
+def test_the_caps_newer_name_is_sent_only_to_a_server_that_wants_it(model_server):
+    wants = Fault.status(400, "'max_tokens' is not supported. Use 'max_completion_tokens'.")
+    model_server.fault = lambda call: "max_tokens" in call.body and call.model == "judge" and wants
+    work(reader={"model": "openai:glm-5", "reasoning_effort": "low"}, judge="openai:judge")
+    served = {(c.model, "max_tokens" in c.body) for c in model_server.calls if c.status == 200}
+    assert served == {("glm-5", True), ("judge", False)} and errors() == {None: 6}

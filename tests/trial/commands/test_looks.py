@@ -1,0 +1,81 @@
+"""`--until-settled` stops early only on a real finding."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from memtrial import InputError, open_trial
+from memtrial.scoring.leaderboard import rank
+from memtrial.scoring.settling import findings
+from memtrial.scoring.statistics.looks import alpha_of, plan_looks
+from memtrial.scoring.statistics.sample import Sample
+from memtrial.scoring.summary import Standing
+from tests.running import MODELS, dataset, paid, rows, spec_file, work
+from tests.servers.models import Fault
+
+
+def simulated(gap, draw, conversations=500):
+    """Where a trial of one-question conversations stops, and whether it calls the systems apart."""
+    # Some questions are hard or easy for both systems alike.
+    luck = draw.random((2, conversations))
+    luck[1] = np.where(draw.random(conversations) < 0.3, luck[0], luck[1])
+    scores, looks = luck < np.array([[0.6], [0.6 + gap]]), plan_looks(conversations)
+    for n in looks:
+        values = {(name, None): scores[[row], :n] * 1.0 for row, name in enumerate("ab")}
+        sample = Sample([], [], np.arange(n), values, alpha_of(looks))
+        bare = {"budget": None, "ci_low": None, "ci_high": None}
+        board = [Standing(system=key[0], mean=own.mean(), **bare) for key, own in values.items()]
+        board, pairs = rank(board, sample)
+        if all(settled for settled, _ in findings(board, pairs, sample, 0.03)):
+            break
+    return n / conversations, pairs[0].significant
+
+
+def test_equal_systems_are_called_apart_at_most_one_time_in_twenty():
+    draw = np.random.default_rng(0)
+    assert np.mean([simulated(0, draw)[1] for _ in range(1000)]) <= 0.05
+
+
+def test_a_gap_of_15_points_takes_at_most_two_fifths_of_the_conversations():
+    draw = np.random.default_rng(0)
+    share, apart = np.mean([simulated(0.15, draw) for _ in range(400)], axis=0)
+    assert share <= 0.4 and apart > 0.95
+
+
+SPEC = {"systems": ["bm25", "window"], "budgets": [30], "until_settled": True}
+
+
+def conversations(folder="t"):
+    return list(dict.fromkeys(row["conversation_id"] for row in rows(folder)))
+
+
+def test_a_clear_gap_stops_at_the_first_look_and_the_report_says_so(memtrial):
+    source = spec_file(dataset=dataset(45, 4), **SPEC | {"until_settled": False})
+    command = ("run", source, "--until-settled", "-o", "t")
+    printed = " ".join(memtrial(*command).ok().out.split())
+    assert "settled after 10 of 45 conversations, at look 1 of 4: bm25 and window" in printed
+    assert "98.75% interval" in printed and "95% interval" not in Path("t/report.html").read_text()
+    taken = conversations()
+    assert len(taken) == 10 and taken != [f"c{n}" for n in range(1, 11)]
+    Path("t/questions.parquet").unlink()
+    assert work(**SPEC).summary().verified and conversations() == taken
+    with pytest.raises(InputError, match="until_settled"):
+        work(**SPEC | {"until_settled": False})
+
+
+def test_an_outage_settles_nothing_and_a_new_system_opens_the_ranking_again(model_server):
+    spec = SPEC | MODELS | {"dataset": dataset(28, 2), "systems": ["bm25"], "margin": 0.9}
+    model_server.fault = lambda call: call.model == "judge" and Fault.status(400)
+    assert not work(**spec).summary().verified and paid(model_server)["reader"] == 22
+    model_server.fault = lambda call: None
+    assert work(**spec).summary().conversations == 11 and paid(model_server) == {"judge": 22}
+    trial = work(**spec | {"systems": ["bm25", {"name": "bm25", "label": "twin"}]})
+    assert "bm25 and twin at 30 are within 0.9" in trial.metadata.settling.outcome
+
+
+def test_too_few_conversations_are_all_used_at_the_usual_level():
+    work(dataset=dataset(3), **SPEC)
+    summary = open_trial("t").summary()
+    assert (summary.level, summary.conversations) == (0.95, 3)
+    assert any("too few to stop early" in warning for warning in summary.warnings)
