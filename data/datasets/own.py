@@ -93,6 +93,11 @@ def _question(row: Row, default_id: str, turns: Container[str], dates: Dates) ->
                     "but its conversation has no such turn, or an empty one."
                 )
             evidence.append(turn)
+    if (after := row.id(*names.AFTER, default="")) and after not in turns:
+        raise row.error(
+            f"question {quoted(name)} is asked after {quoted(after)}, "
+            "but its conversation has no such turn, or an empty one."
+        )
     return Question(
         name,
         text,
@@ -102,6 +107,7 @@ def _question(row: Row, default_id: str, turns: Container[str], dates: Dates) ->
         dates.of(row),
         unanswerable=category == "adversarial",
         alternatives=tuple(alternatives),
+        after=after or None,
     )
 
 
@@ -118,5 +124,5 @@ OWN = Benchmark(
     marks=("sessions", "questions"),
     conversation=_conversation,
     questions_field="questions",
-    unused=("note",),
+    unused=("note", names.EVIDENCE_TEXT),
 )

@@ -15,3 +15,9 @@ EVIDENCE = ("evidence", "evidence_ids", "evidence_id", "evidence_turns", "eviden
 GOLD = ("gold_answer", "golden_answer", "expected_answer", "reference_answer", "ground_truth")
 ANSWERS = ("answers", "references", "accepted_answers", "alternatives")
 ANSWER = ("answer", "reference", *GOLD, *ANSWERS)
+AFTER = ("after", "after_turn", "after_turn_id")
+# Columns of the table of questions: the dataset's note, and the evidence for a person to read.
+DATASET_NOTE = "dataset_note"
+EVIDENCE_TEXT = "evidence_text"
+# With 1, 2 and so on, columns of the table of turns that hold what does not fit a workbook's cell.
+TEXT_CONTINUED = "text_continued_"

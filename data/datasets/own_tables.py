@@ -13,7 +13,16 @@ from ..io.dates import DATE, Dates, dates_in
 from ..io.fields import Row, quoted
 from ..io.files import data_files, kind_of
 from ..io.reading import describe, read_table
-from .own_names import ANSWER, ANSWERS, CONVERSATION, SESSION, SPEAKER, TEXT
+from .own_names import (
+    ANSWER,
+    ANSWERS,
+    CONVERSATION,
+    DATASET_NOTE,
+    SESSION,
+    SPEAKER,
+    TEXT,
+    TEXT_CONTINUED,
+)
 
 TABLES = {"turns": (SPEAKER, TEXT), "questions": (("question",), ANSWER)}
 _QUOTED = r"""(?:"(?:[^"\\\n]|\\["\\n]|\\u\w{4})*"|'(?:[^'\\\n]|\\['\\n])*')"""
@@ -46,6 +55,7 @@ def read_conversations(paths: Sequence[Path]) -> list[Row]:
     spoken: dict[str, list[Row]] = {}
     for row in turns:
         name = row.id(*CONVERSATION, default=None if row.has(*CONVERSATION) else "conversation")
+        join_continued_text(row)
         spoken.setdefault(name, []).append(row)
     asked: dict[str, list[Row]] = {name: [] for name in spoken}
     for row in questions:
@@ -54,13 +64,24 @@ def read_conversations(paths: Sequence[Path]) -> list[Row]:
             raise row.error(f"the table of turns has no conversation {quoted(name)}.")
         row.fields |= {each: _answers(row.fields[each], each) for each in ANSWER if row.has(each)}
         asked[name].append(row)
+    notes = dict.fromkeys(filter(None, [row.text(DATASET_NOTE) for row in questions]))
+    noted: dict[str, object] = {"note": " ".join(notes)} if notes else {}
     return [
         Row(
             rows[0].place,
-            {"id": name, "sessions": [*_sessions(rows, dates)], "questions": asked[name]},
+            {"id": name, "sessions": [*_sessions(rows, dates)], "questions": asked[name]} | noted,
         )
         for name, rows in spoken.items()
     ]
+
+
+def join_continued_text(turn: Row) -> None:
+    """Put a text together that was too long for one cell."""
+    number, column = 1, turn.name_of(*TEXT)
+    while turn.has(name := f"{TEXT_CONTINUED}{number}"):
+        if isinstance(rest := turn.get(name), str):
+            turn.fields[column] = f"{turn.get(column) or ''}{rest}"
+        number += 1
 
 
 def _answers(cell: object, column: str) -> object:

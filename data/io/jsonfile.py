@@ -55,6 +55,17 @@ def read_json(path: Path) -> Iterator[Row]:
         raise InputError(f"{place}: the JSON ends early. Is it truncated?")
 
 
+def embedded_json(text: str, place: str) -> object:
+    """The JSON that a text holds, with rows for its objects. Any other text stays as it is."""
+    if not text.lstrip().startswith(("{", "[", '"')):
+        return text
+    try:
+        value = _DECODER.decode(text)
+    except (ValueError, ArithmeticError, RecursionError):
+        return text
+    return _with_rows(value, place)
+
+
 def _decode(text: str, start: int, path: Path, line: int) -> tuple[object, int] | None:
     """The object at `start` and where it ends, or None if the text may stop in the middle of it."""
     try:

@@ -36,9 +36,11 @@ def read_objects(path: Path, marks: tuple[str, ...]) -> Iterator[Row]:
         yield from row.rows(lists[0]) if len(lists) == 1 and not row.has(*marks) else [row]
 
 
-def read_table(path: Path, columns: Columns) -> Iterator[Row] | None:
+def read_table(path: Path, columns: Columns, streamed: bool = False) -> Iterator[Row] | None:
     """None if the CSV file or workbook has no table with these columns."""
-    return (read_workbook if kind_of(path) == "workbook" else read_csv)(path, columns)
+    if kind_of(path) == "workbook":
+        return read_workbook(path, columns)
+    return read_csv(path, columns, streamed)
 
 
 def describe(columns: Columns) -> str:

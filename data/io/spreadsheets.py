@@ -20,17 +20,21 @@ from .fields import Row, field_name
 Columns = Sequence[tuple[str, ...]]
 HEADER_WITHIN = 50
 MAX_ROWS = 2_000_000
+_MOST_ENDINGS = 100_000
 MAX_LINE = 16_000_000
 MAX_WORKBOOK_BYTES = 256 * 2**20
 
 
-def read_csv(path: Path, columns: Columns) -> Iterator[Row] | None:
-    """None if no header has the columns, whichever the delimiter."""
+def read_csv(path: Path, columns: Columns, streamed: bool = False) -> Iterator[Row] | None:
+    """None if no header has the columns, whichever the delimiter.
+
+    Rows that are `streamed` are not all kept in memory, so their number has no limit.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     for skipped, line in enumerate(islice(_lines(path), HEADER_WITHIN)):
         for delimiter in ",;\t|":
             if _is_header(next(csv.reader([line], delimiter=delimiter), []), columns):
-                rows = _rows(_csv_cells(path, delimiter, skipped), f"{path}", skipped + 1)
+                rows = _rows(_csv_cells(path, delimiter, skipped), f"{path}", skipped + 1, streamed)
                 return _unbroken(rows)
     return None
 
@@ -51,13 +55,15 @@ def _is_header(cells: Sequence[object], columns: Columns) -> bool:
     return all(names.intersection(column) for column in columns)
 
 
-def _rows(cells: Iterator[Sequence[object]], where: str, header_row: int) -> Iterator[Row]:
+def _rows(
+    cells: Iterator[Sequence[object]], where: str, header_row: int, streamed: bool = False
+) -> Iterator[Row]:
     header = ["" if _is_blank(cell) else str(cell) for cell in next(cells)]
     while not header[-1]:
         header.pop()
     for number, values in enumerate(cells, header_row + 1):
         row = Row(f"{where}, row {number}", {}, header)
-        if number > MAX_ROWS:
+        if number > MAX_ROWS and not streamed:
             raise row.error(f"over the limit of {MAX_ROWS:,} rows. Use JSON Lines.")
         if all(map(_is_blank, values)) or [v or "" for v in values[: len(header)]] == header:
             continue
@@ -86,9 +92,9 @@ def _unbroken(rows: Iterator[Row]) -> Iterator[Row]:
         cells = [cell for name, cell in row.fields.items() if name and cell is not None]
         row.short = None in row.fields.values()
         ending = re.sub(r"\d+", "0", str(cells[-1])[:40]) if cells else ""
-        if not row.short:
+        if not row.short and len(endings) < _MOST_ENDINGS:
             endings.add(ending)
-        elif ending and before + len(cells) == len(named) + 1:
+        elif row.short and ending and before + len(cells) == len(named) + 1:
             suspects.setdefault(ending, row)
         before = len(cells) if row.short else 0
         yield row
