@@ -1,0 +1,1 @@
+"""Chat logs as products export them, read into one conversation for each user."""

@@ -1,0 +1,183 @@
+"""The shapes of a log's records, and the chats in each."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+
+from ..datasets import own_names as names
+from ..datasets.own_tables import join_continued_text
+from ..io.dates import Dates, dates_in
+from ..io.fields import Row, field_name
+from ..io.files import kind_of
+from ..io.reading import read_objects, read_table
+from .chatgpt import kept_branch
+from .chats import (
+    INPUT,
+    MESSAGES,
+    OUTPUT,
+    SESSION,
+    USER_ID,
+    Chat,
+    Fields,
+    Message,
+    decoded,
+    filled,
+    id_at,
+    id_in,
+    inner,
+    locate,
+)
+from .messages import PROMPTS, MessageReader
+
+STEPS = "steps inside traces"
+NO_TEXT = "records in which nobody says anything"
+EXPECTED = (
+    'Expected "messages", a "role" with its "content", an "input" with its "output", or '
+    "ChatGPT's export. Name other fields with --speaker-field and --text-field."
+)
+_NOT_USER = tuple(name for name in USER_ID if name != "user")
+Shape = Callable[[Row], Iterator[Chat]]
+
+
+class LogFile:
+    """One file of a log. `owner` is the user of an export that names none because it has one."""
+
+    def __init__(self, path: Path, owner: str, fields: Fields, left_out: Counter[str]) -> None:
+        self.path, self.owner, self.fields = path, owner, fields
+        dates = Dates(lambda: (date for row in self.records() for date in self._dates_in(row)))
+        self._reader = MessageReader(fields, dates, left_out)
+        self.shapes: Counter[str] = Counter()
+        self.notes: dict[str, None] = {}
+
+    def records(self) -> Iterator[Row]:
+        speaker = _column(self.fields.speaker) or names.SPEAKER
+        if kind_of(self.path) == "json":
+            marks = (*MESSAGES, *INPUT, *speaker, "mapping", "sessions", "trace")
+            return (_unwrapped(row) for row in read_objects(self.path, marks))
+        text = _column(self.fields.text) or names.TEXT
+        for columns in ((speaker, text), (INPUT, OUTPUT), (("user",), ("assistant",))):
+            if rows := read_table(self.path, columns, streamed=True):
+                return rows
+        return read_table(self.path, [MESSAGES[:2]], streamed=True) or iter(())
+
+    def chats(self) -> Iterator[Chat]:
+        for record in self.records():
+            if (shape := self.shape_of(record)) is None:
+                raise record.error(f"not a record of a chat log. {EXPECTED}")
+            self.shapes[shape[0]] += 1
+            yield from (chat for chat in shape[1](record) if chat.messages)
+
+    def shape_of(self, record: Row) -> tuple[str, Shape] | None:
+        """What such records are called, and the function that reads one."""
+        if isinstance(record.fields.get("mapping"), Row):
+            return "ChatGPT chats", self._chatgpt
+        if isinstance(record.fields.get("sessions"), list):
+            return "conversations", self._conversation
+        if self._list_of_messages(record):
+            return "lists of messages", self._messages
+        if self._reader.is_message(record) and not (record.has(*INPUT) and record.has(*OUTPUT)):
+            return "single messages", self._message
+        if record.has(*INPUT, *OUTPUT, "assistant") or inner(record, "body"):
+            return "traces", self._trace
+        return None
+
+    def _chatgpt(self, record: Row) -> Iterator[Chat]:
+        messages = kept_branch(record, self._reader)
+        session = id_in(record, ("conversation_id", "id"), depth=0) or record.place
+        user = self._user(record) or self.owner
+        yield Chat("chat", user, session, self._reader.date(record), messages)
+
+    def _conversation(self, record: Row) -> Iterator[Chat]:
+        """memtrial's own format, with or without its questions."""
+        user = self._user(record) or id_in(record, ("id", *names.CONVERSATION)) or record.place
+        if note := record.text("note"):
+            self.notes[note] = None
+        for number, session in enumerate(record.rows("sessions"), 1):
+            session.require(*names.TURNS)
+            messages = self._reader.all(session.rows(*names.TURNS), keep_prompts=True)
+            name = f"{record.place} #{number}"
+            yield Chat("turns", user, name, self._reader.date(session), messages)
+
+    def _messages(self, record: Row) -> Iterator[Chat]:
+        name = self._list_of_messages(record)
+        assert name
+        listed = decoded(record.get(name), f"{record.place}, {name}")
+        messages = self._reader.all(record.as_rows(listed or [], name))
+        self._reader.left_out[PROMPTS] += bool(filled(record, ["system"]))
+        chat = self._chat(record, self._with_reply(record, messages))
+        yield chat if record.has(*OUTPUT, "choices") else chat._replace(kind="chat")
+
+    def _message(self, record: Row) -> Iterator[Chat]:
+        join_continued_text(record)
+        if message := self._reader.one(record, keep_prompts=True):
+            name = id_in(record, names.TURN_ID, depth=0)
+            user, session = self._user(record), self._session(record)
+            if not (user or self.fields.user or self.fields.session) and record.has(*names.SESSION):
+                # As in a dataset's table of turns, where sessions are parts of a conversation.
+                user = id_in(record, names.CONVERSATION, depth=0)
+            yield Chat("turns", user, session, message.date, [message], name)
+
+    def _trace(self, record: Row) -> Iterator[Chat]:
+        within = bool(id_in(record, ("parent_observation_id",), depth=0))
+        if within and str(record.fields.get("type")).upper() != "GENERATION":
+            self._reader.left_out[STEPS] += 1
+            return
+        paired = record.has("user") and record.has("assistant")
+        name = "user" if paired else filled(record, (*INPUT, "body"))
+        messages = self._with_reply(record, self._reader.said(record, name, "user") if name else [])
+        trace = id_in(record, ("trace_id",), depth=0)
+        yield self._chat(record, messages)._replace(id=trace, inner=within)
+
+    def _with_reply(self, record: Row, asked: list[Message]) -> list[Message]:
+        name = filled(record, (*OUTPUT, "assistant", "choices"))
+        reply = self._reader.said(record, name, "assistant") if name else []
+        # An agent's output is often its whole state, with the input at its start.
+        whole = [each[:2] for each in reply[: len(asked)]] == [each[:2] for each in asked]
+        return reply if whole and len(reply) > len(asked) else asked + reply
+
+    def _chat(self, record: Row, messages: list[Message]) -> Chat:
+        self._reader.left_out[NO_TEXT] += not messages
+        date = self._date(record) or next((each.date for each in messages if each.date), None)
+        return Chat("trace", self._user(record), self._session(record), date, messages)
+
+    def _date(self, record: Row) -> datetime | None:
+        # Langfuse's `created_at` is when the row was stored.
+        if not self.fields.date and filled(record, ["start_time"]) and record.has("trace_id"):
+            return self._reader.dates.read(record, "start_time")
+        holders = (inner(record, name) for name in ("metadata", "response"))
+        dates = (self._reader.date(each) for each in chain([record], holders) if each)
+        return next(filter(None, dates), None)
+
+    def _user(self, record: Row) -> str:
+        if self.fields.user:
+            return id_at(record, self.fields.user)
+        # Beside an `assistant`, the `user` is what the user said.
+        return id_in(record, _NOT_USER if record.has("assistant") else USER_ID)
+
+    def _session(self, record: Row) -> str:
+        return id_at(record, self.fields.session) if self.fields.session else id_in(record, SESSION)
+
+    def _list_of_messages(self, record: Row) -> str | None:
+        """`conversation` may as well be an id, and `turns` a count."""
+        for name in MESSAGES:
+            value = record.fields.get(name)
+            if isinstance(value, list) or (name in MESSAGES[:2] and name in record.fields):
+                return name
+        return None
+
+    def _dates_in(self, record: Row) -> Iterator[str]:
+        yield from dates_in(record)
+        if self.fields.date and (found := locate(record, self.fields.date)):
+            yield found[0].unformatted(found[1])
+
+
+def _column(path: str | None) -> tuple[str, ...]:
+    return (field_name(path), field_name(path.partition(".")[0])) if path else ()
+
+
+def _unwrapped(record: Row) -> Row:
+    """Langfuse's download of one trace has the trace beside its observations."""
+    trace = inner(record, "trace")
+    return trace if trace and trace.has("input") and not record.has(*INPUT, *MESSAGES) else record

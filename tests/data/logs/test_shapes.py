@@ -1,0 +1,256 @@
+"""The field names are those of each product's documentation or export. The chats are made up."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+
+import openpyxl
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from memtrial.core.errors import InputError
+from memtrial.data.datasets import open_dataset
+from tests.data.logs.samples import messages, read, save, texts
+
+ASKED, REPLIED = "Is it raining in Graz?", "Yes, a little."
+WHEN = "2025-03-04T10:30:00Z"
+CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+OPENAI = [
+    {"role": "developer", "content": "Be brief."},
+    {
+        "role": "user",
+        "content": [
+            {"type": "text", "text": ASKED},
+            {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+        ],
+    },
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "c1", "content": "drizzle"},
+    {"role": "assistant", "content": REPLIED, "refusal": None},
+]
+ANTHROPIC = [
+    {"role": "user", "content": [{"type": "image", "source": {}}, {"type": "text", "text": ASKED}]},
+    {
+        "role": "assistant",
+        "content": [
+            {"type": "thinking", "thinking": "Look it up.", "signature": "x"},
+            {"type": "tool_use", "id": "t1", "name": "weather", "input": {"text": "Graz"}},
+        ],
+    },
+    {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t1", "content": "wet"}]},
+    {"type": "message", "role": "assistant", "content": [{"type": "text", "text": REPLIED}]},
+]
+RESPONSES = {
+    "input": [{"role": "user", "content": [{"type": "input_text", "text": ASKED}]}],
+    "output": [
+        {"type": "reasoning", "summary": []},
+        {"type": "function_call", "name": "weather", "arguments": "{}"},
+        {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": REPLIED}],
+        },
+    ],
+}
+COMPLETION = {"created": 1741084200, "choices": [{"message": OPENAI[-1]}, {"message": OPENAI[1]}]}
+TRACE = {"id": "t", "timestamp": WHEN, "name": "chat", "userId": "ann", "sessionId": "s"}
+STATE = [{"type": "human", "content": ASKED}, {"type": "ai", "content": REPLIED, "tool_calls": []}]
+
+
+def trace(input, output, encode=lambda value: value):
+    return TRACE | {"input": encode(input), "output": encode(output)}
+
+
+def observation(id, type, parent, input, output):
+    about = {"id": id, "trace_id": "t", "type": type, "parent_observation_id": parent}
+    dates = {"start_time": "2025-03-04 10:30:00.963000", "created_at": "2025-03-09 00:00:00.0"}
+    return about | dates | {"user_id": "ann", "session_id": "s", "input": input, "output": output}
+
+
+GENERATION = observation("g", "GENERATION", "r", json.dumps(OPENAI[:4]), json.dumps(OPENAI[4]))
+ROWS = [{"User ID": "ann", "Sent at": WHEN} | message for message in messages(ASKED, REPLIED)]
+LOGS = {
+    "openai.jsonl": [{"user": "ann", "created": 1741084200, "messages": OPENAI}],
+    "anthropic.jsonl": [
+        {"metadata": {"user_id": "ann"}, "date": WHEN, "system": "Be brief.", "messages": ANTHROPIC}
+    ],
+    "responses.jsonl": [{"user": "ann", "created_at": 1741084200} | RESPONSES],
+    "proxy.jsonl": [{"request": {"user": "ann", "messages": OPENAI[:4]}, "response": COMPLETION}],
+    "reply-apart.jsonl": [
+        {"user_id": "ann", "ts": WHEN, "messages": OPENAI[:4], "response": REPLIED}
+    ],
+    "langfuse-text.json": [trace(ASKED, REPLIED)],
+    "langfuse-objects.json": [trace({"messages": ANTHROPIC[:3]}, ANTHROPIC[3])],
+    "langfuse-encoded.jsonl": [trace(OPENAI[:4], OPENAI[4], json.dumps)],
+    "langfuse-twice.csv": [trace(OPENAI[:4], REPLIED, lambda v: json.dumps(json.dumps(v)))],
+    "langfuse-decorator.json": [trace({"args": [ASKED, "ann"], "kwargs": {}}, {"answer": REPLIED})],
+    "langfuse-state.json": [trace({"messages": STATE[:1]}, {"messages": STATE})],
+    "langfuse-api.json": {"data": [trace(ASKED, REPLIED)], "meta": {"page": 1}},
+    "langfuse-one.json": {"trace": trace(ASKED, REPLIED), "observations": [GENERATION]},
+    "langfuse-generation.jsonl": [observation("r", "SPAN", "", "", ""), GENERATION],
+    "langfuse-observations.jsonl": [
+        observation("x", "GENERATION", "r", "Classify this", "weather"),
+        observation("y", "SPAN", "r", "Graz", "drizzle"),
+        observation("r", "SPAN", "", ASKED, REPLIED),
+    ],
+    "rows.csv": ROWS,
+    "rows.jsonl": ROWS,
+    "pairs.csv": [{"customer_id": "ann", "date": WHEN, "user": ASKED, "assistant": REPLIED}],
+    "cell.csv": [{"user_id": "ann", "date": WHEN, "messages": json.dumps(OPENAI)}],
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_every_shape_gives_the_same_conversation(name):
+    (conversation,) = read(save(LOGS[name], name))[0].values()
+    (session,) = conversation.sessions
+    assert (conversation.id, session.date) == ("ann", datetime(2025, 3, 4, 10, 30))
+    assert [(turn.speaker, turn.role, turn.text) for turn in session.turns] == [
+        ("user", "user", ASKED),
+        ("assistant", "assistant", REPLIED),
+    ]
+
+
+def test_what_is_left_out_is_counted():
+    found = read(save(LOGS["openai.jsonl"] + LOGS["anthropic.jsonl"] + [{"messages": OPENAI[4:]}]))[
+        1
+    ]
+    assert found.left_out == {
+        "system prompts": 2,
+        "tool calls and results": 4,
+        "images, sounds and files": 2,
+        "pieces of reasoning": 1,
+        "repeats of earlier messages": 2,
+        "records that name no user": 1,
+    }
+
+
+def node(parent, role, *parts, kind="text", **more):
+    message = {"author": {"role": role}, "create_time": None, "recipient": "all", "metadata": {}}
+    content = {"content_type": kind, "parts": parts}
+    return {"parent": parent, "message": message | {"content": content} | more}
+
+
+def chatgpt(current="e-5"):
+    hidden = {"is_visually_hidden_from_conversation": True}
+    picture = {"content_type": "image_asset_pointer", "asset_pointer": "file-service://x"}
+    mapping = {
+        "client-created-root": {"parent": None, "message": None},
+        "a-1": node("client-created-root", "user", "About me", metadata=hidden),
+        "b-2": node("a-1", "user", picture, ASKED, kind="multimodal_text"),
+        "c-3": node("b-2", "assistant", "search('Graz')", recipient="web"),
+        "d-4": node("c-3", "tool", "drizzle"),
+        "t-1": node("d-4", "assistant", content={"content_type": "thoughts", "thoughts": []}),
+        "e-5": node("t-1", "assistant", f"{REPLIED} \ue200cite\ue202turn0search1\ue201"),
+        "f-6": node("a-1", "user", "An edit that was not kept"),
+    }
+    return {"id": "c1", "create_time": 1741084200.25, "mapping": mapping, "current_node": current}
+
+
+def test_chatgpts_export_is_one_user_and_the_branch_that_was_kept():
+    save([chatgpt()], "export/conversations-000.json")
+    save([chatgpt("f-6") | {"id": "c2"}], "export/conversations-001.json")
+    save({"id": "user-1", "email": "ann@example.com"}, "export/user.json")
+    save([], "export/message_feedback.json")
+    assert texts("export") == {"conversations": [[ASKED, REPLIED], ["An edit that was not kept"]]}
+    assert len(read("export")[1].files_left_out) == 2
+    other = save([chatgpt()], "other/conversations.json")
+    assert list(texts("export", other)) == ["conversations", "conversations-2"]
+
+
+def test_a_workbook_of_messages_is_put_in_order_and_replies_take_their_chats_user():
+    book = openpyxl.Workbook()
+    book.active.append(["Exported chats"])
+    book.active.append(["Chat ID", "User", "Time", "Sender", "Message"])
+    book.active.append([7, None, datetime(2025, 3, 4, 10, 31), "Bot", REPLIED])
+    book.active.append([7, 12, datetime(2025, 3, 4, 10, 30), "Human", ASKED])
+    book.save("log.xlsx")
+    assert texts("log.xlsx") == {"12": [[ASKED, REPLIED]]}
+
+
+def test_options_name_the_fields():
+    rows = [
+        {"meta": {"org": "acme"}, "case": 1, "at": at, "who": "Ann", "data": {"words": text}}
+        for at, text in (("13/03/2025", "Later"), ("04/03/2025", "Earlier"))
+    ]
+    fields = {"user": "meta.org", "session": "case", "date": "at", "speaker": "who"}
+    (conversation,) = read(save(rows), fields=fields | {"text": "data.words"})[0].values()
+    assert conversation.id == "acme"
+    assert [(s.date.day, s.turns[0].text) for s in conversation.sessions] == [
+        (4, "Earlier"),
+        (13, "Later"),
+    ]
+
+
+def test_json_that_somebody_typed_stays_their_text():
+    typed = ('[{"name": "Ann"}]', '{"role": "system"}', '"Quoted"')
+    assert texts(save([{"user": "ann", "messages": messages(*typed)}])) == {"ann": [list(typed)]}
+
+
+def test_a_dataset_is_a_log():
+    def content(conversation):
+        return [(s.date, [(t.speaker, t.text) for t in s.turns]) for s in conversation.sessions]
+
+    dataset = open_dataset("demo")
+    expected = {each.id: content(each) for each in dataset.conversations()}
+    for source in ("demo", str(dataset.files[0].parent)):
+        assert {user: content(each) for user, each in read(source)[0].items()} == expected
+
+
+def test_locomo_is_a_log(public_data):
+    found = read(str(public_data / "locomo10.json"))[1]
+    assert (found.users, found.sessions, found.turns, found.left_out) == (10, 272, 5882, {})
+
+
+GOOD = {"user": "ann", "messages": messages("Hello")}
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"messages": "Hello"}, 'line 2: "messages" must be a list of objects'),
+        ({"messages": [{"content": "Hi"}]}, 'line 2, messages #1: "role" is missing'),
+        ({"messages": [{"role": "user", "content": {"a": 1}}]}, '"content" is an object without'),
+        (GOOD | {"date": "soon"}, 'line 2, date: "soon" is not a date'),
+        (GOOD | {"ts": "01/02/2025"}, 'line 2, ts: the date "01/02/2025" is ambiguous'),
+        ({"level": "info"}, "line 2: not a record of a chat log"),
+        (chatgpt("gone"), 'line 2: "current_node" is "gone", which names no node'),
+        (
+            {"mapping": {"a": {"parent": "a"}}},
+            'mapping, a: "parent" is "a", which leads in a circle',
+        ),
+    ],
+)
+def test_a_fault_is_named_with_its_file_line_and_field(record, message):
+    with pytest.raises(InputError, match=f"^log.jsonl, .*{message}"):
+        read(save([GOOD, record]))
+
+
+def test_a_file_that_is_no_log_says_what_one_is():
+    Path("prices.csv").write_text("item,price\ntea,3\n")
+    with pytest.raises(InputError, match=r"prices.csv: not a chat log.*--text-field"):
+        read("prices.csv")
+
+
+NAMES = [
+    *("messages", "role", "content", "input", "output", "mapping", "message", "parent", "user"),
+    *("date", "type", "text", "parts", "choices", "sessions", "turns", "metadata", "args"),
+    *("tool_calls", "author", "current_node", "trace", "body"),
+]
+JSON = st.recursive(
+    st.sampled_from([None, True, 7, "", "user", "text", "system", WHEN, "[1]", '{"text": 1}']),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(NAMES), inner, max_size=4)
+    ),
+    max_leaves=12,
+)
+
+
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.dictionaries(st.sampled_from(NAMES), JSON, min_size=1, max_size=4))
+def test_any_record_is_read_or_refused_with_its_line(record):
+    try:
+        read(save([GOOD, record]))
+    except InputError as error:
+        assert str(error).startswith("log.jsonl, line 2")
