@@ -74,3 +74,8 @@ deployments:
     description: Fabrication, retraction, leaks between stores, and data left after a drop.
     entrypoint: memtrial.flows.probe.probe
     work_pool: *pool
+
+  - name: generate
+    description: Write a dataset of checked questions from chat logs, with a paid writer.
+    entrypoint: memtrial.flows.generate.generate
+    work_pool: *pool

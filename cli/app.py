@@ -16,6 +16,7 @@ from .clean import clean
 from .compare import compare
 from .exiting import exit_within, report_sudden_ends
 from .export import export
+from .generate import generate
 from .importing import import_
 from .listing import listing
 from .probe import probe
@@ -46,6 +47,7 @@ app.command(help="Run a trial, or resume the one in DIR. With no argument: the o
 app.command("plan", help="Say what `run` would take: calls, dollars and time. Free.")(
     runs_adapters(run)
 )
+app.command()(generate)
 app.command()(report)
 app.command()(runs_adapters(rescore))
 app.command()(compare)

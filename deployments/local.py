@@ -1,4 +1,4 @@
-"""Running a trial from this process, as a Prefect flow run."""
+"""Running a trial or a generation from this process, as a Prefect flow run."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
@@ -11,6 +11,7 @@ from ..core.errors import Stopped
 from ..core.rows import Stage
 from ..core.spec import Spec
 from ..trial.attempt.attempt import Attempt
+from ..trial.attempt.guard import Guard
 from ..trial.attempt.lifecycle import GRACE
 from ..trial.read.trial import Trial
 from ..trial.setup.prepare import new_folder, prepare
@@ -19,6 +20,8 @@ from .connection import connected
 
 if TYPE_CHECKING:
     from ..flows.engine.watch import Watch
+    from ..generating.generation import Generation
+    from ..generating.summary import Summary
 
 # Beyond the grace for calls in flight, a stopped flow gets this long to tell Prefect.
 SECONDS_TO_END = 3
@@ -66,17 +69,9 @@ def run_flow(
 
     def call_flow(watch: "Watch") -> None:
         from ..flows.engine.running import begun_by_command
-        from ..tasks.as_prefect import error_of
 
-        flow = resolve_name(f"memtrial.flows.{name}:{name}")
-        as_in_a_form = {k: str(v) if isinstance(v, Path) else v for k, v in parameters.items()}
         begun_by_command.set((attempt, on_progress, watch))
-        # The spec has validated them, and takes spellings that a form does not.
-        state = flow.with_options(validate_parameters=False)(**as_in_a_form, return_state=True)
-        if error := error_of(state):
-            raise error
-        if state.is_cancelled() or state.is_crashed():
-            raise KeyboardInterrupt
+        _call(name, parameters)
 
     resume = f"To resume: memtrial {attempt.metadata.command} -o {attempt.folder.shown}"
     try:
@@ -85,12 +80,59 @@ def run_flow(
             from ..flows.engine.watch import Watch
 
             with Watch() as watch, reporting_if_lost(attempt, watch):
-                _supervise(lambda: call_flow(watch), attempt, watch)
+                _supervise(lambda: call_flow(watch), attempt.guard, watch)
     except KeyboardInterrupt:
         raise Stopped(f"Stopped. {resume}") from None
 
 
-def _supervise(flow: Callable[[], None], attempt: Attempt, watch: "Watch") -> None:
+def run_generation(
+    parameters: Mapping[str, object],
+    generation: "Generation",
+    on_progress: Callable[[int, int], None],
+) -> "Summary":
+    """Run the generate flow on logs that have been read. Raises whatever stopped it early."""
+    from ..generating.generation import RESUME
+
+    def warm_up() -> None:
+        import_module("..flows.generate", __package__)
+        for model in generation.request.models:
+            generation.pool.prepare(model)
+
+    def call_flow(watch: "Watch") -> None:
+        from ..flows.generate import begun_by_command
+
+        begun_by_command.set((generation, on_progress, watch))
+        _call("generate", parameters)
+
+    try:
+        with connected(warm_up):
+            from ..flows.engine.watch import ServerLost, Watch
+
+            try:
+                with Watch() as watch, watch.requests():
+                    _supervise(lambda: call_flow(watch), generation.guard, watch)
+            except ServerLost as lost:
+                raise Stopped(f"{lost} {RESUME}") from None
+    except KeyboardInterrupt:
+        raise Stopped(f"Stopped. {RESUME}") from None
+    assert generation.summary
+    return generation.summary
+
+
+def _call(name: str, parameters: Mapping[str, object]) -> None:
+    from ..tasks.as_prefect import error_of
+
+    flow = resolve_name(f"memtrial.flows.{name}:{name}")
+    as_in_a_form = {k: str(v) if isinstance(v, Path) else v for k, v in parameters.items()}
+    # The command has validated them, and takes spellings that a form does not.
+    state = flow.with_options(validate_parameters=False)(**as_in_a_form, return_state=True)
+    if error := error_of(state):
+        raise error
+    if state.is_cancelled() or state.is_crashed():
+        raise KeyboardInterrupt
+
+
+def _supervise(flow: Callable[[], None], guard: Guard, watch: "Watch") -> None:
     """Run the flow on a thread, which is left behind if it is stuck in a request to Prefect."""
     from ..flows.engine.watch import in_background
 
@@ -110,7 +152,7 @@ def _supervise(flow: Callable[[], None], attempt: Attempt, watch: "Watch") -> No
             watch.check()
     except BaseException as stop:
         watch.interrupted = isinstance(stop, KeyboardInterrupt)
-        attempt.guard.stop()
+        guard.stop()
         wait([ended], timeout=GRACE + SECONDS_TO_END)
         raise
     ended.result()

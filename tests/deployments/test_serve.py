@@ -8,12 +8,14 @@ import pytest
 from memtrial.deployments.server import is_up
 from tests.commands import finish, free_port, start, until
 from tests.deployments.operating import Api, own_server_environment
+from tests.generating import writer
 
 SMALL = ("-s", "bm25", "--limit", 1, "--questions", 3)
 
 
 @pytest.mark.slow
-def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path):
+def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path, model_server):
+    model_server.reply = writer.reply
     port, environment = free_port(), own_server_environment(tmp_path / "home")
     api = Api(f"http://127.0.0.1:{port}/api")
     serve = start("serve", "--port", port, env=environment, start_new_session=True)
@@ -29,6 +31,12 @@ def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path
 
         probes = [api.launch(name, output=name[:4]) for name in ("rank/rank", "probe/probe")]
         assert [api.ended(id)["type"] for id in probes] == ["COMPLETED"] * 2
+
+        form = {"logs": [str(writer.EXAMPLE)], "writer": "openai:writer", "output": "ours.jsonl"}
+        assert api.run("generate/generate", **form, users=2)["type"] == "COMPLETED"
+        assert "written by openai:writer" in (tmp_path / "ours.jsonl").read_text()
+        refused = api.run("generate/generate", **form | {"logs": ["gone.jsonl"]})
+        assert refused["type"] == "FAILED" and "gone.jsonl" in refused["message"]
 
         command = finish(start("run", *SMALL, "-o", "b", env=environment)).ok()
         assert "temporary" not in command.err

@@ -1,0 +1,140 @@
+"""The generate flow: a task for each conversation, and then the dataset."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from prefect import State, flow, get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.futures import PrefectFuture, wait
+from prefect.runtime import flow_run
+from prefect.states import Completed, Failed
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from ..core.errors import MemtrialError, Stopped
+from ..core.settings import redact
+from ..generating.generation import RESUME, Generation, begin_generation, read_options
+from ..generating.summary import NOTHING_KEPT, describe_plan, describe_summary
+from ..tasks.as_prefect import error_of
+from .engine.form import form
+from .engine.secrets import load_secret_blocks
+from .engine.watch import Watch, best_effort
+
+CONVERSATIONS_AT_ONCE = 8
+SECONDS_FOR_ARTIFACTS = 10
+# Is told how many conversations are done, and how many there are.
+OnProgress = Callable[[int, int], None]
+# A command reads the logs before it calls the flow, so that bad input waits for no server.
+begun_by_command: ContextVar[tuple[Generation, OnProgress, Watch]] = ContextVar("generation")
+
+
+@flow(
+    name="generate",
+    flow_run_name=lambda: f"generate {flow_run.get_parameters()['output']}",
+    persist_result=False,
+)
+@form("logs", "writer", "output", "questions", "users", "checker", "max_cost", "concurrency")
+def generate(
+    logs: list[str],
+    writer: str,
+    output: str,
+    questions: int | None = None,
+    users: int | None = None,
+    checker: str | None = None,
+    spec: str | None = None,
+    seed: int | None = None,
+    min_sessions: int | None = None,
+    max_history: int | None = None,
+    one_user: bool = False,
+    user_field: str | None = None,
+    session_field: str | None = None,
+    date_field: str | None = None,
+    speaker_field: str | None = None,
+    text_field: str | None = None,
+    tries: int | None = None,
+    window: int | None = None,
+    max_tokens: int | None = None,
+    **options: Any,
+) -> State[Any]:
+    """Write a dataset of checked questions from chat logs.
+
+    Args:
+        logs: Files or folders of chat logs on the worker, or datasets.
+        writer: The model that writes the questions, as PROVIDER:MODEL. It is sent the logs.
+        output: The dataset to write: .jsonl, .json or, for review, .xlsx.
+        questions: Questions per conversation. Default: 10.
+        users: The size of the sample of users. Default: 100.
+        checker: The model that checks the questions. Default: the writer.
+        spec: A YAML spec on the worker, for its prices, patience and limits.
+        seed: Chooses the sample. Default: 0.
+        min_sessions: Take only users with this many sessions. Default: 1.
+        max_history: The most tokens of a user's latest history. Default: 1,000,000.
+        one_user: Take all the chats as one user's.
+        user_field: The field that names the user, such as metadata.customer.
+        session_field: The field that names the chat.
+        date_field: The field that holds the date.
+        speaker_field: The field that says who speaks.
+        text_field: The field that holds a message's text.
+        tries: The most drafts for each question. Default: 3.
+        window: The most tokens of history in one prompt. Default: 3000.
+        max_tokens: The token cap of each reply.
+    """
+    try:
+        if begun := begun_by_command.get(None):
+            return _run(*begun)
+        load_secret_blocks()
+        request, settings = read_options(flow_run.get_parameters())
+        with begin_generation(request, settings) as generation, Watch() as watch:
+            return _run(generation, lambda *_: None, watch)
+    except MemtrialError as error:
+        return Failed(message=str(error), data=error)
+
+
+def _run(generation: Generation, on_progress: OnProgress, watch: Watch) -> State[Any]:
+    get_run_logger().info("%s", describe_plan(generation.plan))
+    with watch.requests():
+        _write_all(generation, on_progress, watch)
+    summary = generation.finish()
+    text = "\n".join(f"    {line}" for line in describe_summary(summary).splitlines())
+    best_effort(lambda: create_markdown_artifact(text, key="yield")).join(SECONDS_FOR_ARTIFACTS)
+    if not summary.kept:
+        return Failed(message=NOTHING_KEPT)
+    return Completed(message=f"Kept {summary.kept} of {summary.drafted} drafts in {summary.output}")
+
+
+def _write_all(generation: Generation, on_progress: OnProgress, watch: Watch) -> None:
+    """The first task to fail ends the others, once their calls in flight are in the journal."""
+
+    # A task is known by a number, because a user's id is not for Prefect's server.
+    @task(name="write", task_run_name="write {number}", cache_policy=NO_CACHE, persist_result=False)
+    def write(number: int) -> State[Any]:
+        try:
+            return Completed(message=generation.write(number))
+        except (MemtrialError, OSError) as error:
+            stop = error if isinstance(error, MemtrialError) else Stopped(f"{redact(str(error))}.")
+            stops.append(stop)
+            generation.guard.stop()
+            return Failed(message=str(stop), data=stop)
+
+    stops: list[BaseException] = []
+    total, begun = len(generation.logs.users), 0
+    running: set[PrefectFuture[Any]] = set()
+    with ThreadPoolTaskRunner[Any](max_workers=CONVERSATIONS_AT_ONCE) as runner:
+        try:
+            while running or (begun < total and not stops):
+                while begun < total and len(running) < CONVERSATIONS_AT_ONCE and not stops:
+                    running.add(runner.submit(write, {"number": begun}))
+                    begun += 1
+                watch.check()
+                for ended in wait(list(running), timeout=0.1).done:
+                    running.remove(ended)
+                    if ended.state.is_completed():
+                        on_progress(begun - len(running), total)
+                    else:
+                        stops.append(error_of(ended.state) or Stopped("A task did not end."))
+        except BaseException:
+            generation.guard.stop()
+            raise
+    if stops:
+        raise Stopped(f"{stops[0]} {RESUME}") if isinstance(stops[0], Stopped) else stops[0]

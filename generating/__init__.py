@@ -1,0 +1,1 @@
+"""All of `generate`: writing questions about chat logs, checking them, and saving the dataset."""

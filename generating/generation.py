@@ -1,0 +1,209 @@
+"""One go at generating a dataset: the checks before any call, each conversation, and the end."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ..adapters.models.pool import ModelPool
+from ..adapters.models.providers import check_model, check_setup, endpoint
+from ..core.digest import slug
+from ..core.errors import CallFailed, InputError, OperatorError
+from ..core.records import Conversation, Question
+from ..core.rows import CallRow
+from ..core.settings import redact
+from ..core.spec import ModelSpec, Spec
+from ..core.text import at_home
+from ..data.io.files import sha256_of
+from ..data.logs.reading import Logs, open_logs
+from ..scoring.prices import cost_of_call, require_prices
+from ..trial.attempt.guard import Guard
+from ..trial.folder.journal import journalled
+from ..trial.folder.layout import Folder
+from ..trial.folder.shards import replacing, write_atomically
+from ..trial.setup.request import read_request
+from .calls import Calls, WholePrompts
+from .drafts import CATEGORIES, REASONS, Draft
+from .estimate import estimate
+from .request import Request
+from .saving import check_fits_workbook, write_json, write_workbook
+from .summary import Plan, Summary, Tally
+from .writing import as_questions, write_drafts
+
+NOTE = "Questions and answers are model-written and model-labelled"
+RESUME = "What was paid for is kept: the same command resumes."
+# The options that are keys of a trial's spec.
+_OF_SPEC = ("concurrency", "max_cost")
+log = logging.getLogger("memtrial")
+
+
+def read_options(options: Mapping[str, object]) -> tuple[Request, Spec]:
+    """The request, and the spec that gives its prices, patience, limits and cost cap."""
+    given = {name: value for name, value in options.items() if value not in (None, "")}
+    source = given.pop("spec", None)
+    of_spec = {name: given.pop(name) for name in _OF_SPEC if name in given}
+    return Request.parse(given, ""), read_request(str(source) if source else None, of_spec).spec
+
+
+def plan_only(request: Request, spec: Spec) -> Plan:
+    """Needs no key, sends nothing and writes nothing."""
+    with open_logs(request.logs, request.fields, request.sample) as logs:
+        return _plan(logs, request, spec)
+
+
+@contextmanager
+def begin_generation(request: Request, spec: Spec) -> Iterator["Generation"]:
+    """Whatever is wrong with the input is raised here, before any call and any new file."""
+    _check_output(request)
+    for model in request.models:
+        check_setup(model)
+    if spec.max_cost is not None:
+        require_prices((model.model for model in request.models), spec.prices)
+    with open_logs(request.logs, request.fields, request.sample) as logs:
+        plan = _plan(logs, request, spec)
+        for model in request.models:
+            try:
+                check_model(model)
+            except CallFailed as outage:
+                log.warning("%s", outage)
+        request.folder.mkdir(parents=True, exist_ok=True)
+        pool = ModelPool(spec.concurrency, spec.patience)
+        with Folder(request.folder).lock(), TemporaryDirectory() as scratch, closing(pool):
+            guard = Guard(Path(scratch), spec.max_cost, spec.prices)
+            guard.start(_paid(request))
+            yield Generation(request, spec, logs, plan, pool, guard)
+
+
+@dataclass
+class Generation:
+    """`write` may run for several conversations at once. `finish` follows them all."""
+
+    request: Request
+    spec: Spec
+    logs: Logs
+    plan: Plan
+    pool: ModelPool
+    guard: Guard
+    summary: Summary | None = None
+    _drafts: dict[str, list[Draft]] = field(default_factory=dict)
+    _questions: dict[str, tuple[Question, ...]] = field(default_factory=dict)
+
+    @property
+    def note(self) -> str:
+        writer, checker = self.request.writer, self.request.checker or self.request.writer
+        credits = [note for note in self.logs.notes if not note.startswith(NOTE)]
+        own = f"{NOTE}: written by {writer.model} and checked by {checker.model}."
+        return " Histories: ".join([own, *[" ".join(credits)] * bool(credits)])
+
+    def write(self, number: int) -> str:
+        """Write the questions of the sample's conversation `number`, and say how it went."""
+        self.guard.check_running()
+        conversation = self.logs.conversation(user := self.logs.users[number])
+        journal = WholePrompts(self.request.folder / "calls" / f"{slug(user)}.jsonl")
+        drafts = write_drafts(
+            conversation, self.request, Calls(self.pool, self.guard, journal, user)
+        )
+        self._drafts[user], self._questions[user] = drafts, as_questions(conversation, drafts)
+        return f"Kept {len(self._questions[user])} of {len(drafts)} drafts."
+
+    def finish(self) -> Summary:
+        """Save the dataset, unless it has no question, and the rejected drafts."""
+        folder = self.request.folder
+        drafts = [(user, draft) for user in self.logs.users for draft in self._drafts[user]]
+        rejected = [_as_line(user, draft) for user, draft in drafts if draft.reason]
+        write_atomically(folder / "rejected.jsonl", "".join(rejected).encode())
+        drafted = Counter(draft.category for _, draft in drafts)
+        kept = Counter(draft.category for _, draft in drafts if not draft.reason)
+        reasons = Counter(draft.reason for _, draft in drafts)
+        costs = [cost_of_call(call, self.spec.prices) for call in _paid(self.request)]
+        if kept:
+            self._save()
+        self.summary = Summary(
+            plan=self.plan,
+            output=self.request.output if kept else None,
+            folder=folder,
+            note=self.note,
+            conversations=sum(map(bool, self._questions.values())),
+            drafted=drafted.total(),
+            kept=kept.total(),
+            categories={c: Tally(drafted=drafted[c], kept=kept[c]) for c in CATEGORIES},
+            rejected={reason: reasons[reason] for reason in REASONS if reasons[reason]},
+            calls=len(costs),
+            dollars=None if None in costs else sum(filter(None, costs)),
+        )
+        write_atomically(folder / "summary.json", self.summary.model_dump_json(indent=2).encode())
+        return self.summary
+
+    def _conversations(self) -> Iterator[Conversation]:
+        for user in self.logs.users:
+            if questions := self._questions[user]:
+                yield replace(self.logs.conversation(user), questions=questions)
+
+    def _save(self) -> None:
+        output = self.request.output
+        _check_output(self.request)
+        with replacing(output) as file:
+            if (ending := output.suffix.lower()) == ".xlsx":
+                write_workbook(self._conversations(), self.note, file, self.plan.found.longest_turn)
+            else:
+                write_json(self._conversations(), self.note, file, lines=ending == ".jsonl")
+        write_atomically(_receipt(self.request), sha256_of(output).encode())
+
+
+def _plan(logs: Logs, request: Request, spec: Spec) -> Plan:
+    if request.output.suffix.lower() == ".xlsx":
+        check_fits_workbook(logs.found)
+    return Plan(
+        found=logs.found,
+        questions=request.questions * len(logs.users),
+        tries=request.tries,
+        estimate=estimate(map(logs.conversation, logs.users), request, spec.prices),
+        sent_to={model.model: _address(model) for model in request.models},
+        paid_calls=sum(1 for _ in _paid(request)),
+    )
+
+
+def _address(model: ModelSpec) -> str:
+    with suppress(OperatorError):
+        return redact(endpoint(model).base_url)
+    return "its provider's address, once its key is set"
+
+
+def _paid(request: Request) -> Iterator[CallRow]:
+    return journalled(request.folder.glob("calls/*.jsonl"))
+
+
+def _receipt(request: Request) -> Path:
+    """Holds the SHA-256 of the output as it was written."""
+    return request.folder / f"{request.output.name}.sha256"
+
+
+def _check_output(request: Request) -> None:
+    """Only memtrial's own, unchanged output is replaced: never a log, or a person's corrections."""
+    output, receipt = request.output, _receipt(request)
+    if any(at_home(each).resolve() == output.resolve().parent for each in request.logs):
+        raise InputError(f"{output} would be read as one of the logs. Write it to another folder.")
+    if any(at_home(each).resolve() == output.resolve() for each in request.logs):
+        raise InputError(f"{output} is one of the logs. Choose another name with -o.")
+    if output.exists() and not (receipt.exists() and receipt.read_text() == sha256_of(output)):
+        raise InputError(
+            f"{output} exists, and is not as memtrial wrote it. Move it away, or choose another "
+            "name with -o."
+        )
+
+
+def _as_line(user: str, draft: Draft) -> str:
+    row = {
+        "conversation_id": user,
+        "category": draft.category,
+        "question": draft.question,
+        "answer": draft.answer,
+        "quotes": draft.quotes,
+        "reason": draft.reason,
+        "detail": draft.detail,
+    }
+    return json.dumps(row) + "\n"

@@ -1,0 +1,76 @@
+"""What `generate` is asked to do. The command's options and the deployment's form are these."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from ..core.spec import Checked, Count, ModelSpec, OneOrMany
+from ..core.text import at_home
+from ..data.logs.chats import Fields
+from ..data.logs.reading import Sample
+
+ENDINGS = (".jsonl", ".json", ".xlsx")
+
+
+class Request(Checked):
+    """`questions` is for each conversation. `window` is the most history in a prompt, in tokens."""
+
+    logs: OneOrMany[str] = Field(min_length=1)
+    writer: ModelSpec
+    output: Path
+    checker: ModelSpec | None = None
+    questions: Annotated[Count, Field(le=1000)] = 10
+    tries: Annotated[Count, Field(le=10)] = 3
+    window: int = Field(3000, ge=200, le=1_000_000)
+    max_tokens: Count | None = None
+
+    users: Count = Sample.users
+    seed: int = Sample.seed
+    min_sessions: Count = Sample.min_sessions
+    # More would not fit a record of the dataset.
+    max_history: Annotated[Count, Field(le=2_000_000)] = Sample.max_history
+    one_user: bool = False
+    user_field: str | None = None
+    session_field: str | None = None
+    date_field: str | None = None
+    speaker_field: str | None = None
+    text_field: str | None = None
+
+    @field_validator("output")
+    @classmethod
+    def _names_a_format(cls, output: Path) -> Path:
+        if output.suffix.lower() not in ENDINGS:
+            raise ValueError(f'"{output}" must end in .jsonl, .json or, for review, .xlsx')
+        return at_home(output)
+
+    @model_validator(mode="after")
+    def _caps_the_models(self) -> Self:
+        for role in ("writer", "checker") if self.max_tokens else ():
+            if model := getattr(self, role):
+                capped = model.model_copy(update={"max_tokens": self.max_tokens})
+                object.__setattr__(self, role, capped)
+        return self
+
+    @property
+    def models(self) -> list[ModelSpec]:
+        return list(dict.fromkeys((self.writer, self.checker or self.writer)))
+
+    @property
+    def folder(self) -> Path:
+        """Where the replies are kept. ours.jsonl and ours.xlsx share it, and so are paid once."""
+        return self.output.with_suffix(".generate")
+
+    @property
+    def fields(self) -> Fields:
+        return Fields(
+            self.user_field,
+            self.session_field,
+            self.date_field,
+            self.speaker_field,
+            self.text_field,
+        )
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.users, self.seed, self.min_sessions, self.max_history, self.one_user)
