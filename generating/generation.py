@@ -18,6 +18,7 @@ from ..core.rows import CallRow
 from ..core.settings import redact
 from ..core.spec import ModelSpec, Spec
 from ..core.text import at_home
+from ..data.datasets.own_note import generated_note
 from ..data.io.files import sha256_of
 from ..data.logs.reading import Logs, open_logs
 from ..scoring.prices import cost_of_call, require_prices
@@ -34,7 +35,6 @@ from .saving import check_fits_workbook, write_json, write_workbook
 from .summary import Plan, Summary, Tally
 from .writing import as_questions, write_drafts
 
-NOTE = "Questions and answers are model-written and model-labelled"
 RESUME = "What was paid for is kept: the same command resumes."
 # The options that are keys of a trial's spec.
 _OF_SPEC = ("concurrency", "max_cost")
@@ -95,9 +95,7 @@ class Generation:
     @property
     def note(self) -> str:
         writer, checker = self.request.writer, self.request.checker or self.request.writer
-        credits = [note for note in self.logs.notes if not note.startswith(NOTE)]
-        own = f"{NOTE}: written by {writer.model} and checked by {checker.model}."
-        return " Histories: ".join([own, *[" ".join(credits)] * bool(credits)])
+        return generated_note(writer.model, checker.model, self.logs.notes)
 
     def write(self, number: int) -> str:
         """Write the questions of the sample's conversation `number`, and say how it went."""

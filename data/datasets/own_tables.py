@@ -129,5 +129,7 @@ def _sibling(path: Path, table: str) -> Path:
         raise InputError(
             f"{path}: found {len(found) or 'no'} tables of {table} beside it, with "
             f"{describe(TABLES[table])}. Name both: --dataset turns.csv,questions.csv"
+            + " (memtrial generate writes questions for a chat log)"
+            * (table == "questions")
         )
     return found[0]

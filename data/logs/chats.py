@@ -1,5 +1,6 @@
 """What a record of a log says, whatever its shape, and where in a record to look for it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,6 +21,8 @@ INPUT = ("input", "request", "prompt", "user_message", "user_input", "query")
 OUTPUT = ("output", "response", "completion", "assistant_message", "assistant_response", "reply")
 # The objects in which a record may keep its user and its session.
 _HOLDERS = ("metadata", "request", "body", "input")
+# What exports write for a missing id. Taken as one, it would make one user of many people.
+_NOBODY = ("null", "none", "nan", "n/a", "undefined", "unknown", "anonymous", "guest")
 
 
 class Message(NamedTuple):
@@ -104,4 +107,6 @@ def _id(row: Row, name: str) -> str:
     value = row.get(name)
     if isinstance(value, Row):
         return id_in(value, ("id", "uuid", "email", "name"), depth=0)
-    return "" if isinstance(value, list) else row.id(name, default="")
+    text = "" if isinstance(value, list) else row.id(name, default="")
+    # A column of numbers with a gap in it is often exported as 12.0.
+    return "" if text.lower() in _NOBODY else re.sub(r"^(\d+)\.0$", r"\1", text)

@@ -112,6 +112,8 @@ class Logs:
         path = at_home(name)
         if name in named_datasets() or not path.exists():
             return [open_dataset(name)]
+        if path.suffix.lower() == ".zip":
+            raise InputError(f"{path} is an archive. Unpack it, and name the folder.")
         files = [self._file(each) for each in (data_files(path) if path.is_dir() else [path])]
         logs = [file for file in files if _is_log(file)]
         if logs:

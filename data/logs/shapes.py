@@ -32,6 +32,7 @@ from .chats import (
 from .messages import PROMPTS, MessageReader
 
 STEPS = "steps inside traces"
+UNKNOWN = "inputs and outputs without a known field of text"
 NO_TEXT = "records in which nobody says anything"
 EXPECTED = (
     'Expected "messages", a "role" with its "content", an "input" with its "output", or '
@@ -126,16 +127,24 @@ class LogFile:
             return
         paired = record.has("user") and record.has("assistant")
         name = "user" if paired else filled(record, (*INPUT, "body"))
-        messages = self._with_reply(record, self._reader.said(record, name, "user") if name else [])
+        messages = self._with_reply(record, self._side(record, name, "user"))
         trace = id_in(record, ("trace_id",), depth=0)
         yield self._chat(record, messages)._replace(id=trace, inner=within)
 
     def _with_reply(self, record: Row, asked: list[Message]) -> list[Message]:
         name = filled(record, (*OUTPUT, "assistant", "choices"))
-        reply = self._reader.said(record, name, "assistant") if name else []
+        reply = self._side(record, name, "assistant")
         # An agent's output is often its whole state, with the input at its start.
         whole = [each[:2] for each in reply[: len(asked)]] == [each[:2] for each in asked]
         return reply if whole and len(reply) > len(asked) else asked + reply
+
+    def _side(self, record: Row, name: str | None, speaker: str) -> list[Message]:
+        """One side of an exchange. If it gives nothing for no known reason, that is counted."""
+        left_out = self._reader.left_out
+        before = left_out.total()
+        messages = self._reader.said(record, name, speaker) if name else []
+        left_out[UNKNOWN] += bool(name and not messages and left_out.total() == before)
+        return messages
 
     def _chat(self, record: Row, messages: list[Message]) -> Chat:
         self._reader.left_out[NO_TEXT] += not messages

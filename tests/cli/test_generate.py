@@ -60,6 +60,13 @@ def test_an_outage_stops_the_flow_and_the_same_command_finishes_it(memtrial, mod
     assert summary["kept"] and summary["calls"] == len(paid) == paid.total()
 
 
+def test_without_a_command_the_flow_fails_with_the_cause(prefect_server):
+    from memtrial.flows.generate import generate
+
+    state = generate(["gone.jsonl"], "openai:writer", "ours.jsonl", return_state=True)
+    assert state.is_failed() and '"gone.jsonl" is not a file' in state.message
+
+
 def test_the_plan_needs_no_key_and_sends_and_writes_nothing(offline, model_server, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
     out = offline(*GENERATE, "--plan", "--users", 2).ok().out

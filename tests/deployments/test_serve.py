@@ -35,8 +35,6 @@ def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path
         form = {"logs": [str(writer.EXAMPLE)], "writer": "openai:writer", "output": "ours.jsonl"}
         assert api.run("generate/generate", **form, users=2)["type"] == "COMPLETED"
         assert "written by openai:writer" in (tmp_path / "ours.jsonl").read_text()
-        refused = api.run("generate/generate", **form | {"logs": ["gone.jsonl"]})
-        assert refused["type"] == "FAILED" and "gone.jsonl" in refused["message"]
 
         command = finish(start("run", *SMALL, "-o", "b", env=environment)).ok()
         assert "temporary" not in command.err

@@ -206,4 +206,5 @@ def test_a_datasets_credit_stays_with_its_histories(generate, writer):
     record = {"id": "a", "note": "CC BY 4.0.", "sessions": [{"turns": turns}]}
     Path("own.json").write_text(json.dumps(record))
     generate(logs=["own.json"])
-    assert open_dataset("ours.jsonl").note.endswith("Histories: CC BY 4.0.")
+    generate(logs=["ours.jsonl"], writer="openai:other", output="again.jsonl")
+    assert open_dataset("again.jsonl").note.endswith("by openai:other. Histories: CC BY 4.0.")

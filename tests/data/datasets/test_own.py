@@ -213,3 +213,18 @@ def test_a_record_beyond_the_limit_is_refused():
 def test_an_unknown_name_is_refused(name):
     with pytest.raises(InputError, match="is not a file or a named dataset"):
         open_dataset(name)
+
+
+def test_a_question_names_the_last_turn_before_it_is_asked():
+    turns = [["id", "speaker", "text"], ["t1", "Ann", "I have a cat."], ["t2", "Ann", "It left."]]
+    questions = [["question", "answer", "After"], ["Any pet?", "A cat", "t1"], ["Now?", "No", ""]]
+    (from_tables,) = read_tables(turns, questions)
+    assert [question.after for question in from_tables.questions] == ["t1", None]
+
+    spoken, asked = (
+        [dict(zip(t[0], row, strict=True)) for row in t[1:]] for t in (turns, questions)
+    )
+    record = {"id": "conversation", "sessions": [{"turns": spoken}], "questions": asked}
+    assert read(save("json/own.json", [record])) == [from_tables]
+    with pytest.raises(InputError, match=r'row 2: .* is asked after "t9", but'):
+        read_tables(turns, changed(questions, 2, "After", "t9"))

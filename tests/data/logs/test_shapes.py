@@ -254,3 +254,20 @@ def test_any_record_is_read_or_refused_with_its_line(record):
         read(save([GOOD, record]))
     except InputError as error:
         assert str(error).startswith("log.jsonl, line 2")
+
+
+def test_placeholders_are_nobodys_id_and_a_number_is_one_id_however_it_is_written():
+    users = ("12", "12.0", "nan", "Anonymous")
+    rows = [{"user_id": user, "role": "user", "text": f"From {user}"} for user in users]
+    assert texts(save(rows, "log.csv")) == {"12": [["From 12", "From 12.0"]]}
+
+
+def test_a_trace_whose_text_has_another_name_is_counted_until_that_is_given():
+    log = save([trace({"kwargs": {"typed": ASKED}}, REPLIED)])
+    assert read(log)[1].left_out == {"inputs and outputs without a known field of text": 1}
+    assert texts(log, fields={"text": "typed"}) == {"ann": [[ASKED, REPLIED]]}
+
+
+def test_a_table_that_is_streamed_has_no_limit_of_rows(monkeypatch):
+    monkeypatch.setattr("memtrial.data.io.spreadsheets.MAX_ROWS", 3)
+    assert read(save(ROWS * 3, "log.csv"))[1].turns == 6
