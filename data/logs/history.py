@@ -121,10 +121,12 @@ def _is_repeat(chat: Chat, run: list[_Said]) -> bool:
         return True
     if chat.session != last.session:
         return False
-    unanswered = not (last.following or last.message.from_assistant)
-    if len(chat.messages) <= 2:
-        # One exchange, such as "yes" and "Done", may well come twice.
-        return unanswered or (not new and (chat.messages[-1].date or chat.date) == last.date)
+    if len(chat.messages) <= 2 or all(each.from_assistant for each in chat.messages[1:]):
+        # One exchange, such as "yes" and "Done", may well come twice. Around a tool call, it is
+        # logged before it is whole.
+        unfinished = not last.message.from_assistant or (new > 0 and len(run) > 1)
+        same_time = (chat.messages[-1].date or chat.date) == last.date
+        return (unfinished and not last.following) or (not new and same_time)
     return bool(chat.session) or not last.following or (len(run) > 1 and new <= 2)
 
 

@@ -143,10 +143,10 @@ def test_no_reply_to_part_of_a_prompt_is_used(generate, writer, fault):
 
 
 def test_the_checker_is_asked_the_checks_and_is_named(generate, writer):
-    summary = generate(checker="anthropic:checker")
+    summary = generate(checker="openai:checker")
     assert {call.model for call in writer.calls if step_of(call) == "write"} == {"writer"}
     assert {call.model for call in writer.calls if step_of(call) != "write"} == {"checker"}
-    assert "written by openai:writer and checked by anthropic:checker" in summary.note
+    assert "written by openai:writer and checked by openai:checker" in summary.note
 
 
 def test_hostile_text_stays_text_in_prompts_files_and_workbooks(generate, writer):

@@ -98,3 +98,16 @@ def test_short_histories_can_be_passed_over_and_long_ones_lose_their_oldest_chat
         "older records beyond --max-history": 3,
         "users with too few sessions": 1,
     }
+
+
+def test_a_reply_in_several_messages_is_no_history():
+    def exchange(minute, *replies):
+        output = [{"role": "assistant", "content": text} for text in replies]
+        return trace(minute, "yes", "", chat_id=1) | {"output": output}
+
+    records = [
+        exchange(0, "Booked."),
+        exchange(5, "One moment."),
+        exchange(6, "One moment.", "Paid."),
+    ]
+    assert texts(save(records)) == {"ann": [["yes", "Booked.", "yes", "One moment.", "Paid."]]}
