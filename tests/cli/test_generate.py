@@ -20,6 +20,7 @@ def scripted(model_server):
     model_server.reply = writer.reply
 
 
+@pytest.mark.slow
 def test_a_raw_log_becomes_a_verified_trial_without_its_bad_questions(memtrial, model_server):
     # Five kinds for each of a user's four sessions, so that the whole script is drafted.
     result = memtrial(*GENERATE, "--questions", 20, "--tries", 2).ok()
@@ -46,6 +47,7 @@ def test_a_raw_log_becomes_a_verified_trial_without_its_bad_questions(memtrial, 
     assert not any(KEY in path.read_text() for path in Path("ours.generate").rglob("*.json*"))
 
 
+@pytest.mark.slow
 def test_an_outage_stops_the_flow_and_the_same_command_finishes_it(memtrial, model_server):
     Path("spec.yaml").write_text("patience: {attempts: 1}")
     command = (*GENERATE, "--users", 2, "--spec", "spec.yaml")

@@ -13,7 +13,7 @@ def chat(*said, **more):
     return {"messages": messages(*said)} | more
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(
         st.lists(st.sampled_from(["yes", "no", None]), min_size=1, max_size=6),

@@ -198,6 +198,7 @@ def test_a_dataset_is_a_log():
         assert {user: content(each) for user, each in read(source)[0].items()} == expected
 
 
+@pytest.mark.slow
 def test_locomo_is_a_log(public_data):
     found = read(str(public_data / "locomo10.json"))[1]
     assert (found.users, found.sessions, found.turns, found.left_out) == (10, 272, 5882, {})
