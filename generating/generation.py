@@ -9,8 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ..adapters.models.look_up import check_model, check_setup
+from ..adapters.models.pacing.limiter import Limiters
 from ..adapters.models.pool import ModelPool
-from ..adapters.models.providers import check_model, check_setup, endpoint
+from ..adapters.models.providers import endpoint
 from ..core.digest import slug
 from ..core.errors import CallFailed, InputError, OperatorError
 from ..core.records import Conversation, Question
@@ -71,7 +73,7 @@ def begin_generation(request: Request, spec: Spec) -> Iterator["Generation"]:
             except CallFailed as outage:
                 log.warning("%s", outage)
         request.folder.mkdir(parents=True, exist_ok=True)
-        pool = ModelPool(spec.concurrency, spec.patience)
+        pool = ModelPool(spec.concurrency, spec.patience, Limiters(spec))
         with Folder(request.folder).lock(), TemporaryDirectory() as scratch, closing(pool):
             guard = Guard(Path(scratch), spec.max_cost, spec.prices)
             guard.start(_paid(request))

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...core.errors import InputError
 from ...core.settings import redact, variable
 from ...core.text import at_home
+from ...core.trust import ssl_context
 from .files import sha256_of
 
 
@@ -29,6 +30,7 @@ def fetch(pin: Pin, path: Path | None = None) -> Path:
             )
         return path
 
+    import httpx
     import pooch
 
     folder = at_home(variable("MEMTRIAL_CACHE_DIR") or pooch.os_cache("memtrial"))
@@ -39,10 +41,9 @@ def fetch(pin: Pin, path: Path | None = None) -> Path:
     url = f"{mirror.rstrip('/')}/{pin.filename}" if mirror else pin.url
     print(f"Downloading {pin.filename} to {folder}", file=sys.stderr)
     pooch.get_logger().setLevel("WARNING")
-    downloader = pooch.HTTPDownloader(progressbar=False, chunk_size=2**20, timeout=30)
     try:
-        pooch.retrieve(url, f"sha256:{pin.sha256}", pin.filename, folder, downloader=downloader)
-    except (OSError, ValueError) as error:
+        pooch.retrieve(url, f"sha256:{pin.sha256}", pin.filename, folder, downloader=_download)
+    except (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
         stale = "The copy that is there has another SHA-256. " if cached.exists() else ""
         raise InputError(
             redact(f"could not download {url} ({_reason(error)}). ")
@@ -51,9 +52,22 @@ def fetch(pin: Pin, path: Path | None = None) -> Path:
     return cached
 
 
+def _download(url: str, path: str, _pooch: object) -> None:
+    """Through httpx, because pooch's own downloader has other certificates than the rest."""
+    import httpx
+
+    with (
+        httpx.stream(
+            "GET", url, verify=ssl_context(), follow_redirects=True, timeout=30
+        ) as response,
+        Path(path).open("wb") as file,
+    ):
+        file.writelines(response.raise_for_status().iter_bytes(2**20))
+
+
 def _reason(error: Exception) -> str:
     if (response := getattr(error, "response", None)) is not None:
         return f"HTTP {response.status_code}"
-    if not isinstance(error, OSError):
+    if isinstance(error, ValueError):
         return "what arrived does not have the pinned SHA-256"
-    return error.strerror or type(error).__name__
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -195,6 +195,7 @@ def test_a_reviewed_workbook_is_a_dataset_that_keeps_its_note_and_is_not_overwri
     assert len(rows) == summary.kept - 3
     assert ("What did I correct?", "This") in {(row["question"], row["reference"]) for row in rows}
     assert trial.summary().metadata.dataset.note == summary.note
+    assert summary.note.removesuffix(".") in trial.summary().labels
     assert "ignored" not in caplog.text
     with pytest.raises(InputError, match="is not as memtrial wrote it"):
         generate(output="ours.xlsx", users=3)
