@@ -5,17 +5,19 @@ from collections.abc import Callable
 
 from ..adapters.memory.contract import About
 from ..core.errors import CallFailed, TimedOut
-from ..core.records import Conversation
+from ..core.records import ChatSession, Conversation
 from ..core.retry import GivenUp
 from ..core.settings import redact
-from ..trial.attempt.adapter import Adapter, changed_system, versions_differ
+from ..trial.attempt.adapter import changed_system, versions_differ
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.blinding import Blinded
 from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
 from ..trial.folder.layout import Unit
-from ..trial.status import conversations_of
+from ..trial.status import Searches, conversations_of
+from .cut_offs import CutOffs, has_run_ahead
 from .lost_writes import has_vanished, sample_writes
 from .outcome import CACHED, Outcome
+from .searcher import of_conversation
 
 
 def ingest(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
@@ -31,9 +33,11 @@ def fill_stores(
     """`blind` gives what a system may see of a conversation."""
     attempt = stores.attempt
     lacking = attempt.checklist.searches_left(stores.unit)
-    ready = {id: record for id, record in stores.latest().items() if stores.is_ready(record)}
+    latest = stores.latest()
     wanted = [
-        id for id in conversations_of(lacking) if id not in ready or has_vanished(stores, ready[id])
+        id
+        for id in conversations_of(lacking)
+        if id not in latest or not _will_do(stores, latest[id], of_conversation(lacking, id))
     ]
     failures = []
     try:
@@ -44,8 +48,10 @@ def fill_stores(
                 if old.row.conversation_id == conversation_id and not old.dropped:
                     stores.drop(adapter, old)
             record = stores.new(conversation_id)
-            blinded = blind(attempt.conversations.read(conversation_id))
-            if failure := _ingest_one(stores, adapter, record, blinded, again):
+            conversation = attempt.conversations.read(conversation_id)
+            searches = of_conversation(lacking, conversation_id)
+            cut_offs = CutOffs(stores, record, conversation, searches)
+            if failure := _ingest_one(stores, record, blind(conversation), cut_offs, again):
                 failures.append(failure)
             else:
                 once_filled(stores, record)
@@ -54,10 +60,18 @@ def fill_stores(
     return Outcome.of(failures, "of its ingests") if wanted or written else CACHED
 
 
+def _will_do(stores: Stores, record: StoreRecord, searches: Searches) -> bool:
+    """Whether a store that is on record can serve these searches."""
+    if not stores.is_ready(record) or has_run_ahead(stores, record, searches):
+        return False
+    is_searched = any(not row.after for rows in searches.values() for row in rows)
+    return not (is_searched and has_vanished(stores, record))
+
+
 def _ingest_one(
-    stores: Stores, adapter: Adapter, record: StoreRecord, blinded: Blinded, again: bool
+    stores: Stores, record: StoreRecord, blinded: Blinded, cut_offs: CutOffs, again: bool
 ) -> CallFailed | None:
-    attempt, row = stores.attempt, record.row
+    attempt, adapter, row = stores.attempt, stores.adapter(), record.row
     breaker = attempt.health.ingests[row.system]
     row.verbatim = adapter.system.verbatim
     failure = None
@@ -66,7 +80,7 @@ def _ingest_one(
         try:
             breaker.check()
             attempt.health.searches[row.system].check()
-            _fill(stores, store, blinded)
+            _fill(stores, store, blinded, cut_offs)
             row.outcome = "filled"
             breaker.succeeded()
         except CallFailed as error:
@@ -81,29 +95,53 @@ def _ingest_one(
                 since = started if isinstance(error, TimedOut) else time.monotonic()
                 breaker.failed(str(error), since, row.conversation_id)
         store.check_meter()
+    cut_offs.save()
     stores.save(record)
     return failure
 
 
-def _fill(stores: Stores, store: OpenStore, blinded: Blinded) -> None:
-    record, row = store.record, store.record.row
-    spec, system = store.adapter.spec, store.adapter.system
+def _fill(stores: Stores, store: OpenStore, blinded: Blinded, cut_offs: CutOffs) -> None:
+    row, spec, system = store.record.row, store.adapter.spec, store.adapter.system
     users = {row.store: blinded.users(spec.roles or system.roles)}
     if spec.stores == "per-speaker":
         users = {f"{row.store}-{n}": {name} for n, name in enumerate(blinded.speakers, 1)}
-    for part, speakers in users.items():
+    unit = spec.unit or system.unit
+    adds = {part: blinded.stretches(names, unit, cut_offs.turns) for part, names in users.items()}
+    writing = settling = 0.0
+    abouts: list[About] = []
+    for after, sessions in next(iter(adds.values())).items():
+        if abouts and not sessions:
+            break
+        writing += sum(_write(stores, store, part, adds[part][after]) for part in users)
+        settling += sum(store.driver(part).settle() for part in users)
+        abouts += (_about(store, part) for part in users)
+        _describe(stores, store, abouts)
+        if after:
+            store.release()
+            store.check_meter()
+            cut_offs.search(after)
+    row.settle_seconds, row.seconds = settling, writing + settling
+
+
+def _write(stores: Stores, store: OpenStore, part: str, sessions: list[ChatSession]) -> float:
+    """Add to one part of the store, which is opened first if it is new. Returns the seconds."""
+    record = store.record
+    if is_new := part not in record.parts:
         record.parts[part] = {}
         stores.save(record)
-        if handle := store.driver(part).open():
-            record.parts[part] = handle
-            stores.save(record)
-        for session in blinded.sessions(speakers, spec.unit or system.unit):
-            store.driver(part).add(session)
-            row.turns += len(session.turns)
-    writing = sum(store.driver(part).seconds for part in users)
-    row.settle_seconds = sum(store.driver(part).settle() for part in users)
-    row.seconds = writing + row.settle_seconds
-    abouts = [_about(store, part) for part in users]
+    driver = store.driver(part)
+    before = driver.seconds
+    if is_new and (handle := driver.open()):
+        record.parts[part] = handle
+        stores.save(record)
+    for session in sessions:
+        driver.add(session)
+        record.row.turns += len(session.turns)
+    return driver.seconds - before
+
+
+def _describe(stores: Stores, store: OpenStore, abouts: list[About]) -> None:
+    row = store.record.row
     row.version = abouts[0].version or store.adapter.file_version
     earlier = stores.attempt.terms.versions.get(row.system)
     if earlier and row.version and row.version not in earlier:

@@ -52,7 +52,7 @@ def sample_writes(stores: Stores, record: StoreRecord) -> None:
 def has_vanished(stores: Stores, record: StoreRecord) -> bool:
     """Whether a store that an earlier attempt filled now holds nothing, as after a restart."""
     attempt, adapter = stores.attempt, stores.adapter()
-    if adapter.system.files_only or record.created > attempt.metadata.attempts[-1].started:
+    if adapter.system.files_only or stores.is_of_this_attempt(record):
         return False
     sessions = attempt.conversations.read(record.row.conversation_id).sessions
     longest = [max(each.turns, key=lambda turn: len(turn.text)) for each in sessions if each.turns]

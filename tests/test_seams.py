@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from memtrial import InputError, open_trial
+from memtrial import open_trial
 from memtrial.data.datasets.registry import BENCHMARKS
 from memtrial.scoring.graders.registry import GRADERS
 from tests.running import MODELS, PRICES, paid, resume, rows, spec_file, work
@@ -115,9 +115,3 @@ def test_choices_reach_the_reader_and_any_accepted_answer_counts(model_server):
     work(dataset="diaries.json", reader="openai:reader")
     assert all("(B) an oak" in call.prompt for call in model_server.calls)
     assert {row["score"] for row in rows()} == {1}
-
-
-def test_a_question_in_mid_history_is_refused_rather_than_shown_the_future():
-    save_diaries(after="t0")
-    with pytest.raises(InputError, match="asked in mid-history"):
-        work(dataset="diaries.json")

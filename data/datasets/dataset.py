@@ -16,6 +16,7 @@ from ..io.files import kind_of, sha256_of
 from ..io.ignored import Ignored
 from ..io.reading import read_objects
 from ..speakers import prompt_turns
+from .cut_offs import with_cut_off
 from .own_tables import read_conversations, with_sibling
 from .registry import BENCHMARKS, load_benchmark
 
@@ -124,8 +125,11 @@ def _tidy(conversation: Conversation, record: Row, prompts: set[str]) -> Convers
                 raise record.error(f"two turns have the id {quoted(turn.id)}.")
             turn_ids.add(turn.id)
     sessions = tuple(session for _, session in sorted(dated, key=lambda pair: pair[0]))
-    questions = tuple(
+    written = [turn.id for session in conversation.sessions for turn in session.turns]
+    places = {turn.id: n for n, turn in enumerate(t for each in sessions for t in each.turns)}
+    questions = (
         replace(each, evidence=tuple(dict.fromkeys(t for t in each.evidence if t in turn_ids)))
         for each in conversation.questions
     )
-    return Conversation(conversation.id, sessions, questions)
+    placed = tuple(with_cut_off(each, written, places, record) for each in questions)
+    return Conversation(conversation.id, sessions, placed)

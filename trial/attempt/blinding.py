@@ -1,8 +1,9 @@
 """What a system may see of a conversation: turns under neutral ids, and nothing of the answers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from ...core.records import ChatSession, Conversation, EvidenceQuery, Memory, Query, Question, Turn
 from ...core.spec import IngestUnit, Roles, SystemSpec
@@ -52,8 +53,21 @@ class Blinded:
         others = [name for name in self.speakers if name not in first]
         return set(first if roles == "first-is-user" else others[:1])
 
-    def sessions(self, users: set[str], ingest_unit: IngestUnit) -> Iterator[ChatSession]:
-        """What to pass to each `add`."""
+    def stretches(
+        self, users: set[str], ingest_unit: IngestUnit, cut_offs: Collection[str]
+    ) -> dict[str | None, list[ChatSession]]:
+        """The adds up to each cut-off, in order, and last, under None, those that follow."""
+        stretches: dict[str | None, list[ChatSession]] = {None: []}
+        for session in self.sessions(users, ingest_unit, cut_offs):
+            stretches[None].append(session)
+            if (last := self._real[session.turns[-1].id]) in cut_offs:
+                stretches[last], stretches[None] = stretches.pop(None), []
+        return stretches
+
+    def sessions(
+        self, users: set[str], ingest_unit: IngestUnit, cut_offs: Collection[str] = ()
+    ) -> Iterator[ChatSession]:
+        """What to pass to each `add`. None goes on past a turn that is one of the `cut_offs`."""
         for s, session in enumerate(self._sessions, 1):
             turns = tuple(
                 Turn(
@@ -65,9 +79,11 @@ class Blinded:
                 for turn in session.turns
             )
             size = _TURNS_PER_ADD.get(ingest_unit, len(turns) or 1)
-            for part, start in enumerate(range(0, len(turns), size), 1):
-                id = f"D{s}" if ingest_unit == "session" else f"D{s}.{part}"
-                yield ChatSession(id, session.date, turns[start : start + size])
+            cuts = (n for n, turn in enumerate(session.turns, 1) if turn.id in cut_offs)
+            bounds = sorted({*range(0, len(turns), size), *cuts, len(turns)})
+            for part, (start, end) in enumerate(pairwise(bounds), 1):
+                id = f"D{s}" if ingest_unit == "session" and part == 1 else f"D{s}.{part}"
+                yield ChatSession(id, session.date, turns[start:end])
 
     def query(
         self, system: SystemSpec, question: Question, budget: int | None, top_k: int | None

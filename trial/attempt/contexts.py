@@ -26,24 +26,23 @@ class Result(NamedTuple):
 
 
 class Contexts:
-    """Makes the rows of one conversation. `listing` is all that its store holds, if known."""
+    """Makes the rows of one conversation."""
 
-    def __init__(
-        self,
-        attempt: Attempt,
-        conversation: Conversation,
-        blinded: Blinded,
-        listing: list[Memory] | None,
-    ) -> None:
+    def __init__(self, attempt: Attempt, conversation: Conversation, blinded: Blinded) -> None:
         with computing:
             self._evidence = Evidence(conversation)
             self._revealed = Memo(blinded.reveal)
-            self._listing = None if listing is None else self._revealed.map(listing)
             leaks = Leaks(conversation, lambda: attempt.conversations.fingerprints)
             self._leaked = Memo[Memory, bool](lambda memory: leaks.is_foreign(memory.text))
             dating = Dating(conversation, attempt.metadata.created)
             self._dated = Memo(dating.of) if dating.dates else None
         self._by_script = attempt.metadata.begun_in_format > 1
+        self.note_listing(None)
+
+    def note_listing(self, listing: list[Memory] | None) -> None:
+        """All that the store holds for the searches that follow, if that is known."""
+        with computing:
+            self._listing = None if listing is None else self._revealed.map(listing)
         self._stored: dict[str, dict[str, Any]] = {}
 
     def rows(self, unit: Unit, results: Iterable[Result]) -> dict[str, RetrieveRow]:

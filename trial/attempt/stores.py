@@ -90,6 +90,13 @@ class Stores:
         on_disk = all((self.path / part).is_dir() for part in record.parts)
         return record.row.outcome == "filled" and not record.dropping and on_disk
 
+    def is_of_this_attempt(self, record: StoreRecord) -> bool:
+        return record.created > self.attempt.metadata.attempts[-1].started
+
+    def early_rows(self, record: StoreRecord) -> Path:
+        """The file of the searches that were made in mid-history."""
+        return self.path / f"{record.row.store}.parquet"
+
     def new(self, conversation_id: str) -> StoreRecord:
         name = f"memtrial-{slug(self.attempt.metadata.id)}-r{self.unit.run}-{uuid.uuid4().hex[:12]}"
         row = IngestRow(
@@ -146,6 +153,7 @@ class Stores:
                 return error
         record.dropped = True
         self.save(record)
+        self.early_rows(record).unlink(missing_ok=True)
         for part in record.parts:
             shutil.rmtree(self.path / part, ignore_errors=True)
         return None
@@ -198,9 +206,13 @@ class OpenStore:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.release()
+        self._meter.close()
+
+    def release(self) -> None:
+        """Close the system's instances. The next call gets new ones."""
         for driver in self._drivers.values():
             driver.close()
-        self._meter.close()
 
     def driver(self, part: str) -> Driver:
         if part not in self._drivers:
@@ -222,8 +234,7 @@ class OpenStore:
     def attribute(self, budget: int | None, question_id: str) -> None:
         """Say whom the next calls serve. Some systems report their calls only when closed."""
         if self.call.question_id is not None and budget != self.call.budget:
-            for driver in self._drivers.values():
-                driver.close()
+            self.release()
         self.call.budget, self.call.question_id = budget, question_id
 
     def check(self) -> None:

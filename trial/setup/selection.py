@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 from ...core.context import as_memories, count_tokens, render
 from ...core.digest import digest
@@ -13,6 +14,7 @@ from ...core.records import Conversation, Question
 from ...core.rows import QuestionRow
 from ...core.spec import Spec
 from ...data.datasets import Dataset
+from ...data.datasets.cut_offs import history_until
 from ..attempt.blinding import speakers_of
 
 # Conversations with few questions share a task, while enough groups remain to run side by side.
@@ -60,7 +62,7 @@ def select(
             if size > MOST_TOKENS_KEPT:
                 kept.clear()
             asked = sample(wanted, spec.questions, spec.seed)
-            rows += _rows(conversation, asked, lines, tokens[conversation.id], len(rows))
+            rows += _rows(conversation, asked, lines, len(rows))
     for category in (*spec.categories, *spec.metrics):
         if category not in categories:
             hint = suggest(category, categories) or f" It has: {', '.join(sorted(categories))}."
@@ -69,11 +71,6 @@ def select(
         raise InputError(
             f"No question is selected from {dataset.name} ({conversations} conversations). "
             "Check the offset, the categories and the protocol."
-        )
-    if need_history and (early := next((row for row in rows if row.after), None)):
-        raise InputError(
-            f'The question "{early.question_id}" is asked in mid-history, and a system would have '
-            "seen what came after it. memtrial asks questions only at the end."
         )
     _group(rows, len(tokens))
     info = DatasetInfo(
@@ -104,14 +101,10 @@ def sample(questions: Sequence[Question], size: int | None, seed: int) -> list[Q
 
 
 def _rows(
-    conversation: Conversation,
-    questions: list[Question],
-    lines: dict[str, str],
-    tokens: int,
-    start: int,
+    conversation: Conversation, questions: list[Question], lines: dict[str, str], start: int
 ) -> list[QuestionRow]:
-    sessions = conversation.sessions
-    speakers = speakers_of(conversation)
+    cut_offs = {question.after for question in questions}
+    seen = {after: _history(history_until(conversation, after), lines) for after in cut_offs}
     return [
         QuestionRow(
             position=position,
@@ -125,18 +118,27 @@ def _rows(
             unanswerable=question.unanswerable,
             evidence_ids=list(question.evidence),
             evidence=[lines[turn] for turn in question.evidence],
-            speakers=speakers,
             alternatives=list(question.alternatives),
             choices=list(question.choices),
             rubric=list(question.rubric),
             after=question.after,
             is_list=question.is_list,
-            history_tokens=tokens,
-            history_turns=len(lines),
-            last_date=max((session.date for session in sessions if session.date), default=None),
+            **seen[question.after],
         )
         for position, question in enumerate(questions, start)
     ]
+
+
+def _history(conversation: Conversation, lines: dict[str, str]) -> dict[str, Any]:
+    """The fields of a question's row that describe the history before it."""
+    sessions = conversation.sessions
+    text = [lines[turn.id] for session in sessions for turn in session.turns]
+    return {
+        "speakers": speakers_of(conversation),
+        "history_tokens": count_tokens("\n".join(text)),
+        "history_turns": len(text),
+        "last_date": max((session.date for session in sessions if session.date), default=None),
+    }
 
 
 def _group(rows: list[QuestionRow], conversations: int) -> None:
