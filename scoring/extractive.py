@@ -3,9 +3,11 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import lru_cache
 from itertools import chain
+from string import ascii_lowercase
 
 from ..core.context import MONTHS
 from ..core.words import terms
@@ -60,6 +62,18 @@ def extract(question: str, context: str) -> str:
         except (ValueError, OverflowError):
             return f"{day} {month} {year}"
     return " ".join(sentence.split()[:MOST_WORDS])[:MOST_CHARACTERS]
+
+
+def choose(choices: Sequence[str], context: str) -> str:
+    """The letter of the choice with the largest share of its own terms in the context.
+
+    A choice's own terms are those that not all the choices have. Ties go to the first.
+    """
+    held: frozenset[str] = frozenset().union(*_lines(context)[1])
+    offered = [frozenset(terms(choice)) for choice in choices]
+    own = [each - frozenset.intersection(*offered) for each in offered]
+    shares = [len(each & held) / (len(each) or 1) for each in own[: len(ascii_lowercase)]]
+    return f"({ascii_lowercase[shares.index(max(shares))]})"
 
 
 def _date_meant(sentence: str, spoken: date) -> str:

@@ -5,7 +5,7 @@ from ..core.errors import CallFailed, OperatorError, Overflow
 from ..core.reasoning import without_reasoning
 from ..core.records import Prompt
 from ..core.rows import AnswerRow, CallRow, QuestionRow, RetrieveRow
-from ..scoring.extractive import extract
+from ..scoring.extractive import choose, extract
 from ..trial.attempt.asking import Call, ask_for
 from ..trial.attempt.attempt import Attempt
 from ..trial.folder.layout import Unit
@@ -44,7 +44,10 @@ def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         with computing:
             attempt.guard.check_running()
             for id, context in contexts.items():
-                rows[id].prediction = extract(questions[id].question, context)
+                text, choices = questions[id].question, questions[id].choices
+                rows[id].prediction = (
+                    choose(choices, context) if choices else extract(text, context)
+                )
     else:
         prompts = {(id, ""): _prompt(attempt, questions[id], text) for id, text in contexts.items()}
         replies = ask_for(attempt, "answer", unit, reader, prompts, again, _reject_reason)

@@ -127,7 +127,7 @@ def _fill_in(
         return reply
     score = grading.grader.score(grading.question, grading.answer, parts)
     row.score, row.metric, row.parts = score.value, grading.grader.name, dict(score.parts)
-    row.error_message = None
+    row.metrics, row.error_message = {**row.metrics, **score.figures}, None
     return None
 
 

@@ -7,7 +7,7 @@ from ...core.errors import InputError, suggest
 from ...core.text import at_home
 from ..io.files import data_files
 from .dataset import Dataset
-from .registry import named_datasets
+from .registry import BENCHMARKS, load_benchmark, named_datasets
 
 __all__ = ["Dataset", "open_dataset"]
 
@@ -17,14 +17,19 @@ def open_dataset(name_or_path: str) -> Dataset:
     if name_or_path not in (named := named_datasets()):
         paths = _paths(name_or_path)
         name = ",".join(path.absolute().name for path in paths)
+        for benchmark in BENCHMARKS:
+            if (layout := load_benchmark(benchmark).layout) and (files := layout.find(paths)):
+                return Dataset(name, files, benchmark, layout=layout)
         return Dataset(name, [file for path in paths for file in _files(path)])
     benchmark, source = named[name_or_path]
     if isinstance(source.place, Path):
         return Dataset(name_or_path, _files(source.place), benchmark)
     from ..io.pins import Pin, fetch
 
-    file = fetch(Pin(source.place, source.sha256, source.place.rpartition("/")[2]))
-    return Dataset(name_or_path, [file], benchmark, source.sha256)
+    hashes = {source.place: source.sha256, **source.further}
+    files = [fetch(Pin(url, sha256, url.rpartition("/")[2])) for url, sha256 in hashes.items()]
+    layout = load_benchmark(benchmark).layout
+    return Dataset(name_or_path, files, benchmark, list(hashes.values()), layout)
 
 
 def _paths(text: str) -> list[Path]:

@@ -1,6 +1,6 @@
 """A benchmark: one kind of dataset, with all that the rest of memtrial needs to know about it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,6 +40,19 @@ class Source:
     summary: str
     place: Path | str
     sha256: str = ""
+    # Its other files: the SHA-256 by address.
+    further: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """For a benchmark that is not a file of JSON records.
+
+    `find` gives its files among the paths that a user named, or none. `records` reads those files.
+    """
+
+    find: Callable[[Sequence[Path]], list[Path]]
+    records: Callable[[Sequence[Path]], Iterator[Row]]
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,10 @@ class Benchmark:
     format: str
     marks: tuple[str, ...]
     conversation: Callable[[Row, Dates], Conversation]
+    layout: Layout | None = None
+    # Sessions stay in the file's order whatever their dates, and system messages are history.
+    keeps_order: bool = False
+    keeps_prompts: bool = False
     # Credit and licence.
     note: str = ""
     datasets: Mapping[str, Source] = field(default_factory=dict)

@@ -16,6 +16,7 @@ from ..io.files import kind_of, sha256_of
 from ..io.ignored import Ignored
 from ..io.reading import read_objects
 from ..speakers import prompt_turns
+from .benchmark import Layout
 from .cut_offs import with_cut_off
 from .own_tables import read_conversations, with_sibling
 from .registry import BENCHMARKS, load_benchmark
@@ -24,32 +25,31 @@ log = logging.getLogger("memtrial")
 
 
 class Dataset:
-    """Opening one reads its first record. The rest is checked as `conversations` reaches it."""
+    """Opening one reads its first record. The rest is checked as `conversations` reaches it.
+
+    `hashes` are those of the files, if they are known. A `layout` of the benchmark reads them.
+    """
 
     def __init__(
-        self, name: str, files: Sequence[Path], benchmark: str = "", sha256: str = ""
+        self,
+        name: str,
+        files: Sequence[Path],
+        benchmark: str = "",
+        hashes: Sequence[str] = (),
+        layout: Layout | None = None,
     ) -> None:
-        self.name = name
+        self.name, self._hashes, self._layout = name, hashes, layout
         self._marks = {each: load_benchmark(each).marks for each in BENCHMARKS}
-        tables = [path for path in files if kind_of(path) != "json"]
+        tables = [] if layout else [path for path in files if kind_of(path) != "json"]
         self._documents = [path for path in files if path not in tables]
         tables = with_sibling(tables) if tables else []
         self._from_tables = read_conversations(tables)
         self.files = [*self._documents, *tables]
-        self._sha256 = sha256
-        first = next(self._records(), None)
-        if first is None:
-            raise InputError(f"{self.files[0]} holds no conversations.")
-        fits = {each: sum(map(first.has, marks)) for each, marks in self._marks.items()}
-        if not any(fits.values()):
-            raise first.error(
-                'not a dataset. Expected conversations with "id", "sessions" and "questions", '
-                "or a file of a benchmark in memtrial list datasets."
-            )
-        self.benchmark_name = benchmark or max(fits, key=fits.__getitem__)
+        recognised, note = (benchmark, "") if layout else self._recognise()
+        self.benchmark_name = benchmark or recognised
         self.benchmark = load_benchmark(self.benchmark_name)
         self.format = self.benchmark.format
-        self.note = self.benchmark.note or first.text("note")
+        self.note = self.benchmark.note or note
         self.dates = Dates(lambda: (date for each in self._records() for date in dates_in(each)))
         # What reading has left out so far: the number of system prompts, and fields.
         self.prompts = 0
@@ -58,7 +58,7 @@ class Dataset:
     @cached_property
     def sha256(self) -> str:
         """Of the file; for several, of their hashes in order."""
-        hashes = [self._sha256] if self._sha256 else [sha256_of(path) for path in self.files]
+        hashes = self._hashes or [sha256_of(path) for path in self.files]
         return (
             hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
         )
@@ -74,8 +74,8 @@ class Dataset:
         question_places: dict[str, str] = {}
         for record in self._records():
             conversation = self.benchmark.conversation(record, self.dates)
-            prompts = prompt_turns(conversation)
-            conversation = _tidy(conversation, record, prompts)
+            prompts = set() if self.benchmark.keeps_prompts else prompt_turns(conversation)
+            conversation = _tidy(conversation, record, prompts, self.benchmark.keeps_order)
             self.prompts += len(prompts)
             self._ignored.note(record)
             record.claim("conversation", conversation.id, conversation_places)
@@ -98,13 +98,32 @@ class Dataset:
             message = "%s: system and developer prompts were left out (%d). No system sees them."
             log.warning(message, self.name, self.prompts)
 
+    def _recognise(self) -> tuple[str, str]:
+        """The benchmark that the first record fits best, and that record's note."""
+        first = next(self._records(), None)
+        if first is None:
+            raise InputError(f"{self.files[0]} holds no conversations.")
+        fits = {each: sum(map(first.has, marks)) for each, marks in self._marks.items()}
+        if not any(fits.values()):
+            raise first.error(
+                'not a dataset. Expected conversations with "id", "sessions" and "questions", '
+                "or a file of a benchmark in memtrial list datasets."
+            )
+        best = max(fits, key=fits.__getitem__)
+        return best, "" if load_benchmark(best).note else first.text("note")
+
     def _records(self) -> Iterator[Row]:
+        if self._layout:
+            yield from self._layout.records(self.files)
+            return
         for path in self._documents:
             yield from read_objects(path, sum(self._marks.values(), ()))
         yield from self._from_tables
 
 
-def _tidy(conversation: Conversation, record: Row, prompts: set[str]) -> Conversation:
+def _tidy(
+    conversation: Conversation, record: Row, prompts: set[str], keeps_order: bool
+) -> Conversation:
     """Without prompts, empty turns and empty sessions, oldest first, and with evidence once."""
     for question in conversation.questions:
         if cited := sorted(prompts.intersection(question.evidence)):
@@ -117,7 +136,7 @@ def _tidy(conversation: Conversation, record: Row, prompts: set[str]) -> Convers
     turn_ids: set[str] = set()
     for session in conversation.sessions:
         # A session without a date stays behind the one before it.
-        date = session.date or date
+        date = date if keeps_order else session.date or date
         if turns := tuple(turn for turn in session.turns if turn.text and turn.id not in prompts):
             dated.append((date, replace(session, turns=turns)))
         for turn in turns:

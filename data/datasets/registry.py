@@ -12,6 +12,9 @@ BENCHMARKS = {
     "demo": "memtrial.data.datasets.demo:DEMO",
     "locomo": "memtrial.data.datasets.locomo:LOCOMO",
     "longmemeval": "memtrial.data.datasets.longmemeval:LONGMEMEVAL",
+    "beam": "memtrial.data.datasets.beam.benchmark:BEAM",
+    "personamem": "memtrial.data.datasets.personamem:PERSONAMEM",
+    "halumem": "memtrial.data.datasets.halumem:HALUMEM",
 }
 # Format 1 scored every dataset in memtrial's own format as the demo is, and its folders go on so.
 _IN_FORMAT_1 = {"memtrial": "demo"}

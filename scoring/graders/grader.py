@@ -22,16 +22,19 @@ class Answer:
 
 @dataclass(frozen=True)
 class Score:
-    """A value from 0 to 1, and the values that it was made of."""
+    """A value from 0 to 1, the values that it was made of, and `figures` to show beside it."""
 
     value: float
     parts: Mapping[str, float] = field(default_factory=dict)
+    figures: Mapping[str, float] = field(default_factory=dict)
 
 
 class Judging(Protocol):
     """The judge's prompt and labels under the trial's protocol."""
 
     def judge_prompt(self, question: Question, prediction: str) -> Prompt | None: ...
+
+    def fill(self, name: str, question: Question, reference: str, prediction: str) -> Prompt: ...
 
     def read_verdict(self, question: Question, reply: str) -> bool | None: ...
 
@@ -57,3 +60,7 @@ class Grader:
     def score(self, question: Question, answer: Answer, parts: Mapping[str, float]) -> Score:
         """Called once every part has a value. By default, their mean."""
         return Score(fmean(parts.values()), parts)
+
+    def likely_answer(self, question: Question) -> Answer:
+        """For a plan: a tiny answer that takes about as many calls as a real one."""
+        return Answer("")

@@ -9,6 +9,10 @@ GRADERS = {
     **dict.fromkeys(METRICS, "memtrial.scoring.graders.formula:Formula"),
     "judge": "memtrial.scoring.graders.right_or_wrong:RightOrWrong",
     "refusal_judge": "memtrial.scoring.graders.right_or_wrong:RightOrWrong",
+    "rubric": "memtrial.scoring.graders.rubric:Rubric",
+    "tau_norm": "memtrial.scoring.graders.event_order:EventOrder",
+    "choice": "memtrial.scoring.graders.choice:Choice",
+    "three_way": "memtrial.scoring.graders.three_way:ThreeWay",
 }
 
 

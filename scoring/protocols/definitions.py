@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from string import ascii_lowercase, ascii_uppercase
 
 from ...core.records import Question
 from ...data.datasets.locomo import LOCOMO
@@ -21,6 +22,7 @@ class Definition:
     """`prompts` maps a prompt's name to a file in prompts/, or to a key of `upstream.PROMPTS`.
 
     The names are reader, judge, refusal_judge, and `judge.CATEGORY` for a category's own judge.
+    A grader may ask for others.
     """
 
     summary: str
@@ -28,6 +30,10 @@ class Definition:
     # The name of the grader, and of those for single categories.
     metric: str = "judge"
     metrics: Mapping[str, str] = field(default_factory=dict)
+    # The graders that the judge's prompts are written for.
+    prompted: tuple[str, ...] = ("judge",)
+    # What a question's choices are lettered with.
+    letters: str = ascii_uppercase
     counts_unanswerable: bool = True
     labels: Labels = CORRECTNESS
     refusal_labels: Labels = REFUSAL
@@ -142,6 +148,53 @@ PROTOCOLS: dict[str, Definition] = {
             _LINES + " Lines are in rank order. Upstream gives JSON sessions in order of date.",
             _NO_VERDICT + 'accepts any reply that contains "yes" and rejects all others.',
             "A question without an answer counts as wrong. Upstream leaves it out.",
+        ),
+    ),
+    "beam": Definition(
+        "The official BEAM reader and scorer: a call per rubric item, and tau for event order.",
+        {"reader": "beam/reader", "judge": "beam/judge", "same_event": "beam/same-event"},
+        metric="rubric",
+        metrics={"event_ordering": "tau_norm"},
+        prompted=("rubric", "tau_norm"),
+        judge=Sampling(model="gpt-4.1-mini"),
+        departures=(
+            "BEAM has two official scorers. This is that of commit b2da22e, which keeps half "
+            "points. That of b2a3ee8 cuts them to 0.",
+            _SYSTEMS + "has baselines of its own, whose retrieval prompt the reader gets here.",
+            _LINES,
+            "For event order, every line is compared with every rubric item, and a blank line "
+            "matches none. Upstream asks about blank lines too, and stops at a line's first match.",
+            "Where tau is undefined, equal lists score 1 and others 0. Upstream has no number.",
+            _NO_VERDICT + 'repairs broken JSON, and takes any reply with "yes" in it for a match.',
+        ),
+    ),
+    "personamem": Definition(
+        "PersonaMem's multiple choice, scored by its official letter rule. It needs no judge.",
+        {"reader": "choice.jinja"},
+        metric="choice",
+        prompted=(),
+        letters=ascii_lowercase,
+        departures=(
+            _LINES + " Upstream sends the history itself, as chat messages.",
+            "The reader's prompt is memtrial's own, with a line for each choice and upstream's "
+            "<final_answer>. Upstream has one sentence, and the choices as a Python list.",
+            "The persona's system messages reach a system as turns of the speaker System.",
+            "A question without an answer counts as wrong. Upstream leaves it out.",
+        ),
+    ),
+    "halumem": Definition(
+        "HaluMem's question answering: its judge says correct, hallucinated or omitted.",
+        {"reader": "halumem/reader", "judge": "halumem/judge"},
+        metric="three_way",
+        prompted=("three_way",),
+        reader=Sampling(model="gpt-4o"),
+        judge=Sampling(model="gpt-4o"),
+        departures=(
+            "Only question answering is run. Upstream also judges extraction and updates.",
+            _SYSTEMS + "takes the top 20 memories, with no budget.",
+            "Every system gets the reader's prompt that upstream gives Mem0. Upstream has four.",
+            _LINES + " The user speaks under the persona's name.",
+            _NO_VERDICT + "reports each share with and without such answers.",
         ),
     ),
 }

@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cache, partial
 from pathlib import Path
-from string import ascii_uppercase
 from typing import Literal
 
 from ...core.errors import InputError, suggest
@@ -48,6 +47,9 @@ def load_protocol(
         raise InputError(f'metrics: unknown metric "{metric}".{hint}')
     definition = PROTOCOLS[name]
     definition = definition.variants.get(benchmark.format, definition)
+    prompted = {grader for each in PROTOCOLS.values() for grader in each.prompted}
+    for metric in sorted(prompted.intersection(spec.metrics.values()) - {*definition.prompted}):
+        raise InputError(f'metrics: the protocol {name} has no prompt for "{metric}".')
     return Protocol(name, definition, spec, benchmark, begun_in_format)
 
 
@@ -104,7 +106,7 @@ class Protocol:
         speakers: Sequence[str] = (),
         last_date: datetime | None = None,
     ) -> Prompt:
-        choices = zip(ascii_uppercase, question.choices, strict=False)
+        choices = zip(self._definition.letters, question.choices, strict=False)
         text = "\n".join([question.text, *(f"({letter}) {choice}" for letter, choice in choices)])
         slots = Slots(text, context, question.date, last_date, tuple(speakers))
         return self._prompt("reader")(slots)
@@ -140,15 +142,20 @@ class Protocol:
         reference = " OR ".join(question.references)
         if is_ours and question.alternatives:
             reference = "\n- ".join((_ANY_REFERENCE, *question.references))
+        prompt, labels = self.fill(key, question, reference, prediction), self._labels(question)
+        return replace(prompt, verdicts=(labels.accept, labels.reject[0])) if is_ours else prompt
+
+    def fill(self, name: str, question: Question, reference: str, prediction: str) -> Prompt:
+        """One of the judge's prompts, which compares `prediction` with `reference`."""
         slots = Slots(
             question.text,
             date=question.date,
             reference=reference,
             prediction=prediction,
             category=question.category,
+            rubric=question.rubric,
         )
-        prompt, labels = self._prompt(key)(slots), self._labels(question)
-        return replace(prompt, verdicts=(labels.accept, labels.reject[0])) if is_ours else prompt
+        return self._prompt(name)(slots)
 
     def read_verdict(self, question: Question, reply: str) -> bool | None:
         return read_verdict(reply, self._labels(question))

@@ -14,7 +14,7 @@ from .upstream import Render, Slots
 
 VARIABLES = {
     "reader": ("question", "context", "date", "last_date", "speakers"),
-    "judge": ("question", "reference", "prediction", "category", "date"),
+    "judge": ("question", "reference", "prediction", "category", "date", "rubric"),
 }
 REQUIRED = {"reader": ("question", "context"), "judge": ("prediction",)}
 

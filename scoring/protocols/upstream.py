@@ -33,6 +33,7 @@ class Slots:
     reference: str = ""
     prediction: str = ""
     category: str = ""
+    rubric: tuple[str, ...] = ()
 
 
 Render = Callable[[Slots], Prompt]
@@ -78,16 +79,64 @@ def _locate(pin: Pin) -> Path:
 
 def _assigned(tree: ast.Module, name: str, index: int, path: Path) -> str:
     strings = sorted(
-        (node.lineno, node.value.value)
+        (node.lineno, text)
         for node in ast.walk(tree)
         if isinstance(node, ast.Assign)
         and any(isinstance(target, ast.Name) and target.id == name for target in node.targets)
-        and isinstance(node.value, ast.Constant)
-        and isinstance(node.value.value, str)
+        and (text := _text_of(node.value)) is not None
     )
     if index >= len(strings):
         raise InputError(f"{path}: the prompt {name} is not in this file.")
     return strings[index][1]
+
+
+def _text_of(node: ast.expr) -> str | None:
+    """A string, or a chat message's content. There an f-string's {name} becomes the slot <name>."""
+    match node:
+        case ast.Constant(value=str(text)):
+            return text
+        case ast.Dict(keys=[_, ast.Constant(value="content")], values=[_, content]):
+            if not isinstance(content, ast.JoinedStr):
+                return _text_of(content)
+            return "".join(
+                f"<{ast.unparse(each.value)}>"
+                if isinstance(each, ast.FormattedValue)
+                else _text_of(each) or ""
+                for each in content.values
+            )
+    return None
+
+
+def _with_slots(template: str, **values: str) -> str:
+    """Fill each <name> in one pass, so that a slot's name in an answer stays text."""
+    return re.sub(f"<({'|'.join(values)})>", lambda slot: values[slot[1]], template)
+
+
+def _beam_reader(template: str, slots: Slots) -> Prompt:
+    return Prompt(_with_slots(template, context=slots.context, question=slots.question))
+
+
+def _beam_judge(template: str, slots: Slots) -> Prompt:
+    return Prompt(_with_slots(template, rubric_item=slots.reference, llm_response=slots.prediction))
+
+
+def _beam_same_event(system: str, template: str, slots: Slots) -> Prompt:
+    text = _with_slots(template, first_paragraph=slots.reference, second_paragraph=slots.prediction)
+    return Prompt(text, system)
+
+
+def _halumem_reader(template: str, slots: Slots) -> Prompt:
+    return Prompt(template.format(context=slots.context, question=slots.question))
+
+
+def _halumem_judge(template: str, slots: Slots) -> Prompt:
+    text = template.format(
+        question=slots.question,
+        reference_answer=slots.reference,
+        key_memory_points="\n".join(slots.rubric),
+        response=slots.prediction,
+    )
+    return Prompt(text)
 
 
 def _mem0_reader(template: str, slots: Slots) -> Prompt:
@@ -159,6 +208,8 @@ _GITHUB = "https://raw.githubusercontent.com"
 _MEM0 = f"{_GITHUB}/mem0ai/mem0/aae5989e78a6188b3b047c104d960c9ad0927e75/evaluation"
 _MEM0_2026 = f"{_GITHUB}/mem0ai/memory-benchmarks/4b61c5d31b9c668a12b4f5e78064248a02c82d2b"
 _LONGMEMEVAL = f"{_GITHUB}/xiaowu0162/LongMemEval/9e0b455f4ef0e2ab8f2e582289761153549043fc/src"
+_BEAM = f"{_GITHUB}/mohammadtavakoli78/BEAM/b2da22eac88bb0874c64665f13457eb99835774a/src"
+_HALUMEM = f"{_GITHUB}/MemTensor/HaluMem/59402b9d662507406b584047d1982e0cbf453a0f/eval"
 
 _MEM0_READER = Pin(
     f"{_MEM0}/prompts.py",
@@ -190,6 +241,26 @@ _LONGMEMEVAL_JUDGE = Pin(
     "ecce9c4c79dc89d99534ac17b383a5cbb5b9f0c69ee98adaf0684742e3d95251",
     "longmemeval-evaluate_qa.py",
 )
+_BEAM_PROMPTS = Pin(
+    f"{_BEAM}/prompts.py",
+    "81fe51ab2bcd7e8ad218b3a9a969a340c38d31f90ac2d93fa78a3bb890ba157b",
+    "beam-prompts.py",
+)
+_BEAM_METRICS = Pin(
+    f"{_BEAM}/evaluation/compute_metrics.py",
+    "e72bf25d36d521d166862063ec94f8e7875328193142d1edddb9b4677d47780d",
+    "beam-compute_metrics.py",
+)
+_HALUMEM_READER = Pin(
+    f"{_HALUMEM}/prompts.py",
+    "641a9e89c8a42cedb83feed47543ab35cbd80cb80fb515c0a7afab60fe259a58",
+    "halumem-prompts.py",
+)
+_HALUMEM_JUDGE = Pin(
+    f"{_HALUMEM}/eval_tools.py",
+    "0c08e5ecb8c93945bafc4bd0336bd6c9756b40d175f442ce44aca4a43169ee3b",
+    "halumem-eval_tools.py",
+)
 
 _GENERATION = (("ANSWER_GENERATION_PROMPT", 0),)
 PROMPTS = {
@@ -213,4 +284,13 @@ PROMPTS = {
         f"longmemeval/{name}": Upstream(_LONGMEMEVAL_JUDGE, (("template", n),), _longmemeval_judge)
         for n, name in enumerate(("general", "temporal", "update", "preference", "abstention"))
     },
+    "beam/reader": Upstream(_BEAM_PROMPTS, (("answer_generation_for_rag", 0),), _beam_reader),
+    "beam/judge": Upstream(_BEAM_PROMPTS, (("unified_llm_judge_base_prompt", 0),), _beam_judge),
+    "beam/same-event": Upstream(
+        _BEAM_METRICS, (("system_msg", 0), ("user_msg", 0)), _beam_same_event
+    ),
+    "halumem/reader": Upstream(_HALUMEM_READER, (("PROMPT_MEMZERO", 0),), _halumem_reader),
+    "halumem/judge": Upstream(
+        _HALUMEM_JUDGE, (("EVALUATION_PROMPT_FOR_QUESTION", 0),), _halumem_judge
+    ),
 }

@@ -14,6 +14,7 @@ from ...core.records import Conversation, Question
 from ...core.rows import QuestionRow
 from ...core.spec import Spec
 from ...data.datasets import Dataset
+from ...data.datasets.benchmark import Benchmark
 from ...data.datasets.cut_offs import history_until
 from ..attempt.blinding import speakers_of
 
@@ -52,7 +53,7 @@ def select(
         wanted = [
             question
             for question in conversation.questions
-            if counts(question) and (not spec.categories or question.category in spec.categories)
+            if counts(question) and _is_chosen(question, spec.categories, dataset.benchmark)
         ]
         if wanted:
             lines = {m.source_ids[0]: render(m) for m in as_memories(conversation.sessions)}
@@ -63,7 +64,8 @@ def select(
                 kept.clear()
             asked = sample(wanted, spec.questions, spec.seed)
             rows += _rows(conversation, asked, lines, len(rows))
-    for category in (*spec.categories, *spec.metrics):
+    roll_ups = {each.name for each in dataset.benchmark.roll_ups}
+    for category in (*(name for name in spec.categories if name not in roll_ups), *spec.metrics):
         if category not in categories:
             hint = suggest(category, categories) or f" It has: {', '.join(sorted(categories))}."
             raise InputError(f'{dataset.name} has no category "{category}".{hint}')
@@ -83,6 +85,13 @@ def select(
         benchmark=dataset.benchmark_name,
     )
     return Selection(info, rows, tokens, kept)
+
+
+def _is_chosen(question: Question, names: Sequence[str], benchmark: Benchmark) -> bool:
+    """A name is that of a category or of a roll-up, such as `non_adversarial`."""
+    roll_ups = (each for each in benchmark.roll_ups if each.name in names)
+    in_roll_up = any(each.includes(question.category, question.unanswerable) for each in roll_ups)
+    return not names or question.category in names or in_roll_up
 
 
 def sample(questions: Sequence[Question], size: int | None, seed: int) -> list[Question]:

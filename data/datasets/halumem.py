@@ -1,0 +1,73 @@
+"""HaluMem's question answering (Chen et al., 2025). A session's questions follow that session."""
+
+import re
+from dataclasses import replace
+
+from ...core.records import ChatSession, Conversation, Question, Turn
+from ..io.dates import Dates
+from ..io.fields import Row
+from .benchmark import ANSWERABLE, OVERALL, Benchmark, Source
+
+_NAME = re.compile(r"Name:\s*([^;\n]{1,80});")
+
+
+def _conversation(record: Row, dates: Dates) -> Conversation:
+    """Of the persona only the name is used: the questions call the user by it."""
+    name = record.id("uuid")
+    named = _NAME.search(record.text("persona_info"))
+    user = named[1].strip() if named else "user"
+    sessions: list[ChatSession] = []
+    questions: list[Question] = []
+    last = None
+    for number, session in enumerate(record.rows("sessions"), 1):
+        session.require("dialogue")
+        dialogue = enumerate(session.rows("dialogue"), 1)
+        turns = tuple(_turn(f"D{number}:{place}", row, user) for place, row in dialogue)
+        sessions.append(ChatSession(f"session-{number}", dates.read(session, "start_time"), turns))
+        last = turns[-1].id if turns else last
+        for row in [] if session.flag("is_generated_qa_session") else session.rows("questions"):
+            if last is None:
+                raise row.error("it is asked before anything has been said.")
+            questions.append(_question(f"{name}:{len(questions)}", row, last))
+    return Conversation(name, tuple(sessions), tuple(questions))
+
+
+def _turn(name: str, row: Row, user: str) -> Turn:
+    row.require("content")
+    role, text = row.text("role", required=True).lower(), row.text("content")
+    return Turn(name, user, text) if role == "user" else Turn(name, role, text, "assistant")
+
+
+def _question(name: str, row: Row, after: str) -> Question:
+    """Its evidence is not turns but memory points, which the judge is shown."""
+    category = row.id("question_type")
+    return Question(
+        name,
+        row.text("question", required=True),
+        row.text("answer", required=True),
+        category,
+        unanswerable=category == "Memory Boundary",
+        rubric=tuple(point.text("memory_content") for point in row.rows("evidence")),
+        after=after,
+    )
+
+
+HALUMEM = Benchmark(
+    format="halumem",
+    marks=("persona_info", "sessions"),
+    conversation=_conversation,
+    note="HaluMem (Chen et al., 2025), CC BY-NC-ND 4.0. Question answering only.",
+    datasets={
+        "halumem-medium": Source(
+            "HaluMem: 20 users, 3,467 questions, each asked after its session (34 MB download)",
+            "https://huggingface.co/datasets/IAAR-Shanghai/HaluMem/resolve/"
+            "cb04336aa1b732d4b24f5186c552456b4099806e/HaluMem-Medium.jsonl",
+            "486fbc130a5c8781a2af27ffa508a1d7855245137aa449c193ac4d29c45634e7",
+        )
+    },
+    roll_ups=(OVERALL, replace(ANSWERABLE, shown=False)),
+    headline=(OVERALL,),
+    protocol="halumem",
+    keeps_order=True,
+    unused=("*",),
+)
