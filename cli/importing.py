@@ -1,11 +1,13 @@
 """`memtrial import`."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from ..core.errors import InputError
 from . import options as o
 from .report import report
 
@@ -22,10 +24,17 @@ from .report import report
     "max_cost",
 )
 def import_(
-    file: Annotated[Path, Argument(metavar="FILE", help="JSONL, JSON, CSV or xlsx rows.")],
+    file: Annotated[
+        Path | None,
+        Argument(metavar="FILE", help="JSONL, JSON, CSV or xlsx rows, or a harness's results."),
+    ] = None,
     system: Annotated[
-        str, Option("-s", "--system", metavar="NAME", help="The name that the report shows.")
-    ],
+        str | None, Option("-s", "--system", metavar="NAME", help="The name that the report shows.")
+    ] = None,
+    published: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Instead of a file: see memtrial list published. Repeatable."),
+    ] = None,
     dataset: Annotated[
         str | None, Option(metavar="NAME|FILE", help="Where the questions come from.")
     ] = None,
@@ -33,22 +42,36 @@ def import_(
     keep_scores: Annotated[
         bool, Option("--keep-scores", help="Keep the file's verdicts instead of judging.")
     ] = False,
+    top_k: Annotated[
+        int | None, Option(min=1, metavar="N", help="Of Mem0's results, those from N memories.")
+    ] = None,
     json: o.Json = False,
     **options: object,
 ) -> None:
     """Score answers or contexts that were made elsewhere.
 
     Each row has a question_id or the question, and a hypothesis or a context; run, score and
-    error are optional.
+    error are optional. Published answers keep their publisher's verdicts unless a judge is named.
     """
     from ..tasks.inline import score_inline
-    from ..trial.commands.importing import prepare_import
+    from ..trial.commands.importing import Source, prepare_import, published_sources
     from ..trial.setup.prepare import new_folder
     from .progress import run_and_report
 
     options |= {"dataset": dataset} if dataset else {}
     folder = output or new_folder()
-    with prepare_import(file, system, folder, options, keep_scores) as attempt:
+    if bool(file) == bool(published):
+        raise InputError("Name either a FILE, or --published NAME (see memtrial list published).")
+    sources = [Source(file, "")] if file else published_sources(published or [], folder, options)
+    if file and system is None:
+        raise InputError("Give the name that the report should show, with --system.")
+    if system is not None and len(sources) > 1:
+        raise InputError("--system names one system. Leave it out, or import one at a time.")
+    sources = [
+        replace(s, label=s.label if system is None else system, top_k=top_k) for s in sources
+    ]
+    keep_scores = keep_scores or bool(published and "judge" not in options)
+    with prepare_import(sources, folder, options, keep_scores) as attempt:
         if attempt.spec.reader or attempt.spec.judge:
             run_and_report("benchmark", {"output": folder}, nullcontext(attempt), json)
             return

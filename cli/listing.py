@@ -24,6 +24,14 @@ def _datasets() -> Lines:
     yield from ((name, source.summary) for name, (_, source) in named_datasets().items())
 
 
+def _published() -> Lines:
+    from ..data.published.catalogue import PUBLISHED
+
+    for name, each in PUBLISHED.items():
+        models = f"reader {each.reader}, judge {each.judge}"
+        yield name, f"{each.system}; {models}; {each.repository.name} ({each.repository.licence})"
+
+
 def _presets() -> Lines:
     from ..trial.setup.request import PRESETS, describe_preset
 
@@ -57,6 +65,7 @@ def _trials() -> Lines:
 LISTS: dict[str, Callable[[], Lines]] = {
     "systems": _systems,
     "datasets": _datasets,
+    "published": _published,
     "presets": _presets,
     "protocols": _protocols,
     "trials": _trials,

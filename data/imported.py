@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -15,6 +15,7 @@ from .io.files import kind_of
 from .io.ignored import Ignored
 from .io.jsonfile import read_json
 from .io.reading import read_rows
+from .published.formats import Result, read_results
 
 # How spreadsheets and data frames write an empty cell.
 NO_ERROR = ("", "none", "null", "nan", "false", "0", "-", "n/a", "na", "no", "ok")
@@ -36,23 +37,30 @@ MAX_RUNS = 1000
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One question in one run. `texts` is its answer, or the memories of its context."""
+    """One question in one run. `texts` is its answer, or the memories of its context.
+
+    `question` is the question's text, if the file repeats it.
+    """
 
     place: str
     texts: tuple[str, ...]
     score: float | None = None
     error_type: ErrorType | None = None
     error_message: str | None = None
+    question: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Unnamed:
-    """An entry without a question's id. `conversation` is empty if the file does not say."""
+    """An entry without a question's id. `conversation` is empty if the file does not say.
+
+    `index` is the question's place in its conversation, from 0, if the file gives that.
+    """
 
     run: int
     conversation: str
-    question: str
     entry: Entry
+    index: int | None = None
 
 
 @dataclass(frozen=True)
@@ -62,13 +70,48 @@ class Imported:
     given: Literal["contexts", "answers", "scores"]
     entries: dict[tuple[int, str], Entry]
     unnamed: list[Unnamed]
+    # Whether it is the result file of a harness that memtrial knows.
+    is_known: bool = False
 
     @property
     def runs(self) -> int:
         return max([*(run for run, _ in self.entries), *(row.run for row in self.unnamed)])
 
 
-def read_imported(path: Path, keep_scores: bool) -> Imported:
+def read_imported(path: Path, keep_scores: bool, top_k: int | None = None) -> Imported:
+    if kind_of(path) == "json" and (results := read_results(path, top_k)):
+        return _from_results(results, keep_scores)
+    if top_k:
+        raise InputError(f"--top-k is for the results of Mem0's harness, and {path} is not one.")
+    return _from_rows(path, keep_scores)
+
+
+def _from_results(results: list[Result], keep_scores: bool) -> Imported:
+    entries: dict[tuple[int, str], Entry] = {}
+    unnamed = []
+    for result in results:
+        if result.failure:
+            entry = Entry(result.place, (), None, "system_error", result.failure, result.question)
+        else:
+            score = _checked(result.score, result.place) if keep_scores else None
+            entry = Entry(result.place, (result.answer,), score, question=result.question)
+        if result.id:
+            put(entries, 1, result.id, entry)
+        else:
+            unnamed.append(Unnamed(1, result.conversation, entry, result.index))
+    return Imported("scores" if keep_scores else "answers", entries, unnamed, is_known=True)
+
+
+def put(entries: dict[tuple[int, str], Entry], run: int, question_id: str, entry: Entry) -> None:
+    if earlier := entries.get((run, question_id)):
+        raise InputError(
+            f"{entry.place}: the question {quoted(question_id)} is repeated in run {run} (first "
+            f'at {earlier.place}). Remove one, or tell them apart with "run".'
+        )
+    entries[run, question_id] = entry
+
+
+def _from_rows(path: Path, keep_scores: bool) -> Imported:
     entries: dict[tuple[int, str], Entry] = {}
     unnamed: list[Unnamed] = []
     ignored = Ignored(*_OF_THE_DATASET)
@@ -86,15 +129,13 @@ def read_imported(path: Path, keep_scores: bool) -> Imported:
         run = _run(row, bool(first.text("run")))
         if not (first.has("question_id") or row.has("question_id")):
             conversation = row.id(*_CONVERSATION, default=group)
-            unnamed.append(Unnamed(run, conversation, row.text("question", required=True), entry))
-        elif earlier := entries.get((run, question_id := row.id("question_id"))):
-            raise row.error(
-                f"the question {quoted(question_id)} is repeated in run {run} (first at "
-                f'{earlier.place}). Remove one, or tell them apart with "run".'
-            )
+            entry = replace(entry, question=row.text("question", required=True))
+            unnamed.append(Unnamed(run, conversation, entry))
         else:
+            question_id = row.id("question_id")
             first.require("question_id")
-            entries[run, question_id] = entry
+            text = row.text("question") if isinstance(row.fields.get("question"), str) else ""
+            put(entries, run, question_id, replace(entry, question=text))
         if not (entry.error_type or _is_export(row)):
             ignored.note(row)
     if not (entries or unnamed):
@@ -201,8 +242,12 @@ def _score(row: Row) -> float:
     # LongMemEval's own judge writes {"autoeval_label": {"label": true}}.
     label = None if row.has("score") else row.get("autoeval_label")
     score = label.number("label") if isinstance(label, Row) else row.number(*SCORE)
+    return _checked(score, row.place)
+
+
+def _checked(score: float | None, place: str) -> float:
     if score is None:
-        raise row.error('it has no "score". Give one, or leave out --keep-scores.')
+        raise InputError(f'{place}: it has no "score". Give one, or leave out --keep-scores.')
     if not 0 <= score <= 1:
-        raise row.error(f'"score" is {score:g}. Scores run from 0 to 1.')
+        raise InputError(f'{place}: "score" is {score:g}. Scores run from 0 to 1.')
     return score

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
+from ..data.datasets.registry import benchmark_of
 from .prices import price_of
 from .summary import entry_name, some
 from .tallies import MAX_FAILED, Adjustment, CallTally, SystemTally, Tally
@@ -20,7 +21,10 @@ def labels(
     if any(tally.runs == 1 for tally in tallies):
         every = all(tally.runs == 1 for tally in tallies)
         yield "directional: one run" + ("" if every else " for some systems")
-    narrowed = conversations < dataset.conversations or spec.questions or spec.categories
+    # All the questions that rank a trial, such as LoCoMo's answerable ones, are no mere sample.
+    roll_ups = {each.name for each in benchmark_of(dataset).headline}
+    some_categories = spec.categories and roll_ups.isdisjoint(spec.categories)
+    narrowed = conversations < dataset.conversations or spec.questions or some_categories
     if narrowed and questions < dataset.questions:
         yield f"smoke: {questions:,} of {dataset.questions:,} questions"
     if "vendor" in spec.budgets:

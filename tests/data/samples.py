@@ -76,3 +76,89 @@ def save_workbook(name, **sheets):
 
 def read(source, **options):
     return list(open_dataset(str(source)).conversations(**options))
+
+
+# Model-written, in BEAM's shape. The second session's date is the earlier one.
+BEAM_BATCHES = [
+    {
+        "batch_number": number,
+        "time_anchor": None,
+        "turns": [
+            [
+                {"role": "user", "id": id, "time_anchor": date, "content": f"{text} ->-> 1,1"},
+                {"role": "assistant", "id": id + 1, "content": "Noted."},
+            ]
+        ],
+    }
+    for number, id, date, text in (
+        (1, 0, "March-15-2024", "I sowed beans in bed 3."),
+        (2, 2, "March-01-2024", "I moved the beans to bed 5, and then picked them."),
+    )
+]
+BEAM_QUESTIONS = {
+    "abstention": [
+        {"question": "What is my dog called?", "ideal_response": "KEY none", "rubric": ["KEY no"]}
+    ],
+    "event_ordering": [
+        {
+            "question": "In which order did I work on the beans?",
+            "answer": "KEY sown, moved, picked",
+            "ordering_tested": ["KEY first"],
+            "source_chat_ids": [0, [2], "--"],
+            "rubric": ["KEY A", "KEY B", "KEY C"],
+        }
+    ],
+    "knowledge_update": [
+        {
+            "question": "Which bed are the beans in?",
+            "answer": "KEY bed 5",
+            "source_chat_ids": {"original_info": [0], "updated_info": [2]},
+            "rubric": ["KEY names bed 5", "KEY says that they moved"],
+        }
+    ],
+}
+
+
+def beam_folder(numbers=(1,)):
+    for number in numbers:
+        folder = Path("beam", str(number), "probing_questions")
+        folder.mkdir(parents=True)
+        (folder / "probing_questions.json").write_text(json.dumps(BEAM_QUESTIONS))
+        (folder.parent / "chat.json").write_text(json.dumps(BEAM_BATCHES))
+    return "beam"
+
+
+def halumem_file():
+    """Model-written, in HaluMem's shape. The last session has the earliest date."""
+
+    def session(start, text, *questions, **more):
+        dialogue = [
+            {"role": role, "content": content, "timestamp": start, "dialogue_turn": 0}
+            for role, content in (("user", text), ("assistant", "I see."))
+        ]
+        points = [{"memory_content": f"KEY point: {text}", "is_update": "False"}]
+        asked = [
+            {"question": question, "answer": answer, "question_type": kind, "evidence": points}
+            for question, answer, kind in questions
+        ]
+        fields = {"start_time": start, "dialogue": dialogue, "memory_points": points}
+        return fields | ({"questions": asked} if asked else {}) | more
+
+    sessions = [
+        session(
+            "Dec 15, 2025, 06:11:23",
+            "I live in Bergen.",
+            ("Where does Ola Berg live?", "Bergen", "Basic Fact Recall"),
+            ("What car does Ola Berg drive?", "Unknown", "Memory Boundary"),
+        ),
+        session("Dec 16, 2025, 07:00:00", "What is 2+2?", "Q4K", is_generated_qa_session=True),
+        session(
+            "Dec 01, 2025, 08:00:00",
+            "I have moved to Tromso.",
+            ("Where does Ola Berg live now?", "Tromso", "Dynamic Update"),
+        ),
+    ]
+    persona = "[Recorded] Name: Ola Berg; Gender: Male; KEY"
+    record = {"uuid": "u1", "persona_info": persona, "sessions": sessions}
+    Path("halumem.jsonl").write_text(json.dumps(record))
+    return "halumem.jsonl"

@@ -1,9 +1,9 @@
 """Taking answers or contexts that were made elsewhere into a trial."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,9 +13,11 @@ from ...core.records import Memory, Question
 from ...core.rows import AnswerRow, RetrieveRow
 from ...core.spec import Spec, SystemSpec
 from ...core.traits import IMPORTED
-from ...data.imported import Entry, Imported, read_imported
+from ...data.imported import Entry, Imported, put, read_imported
 from ...data.io.fields import quoted
-from ...data.matching import match_questions
+from ...data.io.pins import fetch
+from ...data.matching import match_questions, mismatch
+from ...data.published.catalogue import published
 from ...scoring.metrics.evidence import Evidence
 from ..attempt.attempt import Attempt, Terms
 from ..attempt.contexts import context_row
@@ -30,43 +32,79 @@ log = logging.getLogger("memtrial")
 R = TypeVar("R", AnswerRow, RetrieveRow)
 
 
+@dataclass(frozen=True)
+class Source:
+    """A file to import, and the name that the report shows. `top_k` chooses among its answers."""
+
+    file: Path
+    label: str
+    top_k: int | None = None
+
+
+def published_sources(
+    names: Sequence[str], folder: Path, options: dict[str, object]
+) -> list[Source]:
+    """Download published answers. What `options` leave open is set to their questions."""
+    chosen = {name: published(name) for name in names}
+    first, *others = chosen.values()
+    if other := next((each for each in others if each.dataset != first.dataset), None):
+        raise InputError(
+            f"These answers are to two datasets, {first.dataset} and {other.dataset}. "
+            "Import each dataset's into a folder of its own."
+        )
+    if not Folder(folder).is_trial():
+        options.setdefault("dataset", first.dataset)
+        options.setdefault("categories", first.categories)
+    return [Source(fetch(each.pin), name) for name, each in chosen.items()]
+
+
 @contextmanager
 def prepare_import(
-    file: Path, label: str, path: Path, options: Mapping[str, object], keep_scores: bool = False
+    sources: Sequence[Source], path: Path, options: Mapping[str, object], keep_scores: bool = False
 ) -> Iterator[Attempt]:
     """`options` are fields of a spec: the dataset, the selection and the models."""
     folder = Folder(path)
-    imported = read_imported(file, keep_scores)
-    request = _request(imported, label, folder, dict(options))
-    shards = _Shards(imported, request.spec.systems[0])
+    read = {each.label: read_imported(each.file, keep_scores, each.top_k) for each in sources}
+    request = _request(read, folder, dict(options))
+    shards = [_Shards(*each) for each in zip(read.values(), request.spec.systems, strict=True)]
 
     def check() -> Resolved:
         if folder.is_trial():
-            _require_same_judging(folder, request.spec)
+            for system in request.spec.systems:
+                _require_same_judging(folder, request.spec, system)
         trial = resolve(request, folder)
-        shards.build(trial, file)
+        for source, own in zip(sources, shards, strict=True):
+            own.build(trial, source.file)
         return trial
 
-    with begin(folder, check, Terms(stages=("answer", "judge")), shards.save) as attempt:
+    def save(trial: Resolved) -> None:
+        for own in shards:
+            own.save(trial)
+
+    with begin(folder, check, Terms(stages=("answer", "judge")), save) as attempt:
         yield attempt
 
 
-def _request(imported: Imported, label: str, folder: Folder, options: dict[str, object]) -> Request:
-    if not label.strip():
+def _request(read: Mapping[str, Imported], folder: Folder, options: dict[str, object]) -> Request:
+    given = {imported.given for imported in read.values()}
+    if not all(map(str.strip, read)):
         raise InputError("--system is empty. Give the name that the report should show.")
     if "dataset" not in options and not folder.is_trial():
         raise InputError("Say which dataset the questions come from, with --dataset.")
-    if imported.given == "scores" and "judge" in options:
+    if "scores" in given and "judge" in options:
         raise InputError("--keep-scores keeps the file's verdicts. Leave out that or --judge.")
-    if imported.given != "contexts" and options.pop("reader", None):
+    if "contexts" not in given and options.pop("reader", None):
         log.warning("The file holds answers, so --reader is not used.")
-    system = {"name": IMPORTED, "label": label, "given": imported.given}
-    return read_request(None, options | {"systems": [system | {"given_runs": imported.runs}]})
+    systems = [
+        {"name": IMPORTED, "label": label, "given": each.given, "given_runs": each.runs}
+        for label, each in read.items()
+    ]
+    return read_request(None, options | {"systems": systems})
 
 
-def _require_same_judging(folder: Folder, asked: Spec) -> None:
+def _require_same_judging(folder: Folder, asked: Spec, system: SystemSpec) -> None:
     """The folder's models must be named again: an import spends nothing on a folder's word."""
-    spec, [system] = folder.metadata().spec, asked.systems
+    spec = folder.metadata().spec
     if any(other.label == system.label and not other.traits.imported for other in spec.systems):
         raise InputError(f'{folder.path} already has "{system.label}". Choose another --system.')
     keeps = system.given == "scores"
@@ -88,8 +126,8 @@ class _Shards:
     """The file's rows by unit. A question that it lacks gets no row, so that coverage fails."""
 
     def __init__(self, imported: Imported, system: SystemSpec) -> None:
-        self._entries, self._system = imported.entries, system
-        self._unnamed = imported.unnamed
+        self._entries, self._system = dict(imported.entries), system
+        self._unnamed, self._is_known = imported.unnamed, imported.is_known
         self._runs = range(1, imported.runs + 1)
         self._answers: dict[Unit, list[AnswerRow]] = {}
         self._contexts: dict[Unit, list[RetrieveRow]] = {}
@@ -100,21 +138,23 @@ class _Shards:
         for run in self._runs:
             for group in trial.groups:
                 (self._contexts if contexts else self._answers)[self._unit(run, group)] = []
-        known: set[str] = set()
+        known: dict[str, Question] = {}
         dataset = same_dataset(trial.folder, trial.metadata)
         self._by_script = trial.metadata.begun_in_format > 1
         if contexts:
             require_same_reading(trial.folder, trial.metadata, dataset)
         if self._unnamed:
             asked = {each.id: each.questions for each in dataset.conversations(need_history=False)}
-            self._entries = match_questions(self._unnamed, asked, groups)
+            for (run, id), entry in match_questions(self._unnamed, asked, groups).items():
+                put(self._entries, run, id, entry)
         for conversation in dataset.conversations(need_history=False):
-            known.update(question.id for question in conversation.questions)
+            known |= {question.id: question for question in conversation.questions}
             selected = [question for question in conversation.questions if question.id in groups]
             evidence = Evidence(conversation) if contexts and selected else None
             for question in selected:
                 self._add(question, groups[question.id], evidence)
         self._require_known(known, trial)
+        self._require_same_texts(known)
         if not any(id in groups for _, id in self._entries):
             raise InputError(f"{file} has none of the {len(groups):,} selected questions.")
         self._require_nothing_lost(trial.folder)
@@ -138,7 +178,7 @@ class _Shards:
                 else:
                     self._answers[unit].append(_answer_row(unit, question, entry))
 
-    def _require_known(self, known: set[str], trial: Resolved) -> None:
+    def _require_known(self, known: Container[str], trial: Resolved) -> None:
         unknown = [(id, entry) for (_, id), entry in self._entries.items() if id not in known]
         if unknown:
             id, entry = unknown[0]
@@ -147,6 +187,16 @@ class _Shards:
                 f"{entry.place}: {trial.metadata.dataset.name} has no question {quoted(id)}{more}. "
                 f"Its ids look like {quoted(trial.questions[0].question_id)}."
             )
+
+    def _require_same_texts(self, known: Mapping[str, Question]) -> None:
+        """A user's own rows may word a question as they put it to a model, so they only warn."""
+        found = (mismatch(entry, known[id]) for (_, id), entry in self._entries.items())
+        if differences := list(filter(None, found)):
+            more = f" {len(differences) - 1:,} more rows differ." if differences[1:] else ""
+            message = f"{differences[0]}{more} Check that --dataset is the one that was answered."
+            if self._is_known:
+                raise InputError(message)
+            log.warning("%s", message)
 
     def _require_nothing_lost(self, folder: Folder) -> None:
         """Importing a system again may add rows, but not change or remove any."""

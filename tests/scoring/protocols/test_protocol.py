@@ -1,9 +1,12 @@
 import hashlib
+import json
+import shutil
 from dataclasses import replace
 from datetime import datetime
 
 import pytest
 
+from memtrial import open_trial
 from memtrial.adapters.models.providers import settings_sent
 from memtrial.core.errors import InputError
 from memtrial.core.records import Question
@@ -13,6 +16,8 @@ from memtrial.scoring.protocols import upstream
 from memtrial.scoring.protocols.definitions import PROTOCOLS
 from memtrial.scoring.protocols.protocol import load_protocol
 from memtrial.trial.setup.provenance import protocol_info
+from tests.data.samples import beam_folder, halumem_file
+from tests.running import MODELS, paid, resume, rows, work
 
 JUDGE = "openai:gpt-4o-2024-08-06"
 ASKED = datetime(2023, 5, 30, 23, 40)
@@ -58,6 +63,19 @@ def get_anscheck_prompt():
         elif d: template = "preference|{}|{}|{}"
     else:
         template = "abstention|{}|{}|{}"
+""",
+    "beam-prompts.py": """
+answer_generation_for_rag = "<context>|<question>"
+unified_llm_judge_base_prompt = "item|<rubric_item>|<llm_response>"
+""",
+    "beam-compute_metrics.py": """
+def llm_equivalence():
+    system_msg = {"role": "system", "content": "same?"}
+    user_msg = {"role": "user", "content": f"pair|{first_paragraph}|{second_paragraph}"}
+""",
+    "halumem-prompts.py": 'PROMPT_MEMZERO = "{context}|{question}"',
+    "halumem-eval_tools.py": """
+EVALUATION_PROMPT_FOR_QUESTION = "{question}|{reference_answer}|{key_memory_points}|{response}|{{}}"
 """,
 }
 
@@ -252,3 +270,45 @@ def test_a_changed_file_is_refused(prompts_dir):
     (prompts_dir / "mem0-llm_judge.py").write_text('ACCURACY_PROMPT = "Say CORRECT"')
     with pytest.raises(InputError, match="not the pinned file"):
         protocol("mem0").prepare(["judge"])
+
+
+def beam_reply(call):
+    if call.model == "reader":
+        return "Sure:\nA <rubric_item>\nB\nC"
+    kind, item, text = call.body["messages"][-1]["content"].split("|")
+    if kind == "pair":
+        assert call.body["messages"][0] == {"role": "system", "content": "same?"}
+        return "YES" if item == f"KEY {text[0]}" else "NO"
+    assert text == "Sure:\nA <rubric_item>\nB\nC"
+    return json.dumps({"score": 0.5 if "moved" in item else 1})
+
+
+def test_beam_asks_once_for_each_item_keeps_half_points_and_shows_the_reader_no_key(
+    prompts_dir, model_server
+):
+    model_server.reply = beam_reply
+    summary = work(dataset=beam_folder((1, 2)), **MODELS).summary()
+    assert not any("KEY" in call.prompt for call in model_server.calls if call.model == "reader")
+    assert paid(model_server) == {"reader": 2 * 3, "judge": 2 * (1 + 3 + 4 * 3 + 2)}
+    scored = [(row["metric"], row["score"]) for row in rows(conversation_id="1")]
+    assert scored == [("rubric", 1), ("tau_norm", 0.5), ("rubric", 0.75)]
+    assert summary.verified and "b2da22e" in open_trial("t").metadata.protocol.departures[0]
+    shutil.rmtree("t/judge")
+    assert resume().summary().verified and not paid(model_server)
+
+
+def test_halumems_judge_sees_the_memory_points_and_its_reader_does_not(prompts_dir, model_server):
+    verdicts = {"Bergen": "Correct", "Unknown": "Hallucination", "Tromso": "Omission"}
+    model_server.reply = lambda call: (
+        "Somewhere" if call.model == "reader"
+        else json.dumps({"evaluation_result": verdicts[call.prompt.split("|")[1]]})
+    )  # fmt: skip
+    work(dataset=halumem_file(), **MODELS)
+    assert all(("KEY point" in c.prompt) == (c.model == "judge") for c in model_server.calls)
+    assert [row["score"] for row in rows()] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(("name", "metric"), [("strict", "rubric"), ("beam", "judge")])
+def test_a_grader_is_refused_under_prompts_that_were_written_for_another(name, metric):
+    with pytest.raises(InputError, match=f'{name} has no prompt for "{metric}"'):
+        protocol(name, metrics={"temporal": metric})

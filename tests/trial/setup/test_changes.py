@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from memtrial import InputError, open_trial
-from memtrial.trial.commands.importing import prepare_import
+from memtrial.trial.commands.importing import Source, prepare_import
 from tests.data.samples import as_jsonl, save
 from tests.running import (
     MODELS,
@@ -114,7 +114,9 @@ def test_a_model_that_has_not_replied_may_change(model_server, role, calls):
 def test_imported_answers_are_no_readers_replies(model_server):
     def take(label, field, **options):
         file = save("rows.jsonl", as_jsonl([{"question_id": "c1-trap", field: "No idea."}]))
-        with prepare_import(file, label, Path("t"), {"dataset": "data.json"} | options) as attempt:
+        with prepare_import(
+            [Source(file, label)], Path("t"), {"dataset": "data.json"} | options
+        ) as attempt:
             work_through(attempt)
 
     dataset(1, 1)

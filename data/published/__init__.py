@@ -1,0 +1,1 @@
+"""Results that vendors have published: the formats of their harnesses, and pinned files."""

@@ -1,0 +1,256 @@
+"""Other harnesses' result files, as they are, and the published ones by name."""
+
+import gzip
+import json
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+from memtrial.data.imported import read_imported
+from memtrial.data.matching import is_same_question
+from memtrial.data.published.catalogue import PUBLISHED
+from tests.running import rows
+
+# Model-written. The second question is adversarial, and the last repeats the first.
+QA = [("Where is Ann?", "Lyon", 4), ("Who is Bo's cat?", None, 5), ("When did she go?", "May", 2)]
+QA.append(QA[0])
+IDS = ["conv-26", "conv-30"]
+ASKED = [(c, i, QA[i][0]) for c in (0, 1) for i in (0, 2, 3)]
+
+
+def locomo():
+    qa = [{"question": q, "answer": a, "category": category} for q, a, category in QA]
+    records = [{"sample_id": id, "conversation": {}, "qa": qa} for id in IDS]
+    Path("locomo.json").write_text(json.dumps(records))
+
+
+def mem0(said, right, **more):
+    def made(c, i):
+        verdict = {"judgment": "CORRECT" if right(c, i) else "WRONG"}
+        other = {"generated_answer": "ten", "judgment": "PASS"}
+        return {"top_10": other, "top_200": verdict | {"generated_answer": said(c, i)}}
+
+    listed = [{"question_id": f"conv{c}_q{i}", "question": q} | more for c, i, q in ASKED]
+    answered = [
+        row | {"cutoff_results": made(*at[:2])} for row, at in zip(listed, ASKED, strict=True)
+    ]
+    return {"metadata": {}, "metrics_by_cutoff": {}, "evaluations": listed + answered}
+
+
+def by_conversation(key, row):
+    return {f"{key}_{n}": [row(*each) for each in ASKED if each[0] == n] for n in (1, 0)}
+
+
+def zep(said, right):
+    return by_conversation(
+        "locomo_experiment_user",
+        lambda c, i, q: (
+            {"question": q, "answer": said(c, i), "golden_answer": "x"} | {"grade": right(c, i)}
+        ),
+    )
+
+
+def memorybear(said, right):
+    return [
+        {"question_id": f"{IDS[c]}_q{i + 1:03}", "question": q, "golden_answer": "x"}
+        | {"hypothesis": said(c, i), "llm_judge": {"correct": right(c, i)}}
+        for c, i, q in ASKED
+    ]
+
+
+def memos(said, right):
+    return by_conversation(
+        "locomo_exp_user",
+        lambda c, i, q: (
+            {"question": q, "answer": said(c, i), "golden_answer": "x"}
+            | {"llm_judgments": {"judgment_1": right(c, i)}, "status": "success"}
+        ),
+    )
+
+
+def evermemos(said, right):
+    def row(c, i, q):
+        passes = {f"judgment_{n}": right(c, i) for n in (1, 2, 3)}
+        named = {"question_id": f"locomo_{c}_qa{i}", "question": q}
+        return named | {"generated_answer": said(c, i), "llm_judgments": passes}
+
+    return {"accuracy": 0.5, "detailed_results": by_conversation("locomo_exp_user", row)}
+
+
+def amb(said, right, context="x"):
+    results = [
+        {"query_id": f"{IDS[c]}_q{i}", "query": q, "answer": said(c, i), "context": context}
+        | {"correct": right(c, i)}
+        for c, i, q in ASKED
+    ]
+    return {"dataset": "locomo", "results": results}
+
+
+def written(harness, **more):
+    return json.dumps(harness(lambda c, i: f"{IDS[c]}:{i}", lambda c, i: i > c * 2, **more))
+
+
+@pytest.fixture
+def bring(offline):
+    def run(text, *more):
+        locomo()
+        Path("results.json").write_text(text)
+        chosen = ("--dataset", "locomo.json", "--category", "non_adversarial", "--keep-scores")
+        return offline("import", "results.json", "-s", "theirs", "-o", "t", *chosen, *more)
+
+    return run
+
+
+HARNESSES = [mem0, zep, memorybear, memos, evermemos, amb]
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+def test_each_answer_and_verdict_finds_its_own_question(bring, harness):
+    bring(written(harness)).ok()
+    assert [row["prediction"] for row in rows()] == [row["question_id"] for row in rows()]
+    assert [row["score"] for row in rows()] == [0, 1, 1, 0, 0, 1]
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+def test_a_row_with_another_question_is_refused_with_its_place(bring, harness):
+    result = bring(written(harness).replace("When did she go?", "When did he go?")).ok(2)
+    assert "results.json, line 1" in result.err and "When did he go?" in result.err
+    assert not Path("t").exists()
+
+
+@pytest.mark.parametrize("text", [written(mem0), written(amb, context="x" * 2**18)], ids=len)
+def test_a_truncated_file_is_refused(bring, text):
+    assert "Is it truncated?" in bring(text[:-50]).ok(2).err
+
+
+def test_a_file_too_large_for_a_record_is_read_without_its_contexts(monkeypatch):
+    monkeypatch.setattr("memtrial.data.io.jsonfile.MAX_RECORD_CHARACTERS", 2**20)
+    Path("large.json").write_text(written(amb, context="x" * 2**18))
+    assert len(read_imported(Path("large.json"), keep_scores=True).entries) == len(ASKED)
+
+
+def test_several_verdicts_are_averaged():
+    Path("r.json").write_text(
+        written(evermemos).replace('"judgment_1": true', '"judgment_1": false')
+    )
+    scores = {row.entry.score for row in read_imported(Path("r.json"), keep_scores=True).unnamed}
+    assert scores == {0, 2 / 3}
+
+
+def test_of_several_sizes_the_largest_is_taken_unless_another_is_named(bring):
+    assert "It has: 10, 200." in bring(written(mem0), "--top-k", 50).ok(2).err
+    bring(written(mem0), "--top-k", 10).ok()
+    assert {row["prediction"] for row in rows()} == {"ten"}
+
+
+def test_a_users_own_rows_with_another_wording_only_warn(bring):
+    listed = [{"question_id": f"{IDS[c]}:{i}", "question": f"Briefly: {q}"} for c, i, q in ASKED]
+    result = bring(json.dumps([row | {"hypothesis": "x", "score": 1} for row in listed])).ok()
+    assert "5 more rows differ" in result.err
+
+
+@pytest.mark.parametrize(
+    ("other", "same"),
+    [
+        ("what buisiness did  Ann open in 2021", True),
+        *[(f"What business did {words}?", False) for words in ("Anna open in 2021", "Ann open")],
+        ("What businesses did Ann open in 2021?", False),
+        ("What business did Ann open in 2022?", False),
+    ],
+)
+def test_only_a_slip_in_spelling_is_the_same_question(other, same):
+    assert is_same_question("What business did Ann open in 2021?", other) == same
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "Name either a FILE"),
+        (("a.json", "--published", "zep-locomo"), "Name either a FILE"),
+        (("a.json",), "with --system"),
+        (("--published", "zep-lokomo"), 'Did you mean "zep-locomo"?'),
+        (("--published", "zep-locomo", "--published", "mem0-beam-1m"), "two datasets"),
+    ],
+)
+def test_a_slip_on_the_command_line_says_what_to_do(offline, arguments, message):
+    assert message in offline("import", *arguments).ok(2).err
+
+
+def test_the_published_answers_are_listed(offline):
+    listed = [line.split()[0] for line in offline("list", "published").ok().out.splitlines()]
+    assert listed == list(PUBLISHED)
+
+
+@pytest.fixture
+def downloaded(public_data, monkeypatch, tmp_path):
+    """Puts a saved file where its download would be, so that its pin is checked."""
+    monkeypatch.setenv("MEMTRIAL_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("MEMTRIAL_MIRROR_URL", "http://127.0.0.1:1")
+    Path("locomo10.json").symlink_to(public_data / "locomo10.json")
+    Path("locomo-audit-errors.json").symlink_to(public_data / "locomo-audit/errors.json")
+
+    def arguments(*names):
+        for name in names:
+            filename = PUBLISHED[name].filename
+            saved = next(public_data.glob(f"*/{filename}.gz"))
+            Path(filename).write_bytes(gzip.decompress(saved.read_bytes()))
+        return ["import", "-o", "t", *(word for name in names for word in ("--published", name))]
+
+    return arguments
+
+
+# Accepted answers, the interval and F1, from LoCoMo's scorer and statsmodels.
+LOCOMO = {
+    "full-context-locomo": ((1426 + 1424 + 1429) / 3, 0.906768, 0.945613, 0.202625),
+    "mem0-locomo": (1410, 0.889388, 0.941781, 0.459646),
+    "statewave-locomo": (1393, 0.887619, 0.921471, 0.324716),
+    "zep-locomo": (1157, 0.715884, 0.786714, 0.186624),
+}
+
+
+@pytest.mark.slow
+def test_one_keyless_command_gives_the_cross_vendor_table(offline, downloaded):
+    report = offline(*downloaded(*LOCOMO), "--json").ok().json
+    for entry in report["leaderboard"]:
+        own = rows(system=entry["system"])
+        found = (
+            entry["mean"] * 1540,
+            entry["ci_low"],
+            entry["ci_high"],
+            fmean(r["f1"] for r in own),
+        )
+        assert found == pytest.approx(LOCOMO[entry["system"]], abs=1e-6)
+    assert [entry["rank"] for entry in report["leaderboard"]] == [1, 1, 1, 4]
+
+
+@pytest.mark.parametrize(("size", "mean"), [("1M", 0.6408656), ("10M", 0.4860235)])
+def test_mem0s_beam_figures_are_reproduced(offline, downloaded, public_data, size, mean):
+    dataset = public_data / "beam" / size
+    report = offline(*downloaded(f"mem0-beam-{size.lower()}"), "--dataset", dataset, "--json").ok()
+    assert report.json["leaderboard"][0]["mean"] == pytest.approx(mean, abs=1e-7)
+
+
+def test_answers_to_another_size_of_beam_are_refused(offline, downloaded, public_data):
+    result = offline(*downloaded("mem0-beam-10m"), "--dataset", public_data / "beam/1M").ok(2)
+    assert "199 more rows differ" in result.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "accepted", "answered"),
+    [
+        ("mem0_longmemeval_results", 467, 500),
+        ("mem0_oss_longmemeval_gpt5", 455, 500),
+        ("statewave_longmemeval_statewave", 29, 30),
+    ],
+)
+def test_each_saved_longmemeval_file_gives_its_count(
+    offline, public_data, name, accepted, answered
+):
+    file, questions = f"published/{name}.json.gz", "answers/longmemeval-mem0.jsonl"
+    chosen = ("--dataset", public_data / questions, "--keep-scores", "-s", "theirs", "-o", "t")
+    offline("import", public_data / file, *chosen).ok(0 if answered == 500 else 1)
+    scores = [row["score"] for row in rows() if row["score"] is not None]
+    assert (sum(scores), len(scores)) == (accepted, answered)
+    assert sum(bool(row["prediction"]) for row in rows()) >= 0.99 * answered
