@@ -1,10 +1,19 @@
 """What a speaker's name says about its role. Names are compared in lower case."""
 
 from ..core.records import Conversation
+from .io.fields import Row, quoted
 
 USER = ("user", "human")
 ASSISTANT = ("assistant", "ai", "bot", "chatbot", "model", "gpt", "chatgpt")
 PROMPT = ("system", "developer")
+
+
+def role_and_text(message: Row) -> tuple[str, str]:
+    """Of a benchmark's {"role", "content"} message."""
+    message.require("content")
+    if (role := message.text("role", required=True).lower()) not in ("user", "assistant", "system"):
+        raise message.error(f'"role" is {quoted(role)}. Write user, assistant or system.')
+    return role, message.text("content")
 
 
 def prompt_turns(conversation: Conversation) -> set[str]:

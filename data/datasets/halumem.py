@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...core.records import ChatSession, Conversation, Question, Turn
 from ..io.dates import Dates
 from ..io.fields import Row
+from ..speakers import role_and_text
 from .benchmark import ANSWERABLE, OVERALL, Benchmark, Source
 
 _NAME = re.compile(r"Name:\s*([^;\n]{1,80});")
@@ -33,8 +34,7 @@ def _conversation(record: Row, dates: Dates) -> Conversation:
 
 
 def _turn(name: str, row: Row, user: str) -> Turn:
-    row.require("content")
-    role, text = row.text("role", required=True).lower(), row.text("content")
+    role, text = role_and_text(row)
     return Turn(name, user, text) if role == "user" else Turn(name, role, text, "assistant")
 
 

@@ -15,6 +15,7 @@ from ..io.files import data_files, kind_of
 from ..io.jsonfile import read_json
 from ..io.reading import read_rows, read_table
 from ..literals import read_literal
+from ..speakers import role_and_text
 from .benchmark import ANSWERABLE, OVERALL, Benchmark, Layout, Source
 
 _CONTEXT, _END = "shared_context_id", "end_index_in_shared_context"
@@ -57,8 +58,7 @@ def _conversation(record: Row, dates: Dates) -> Conversation:
     messages = record.rows("messages")
     sessions: list[list[Turn]] = []
     for index, row in enumerate(messages):
-        row.require("content")
-        role, text = row.text("role", required=True).lower(), row.text("content")
+        role, text = role_and_text(row)
         if role == "system" or not sessions:
             sessions.append([])
         # Capitalised, because most messages begin with "User: " or "Assistant: " already.

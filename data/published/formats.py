@@ -86,12 +86,11 @@ def _memos(record: Row) -> Iterator[Result]:
     """A list for each LoCoMo conversation, or an object for each LongMemEval question."""
     for name, value in record.fields.items():
         for row in record.rows(name):
-            status = row.text("status")
-            yield replace(
-                _result(row, row, _mean_verdict(row), "answer"),
-                conversation=name if isinstance(value, list) else "",
-                failure="" if status in ("", "success") else f"its status is {status}",
-            )
+            result = _result(row, row, _mean_verdict(row), "answer")
+            status = row.text("status").lower()
+            if not result.answer and status not in ("", "success"):
+                result = replace(result, failure=f"its status is {status}")
+            yield replace(result, conversation=name if isinstance(value, list) else "")
 
 
 def _evermemos(record: Row) -> Iterator[Result]:

@@ -7,6 +7,7 @@ from ....core.records import ChatSession, Conversation, Question, Turn
 from ...io.dates import Dates
 from ...io.fields import Row
 from ...literals import read_literal
+from ...speakers import role_and_text
 from ..benchmark import ANSWERABLE, OVERALL, Benchmark, Layout, Source
 from . import files
 
@@ -23,7 +24,7 @@ def _conversation(record: Row, dates: Dates) -> Conversation:
     abilities = read_literal(record, "probing_questions")
     if not isinstance(abilities, Row):
         raise record.error('"probing_questions" must hold a list of questions for each ability.')
-    asked = [(ability, row) for ability in abilities.fields for row in abilities.rows(ability)]
+    asked = [(each, row) for each in sorted(abilities.fields) for row in abilities.rows(each)]
     questions = (_question(f"{name}:{n}", *each) for n, each in enumerate(asked))
     return Conversation(name, sessions, tuple(questions))
 
@@ -47,8 +48,7 @@ def _session(name: str, messages: list[Row], dates: Dates) -> ChatSession:
 
 
 def _turn(row: Row) -> Turn:
-    row.require("content")
-    role, text = row.text("role", required=True).lower(), row.text("content")
+    role, text = role_and_text(row)
     return Turn(row.id("id"), role, text, "assistant" if role == "assistant" else "user")
 
 

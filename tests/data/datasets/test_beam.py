@@ -51,6 +51,12 @@ def test_the_hubs_two_layouts_and_the_largest_folder_read_as_the_folder_does():
     assert read("beam") == expected
 
 
+def test_a_questions_id_does_not_depend_on_the_order_of_the_abilities():
+    assert read(hub_file(questions=repr(dict(reversed(BEAM_QUESTIONS.items()))))) == read(
+        hub_file()
+    )
+
+
 def test_conversations_are_in_the_order_of_their_numbers():
     beam_folder(numbers=(10, 2, 1))
     assert [each.id for each in read("beam")] == ["1", "2", "10"]
@@ -75,6 +81,7 @@ def cut(path):
         (lambda: hub_file(questions="[1]"), "row 1: .* for each ability"),
         (lambda: hub_file(questions="{'x': [{'question': 'Why?'}]}"), 'x #1: "rubric" is missing'),
         (lambda: cut("beam/1/chat.json") and "beam", r"chat.json, line 1, record 2: .* truncated"),
+        (lambda: hub_file([[{"role": "usr", "content": "Hi"}]]), 'chat #1 #1: "role" is "usr"'),
         (lambda: Path("beam/2").mkdir() or "beam", "2 has no probing_questions"),
         (lambda: Path("beam/1/chat.json").unlink() or "beam", "no history"),
         (lambda: shutil.copytree("beam", "chats/1M") and "chats", "such as chats/1M"),
@@ -118,4 +125,4 @@ def test_the_keyless_baselines_find_the_real_evidence(public_data):
         for name in ("bm25", "oracle")
     }
     assert recall["oracle"] == [1] * 36
-    assert sum(recall["bm25"]) / 36 == pytest.approx(RECALL, abs=0.0005)
+    assert sum(recall["bm25"]) / 36 == pytest.approx(0.266, abs=0.0005)
