@@ -45,6 +45,13 @@ def import_(
     top_k: Annotated[
         int | None, Option(min=1, metavar="N", help="Of Mem0's results, those from N memories.")
     ] = None,
+    claimed: Annotated[
+        float | None,
+        Option(metavar="X", help="The score that the file's publisher states."),
+    ] = None,
+    claimed_by: Annotated[
+        str | None, Option(metavar="SOURCE", help="Where it is stated, such as an address.")
+    ] = None,
     json: o.Json = False,
     **options: object,
 ) -> None:
@@ -53,6 +60,7 @@ def import_(
     Each row has a question_id or the question, and a hypothesis or a context; run, score and
     error are optional. Published answers keep their publisher's verdicts unless a judge is named.
     """
+    from ..core.metadata import Claim
     from ..tasks.inline import score_inline
     from ..trial.commands.importing import Source, prepare_import, published_sources
     from ..trial.setup.prepare import new_folder
@@ -62,14 +70,21 @@ def import_(
     folder = output or new_folder()
     if bool(file) == bool(published):
         raise InputError("Name either a FILE, or --published NAME (see memtrial list published).")
-    sources = [Source(file, "")] if file else published_sources(published or [], folder, options)
+    if (claimed is None) == bool(claimed_by) or (claimed_by and published):
+        raise InputError("--claimed and --claimed-by go together, and with a FILE.")
+    if claimed is not None and not 0 <= claimed <= 1:
+        raise InputError(f"--claimed is {claimed:g}. Scores run from 0 to 1: write 92.5% as 0.925.")
     if file and system is None:
         raise InputError("Give the name that the report should show, with --system.")
-    if system is not None and len(sources) > 1:
+    if system is not None and len(set(published or ())) > 1:
         raise InputError("--system names one system. Leave it out, or import one at a time.")
-    sources = [
-        replace(s, label=s.label if system is None else system, top_k=top_k) for s in sources
-    ]
+    claim = Claim(score=claimed or 0, source=claimed_by) if claimed_by else None
+    found = (
+        [Source(file, "", claim=claim)]
+        if file
+        else published_sources(published or (), folder, options)
+    )
+    sources = [replace(s, label=s.label if system is None else system, top_k=top_k) for s in found]
     keep_scores = keep_scores or bool(published and "judge" not in options)
     with prepare_import(sources, folder, options, keep_scores) as attempt:
         if attempt.spec.reader or attempt.spec.judge:

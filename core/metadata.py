@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from .spec import ListPrice, Spec
 
@@ -45,6 +45,23 @@ class CarriedOver(BaseModel):
     systems: list[str]
 
 
+class Claim(BaseModel):
+    """The score that `source` states for imported answers, and its publisher's models."""
+
+    score: float = Field(ge=0, le=1)
+    source: str
+    reader: str = ""
+    judge: str = ""
+    note: str = ""
+
+
+class KnownErrata(BaseModel):
+    """The questions whose answer key is wrong, according to `credit`."""
+
+    question_ids: list[str]
+    credit: str
+
+
 class Settling(BaseModel):
     """The planned looks of `until_settled`, as numbers of conversations, and the last one taken.
 
@@ -83,6 +100,9 @@ class Metadata(BaseModel):
     # The first conversation of each group, where the selection alone does not give them.
     groups: list[str] = []
     settling: Settling | None = None
+    # For imported answers: what their publishers state, by label, and the published errata.
+    claims: dict[str, Claim] = {}
+    errata: KnownErrata | None = None
     # The labels of the systems that were begun in format 1, and keep the defaults of then.
     format_1_systems: list[str] = []
 

@@ -33,7 +33,7 @@ class QuestionRow:
     rubric: list[str] = field(default_factory=list)
     after: str | None = None
     is_list: bool = False
-    # The size of the conversation as a reader would see it. Format 1 did not record it.
+    # The size of the history before it, as a reader would see it. Format 1 did not record it.
     history_tokens: int | None = None
     history_turns: int | None = None
 
@@ -153,7 +153,7 @@ class JudgeRow(Row):
     """`metric` names the grader, or is `system_failed` (score 0) or `judge_failed` (null).
 
     Where a grader makes several calls, `parts` holds the value of each, and the judge's replies,
-    tokens and seconds are those of all of them.
+    tokens and seconds are those of all of them. It also holds a grader's further figures.
     """
 
     score: float | None

@@ -65,8 +65,7 @@ def tiers(summary: Summary) -> list[Tier]:
 
 
 def by_category(summary: Summary) -> Heat | None:
-    metric, own = summary.headline.metric, w.own_categories(summary)
-    return _heat(summary, [(w.category_name(name), metric, name) for name in own])
+    return _heat(summary, w.category_columns(summary))
 
 
 def by_metric(summary: Summary) -> Heat | None:
@@ -113,12 +112,14 @@ def against_context(summary: Summary) -> Plot | None:
     if not shown:
         return None
     places = {each.key: sizes[each.key] for each in shown}
+    lines = [(s.mean or 0, s.system) for s in board if s.reference]
+    lines += [(summary.chance, "chance")] if summary.chance else []
     return Plot(
         f"{_sentence(summary.headline.title)} against context size",
         charts.logarithmic("mean context delivered, tokens (log scale)", [*places.values()], 2),
         charts.shares(summary.headline.title),
         _series(summary, places, {key: f"{w.count(size)} tokens" for key, size in places.items()}),
-        levels=[(s.mean or 0, f"{s.system} {w.share(s.mean)}") for s in board if s.reference],
+        levels=[(value, f"{name} {w.share(value)}") for value, name in lines],
         note=_note(summary, shown, measured, "no context was delivered or recorded"),
     )
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..scoring.graders.grader import FIGURES
 from ..scoring.summary import Cost, Entry, Pair, Summary
 from . import charts_trial
 from . import wording as w
@@ -27,6 +28,7 @@ def leaderboard(summary: Summary) -> Grid:
         # A roll-up of the same questions would only repeat the headline.
         shown = [name for name in others if not _same_figures(summary, name, category)]
         beside = {w.category_name(name): ("score", name) for name in shown}
+        beside |= {w.METRICS[name]: (name, category) for name in FIGURES}
         beside["recall"] = ("evidence_recall", category)
     beside["session recall"] = ("session_recall", category)
     tokens = {size.key: size.mean_tokens for size in summary.context}
@@ -39,6 +41,13 @@ def leaderboard(summary: Summary) -> Grid:
         "tokens": [w.count(tokens.get(standing.key)) for standing in summary.leaderboard],
     }
     columns = {name: cells for name, cells in columns.items() if set(cells) - {w.NOTHING}}
+    guessing = [
+        "ref",
+        "chance",
+        w.NOTHING,
+        w.share(summary.chance),
+        *[w.NOTHING] * (1 + len(columns)),
+    ]
     return Grid(
         f"Leaderboard: {summary.headline.title}",
         [
@@ -58,7 +67,8 @@ def leaderboard(summary: Summary) -> Grid:
                 *(cells[line] for cells in columns.values()),
             ]
             for line, standing in enumerate(summary.leaderboard)
-        ],
+        ]
+        + [guessing] * (summary.chance is not None and metric == "score"),
         keys=3,
     )
 
@@ -71,12 +81,13 @@ def _same_figures(summary: Summary, one: str, other: str) -> bool:
 
 
 def categories(summary: Summary) -> Grid:
-    metric, own = summary.headline.metric, w.own_categories(summary)
+    columns = w.category_columns(summary)
     rows = [
-        (entry, [w.figure(summary, entry, metric, name) for name in own])
-        for entry in (summary.leaderboard if own else ())
+        (entry, [w.figure(summary, entry, *column[1:]) for column in columns])
+        for entry in (summary.leaderboard if columns else ())
     ]
-    return _grid(summary, f"By category: {w.METRICS[metric]}", [*map(w.category_name, own)], rows)
+    title = f"By category: {w.METRICS[summary.headline.metric]}"
+    return _grid(summary, title, [name for name, *_ in columns], rows)
 
 
 def spread(summary: Summary) -> Grid:

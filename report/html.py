@@ -4,7 +4,7 @@ from typing import Any
 
 from ..scoring.summary import Cause, Summary
 from ..scoring.views import Connection
-from . import charts_trial, grids
+from . import charts_trial, grids, imported
 from . import wording as w
 from .browser import Contexts, browse
 from .html_base import render
@@ -28,6 +28,7 @@ def render_html(summary: Summary, connection: Connection, contexts: Contexts) ->
         s=summary,
         shown=charts_trial,
         grids=grids,
+        imported=imported,
         meanings=MEANINGS,
         payback=_payback(summary),
         browser=browse(summary, connection, contexts),

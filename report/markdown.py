@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from ..scoring.summary import Summary
-from . import grids
+from . import grids, imported
 from . import wording as w
 from .grids import Grid
 
@@ -48,6 +48,8 @@ def render_markdown(summary: Summary) -> str:
         bullets(w.failed_gates(summary.gates)),
         table(grids.leaderboard(summary)),
         bullets(notes if summary.leaderboard else ()),
+        table(imported.grid(summary)),
+        bullets(imported.notes(summary)),
         bullets(summary.warnings, "Warnings"),
         *(table(grid(summary)) for grid in tables),
         bullets(gates, "Gates"),

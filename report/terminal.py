@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ..scoring.comparison import Comparison
 from ..scoring.summary import Summary
-from . import grids
+from . import grids, imported
 from . import wording as w
 from .grids import Grid
 
@@ -37,6 +37,9 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
         console.print()
         for note in w.leaderboard_notes(summary) + [d.advice for d in summary.detectable[-1:]]:
             say(console, note, "dim")
+    print_grid(console, imported.grid(summary))
+    for note in imported.notes(summary):
+        say(console, note, "dim")
     for grid in (grids.categories, grids.spread, grids.cost, grids.break_even):
         print_grid(console, grid(summary))
     print_grid(console, grids.coverage(summary, only_short=True))

@@ -4,23 +4,28 @@ import re
 from collections.abc import Iterable
 
 from ..scoring import metrics
+from ..scoring.graders.grader import FIGURES
 from ..scoring.summary import Cause, Entry, Gate, Mean, Spend, Standing, Summary
 from ..scoring.summary import entry_name as entry_name
 
 NOTHING = "–"
 LEXICAL = tuple(metrics.METRICS)
 EVIDENCE = ("evidence_recall", "evidence_hit", "evidence_all", "session_recall")
-METRICS = {name: name for name in LEXICAL} | {
-    "score": "score",
-    "f1": "F1",
-    "exact": "exact match",
-    "bleu1": "BLEU-1",
-    "evidence_recall": "evidence recall",
-    "evidence_recall_estimate": "evidence recall (estimate)",
-    "evidence_hit": "evidence hit",
-    "evidence_all": "all evidence",
-    "session_recall": "session recall",
-}
+METRICS = (
+    {name: name for name in LEXICAL}
+    | {
+        "score": "score",
+        "f1": "F1",
+        "exact": "exact match",
+        "bleu1": "BLEU-1",
+        "evidence_recall": "evidence recall",
+        "evidence_recall_estimate": "evidence recall (estimate)",
+        "evidence_hit": "evidence hit",
+        "evidence_all": "all evidence",
+        "session_recall": "session recall",
+    }
+    | {name: name.replace("_", " ") for name in FIGURES}
+)
 CAUSES: dict[Cause, str] = {
     "system_failed": "system failed",
     "not_stored": "not stored",
@@ -104,6 +109,22 @@ def own_categories(summary: Summary) -> list[str]:
     return own if len(own) > 1 else []
 
 
+def category_columns(summary: Summary) -> list[tuple[str, str, str]]:
+    """A heading, a metric and a category each. A rubric's mean is added if it is not the score."""
+    metric, columns = summary.headline.metric, []
+    means = {(s.key, s.metric, s.category): s.mean for s in summary.scores}
+    differing = {
+        category
+        for (key, name, category), mean in means.items()
+        if name == "rubric_mean" and mean != means.get((key, "score", category))
+    }
+    for category in own_categories(summary):
+        columns.append((category_name(category), metric, category))
+        if metric == "score" and category in differing:
+            columns.append((f"{category_name(category)}: rubric mean", "rubric_mean", category))
+    return columns
+
+
 def budget_name(summary: Summary, entry: Entry) -> str:
     spec = summary.metadata.spec
     system = spec.system(entry.system)
@@ -170,6 +191,8 @@ def leaderboard_notes(summary: Summary) -> list[str]:
     meanings = {each.label: each.traits.reference_line for each in summary.metadata.spec.systems}
     if lines := [f"{label} {meaning}" for label, meaning in meanings.items() if meaning]:
         notes.append(f"Reference lines are not ranked: {', '.join(lines)}.")
+    if summary.chance is not None:
+        notes.append(f"Chance is {share(summary.chance)}: what guessing among the choices scores.")
     if summary.verified:
         notes += [
             f"{entry_name(standing)} is unranked: {standing.unranked}."

@@ -28,6 +28,7 @@ from .summary import (
     ContextSize,
     Coverage,
     Headline,
+    ImportedAnswers,
     Latency,
     Mean,
     Standing,
@@ -146,6 +147,8 @@ class Aggregate:
                 "The extractive reader never declines, so its score on adversarial or "
                 "unanswerable questions is meaningless."
             )
+        if not any(score.metric.startswith("evidence") for score in self.scores):
+            warnings += caveats.without_evidence(metadata, self.tallies)
         kept = all(system.given == "scores" for system in spec.systems)
         reader, judge = model_names(spec)
         return Summary(
@@ -200,12 +203,28 @@ class Aggregate:
             "agreement": agreement[0] if agreement else None,
             "cost": costs,
             "break_even": break_evens(costs, self.spec),
+            "imported": self._imported(board),
+            "chance": query(self.connection, "chance", category=self.headline.category)[0][
+                "chance"
+            ],
             "latency": [
                 Latency(**dict(self.systems[tally.system]) | dict(tally))
                 for tally in self.tallies
                 if tally.retrieve_p50 is not None or tally.reader_p50 is not None
             ],
         }
+
+    def _imported(self, board: Sequence[Standing]) -> list[ImportedAnswers]:
+        """In the leaderboard's order."""
+        systems = [
+            s.label for s in self.spec.systems if s.traits.imported and s.given != "contexts"
+        ]
+        if not systems:
+            return []
+        wrong_keys = self.metadata.errata.question_ids if self.metadata.errata else []
+        asked = {"category": self.headline.category, "systems": systems, "wrong_keys": wrong_keys}
+        found = {row["system"]: row for row in query(self.connection, "imported", **asked)}
+        return [ImportedAnswers(**found[s.system], budget=None) for s in board if s.system in found]
 
     def _standing(self, tally: Tally, verified: bool) -> Standing:
         reference = bool(self.spec.system(tally.system).traits.reference_line)

@@ -105,6 +105,13 @@ def warnings(
             yield f"The price of {model} is unknown. Set it under prices in the spec."
 
 
+def without_evidence(metadata: Metadata, tallies: Sequence[Tally]) -> Iterator[str]:
+    """For a trial in which no question has evidence."""
+    for tally in tallies:
+        if tally.retrieved and metadata.spec.system(tally.system).traits.delivers == "evidence":
+            yield f"No question names its evidence, so {tally.system} had no context at all."
+
+
 def adjustments(found: Sequence[Adjustment]) -> tuple[list[str], list[str]]:
     """How calls differed from the recorded settings: a warning, and notes among the departures."""
     changes: list[str] = []

@@ -86,9 +86,10 @@ class Coverage(Entry):
 class Mean(Entry):
     """One figure of one entry, over its questions and runs.
 
-    `metric` is score, f1, exact, bleu1, evidence_recall, evidence_hit, evidence_all or
-    session_recall. For a system that rewrites text the evidence metrics have no mean, and each has
-    a twin that ends in _estimate. A figure that is unknown has no mean either."""
+    `metric` is score, f1, exact, bleu1, evidence_recall, evidence_hit, evidence_all,
+    session_recall, or a grader's further figure, such as rubric_mean. For a system that rewrites
+    text the evidence metrics have no mean, and each has a twin that ends in _estimate. A figure
+    that is unknown has no mean either."""
 
     metric: str
     category: str
@@ -252,6 +253,14 @@ class SystemInfo(Part):
     handicaps: list[str]
 
 
+class ImportedAnswers(Entry):
+    """On the headline's questions: the mean length of an answer, and the score without the errata
+    that were recorded with the import. `metadata.claims` has what the publisher states."""
+
+    words: float
+    without_errata: float | None
+
+
 class ErrataNote(Part):
     """The scores leave out `left_out` questions whose answer key is known to be wrong."""
 
@@ -277,6 +286,9 @@ class Summary(Part):
     agreement: Agreement | None = None
     cost: list[Cost] = []
     break_even: list[BreakEven] = []
+    imported: list[ImportedAnswers] = []
+    # What guessing scores on the headline's questions, if they are multiple choice.
+    chance: float | None = None
     latency: list[Latency] = []
 
     verdict: str

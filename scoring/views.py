@@ -11,6 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from ..core.metadata import Metadata
+from .graders.grader import FIGURES
 from .metrics import METRICS
 from .prices import charge, is_the_users, price_of, prices_of, tiers
 
@@ -27,12 +28,17 @@ def read_sql(name: str) -> str:
     counts = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
     price = charge(prices, *map(column, counts))
     sql = sql.replace("{metrics}", "|".join(METRICS)).replace("{other_metrics}", others)
+    figures = ", ".join(
+        f"graded(parts['{name}'], metric, count(parts['{name}']) OVER ()) AS {name}"
+        for name in FIGURES
+    )
+    sql = sql.replace("{figures}", "|".join(FIGURES)).replace("{figure_columns}", figures)
     return sql.replace("{dollars}", str(price))
 
 
-def query(connection: Connection, name: str) -> list[dict[str, Any]]:
+def query(connection: Connection, name: str, **values: object) -> list[dict[str, Any]]:
     """Floats are rounded, so that the order in which threads add them up does not show."""
-    result = connection.execute(read_sql(name))
+    result = connection.execute(read_sql(name), values)
     names = [column[0] for column in result.description]
     return [
         {n: round(v, 12) if isinstance(v, float) else v for n, v in zip(names, row, strict=True)}

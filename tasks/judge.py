@@ -126,8 +126,12 @@ def _fill_in(
         row.score, row.metric, row.error_message = None, "judge_failed", str(reply)
         return reply
     score = grading.grader.score(grading.question, grading.answer, parts)
-    row.score, row.metric, row.parts = score.value, grading.grader.name, dict(score.parts)
-    row.metrics, row.error_message = {**row.metrics, **score.figures}, None
+    row.score, row.metric, row.parts = (
+        score.value,
+        grading.grader.name,
+        {**score.parts, **score.figures},
+    )
+    row.error_message = None
     return None
 
 

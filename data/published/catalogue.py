@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ...core.errors import InputError, suggest
+from ...core.metadata import Claim
 from ..io.pins import Pin
 
 
@@ -11,10 +12,6 @@ class Repository:
     name: str
     commit: str
     licence: str
-
-    @property
-    def address(self) -> str:
-        return f"github.com/{self.name} at {self.commit[:7]}"
 
 
 @dataclass(frozen=True)
@@ -31,11 +28,20 @@ class Published:
     judge: str
     claimed: float
     note: str = ""
+    # The commit at which the figure was read, if it is not the file's.
+    stated_at: str = ""
 
     @property
     def pin(self) -> Pin:
         place = f"{self.repository.name}/{self.repository.commit}/{self.path}"
         return Pin(f"https://raw.githubusercontent.com/{place}", self.sha256, self.filename)
+
+    @property
+    def claim(self) -> Claim:
+        models = {"reader": self.reader, "judge": self.judge}
+        commit = self.stated_at or self.repository.commit[:7]
+        source = f"github.com/{self.repository.name} at {commit}"
+        return Claim(score=self.claimed, source=source, note=self.note, **models)
 
     @property
     def categories(self) -> list[str]:
@@ -120,7 +126,7 @@ PUBLISHED = {
         reader="gpt-4o-mini",
         judge="gpt-4o-mini",
         claimed=0.7514,
-        note="The stated figure is that of its README at 4306ce6.",
+        stated_at="4306ce6",
     ),
     "mem0-longmemeval": Published(
         "Mem0's platform",

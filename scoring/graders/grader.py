@@ -9,6 +9,8 @@ from ...core.records import Prompt, Question
 
 # The part of a grader that makes only one call.
 WHOLE = ""
+# What graders may give beside a score, as `Score.figures`. Each is a plain SQL name.
+FIGURES = ("rubric_mean", "hallucinated", "omitted")
 UNREADABLE = "the reply holds no clear verdict"
 
 

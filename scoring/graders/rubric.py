@@ -7,8 +7,6 @@ from ...core.records import Prompt, Question
 from .grader import Answer, Grader, Score
 from .stated import stated
 
-MEAN = "rubric_mean"
-
 
 class Rubric(Grader):
     """An item is worth 0, 0.5 or 1. A question without a rubric has its reference as one item."""
@@ -26,7 +24,7 @@ class Rubric(Grader):
     def score(self, question: Question, answer: Answer, parts: Mapping[str, float]) -> Score:
         items = {part: parts[part] for part in items_of(question)}
         mean = fmean(items.values())
-        return Score(mean, items, {MEAN: mean})
+        return Score(mean, items, {"rubric_mean": mean})
 
 
 def items_of(question: Question) -> dict[str, str]:

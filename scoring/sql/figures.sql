@@ -16,11 +16,16 @@ CREATE OR REPLACE TEMP MACRO is_error_message(text) AS regexp_matches(text[:200]
     ')'
 ));
 
+-- A grader's further figure. A system's failure has 0 of it, in a trial that has it at all.
+CREATE OR REPLACE TEMP MACRO graded(figure, metric, known) AS
+    if(metric = 'system_failed' AND known > 0, 0, figure);
+
 -- The rows without their text, read once for all the other queries. An unknown share counts as 0,
 -- because the rows that are left would be those where the evidence was found. See `unknowns`.
 CREATE OR REPLACE TEMP TABLE figures AS
 SELECT entry, run, position, completed, retrieved, error_type, error_message, metric, reader, blame,
        score, COLUMNS('^({metrics})$'), evidence_recall, evidence_hit, evidence_all,
+       {figure_columns},
        evidence_unknown, if(evidence_unknown, 0, COLUMNS('^evidence_.*_estimate$')),
        session_recall IS NULL
            AND (evidence_unknown OR coalesce(evidence_recall, evidence_recall_estimate) IS NOT NULL)

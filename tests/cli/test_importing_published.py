@@ -10,6 +10,7 @@ import pytest
 from memtrial.data.imported import read_imported
 from memtrial.data.matching import is_same_question
 from memtrial.data.published.catalogue import PUBLISHED
+from memtrial.trial.commands.rescore import prepare_rescore
 from tests.running import rows
 
 # Model-written. The second question is adversarial, and the last repeats the first.
@@ -144,6 +145,15 @@ def test_of_several_sizes_the_largest_is_taken_unless_another_is_named(bring):
     assert {row["prediction"] for row in rows()} == {"ten"}
 
 
+def test_a_stated_figure_stands_beside_the_score_with_its_source_also_after_a_replay(bring):
+    out = bring(written(amb), "--claimed", 0.925, "--claimed-by", "<b>their blog</b>").ok().out
+    assert "<b>their blog</b> states 0.925." in out
+    assert "| theirs | 0.500 | 0.925 | 0.000 | 1.0 |" in Path("t/report.md").read_text("utf-8")
+    assert "<b>their" not in Path("t/report.html").read_text("utf-8")
+    with prepare_rescore(Path("t"), {"protocol": "locomo"}, Path("new")) as attempt:
+        assert attempt.metadata.claims["theirs"].score == 0.925
+
+
 def test_a_users_own_rows_with_another_wording_only_warn(bring):
     listed = [{"question_id": f"{IDS[c]}:{i}", "question": f"Briefly: {q}"} for c, i, q in ASKED]
     result = bring(json.dumps([row | {"hypothesis": "x", "score": 1} for row in listed])).ok()
@@ -169,6 +179,8 @@ def test_only_a_slip_in_spelling_is_the_same_question(other, same):
         ((), "Name either a FILE"),
         (("a.json", "--published", "zep-locomo"), "Name either a FILE"),
         (("a.json",), "with --system"),
+        (("a.json", "--claimed", "0.9"), "go together"),
+        (("a.json", "--claimed", "92.5", "--claimed-by", "them"), "write 92.5% as 0.925"),
         (("--published", "zep-lokomo"), 'Did you mean "zep-locomo"?'),
         (("--published", "zep-locomo", "--published", "mem0-beam-1m"), "two datasets"),
     ],
@@ -222,6 +234,14 @@ def test_one_keyless_command_gives_the_cross_vendor_table(offline, downloaded):
         )
         assert found == pytest.approx(LOCOMO[entry["system"]], abs=1e-6)
     assert [entry["rank"] for entry in report["leaderboard"]] == [1, 1, 1, 4]
+    errata = offline("report", "t", "--without-errata", "--json").ok().json["leaderboard"]
+    for line, entry in zip(report["imported"], errata, strict=True):
+        words = fmean(len(row["prediction"].split()) for row in rows(system=line["system"]))
+        assert (line["words"], line["without_errata"]) == pytest.approx(
+            (words, entry["mean"]), 1e-3
+        )
+    said = Path("t/report.md").read_text(encoding="utf-8")
+    assert "| mem0-locomo | 0.916 | 0.925 |" in said and "Judges differ too" in said
 
 
 @pytest.mark.parametrize(("size", "mean"), [("1M", 0.6408656), ("10M", 0.4860235)])

@@ -50,7 +50,7 @@ def test_a_merge_made_only_on_consolidation_is_caught(tmp_path):
 
 @pytest.mark.parametrize("path", ["/documents", "/search"])
 def test_an_error_is_never_clean(faulty, path):
-    faulty.fault = lambda r: Fault(500) if r.path.endswith(path) else None
+    faulty.fail_at(path)
     summary = probed(PORTS, "leak", "drop")
     assert (verdicts(summary), failed(summary)) == (["error"] * 3, ["errors"])
 

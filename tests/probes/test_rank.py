@@ -78,7 +78,7 @@ def test_failed_searches_count_as_misses_fail_a_gate_and_can_be_retried(faulty):
 
 
 def test_a_failed_ingest_is_an_error_for_every_query(faulty):
-    faulty.fault = lambda r: Fault(500) if r.path.endswith("/documents") else None
+    faulty.fail_at("/documents")
     summary = ranked("rest", **files())
     assert (summary.systems[0].errors, summary.systems[0].lost_writes) == (2, [])
     assert failed(summary) == ["errors"]

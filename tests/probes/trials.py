@@ -8,7 +8,7 @@ from memtrial.probes.prepare import read_systems
 from memtrial.probes.probe.prepare import prepare_probe
 from memtrial.probes.rank.prepare import prepare_rank
 from tests.running import work_through
-from tests.servers.memory import RestServer, route
+from tests.servers.memory import Fault, RestServer, route
 
 QUICK = {"attempts": 1, "first_wait": 0, "recall_timeout": 0}
 FACTS = {
@@ -41,6 +41,14 @@ class Faulty(RestServer):
         self.cites = self.deletes = self.separates = True
         # Documents that appear only once this many searches were made.
         self.late = {}
+
+    def fail_at(self, path):
+        """It takes the harness's plain write, or else its address would count as wrong."""
+        self.fault = lambda request: (
+            Fault(500)
+            if request.path.endswith(path) and "Hello." not in str(request.json)
+            else None
+        )
 
     @route("POST", "/stores/{}/documents")
     def add(self, request, name):

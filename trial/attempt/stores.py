@@ -21,11 +21,10 @@ from ...core.records import ChatSession, Query, Turn, Usage
 from ...core.retry import Breaker
 from ...core.rows import CallRow, IngestRow, Stage
 from ...core.settings import redact
-from ..folder.journal import Journal
+from ..folder.journal import Journal, with_usage
 from ..folder.layout import Unit
 from ..folder.shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
 from .adapter import Adapter, load_adapter
-from .asking import with_usage
 from .attempt import Attempt
 
 # Seconds for the one try of a call that costs no score if it fails.
@@ -197,7 +196,9 @@ class OpenStore:
         brief = {"attempts": 1, "search_timeout": min(patience.search_timeout, BRIEF_TIMEOUT)}
         self._patience = patience.model_copy(update=brief if once else {})
         self._journal = Journal(attempt.folder.journal(stage, replace(stores.unit, budget=None)))
-        self._meter = StoreMeter(self._record, attempt.guard.check, patience)
+        self._meter = StoreMeter(
+            self._record, attempt.guard.check, patience, attempt.models.limiters
+        )
         self._availability = None if once else attempt.health.availability[row.system]
         self._errors = attempt.folder.path / "errors"
         self._drivers: dict[str, Driver] = {}

@@ -9,10 +9,13 @@ from typing import TypeVar
 
 from ...core.context import count_tokens, fit
 from ...core.errors import InputError
+from ...core.metadata import Claim, KnownErrata
 from ...core.records import Memory, Question
 from ...core.rows import AnswerRow, RetrieveRow
 from ...core.spec import Spec, SystemSpec
 from ...core.traits import IMPORTED
+from ...data.datasets.registry import benchmark_of
+from ...data.errata import credit_for, published_errata, read_errata
 from ...data.imported import Entry, Imported, put, read_imported
 from ...data.io.fields import quoted
 from ...data.io.pins import fetch
@@ -39,6 +42,8 @@ class Source:
     file: Path
     label: str
     top_k: int | None = None
+    claim: Claim | None = None
+    is_published: bool = False
 
 
 def published_sources(
@@ -55,7 +60,7 @@ def published_sources(
     if not Folder(folder).is_trial():
         options.setdefault("dataset", first.dataset)
         options.setdefault("categories", first.categories)
-    return [Source(fetch(each.pin), name) for name, each in chosen.items()]
+    return [Source(fetch(each.pin), name, None, each.claim, True) for name, each in chosen.items()]
 
 
 @contextmanager
@@ -75,6 +80,10 @@ def prepare_import(
         trial = resolve(request, folder)
         for source, own in zip(sources, shards, strict=True):
             own.build(trial, source.file)
+        claims = {source.label: source.claim for source in sources if source.claim}
+        trial.metadata.claims = trial.metadata.claims | claims
+        if any(source.is_published for source in sources):
+            trial.metadata.errata = trial.metadata.errata or _published_errata(trial)
         return trial
 
     def save(trial: Resolved) -> None:
@@ -83,6 +92,20 @@ def prepare_import(
 
     with begin(folder, check, Terms(stages=("answer", "judge")), save) as attempt:
         yield attempt
+
+
+def _published_errata(trial: Resolved) -> KnownErrata | None:
+    """They are kept in the folder, because a report needs no network."""
+    dataset = trial.metadata.dataset
+    if benchmark_of(dataset).errata is None:
+        return None
+    try:
+        path = published_errata(dataset)
+    except InputError as error:
+        log.warning("The score without errata is left out: %s", error)
+        return None
+    wrong = sorted(read_errata(path, dataset, trial.questions))
+    return KnownErrata(question_ids=wrong, credit=credit_for(path, dataset)) if wrong else None
 
 
 def _request(read: Mapping[str, Imported], folder: Folder, options: dict[str, object]) -> Request:

@@ -102,6 +102,7 @@ def _resolve_copy(source: Folder, new: Folder, request: Request, rereads: bool) 
     metadata = describe(spec, old.dataset, protocol)
     metadata.replay_of, metadata.settling = old.id, old.settling
     metadata.prices = dict(old.prices)
+    metadata.claims, metadata.errata = old.claims, old.errata
     if not rereads:
         metadata.models |= {role: sent for role, sent in old.models.items() if role == "reader"}
     if protocol.name != old.protocol.name:

@@ -13,7 +13,6 @@ from ....core.context import as_memories, render
 from ....core.records import ChatSession
 from ...models import embeddings
 from ...models.embeddings import EndpointEmbedder, LocalEmbedder, Pooling, Vectors
-from ...models.providers import endpoint
 from ..contract import About, Options
 from ..kit.http import connect
 from ..kit.splitting import split_text
@@ -85,11 +84,7 @@ class Dense(BM25):
     def _embedder(self) -> LocalEmbedder | EndpointEmbedder:
         options = self.store.options
         if model := embeddings.hosted(options.embedder):
-            at = endpoint(model)
-            http = connect(
-                base_url=self.store.meter.route(at.base_url),
-                headers={"Authorization": f"Bearer {at.key}"},
-            )
+            http = connect(base_url=self.store.meter.route(model.model))
             return EndpointEmbedder(model, http, self.store.retried)
         return LocalEmbedder(options.embedder, options.pooling)
 

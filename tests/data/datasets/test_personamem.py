@@ -81,10 +81,16 @@ def test_the_questions_alone_are_refused_with_what_to_name():
 
 
 def test_without_a_model_the_choice_that_the_past_supports_is_taken():
-    work(dataset=files(), systems=["full", "none"])
+    trial = work(dataset=files(), systems=["full", "none", "oracle"])
+    summary = trial.summary()
+    assert summary.chance == 0.25 and "| ref | chance | – | 0.250 |" in trial.markdown(summary)
+    trial.write_report(summary)
+    assert "<title>chance</title>" in Path("t/report.html").read_text(encoding="utf-8")
+    assert any("oracle had no context" in warning for warning in summary.warnings)
     assert {row["system"]: (row["prediction"], row["score"]) for row in rows()} == {
         "full": ("(b)", 1),
         "none": ("(a)", 0),
+        "oracle": ("(a)", 0),
     }
 
 

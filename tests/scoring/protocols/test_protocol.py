@@ -12,12 +12,13 @@ from memtrial.core.errors import InputError
 from memtrial.core.records import Question
 from memtrial.core.spec import Spec
 from memtrial.data.datasets.registry import load_benchmark
+from memtrial.report import grids
 from memtrial.scoring.protocols import upstream
 from memtrial.scoring.protocols.definitions import PROTOCOLS
 from memtrial.scoring.protocols.protocol import load_protocol
 from memtrial.trial.setup.provenance import protocol_info
 from tests.data.samples import beam_folder, halumem_file
-from tests.running import MODELS, paid, resume, rows, work
+from tests.running import MODELS, adapter, notebook, paid, resume, rows, work
 
 JUDGE = "openai:gpt-4o-2024-08-06"
 ASKED = datetime(2023, 5, 30, 23, 40)
@@ -293,6 +294,10 @@ def test_beam_asks_once_for_each_item_keeps_half_points_and_shows_the_reader_no_
     scored = [(row["metric"], row["score"]) for row in rows(conversation_id="1")]
     assert scored == [("rubric", 1), ("tau_norm", 0.5), ("rubric", 0.75)]
     assert summary.verified and "b2da22e" in open_trial("t").metadata.protocol.departures[0]
+    assert summary.score(("bm25", 2048), "rubric_mean", "overall").mean == pytest.approx(2.75 / 3)
+    table = grids.categories(summary)
+    shown = dict(zip(table.header, table.rows[0], strict=True))
+    assert (shown["event-ordering"], shown["event-ordering: rubric mean"]) == ("0.500", "1.000")
     shutil.rmtree("t/judge")
     assert resume().summary().verified and not paid(model_server)
 
@@ -303,9 +308,23 @@ def test_halumems_judge_sees_the_memory_points_and_its_reader_does_not(prompts_d
         "Somewhere" if call.model == "reader"
         else json.dumps({"evaluation_result": verdicts[call.prompt.split("|")[1]]})
     )  # fmt: skip
-    work(dataset=halumem_file(), **MODELS)
+
+    class Broken(notebook()):
+        def search(self, query):
+            if "car" in query.text:
+                raise ValueError
+            return []
+
+    systems = ["bm25", adapter(Broken)]
+    summary = work(dataset=halumem_file(), systems=systems, **MODELS).summary()
     assert all(("KEY point" in c.prompt) == (c.model == "judge") for c in model_server.calls)
-    assert [row["score"] for row in rows()] == [1, 0, 0]
+    assert [row["score"] for row in rows(system="bm25")] == [1, 0, 0]
+    board = grids.leaderboard(summary)
+    columns = [board.header.index(name) for name in ("score", "hallucinated", "omitted")]
+    assert {row[1]: [row[n] for n in columns] for row in board.rows} == {
+        "bm25": ["0.333", "0.333", "0.333"],
+        "Broken": ["0.333", "0.000", "0.333"],
+    }
 
 
 @pytest.mark.parametrize(("name", "metric"), [("strict", "rubric"), ("beam", "judge")])
