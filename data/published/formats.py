@@ -118,7 +118,9 @@ def _amb(record: Row) -> Iterator[Result]:
 
 
 def _is_memorybear(row: Row) -> bool:
-    marked = row.has("llm_judge") or re.fullmatch(r".+_q\d{3}", str(row.fields.get("question_id")))
+    marked = row.has("llm_judge") or re.fullmatch(
+        r"conv-\d+_q\d{3}", str(row.fields.get("question_id"))
+    )
     return bool(marked) and all(map(row.has, ("question", "hypothesis", "golden_answer")))
 
 
@@ -156,7 +158,7 @@ def _result(row: Row, made: Row, score: float | None, *answer: str) -> Result:
 
 def _own_id(id: str, first: int) -> str:
     """`conv-26_q3` as memtrial names a LoCoMo question. Other ids stay as they are."""
-    found = re.fullmatch(f"(.+)_q{_NUMBER}", id)
+    found = re.fullmatch(rf"(conv-\d+)_q{_NUMBER}", id)
     return f"{found[1]}:{int(found[2]) - first}" if found else id
 
 

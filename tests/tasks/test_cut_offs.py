@@ -15,11 +15,18 @@ from memtrial.tasks.ingest import ingest
 from memtrial.trial.folder.layout import Folder
 from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
+from tests.adapters.memory.systems.test_services import every
 from tests.running import adapter, errors, notebook, resume, rows, spec_file, work
 
 TURNS = [f"Fact number{n} is about topic{n}." for n in range(1, 9)]
 # Not in order, in the middle of a session and of a pair, and twice at one place.
-ASKED = {"Late?": 7, "Early?": 1, "Last?": None, "Middle?": 4, "Middle again?": 4}
+ASKED = {
+    "Late fact?": 7,
+    "Early fact?": 1,
+    "Last fact?": None,
+    "Middle fact?": 4,
+    "Middle again fact?": 4,
+}
 BEFORE = {text: TURNS[:after] for text, after in ASKED.items()}
 
 
@@ -152,7 +159,7 @@ def test_a_stop_between_the_stages_repeats_no_ingest_and_no_search():
 
 def test_a_stop_in_mid_history_begins_a_new_store():
     system = slow_notebook()
-    fail_at(system, "Late?", OperatorError("No credit."), times=1)
+    fail_at(system, "Late fact?", OperatorError("No credit."), times=1)
     with pytest.raises(OperatorError):
         work(systems=[adapter(system)])
     assert resume(source="spec.yaml").summary().verified
@@ -161,7 +168,7 @@ def test_a_stop_in_mid_history_begins_a_new_store():
 
 def test_a_failed_search_is_tried_again_at_its_cut_off():
     system = slow_notebook()
-    fail_at(system, "Early?", CallFailed("Busy.", retry=True), times=2)
+    fail_at(system, "Early fact?", CallFailed("Busy.", retry=True), times=2)
     work(systems=[adapter(system)])
     assert system.saw_only_the_past() and errors() == {None: len(ASKED)}
     assert len(system.filled()) == 1
@@ -169,7 +176,7 @@ def test_a_failed_search_is_tried_again_at_its_cut_off():
 
 def test_retrying_a_failure_fills_a_new_store_even_if_the_old_one_was_kept():
     system = slow_notebook()
-    fail_at(system, "Early?", CallFailed("Broken."))
+    fail_at(system, "Early fact?", CallFailed("Broken."))
     work(systems=[adapter(system)], keep_stores=True)
     assert errors() == {None: 4, "retrieval_failed": 1}
     system.fault = staticmethod(lambda text: None)
@@ -182,7 +189,10 @@ def test_a_failed_write_costs_only_the_questions_after_it():
     system = slow_notebook()
     fail_at(system, TURNS[4], CallFailed("Too long."))
     work(systems=[adapter(system)])
-    assert {row["question"] for row in rows(error_type="ingest_failed")} == {"Late?", "Last?"}
+    assert {row["question"] for row in rows(error_type="ingest_failed")} == {
+        "Late fact?",
+        "Last fact?",
+    }
     assert system.saw_only_the_past()
 
 
@@ -194,6 +204,19 @@ def test_a_search_in_mid_history_gets_an_instance_that_has_cached_nothing():
 
     work(systems=[adapter(Caching)])
     assert all(row["context"] == " ".join(BEFORE[row["question"]]) for row in rows())
+
+
+@pytest.mark.slow
+@every()
+def test_each_services_adapter_goes_on_writing_after_a_search(service, monkeypatch):
+    options = {"grace_seconds": 0} if service.name in ("zep", "statewave") else {}
+    with service.fake() as server:
+        server.export(monkeypatch)
+        work(systems=[{"name": service.name, "options": options}])
+    assert errors() == {None: len(ASKED)}
+    for row in rows():
+        held = {text for text in TURNS if text in row["context"]}
+        assert held and held <= set(BEFORE[row["question"]])
 
 
 @pytest.mark.parametrize(
