@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
+from ..data.datasets.registry import benchmark_of
 from .prices import price_of, prices_of
 from .summary import entry_name, some
 from .tallies import MAX_FAILED, Adjustment, CallTally, SystemTally, Tally
@@ -23,7 +24,10 @@ def labels(
     if any(tally.runs == 1 for tally in tallies):
         every = all(tally.runs == 1 for tally in tallies)
         yield "directional: one run" + ("" if every else " for some systems")
-    narrowed = conversations < dataset.conversations or spec.questions or spec.categories
+    # All the questions that rank a trial, such as LoCoMo's answerable ones, are no mere sample.
+    roll_ups = {each.name for each in benchmark_of(dataset).headline}
+    some_categories = spec.categories and roll_ups.isdisjoint(spec.categories)
+    narrowed = conversations < dataset.conversations or spec.questions or some_categories
     if (settling := metadata.settling) and settling.outcome:
         yield f"until settled: {conversations:,} of {settling.looks[-1]:,} conversations"
     elif narrowed and questions < dataset.questions:
@@ -99,6 +103,13 @@ def warnings(
             yield f"Some calls to {model} reported no token counts, so their cost is unknown."
         else:
             yield f"The price of {model} is unknown. Set it under prices in the spec."
+
+
+def without_evidence(metadata: Metadata, tallies: Sequence[Tally]) -> Iterator[str]:
+    """For a trial in which no question has evidence."""
+    for tally in tallies:
+        if tally.retrieved and metadata.spec.system(tally.system).traits.delivers == "evidence":
+            yield f"No question names its evidence, so {tally.system} had no context at all."
 
 
 def adjustments(found: Sequence[Adjustment]) -> tuple[list[str], list[str]]:
