@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .core.spec import Spec as Spec
     from .deployments.local import run as run
     from .kinds import open_trial as open_trial
-    from .scoring.comparison import Comparison as Comparison
+    from .scoring.decisions.comparison import Comparison as Comparison
     from .scoring.summary import Summary as Summary
     from .trial.read.compare import compare_trials as compare_trials
     from .trial.read.trial import Trial as Trial
@@ -37,7 +37,7 @@ _EXPORTS = {
     ".core.spec": ("Spec",),
     ".deployments.local": ("run",),
     ".kinds": ("open_trial",),
-    ".scoring.comparison": ("Comparison",),
+    ".scoring.decisions.comparison": ("Comparison",),
     ".scoring.summary": ("Summary",),
     ".trial.read.compare": ("compare_trials",),
     ".trial.read.trial": ("Trial",),

@@ -39,7 +39,9 @@ def measure(folder: Path, dataset: str, limits: dict[str, int], questions: int, 
         command += ["--reader", "openai:reader", "--judge", "openai:judge"]
         if stated := "stated" in case:
             command += [f"--{kind}-per-minute={limit}" for kind, limit in limits.items()]
-        subprocess.run(command, env=os.environ | server.env, capture_output=True, check=True)
+        ended = subprocess.run(command, env=os.environ | server.env, capture_output=True, text=True)
+        if ended.returncode:
+            return f"{limits}, {case}: {ended.stderr[-1000:]}"
         # A stated limit is spread evenly, so it makes no use of the full bucket at the start.
         minutes = (server.last - server.first) / 60 + (not stated)
     used = max(getattr(account, kind) / limit / minutes for kind, limit in limits.items())

@@ -21,6 +21,7 @@ from .importing import import_
 from .listing import listing
 from .probe import probe
 from .rank import rank
+from .recommend import recommend
 from .replay import replay
 from .report import report
 from .rescore import rescore
@@ -51,6 +52,7 @@ app.command()(generate)
 app.command()(report)
 app.command()(runs_adapters(rescore))
 app.command()(compare)
+app.command()(recommend)
 app.command("import")(runs_adapters(import_))
 app.command()(export)
 app.command()(sql)

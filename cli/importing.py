@@ -22,6 +22,9 @@ from .report import report
     "protocol",
     "concurrency",
     "max_cost",
+    "panel",
+    "batch",
+    *o.RATE_LIMITS,
 )
 def import_(
     file: Annotated[

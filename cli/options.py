@@ -1,14 +1,17 @@
 """Options that several commands share."""
 
 import inspect
+import sys
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, get_origin
+from typing import Annotated, Any, get_origin
 
 from typer import Argument, Option
 
 from ..core.options import OPTIONS, with_options
 
+RATE_LIMITS = ("tokens_per_minute", "requests_per_minute")
 Folder = Annotated[Path, Argument(metavar="DIR", help="A trial's results folder.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Source = Annotated[str | None, Argument(metavar="[SPEC|PRESET]", help="A YAML spec or a preset.")]
@@ -32,7 +35,19 @@ def takes(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         own = [name for name in inspect.signature(command).parameters if name != "options"]
-        return with_options(command, (*own, *names), _annotation)
+
+        @wraps(command)
+        def with_one_judge(**values: Any) -> None:
+            if "judge" in names and "judge" in values:
+                *earlier, values["judge"] = values["judge"]
+                if earlier:
+                    notice = (
+                        f"Only the last --judge counts: {values['judge']}. Add more with --panel."
+                    )
+                    print(notice, file=sys.stderr)
+            command(**values)
+
+        return with_options(with_one_judge, (*own, *names), _annotation)
 
     return decorate
 
@@ -43,4 +58,6 @@ def _annotation(name: str) -> object:
     option = Option(
         *each.flags, metavar=each.metavar or None, help=each.help + " Repeatable." * repeatable
     )
-    return Annotated[(list[str] if repeatable else each.type) | None, option]
+    # A repeated --judge is collected, so that the command can say that only the last one counts.
+    kind = list[str] if repeatable or name == "judge" else each.type
+    return Annotated[kind | None, option]

@@ -27,14 +27,18 @@ def report(
     dashboard: Annotated[
         Path | None, Option(metavar="FILE", help="Also draw the main charts, as .png or .svg.")
     ] = None,
+    latex: Annotated[bool, Option("--latex", help="Print booktabs tables for a paper.")] = False,
 ) -> None:
     """Aggregate a trial and render its report."""
     from ..kinds import open_results
+    from ..report.latex import render_latex
     from ..trial.read.kind import as_json
     from ..trial.read.trial import Trial
 
-    # Only a benchmark has errata.
-    trial = Trial(folder) if without_errata or errata else open_results(folder)
+    if latex and (json or markdown):
+        raise InputError("Choose one of --json, --markdown and --latex.")
+    # Only a benchmark has errata, and tables for a paper.
+    trial = Trial(folder) if without_errata or errata or latex else open_results(folder)
     if without_errata and errata is None:
         from ..data.errata import published_errata
 
@@ -48,7 +52,9 @@ def report(
         saved = f"The report was not saved in {folder}: {error.strerror}."
     if dashboard:
         _save_picture(dashboard, trial.picture(summary, dashboard))
-    if json or markdown:
+    if latex:
+        write_data(render_latex(summary))
+    elif json or markdown:
         write_data(as_json(summary) if json else trial.markdown(summary))
     else:
         with printing_result():

@@ -8,7 +8,7 @@ from typer import Option
 from . import options as o
 
 
-@o.takes("judge", "protocol", "reader", "concurrency", "max_cost")
+@o.takes("judge", "protocol", "reader", "concurrency", "max_cost", "panel", "batch", *o.RATE_LIMITS)
 def rescore(
     folder: o.Folder,
     output: Annotated[

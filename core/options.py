@@ -52,6 +52,7 @@ OPTIONS = {
     "margin": SpecOption(
         float, "X", "A difference that is too small to go on for until settled. Default: 0.03."
     ),
+    "panel": SpecOption(list[str], _MODEL, "A further judge. The majority decides."),
 }
 
 

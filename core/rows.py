@@ -166,6 +166,8 @@ class JudgeRow(Row):
     judge_output_tokens: int | None = None
     judge_seconds: float | None = None
     parts: dict[str, float] = field(default_factory=dict)
+    # With a panel: the score that each judge gave.
+    votes: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(slots=True, kw_only=True)

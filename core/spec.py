@@ -26,7 +26,7 @@ DEFAULT_SYSTEMS = ("none", "window", "bm25", "bm25-context", "oracle")
 FREE_FIELDS = (
     *("concurrency", "ingest_concurrency", "max_cost", "prices"),
     *("keep_stores", "dask", "patience"),
-    *("tokens_per_minute", "requests_per_minute", "limits", "batch"),
+    *("tokens_per_minute", "requests_per_minute", "limits", "batch", "workload", "fees"),
 )
 
 # The ways to finish a trial that a judge or a reader cannot. A folder keeps them once they are set.
@@ -194,6 +194,24 @@ class Limits(Checked):
     concurrency: Annotated[Count, Field(le=4096)] | None = None
 
 
+class Workload(Checked):
+    """A month in production: its conversations, the questions about each, and what it must meet."""
+
+    conversations: Count
+    questions: float = Field(gt=0)
+    # Seconds, for the 95th percentile of the searches.
+    max_latency: float | None = Field(None, gt=0)
+    max_monthly: float | None = Field(None, ge=0)
+
+
+class Fees(Checked):
+    """What a hosted system charges, in US dollars."""
+
+    per_month: float = Field(0, ge=0)
+    per_conversation: float = Field(0, ge=0)
+    per_question: float = Field(0, ge=0)
+
+
 class Patience(Checked):
     """How long a call may take and how often it is tried. Times are in seconds."""
 
@@ -216,7 +234,10 @@ class Patience(Checked):
 
 
 class OwnVerdict(Checked):
-    """The user's score for one row. `answer` is a digest of the answer that it was given for."""
+    """The user's score for one row. `answer` is a digest of the answer that it was given for.
+
+    One for a row that a judge has scored is `only_compared` with the judges, and moves no score.
+    """
 
     system: str
     budget: int | None
@@ -224,6 +245,11 @@ class OwnVerdict(Checked):
     question_id: str
     score: float = Field(ge=0, le=1)
     answer: str
+    only_compared: bool = False
+
+    @property
+    def row(self) -> tuple[str, int | None, int, str]:
+        return self.system, self.budget, self.run, self.question_id
 
 
 class Spec(Checked):
@@ -240,6 +266,7 @@ class Spec(Checked):
     seed: int = 0
     reader: ModelSpec | None = None
     judge: ModelSpec | None = None
+    panel: OneOrMany[ModelSpec] = ()
     protocol: str | None = None
     metrics: dict[str, str] = {}
     prompts: dict[str, str] = {}
@@ -257,6 +284,8 @@ class Spec(Checked):
     requests_per_minute: Count | None = None
     limits: dict[str, Limits] = {}
     batch: bool = False
+    workload: Workload | None = None
+    fees: dict[str, Fees] = {}
     fallback_judge: ModelSpec | None = None
     verdicts: tuple[OwnVerdict, ...] = ()
     set_aside: OneOrMany[str] = ()

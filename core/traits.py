@@ -14,6 +14,8 @@ class Traits:
     reference_line: str = ""
     takes_budget: bool = True
     imported: bool = False
+    # Its reader is asked to answer from what it knows, and not to decline.
+    closed_book: bool = False
     delivers: Literal["matches", "nothing", "everything", "evidence"] = "matches"
 
     @property
@@ -26,6 +28,12 @@ class Traits:
 IMPORTED = "imported"
 _TRAITS = {
     "none": Traits("has no context", takes_budget=False, delivers="nothing"),
+    "closed-book": Traits(
+        "has no context and is asked to answer anyway",
+        takes_budget=False,
+        closed_book=True,
+        delivers="nothing",
+    ),
     "full": Traits("has the whole conversation", takes_budget=False, delivers="everything"),
     "oracle": Traits("is handed the evidence", takes_budget=False, delivers="evidence"),
     IMPORTED: Traits(takes_budget=False, imported=True),

@@ -63,8 +63,8 @@ def run_flow(
     def warm_up() -> None:
         for module in (f"..flows.{name}", "..report.html", "scipy.special"):
             import_module(module, __package__)
-        for role in attempt.metadata.models:
-            if model := getattr(attempt.protocol, role):
+        if attempt.metadata.models:
+            for model in filter(None, (attempt.protocol.reader, attempt.protocol.judge)):
                 attempt.models.load(model)
 
     def call_flow(watch: "Watch") -> None:

@@ -14,7 +14,11 @@ from .engine.running import run_attempt
 
 
 @flow(name="rescore", flow_run_name="rescore {folder}", persist_result=False)
-@form("folder", "judge", "protocol", "reader", "output", "concurrency", "max_cost")
+@form(
+    *("folder", "judge", "protocol", "reader", "output", "concurrency", "max_cost"),
+    *("fallback_judge", "verdicts", "set_aside", "put_back", "panel", "batch"),
+    *("tokens_per_minute", "requests_per_minute"),
+)
 def rescore(
     folder: str,
     output: str | None = None,

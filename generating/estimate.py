@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from ..core.records import Conversation
 from ..core.spec import ModelSpec, Price
-from ..scoring.prices import dollars, price_of
+from ..scoring.pricing.prices import dollars, price_of
 from .checks import QUESTIONS_PER_SEARCH
 from .passages import Passages
 from .request import Request

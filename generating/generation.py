@@ -23,7 +23,7 @@ from ..core.text import at_home
 from ..data.datasets.own_note import generated_note
 from ..data.io.files import sha256_of
 from ..data.logs.reading import Logs, open_logs
-from ..scoring.prices import cost_of_call, require_prices
+from ..scoring.pricing.prices import cost_of_call, require_prices
 from ..trial.attempt.guard import Guard
 from ..trial.folder.journal import journalled
 from ..trial.folder.layout import Folder

@@ -22,8 +22,8 @@ from ..report.html_base import render
 from ..report.markdown import bullets, escape, table
 from ..report.replay_frame import Frame, Hit
 from ..report.terminal import print_grid, say
-from ..scoring.cost import NOT_METERED, spend
-from ..scoring.prices import cost_of_call, prices_of
+from ..scoring.pricing.cost import NOT_METERED, spend
+from ..scoring.pricing.prices import cost_of_call, prices_of
 from ..scoring.summary import Spend
 from ..scoring.tallies import CallTally
 from ..scoring.views import connect

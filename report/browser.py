@@ -42,7 +42,7 @@ WHERE place % $step = 0
 """
 _ROWS = """
 SELECT (number * $runs + run - 1) * $entries + entry AS slot,
-       score, metric, blame, context_tokens AS tokens,
+       score, metric, blame, judges_split AS split, context_tokens AS tokens,
        coalesce(evidence_recall, evidence_recall_estimate) AS recall,
        prediction AS answer, judge_reply AS reply,
        nullif(concat_ws(': ', error_type, error_message), '') AS error

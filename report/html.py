@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..scoring.summary import Cause, Summary
+from ..scoring.summary import Cause, Recommendation, Summary
 from ..scoring.views import Connection
-from . import charts_trial, grids, imported
+from . import charts_trial, decisions, grids, imported
 from . import wording as w
 from .browser import Contexts, browse
 from .html_base import render
@@ -28,11 +28,17 @@ def render_html(summary: Summary, connection: Connection, contexts: Contexts) ->
         s=summary,
         shown=charts_trial,
         grids=grids,
+        decisions=decisions,
         imported=imported,
         meanings=MEANINGS,
         payback=_payback(summary),
         browser=browse(summary, connection, contexts),
     )
+
+
+def render_recommendation(summary: Summary, advice: Recommendation) -> str:
+    """One page to print."""
+    return render("recommendation.html", s=summary, advice=advice, decisions=decisions)
 
 
 def _payback(summary: Summary) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from ..scoring.summary import Summary
-from . import grids, imported
+from . import decisions, grids, imported
 from . import wording as w
 from .grids import Grid
 
@@ -50,6 +50,9 @@ def render_markdown(summary: Summary) -> str:
         bullets(notes if summary.leaderboard else ()),
         table(imported.grid(summary)),
         bullets(imported.notes(summary)),
+        *_recommendation(summary),
+        bullets(decisions.agreement(summary), "The judges"),
+        table(decisions.judges_alone(summary)),
         bullets(summary.warnings, "Warnings"),
         *(table(grid(summary)) for grid in tables),
         bullets(gates, "Gates"),
@@ -58,6 +61,13 @@ def render_markdown(summary: Summary) -> str:
         f"    {w.printable(summary.reproduce)}",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _recommendation(summary: Summary) -> list[str]:
+    if (advice := summary.recommendation) is None:
+        return []
+    said = bullets([decisions.workload(advice), advice.reason, *advice.notes], "Which to take")
+    return [said, table(decisions.candidates(summary, advice))]
 
 
 def leaderboard_rows(summary: Summary) -> list[dict[str, str]]:

@@ -8,9 +8,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ..scoring.comparison import Comparison
-from ..scoring.summary import Summary
-from . import grids, imported
+from ..scoring.decisions.comparison import Comparison
+from ..scoring.summary import Recommendation, Summary
+from . import decisions, grids, imported
 from . import wording as w
 from .grids import Grid
 
@@ -40,6 +40,12 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
     print_grid(console, imported.grid(summary))
     for note in imported.notes(summary):
         say(console, note, "dim")
+    print_grid(console, decisions.judges_alone(summary))
+    for line in decisions.agreement(summary):
+        say(console, line)
+    if summary.recommendation:
+        console.print()
+        _print_advice(console, summary, summary.recommendation)
     for grid in (grids.categories, grids.spread, grids.cost, grids.break_even):
         print_grid(console, grid(summary))
     print_grid(console, grids.coverage(summary, only_short=True))
@@ -53,6 +59,23 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
         say(console, f"Warning: {warning}", "yellow")
     if summary.failures:
         console.print(Text(f"\n{w.printable(summary.failures)}.", "bold yellow"), soft_wrap=True)
+
+
+def print_recommendation(summary: Summary, advice: Recommendation) -> None:
+    console = Console()
+    say(console, "; ".join([summary.stamp, *summary.labels]), "yellow")
+    _print_advice(console, summary, advice)
+    for warning in summary.warnings:
+        say(console, f"Warning: {warning}", "yellow")
+
+
+def _print_advice(console: Console, summary: Summary, advice: Recommendation) -> None:
+    say(console, decisions.workload(advice), "dim")
+    say(console, advice.reason, "bold")
+    print_grid(console, decisions.candidates(summary, advice))
+    console.print()
+    for note in advice.notes:
+        say(console, note, "dim")
 
 
 def print_comparison(comparison: Comparison, console: Console | None = None) -> None:

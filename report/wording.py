@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from ..core.text import money as money
 from ..scoring import metrics
 from ..scoring.graders.grader import FIGURES
 from ..scoring.summary import Cause, Entry, Gate, Mean, Spend, Standing, Summary
@@ -72,15 +73,6 @@ def count(value: float | None) -> str:
 
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def money(dollars: float | None) -> str:
-    """Cents, or three significant digits below a dollar, so that no cost reads as zero."""
-    if dollars is None:
-        return "unknown"
-    if not 0 < dollars < 1:
-        return f"${dollars:,.2f}" if dollars else "$0"
-    return f"${dollars:.{2 - int(f'{dollars:.2e}'.partition('e')[2])}f}"
 
 
 def seconds(value: float | None) -> str:

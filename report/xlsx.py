@@ -10,6 +10,7 @@ import pyarrow as pa
 from xlsxwriter import Workbook
 
 from ..scoring.summary import Part, Summary
+from . import decisions
 from . import wording as w
 
 # Excel's limits. It counts a cell's length in UTF-16 units, and a sheet's rows with the header.
@@ -102,6 +103,9 @@ def _about(summary: Summary, cut: int, sheets: int) -> Iterator[tuple[str, str]]
     if summary.leaderboard:
         yield "leaderboard", summary.headline.title
         yield from (("note", note) for note in w.leaderboard_notes(summary))
+    if summary.recommendation:
+        yield "which to take", summary.recommendation.reason
+    yield from (("judges", line) for line in decisions.agreement(summary))
     yield from (("warning", warning) for warning in summary.warnings)
     yield from (("departure", departure) for departure in summary.departures)
     if summary.spent.calls:

@@ -12,11 +12,13 @@ from ..core.spec import SystemSpec
 from ..data.datasets.registry import benchmark_of
 from . import caveats, plausibility
 from .categories import Categories
-from .cost import break_evens, cost_of, spend
+from .decisions.panel import panel_of
+from .decisions.recommend import recommend
 from .gates import check_gates
 from .irregular import Irregular, failures
 from .leaderboard import EXTRACTIVE_SCORE, LEAKS, find_detectable, rank, verdict
-from .prices import prices_dated
+from .pricing.cost import break_evens, cost_of, spend
+from .pricing.prices import prices_dated
 from .reproduce import reproduce, without_paths
 from .statistics.estimates import ALPHA, estimate
 from .statistics.looks import alpha_of
@@ -151,7 +153,10 @@ class Aggregate:
             warnings += caveats.without_evidence(metadata, self.tallies)
         kept = all(system.given == "scores" for system in spec.systems)
         reader, judge = model_names(spec)
-        return Summary(
+        warnings += caveats.memorised(
+            metadata, figures.get("leaderboard", ()), figures.get("chance")
+        )
+        summary = Summary(
             verified=not failed,
             gates=gates,
             warnings=[*warnings, *irregular.warnings()],
@@ -184,6 +189,8 @@ class Aggregate:
             metadata=metadata,
             reproduce=reproduce(metadata),
         )
+        advice = spec.workload and recommend(summary, self.sample, spec.workload)
+        return summary.model_copy(update={"recommendation": advice})
 
     def _figures(self, verified: bool) -> dict[str, Any]:
         standings = [self._standing(tally, verified) for tally in self.tallies]
@@ -192,6 +199,7 @@ class Aggregate:
             cost_of(tally, self.systems[tally.system], self.calls, self.spec, self.conversations)
             for tally in self.tallies
         ]
+        by_score = self.headline.metric == "score"
         agreement = [Agreement(**row) for row in query(self.connection, "agreement")]
         return {
             "scores": self.scores,
@@ -201,6 +209,7 @@ class Aggregate:
             "context": [ContextSize(**dict(tally)) for tally in self.tallies if tally.retrieved],
             "blame": _blame(self.tallies, self.systems),
             "agreement": agreement[0] if agreement else None,
+            "panel": panel_of(self.connection, self.spec, board, self.sample if by_score else None),
             "cost": costs,
             "break_even": break_evens(costs, self.spec),
             "imported": self._imported(board),

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
+from ..data.datasets.own_note import generated_label
 from ..data.datasets.registry import benchmark_of
-from .prices import price_of, prices_of
-from .summary import entry_name, some
+from .pricing.prices import price_of, prices_of
+from .summary import Standing, entry_name, some
 from .tallies import MAX_FAILED, Adjustment, CallTally, SystemTally, Tally
 
 MOST_QUOTED = 240
+# A closed-book score this far above chance is more than guessing usually gives.
+MEMORISED = 0.2
 # What memtrial chose gives way to a server as a matter of course, so these are no warning.
 _ORDINARY_CHANGES = {
     "no schema": "refused structured output, so {calls} went without it",
@@ -21,6 +24,8 @@ def labels(
     metadata: Metadata, tallies: Sequence[Tally], conversations: int, questions: int
 ) -> Iterator[str]:
     spec, dataset = metadata.spec, metadata.dataset
+    if generated := generated_label(dataset.note):
+        yield generated
     if any(tally.runs == 1 for tally in tallies):
         every = all(tally.runs == 1 for tally in tallies)
         yield "directional: one run" + ("" if every else " for some systems")
@@ -56,9 +61,10 @@ def warnings(
         yield "With one conversation, no interval across conversations exists, and no test."
     if metadata.settling and metadata.settling.outcome:
         yield metadata.settling.outcome
-    if spec.reader and spec.judge and _model(spec.reader.name) == _model(spec.judge.name):
+    judges = {_model(model.name) for model in (spec.judge, *spec.panel) if model}
+    if spec.reader and _model(spec.reader.name) in judges:
         yield (
-            f"The reader and the judge are the same model, {spec.judge.name}, which may favour "
+            f"The reader and the judge are the same model, {spec.reader.name}, which may favour "
             "its own answers."
         )
     for tally in tallies:
@@ -110,6 +116,20 @@ def without_evidence(metadata: Metadata, tallies: Sequence[Tally]) -> Iterator[s
     for tally in tallies:
         if tally.retrieved and metadata.spec.system(tally.system).traits.delivers == "evidence":
             yield f"No question names its evidence, so {tally.system} had no context at all."
+
+
+def memorised(metadata: Metadata, board: Sequence[Standing], chance: float | None) -> Iterator[str]:
+    """Whether the reader answers well without any memory."""
+    sources = benchmark_of(metadata.dataset).datasets.values()
+    is_public = any(isinstance(source.place, str) for source in sources)
+    cause = "may have memorised this public dataset" if is_public else "can guess these answers"
+    for line in board:
+        closed_book = metadata.spec.system(line.system).traits.closed_book
+        if closed_book and (line.mean or 0) >= (chance or 0) + MEMORISED:
+            yield (
+                f"{line.system} scores {line.mean:.3f} without any context, so the reader {cause}. "
+                "That much of each system's score says nothing about its memory."
+            )
 
 
 def adjustments(found: Sequence[Adjustment]) -> tuple[list[str], list[str]]:

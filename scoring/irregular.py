@@ -22,7 +22,8 @@ class Irregular:
     def __init__(self, connection: Connection, metadata: Metadata) -> None:
         self._metadata, spec = metadata, metadata.spec
         judge = spec.judge.model if spec.judge and spec.fallback_judge else None
-        table = connection.sql(read_sql("irregular"), params={"judge": judge}).to_arrow_table()
+        judges = {"judge": judge, "fallback": spec.fallback_judge and spec.fallback_judge.model}
+        table = connection.sql(read_sql("irregular"), params=judges).to_arrow_table()
         self._rows = [IrregularRow(**row) for row in table.to_pylist()]
         self.mixed_versions: dict[str, list[str]] = {
             row["system"]: row["versions"] for row in query(connection, "versions")

@@ -23,11 +23,12 @@ def without_paths(metadata: Metadata) -> Metadata:
 def reproduce(metadata: Metadata) -> str:
     """Options where they can say it all; otherwise the spec that is written beside the report."""
     spec = metadata.spec
+    panel = [word for model in spec.panel for word in ("--panel", model.model)]
     if metadata.replay_of:
-        options = _options(spec, "reader", "judge", "protocol")
+        options = [*_options(spec, "reader", "judge", "protocol"), *panel]
         return shlex.join(["memtrial", "rescore", "ORIGINAL", *options, "-o", "NEW"])
     shared = _options(spec, "limit", "offset", "questions", "reader", "judge", "protocol")
-    shared += [word for category in spec.categories for word in ("--category", category)]
+    shared += [word for category in spec.categories for word in ("--category", category)] + panel
     commands = []
     if made_here := [system for system in spec.systems if not system.given]:
         words = ["--dataset", spec.dataset]
@@ -46,7 +47,7 @@ def reproduce(metadata: Metadata) -> str:
 
 def needs_file(spec: Spec) -> bool:
     """Whether something that moves a score has no option."""
-    models = [model for model in (spec.reader, spec.judge) if model]
+    models = [model for model in (spec.reader, spec.judge, *spec.panel) if model]
     return bool(
         spec.seed
         or spec.metrics

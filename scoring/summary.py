@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from ..core.metadata import Metadata
-from ..core.spec import Spec
+from ..core.spec import Spec, Workload
 
 MOST_NAMED = 8
 Key = tuple[str, int | None]
@@ -61,7 +61,8 @@ def entry_name(entry: Entry) -> str:
 def model_names(spec: Spec) -> tuple[str, str]:
     """The names of a spec's reader and judge."""
     reader = spec.reader.model if spec.reader else "extractive"
-    return reader, spec.judge.model if spec.judge else "none (F1)"
+    judges = [model.model for model in (spec.judge, *spec.panel) if model]
+    return reader, " + ".join(judges) or "none (F1)"
 
 
 class Gate(Part):
@@ -268,6 +269,48 @@ class ErrataNote(Part):
     credit: str
 
 
+class JudgeAlone(Part):
+    """The ranking under one judge, and how it agrees with the user on right and wrong."""
+
+    judge: str
+    leaderboard: list[Standing]
+    user_rows: int
+    user_agreement: float | None
+    user_kappa: float | None
+
+
+class Panel(Part):
+    """Of the `rows` that every judge scored, they `split` on whether the answer is right."""
+
+    judges: list[JudgeAlone]
+    rows: int
+    split: int
+    kappa: float | None
+
+
+class Candidate(Entry):
+    """A ranked entry under a workload. `difference` is from the best that meets the limits."""
+
+    score: float
+    retrieve_p95: float | None
+    monthly_dollars: float | None
+    excluded: str | None
+    difference: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+
+
+class Recommendation(Part):
+    """`choice` is a system's label, or None if the trial can't decide."""
+
+    workload: Workload
+    choice: str | None = None
+    budget: int | None = None
+    reason: str
+    candidates: list[Candidate]
+    notes: list[str] = []
+
+
 class Summary(Part):
     """When a gate fails, everything from `scores` to `latency` is empty unless incomplete
     figures were asked for; then they are there, and nothing has a rank."""
@@ -290,6 +333,9 @@ class Summary(Part):
     # What guessing scores on the headline's questions, if they are multiple choice.
     chance: float | None = None
     latency: list[Latency] = []
+    panel: Panel | None = None
+    # If the spec gives a workload.
+    recommendation: Recommendation | None = None
 
     verdict: str
     # VERIFIED, or INCOMPLETE — VERIFICATION FAILED.

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ..core.metadata import Metadata
 from .graders.grader import FIGURES
 from .metrics import METRICS
-from .prices import charge, is_the_users, price_of, prices_of, tiers
+from .pricing.prices import charge, is_the_users, price_of, prices_of, tiers
 
 Connection = duckdb.DuckDBPyConnection
 _RATES = ("input", "output", "cached_input", "cache_write")

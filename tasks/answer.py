@@ -49,7 +49,7 @@ def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
                     choose(choices, context) if choices else extract(text, context)
                 )
     else:
-        prompts = {(id, ""): _prompt(attempt, questions[id], text) for id, text in contexts.items()}
+        prompts = {(id, ""): _prompt(attempt, unit, questions[id], c) for id, c in contexts.items()}
         replies = ask_for(attempt, "answer", unit, reader, prompts, again, _reject_reason)
         for (id, _), reply in replies.items():
             if isinstance(reply, Overflow):
@@ -62,9 +62,13 @@ def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     return Outcome.of(failures, "of its reader calls") if new != old or failures else CACHED
 
 
-def _prompt(attempt: Attempt, question: QuestionRow, context: str) -> Prompt:
+def _prompt(attempt: Attempt, unit: Unit, question: QuestionRow, context: str) -> Prompt:
     return attempt.protocol.reader_prompt(
-        question.as_question(), context, speakers=question.speakers, last_date=question.last_date
+        question.as_question(),
+        context,
+        speakers=question.speakers,
+        last_date=question.last_date,
+        closed_book=attempt.spec.system(unit.system).traits.closed_book,
     )
 
 

@@ -1,7 +1,7 @@
 """The judge stage: every answer gets its score, or a null if the judge gave no verdict."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..core.digest import digest
 from ..core.errors import CallFailed
@@ -9,9 +9,11 @@ from ..core.records import Prompt, Question
 from ..core.rows import AnswerRow, CallRow, JudgeRow
 from ..core.spec import OWN_VERDICT, ModelSpec
 from ..scoring.graders.grader import UNREADABLE, Answer, Grader
+from ..scoring.graders.voting import Vote, decide, total
 from ..scoring.metrics import METRICS
 from ..trial.attempt.asking import Call, ask_for
 from ..trial.attempt.attempt import Attempt
+from ..trial.attempt.calls.outbox import WaitsForBatch
 from ..trial.folder.layout import Unit
 from ..trial.folder.shards import Stamp, write_shard
 from .outcome import CACHED, Outcome
@@ -64,27 +66,52 @@ def judge(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
             grader = protocol.grader(questions[id])
             gradings[id] = _Grading(questions[id], Answer(text, row.metrics), grader)
 
-    def grade(model: ModelSpec | None, ids: Collection[str]) -> dict[str, CallFailed]:
-        chosen = {id: grading for id, grading in gradings.items() if id in ids}
-        replies, failed = _ask(attempt, unit, model, chosen, again), {}
-        for id, grading in chosen.items():
-            parts = {part: replies[id, part] for part in grading.requests}
-            rows[id].judge = model.model if parts and model else None
-            if failure := _fill_in(rows[id], grading, parts):
-                failed[id] = failure
-        return failed
-
-    if fallback := attempt.spec.fallback_judge:
-        # The judge is not asked again about the rows that it has failed on before.
-        failures = grade(
-            fallback, unjudged | grade(protocol.judge, gradings.keys() - unjudged).keys()
-        )
-    else:
-        failures = grade(protocol.judge, gradings)
+    failures = _grade(attempt, unit, rows, gradings, unjudged, again)
     stamp = Stamp(checklist.key("judge", unit), upstream.digest, failed=len(failures))
     write_shard(attempt.folder.shard("judge", unit), JudgeRow, list(rows.values()), stamp)
     counted = [failure for id, failure in failures.items() if id not in attempt.spec.set_aside]
     return Outcome.of(counted, "of its verdicts")
+
+
+def _grade(
+    attempt: Attempt,
+    unit: Unit,
+    rows: dict[str, JudgeRow],
+    gradings: Mapping[str, _Grading],
+    unjudged: set[str],
+    again: bool,
+) -> dict[str, CallFailed]:
+    """Fill in the rows from every judge's verdict. Returns the failures by question id."""
+    protocol, fallback = attempt.protocol, attempt.spec.fallback_judge
+
+    def alone(model: ModelSpec | None, ids: Collection[str]) -> dict[str, Vote]:
+        chosen = {id: grading for id, grading in gradings.items() if id in ids}
+        replies, votes = _ask(attempt, unit, model, chosen, again), {}
+        for id, grading in chosen.items():
+            parts = {part: replies[id, part] for part in grading.requests}
+            row = replace(rows[id], judge=model.model if parts and model else None)
+            votes[id] = Vote(row, _fill_in(row, grading, parts))
+        return votes
+
+    def seat(model: ModelSpec | None) -> dict[str, Vote]:
+        # A lone judge is not asked again about the rows that it has failed on before.
+        passed_over = unjudged if fallback and not protocol.panel else set()
+        votes = alone(model, gradings.keys() - passed_over)
+        failed = passed_over | {id for id, vote in votes.items() if vote.failure}
+        return votes | alone(fallback, failed) if fallback else votes
+
+    seats, waits = [], False
+    for model in (protocol.judge, *protocol.panel):
+        try:
+            seats.append(seat(model))
+        except WaitsForBatch:
+            # The other judges' calls go into the same round.
+            waits = True
+    if waits:
+        raise WaitsForBatch
+    decided = {id: decide([votes[id] for votes in seats]) for id in gradings}
+    rows |= {id: vote.row for id, vote in decided.items()}
+    return {id: vote.failure for id, vote in decided.items() if vote.failure}
 
 
 def _ask(
@@ -113,8 +140,8 @@ def _fill_in(
         texts = (f"{part}: {c.reply}" if part else c.reply or "" for part, c in calls.items())
         row.judge_reply = "\n".join(texts)
         row.judge_seconds = sum(call.seconds for call in calls.values())
-        row.judge_input_tokens = _total([call.input_tokens for call in calls.values()])
-        row.judge_output_tokens = _total([call.output_tokens for call in calls.values()])
+        row.judge_input_tokens = total([call.input_tokens for call in calls.values()])
+        row.judge_output_tokens = total([call.output_tokens for call in calls.values()])
     parts = {}
     for part, reply in replies.items():
         if isinstance(reply, CallRow):
@@ -133,7 +160,3 @@ def _fill_in(
     )
     row.error_message = None
     return None
-
-
-def _total(counts: list[int | None]) -> int | None:
-    return None if None in counts else sum(filter(None, counts))

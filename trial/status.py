@@ -82,7 +82,7 @@ class Checklist:
         return {
             each.question_id: each
             for each in self.metadata.spec.verdicts
-            if (each.system, each.budget, each.run) == (unit.system, unit.budget, unit.run)
+            if each.row[:3] == (unit.system, unit.budget, unit.run) and not each.only_compared
         }
 
     def not_asked(self, unit: Unit) -> set[str]:

@@ -107,7 +107,8 @@ class Dataset:
         if not any(fits.values()):
             raise first.error(
                 'not a dataset. Expected conversations with "id", "sessions" and "questions", '
-                "or a file of a benchmark in memtrial list datasets."
+                "or a file of a benchmark in memtrial list datasets. "
+                "To write questions for a chat log, use memtrial generate."
             )
         best = max(fits, key=fits.__getitem__)
         return best, "" if load_benchmark(best).note else first.text("note")

@@ -48,6 +48,7 @@ function matches(n, { category, run, right, wrong, blamed, text, blame }) {
   const question = questions[n];
   const fits = (row) => blame === "evidence"
     ? rows.recall[row] !== null && rows.recall[row] < 1
+    : blame === "split" ? rows.split[row]
     : blame === outcomeOf(row) || blame === rows.blame[row];
   return (category === null || question.category_number === category)
     && (right === null || outcomeOf(rowOf(n, right, run)) === "right")

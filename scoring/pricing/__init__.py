@@ -1,1 +1,1 @@
-"""Where list prices come from."""
+"""What calls and runs cost, and where list prices come from."""

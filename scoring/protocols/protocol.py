@@ -45,6 +45,11 @@ def load_protocol(
     for metric in set(spec.metrics.values()) - (known := GRADERS.keys() - {"refusal_judge"}):
         hint = suggest(metric, known) or f" Choose from: {', '.join(sorted(known))}."
         raise InputError(f'metrics: unknown metric "{metric}".{hint}')
+    judges = [model.model for model in (spec.judge, *spec.panel, spec.fallback_judge) if model]
+    if spec.panel and spec.judge is None:
+        raise InputError("--panel adds judges to a first one. Name that with --judge.")
+    if spec.panel and len(set(judges)) < len(judges):
+        raise InputError(f"panel: each judge has one vote, but the judges are {', '.join(judges)}.")
     definition = PROTOCOLS[name]
     definition = definition.variants.get(benchmark.format, definition)
     prompted = {grader for each in PROTOCOLS.values() for grader in each.prompted}
@@ -69,6 +74,7 @@ class Protocol:
         self.name = name
         self.reader = _with_cap(spec.reader, definition.reader)
         self.judge = _with_cap(spec.judge, definition.judge)
+        self.panel = [each for model in spec.panel if (each := _with_cap(model, definition.judge))]
         self._definition = definition
         self._spec = spec
         self._begun_in_format = begun_in_format
@@ -105,11 +111,14 @@ class Protocol:
         *,
         speakers: Sequence[str] = (),
         last_date: datetime | None = None,
+        closed_book: bool = False,
     ) -> Prompt:
+        """A prompt with choices already demands an answer, so `closed_book` does not change it."""
         choices = zip(self._definition.letters, question.choices, strict=False)
         text = "\n".join([question.text, *(f"({letter}) {choice}" for letter, choice in choices)])
         slots = Slots(text, context, question.date, last_date, tuple(speakers))
-        return self._prompt("reader")(slots)
+        asks_anyway = closed_book and not question.choices
+        return (_closed_book() if asks_anyway else self._prompt("reader"))(slots)
 
     def read_answer(self, reply: str) -> str:
         """The answer in a reader's reply, without the thinking that a protocol asks for first."""
@@ -203,6 +212,13 @@ class Protocol:
         if key not in self._loaded:
             self._loaded[key] = self._sources[key].load()
         return self._loaded[key]
+
+
+@cache
+def _closed_book() -> Render:
+    return Template(
+        "reader", (_OWN_PROMPTS / "closed_book.jinja").read_text(encoding="utf-8")
+    ).load()
 
 
 def _with_cap(model: ModelSpec | None, sampling: Sampling) -> ModelSpec | None:

@@ -83,7 +83,10 @@ SELECT system, budget, run, conversation_id, question_id, category, question, re
        ceil(evidence_recall) AS evidence_hit, floor(evidence_recall) AS evidence_all,
        ceil(evidence_recall_estimate) AS evidence_hit_estimate,
        floor(evidence_recall_estimate) AS evidence_all_estimate,
-       evidence_unknown, entry, position
+       evidence_unknown, votes,
+       coalesce(list_min(map_values(votes)) < 0.5 AND list_max(map_values(votes)) >= 0.5, false)
+           AS judges_split,
+       entry, position
 FROM joined;
 
 -- What each system would pay alone: the calls made for it, and those that it shared with another.
@@ -120,7 +123,8 @@ FROM used LEFT JOIN prices
     ON prices.model = used.model AND in_batch = (batch IS NOT NULL)
     AND coalesce(input_tokens, 0) > above AND coalesce(input_tokens, 0) <= up_to
 WINDOW same_work AS (
-    PARTITION BY stage, system, budget, run, conversation_id, question_id, part
+    PARTITION BY stage, system, budget, run, conversation_id, question_id, part,
+        if(stage = 'judge', used.model, NULL)
     ORDER BY usable DESC, store, request
 );
 

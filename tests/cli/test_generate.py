@@ -40,9 +40,14 @@ def test_a_raw_log_becomes_a_verified_trial_without_its_bad_questions(memtrial, 
     assert all(f"\n{reason} " in result.out for _, reason in faults)
     assert max(Counter(call.prompt for call in model_server.calls).values()) == 1
 
+    Path("spec.yaml").write_text("prices: {reader: {input: 1, output: 5}}")
+    systems = ("spec.yaml", "-s", "bm25", "-s", "oracle")
     models = ("--reader", "openai:reader", "--judge", "openai:judge")
-    run = ("run", "--dataset", "ours.jsonl", "-s", "oracle", *models, "-o", "t", "--json")
-    assert memtrial(*run).ok().json["leaderboard"][0]["mean"] == 1
+    run = ("run", "--dataset", "ours.jsonl", *systems, *models, "-o", "t", "--json")
+    assert memtrial(*run).ok().json["leaderboard"][-1]["mean"] == 1
+    advice = memtrial("recommend", "t", "--conversations", 20000, "--questions", 4).ok()
+    assert "Take bm25 at 2048: at about $" in advice.out
+    assert NOTE in Path("t/recommendation.html").read_text()
     assert NOTE in Path("t/report.html").read_text()
     assert not any(KEY in path.read_text() for path in Path("ours.generate").rglob("*.json*"))
 

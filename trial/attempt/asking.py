@@ -12,14 +12,13 @@ from ...core.errors import CallFailed
 from ...core.records import Prompt, Reply
 from ...core.rows import CallRow, Stage
 from ...core.spec import ModelSpec
-from ..folder.journal import Journal, with_reply, with_usage
+from ..folder.journal import Journal, with_reply
 from ..folder.layout import Unit, tiers, units
 from .attempt import Attempt
 from .calls.outbox import Outbox, Posted, WaitsForBatch
 from .calls.sharing import Sharing
 from .guard import Guard
 
-__all__ = ["Asker", "Call", "ask_for", "call_of", "with_usage"]
 # Which call: a question's id, and the part of its grader that the call serves, or "".
 Call = tuple[str, str]
 # Why a reply is of no use, if it is not.

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from ...core.former_defaults import as_begun
 from ...core.rows import Stage
-from ...scoring.prices import prices_of
+from ...scoring.pricing.prices import prices_of
 from ...scoring.protocols.protocol import Protocol, protocol_of
 from ..folder.layout import Folder, by_group
 from ..status import Checklist

@@ -20,7 +20,7 @@ from ...core.context import count_tokens
 from ...core.errors import CallFailed, OperatorError, Stopped
 from ...core.records import Reply
 from ...core.spec import ModelSpec
-from ...scoring.prices import dollars, price_of, prices_of
+from ...scoring.pricing.prices import dollars, price_of, prices_of
 from ..folder.journal import Journal, with_reply
 from .attempt import Attempt
 from .calls.submitted import Batch, Request

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...core.errors import Stopped
 from ...core.rows import CallRow
-from ...scoring.prices import Prices, cost_of_call, price_of
+from ...scoring.pricing.prices import Prices, cost_of_call, price_of
 
 
 class Guard:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...core.errors import InputError, Stopped
 from ...core.rows import CallRow
-from ...scoring.prices import record_prices
+from ...scoring.pricing.prices import record_prices
 from ..folder.journal import journalled
 from ..folder.layout import Folder
 from ..folder.tables import read_calls
@@ -45,7 +45,7 @@ def begin_attempt(folder: Folder, terms: Terms) -> Iterator[Attempt]:
 def share(attempt: Attempt, processes: int) -> None:
     """Let this many other processes join. Each gets its part of every provider's limit."""
     spec = attempt.spec
-    models = filter(None, (spec.reader, spec.judge))
+    models = filter(None, (spec.reader, spec.judge, *spec.panel))
     fewest = min((spec.limits_of(model.provider).concurrency or 1 for model in models), default=0)
     if 0 < fewest < processes:
         raise InputError(

@@ -23,7 +23,7 @@ from ...core.rows import CallRow
 from ...core.spec import ModelSpec, Spec
 from ...data.audit_cases import BENCHMARK, KINDS, Case, load_cases
 from ...scoring.graders.grader import UNREADABLE, WHOLE
-from ...scoring.prices import require_prices
+from ...scoring.pricing.prices import require_prices
 from ...scoring.protocols.protocol import Protocol, load_protocol
 from ...scoring.statistics.estimates import ALPHA, estimate
 from ..attempt.asking import Asker, Call

@@ -25,7 +25,10 @@ def check(spec: Spec) -> Iterator[Check]:
     """One check after another. A bad name or option raises before any of them is made."""
     work: list[tuple[str, str, Callable[[], list[Finding]]]] = [
         (kind, model.model, partial(_check_model, model))
-        for kind, model in (("reader", spec.reader), ("judge", spec.judge))
+        for kind, model in (
+            ("reader", spec.reader),
+            *(("judge", each) for each in (spec.judge, *spec.panel)),
+        )
         if model
     ]
     # A spec that names only models asks about those, not about the default systems.

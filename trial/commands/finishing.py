@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from ...core.digest import digest
 from ...core.errors import InputError, suggest
@@ -59,7 +60,7 @@ def _with_verdicts(folder: Folder, path: Path) -> list[OwnVerdict]:
     open_answers = cache(partial(_open_answers, checklist))
 
     new: dict[tuple[Unit, str], OwnVerdict] = {}
-    judged = 0
+    by_formula = 0
     for row in read_verdicts(path):
         id = row.question_id
         named = [
@@ -72,31 +73,47 @@ def _with_verdicts(folder: Folder, path: Path) -> list[OwnVerdict]:
                 f"{row.place}: {folder.path} has no such system, question, budget and run."
             )
         answers = {tier: open_answers(tier)[id] for tier in named if id in open_answers(tier)}
-        judged += not answers
-        if len(set(answers.values())) > 1:
+        # Rows without a verdict come first, so that the file need not say which of them it means.
+        answers = {tier: each for tier, each in answers.items() if not each.judged} or answers
+        by_formula += not answers
+        if len({answer.text for answer in answers.values()}) > 1:
             raise InputError(f'{row.place}: this fits different answers. Add "budget" and "run".')
         for tier, answer in answers.items():
-            verdict = OwnVerdict(**tier.whose(id), score=row.score, answer=digest(answer))
+            verdict = OwnVerdict(
+                **tier.whose(id),
+                score=row.score,
+                answer=digest(answer.text),
+                only_compared=answer.judged,
+            )
             if new.setdefault((tier, id), verdict) != verdict:
                 raise InputError(f"{row.place}: an earlier row gives this answer another score.")
     if not new:
-        raise InputError(f"{path} has no score for a row that lacks a verdict in {folder.path}.")
-    if judged:
+        raise InputError(f"{path} has no score for a row of {folder.path} that needs a judge.")
+    if by_formula:
+        log.warning("%s: %d rows were passed over, because no judge scores them.", path, by_formula)
+    if compared := sum(verdict.only_compared for verdict in new.values()):
         log.warning(
-            "%s: %d rows were passed over, because they have a verdict already.", path, judged
+            "%s: %d rows have a verdict, so yours are only compared with it.", path, compared
         )
-    every = (*metadata.spec.verdicts, *new.values())
-    return list({(v.system, v.budget, v.run, v.question_id): v for v in every}.values())
+    return list({each.row: each for each in (*metadata.spec.verdicts, *new.values())}.values())
 
 
-def _open_answers(checklist: Checklist, tier: Unit) -> dict[str, str | None]:
-    """The answers that the user may judge: without a verdict, refused by the reader, or theirs."""
+class _Answer(NamedTuple):
+    text: str | None
+    judged: bool
+
+
+def _open_answers(checklist: Checklist, tier: Unit) -> dict[str, _Answer]:
+    """The answers that a judge has scored, and those that the user may score.
+
+    Those are the ones without a verdict, refused by the reader, or scored by the user before.
+    """
     verdicts = {row.question_id: row for row in checklist.rows("judge", tier, JudgeRow)}
-    return {
-        row.question_id: row.prediction
-        for row in checklist.rows("answer", tier, AnswerRow)
-        if (verdict := verdicts.get(row.question_id))
-        if verdict.score is None
-        or verdict.metric == OWN_VERDICT
-        or row.error_type == "answer_failed"
-    }
+    answers = {}
+    for row in checklist.rows("answer", tier, AnswerRow):
+        if verdict := verdicts.get(row.question_id):
+            unscored = verdict.score is None or row.error_type == "answer_failed"
+            if unscored or verdict.metric == OWN_VERDICT or verdict.judge:
+                judged = not unscored and verdict.metric != OWN_VERDICT
+                answers[row.question_id] = _Answer(row.prediction, judged)
+    return answers

@@ -137,6 +137,11 @@ def _require_same_judging(folder: Folder, asked: Spec, system: SystemSpec) -> No
             f"{folder.path} was judged differently: {theirs}. "
             f"{'Leave out' if keeps else 'Add'} --keep-scores, or choose a new folder."
         )
+    if spec.panel and not asked.panel:
+        named = " ".join(f"--panel {model.model}" for model in spec.panel)
+        raise InputError(
+            f"{folder.path} was judged by a panel. Add {named}, or choose a new folder."
+        )
     for role in ("reader", "judge") if system.given == "contexts" else ("judge",):
         if (model := getattr(spec, role)) and getattr(asked, role) is None and not keeps:
             raise InputError(

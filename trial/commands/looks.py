@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 
 from ...core.rows import QuestionRow
-from ...scoring.settling import findings
+from ...scoring.decisions.settling import findings
 from ...scoring.summary import level_name, some
 from ..attempt.attempt import Attempt
 from ..read.trial import Trial

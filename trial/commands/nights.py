@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from ...core.errors import InputError
 from ...core.metadata import Metadata
 from ...report.history import Night, render_history
-from ...scoring.comparison import Regression, differences
-from ...scoring.prices import price_of
+from ...scoring.decisions.comparison import Regression, differences
+from ...scoring.pricing.prices import price_of
 from ...scoring.summary import Summary
 from ..attempt.adapter import load_adapter
 from ..folder.layout import Folder
@@ -39,7 +39,7 @@ def check_night(request: Request, folder: Path, baseline: Path | None, min_drop:
         raise InputError(f"min_drop is a share from 0 to 1, such as 0.02, not {min_drop}.")
     if baseline:
         _check_baseline(baseline, resolve(request, Folder(folder)).metadata)
-    models = [model.model for model in (spec.reader, spec.judge) if model]
+    models = [model.model for model in (spec.reader, spec.judge, *spec.panel) if model]
     for adapter in (load_adapter(system, request.adapter_files) for system in spec.systems):
         models += adapter.system.inner_models(adapter.options)
     for model in models if spec.max_cost is None else ():

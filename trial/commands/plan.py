@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from math import ceil, inf
 from pathlib import Path
 from statistics import mean
@@ -15,8 +16,14 @@ from ...core.records import Prompt
 from ...core.rows import AnswerRow, CallRow, JudgeRow, QuestionRow, RetrieveRow, Stage
 from ...core.spec import ModelSpec, SystemSpec
 from ...data.datasets import open_dataset
-from ...scoring.graders.grader import Answer
-from ...scoring.prices import FREE, cost_of_call, dollars, price_of, prices_of, require_prices
+from ...scoring.pricing.prices import (
+    FREE,
+    cost_of_call,
+    dollars,
+    price_of,
+    prices_of,
+    require_prices,
+)
 from ..attempt.adapter import load_adapter
 from ..attempt.asking import Call, call_of
 from ..attempt.calls.submitted import Batch
@@ -78,6 +85,7 @@ def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
         planner.ingest(system) for system in as_begun(trial.metadata).systems if not system.given
     ]
     roles = {"reader": protocol.reader, "judge": protocol.judge}
+    roles |= {f"judge {seat}": model for seat, model in enumerate(protocol.panel, 2)}
     if spec.max_cost is not None:
         require_prices((model.model for model in roles.values() if model), spec.prices)
     require_prompts_fit(trial)
@@ -117,15 +125,17 @@ class _Planner:
             trial.folder, trial.metadata, trial.groups, BENCHMARK.stages, retry_failed
         )
         self._spec, self._prices = as_begun(trial.metadata), prices_of(trial.metadata)
-        self._submitted: dict[tuple[str, Unit], set[Call]] = defaultdict(set)
+        self._submitted: dict[tuple[str, Unit], list[CallRow]] = defaultdict(list)
         for request in (
             each for batch in Batch.outstanding(trial.folder) for each in batch.requests
         ):
-            self._submitted[request.row.stage, request.unit].add(call_of(request.row))
+            self._submitted[request.row.stage, request.unit].append(
+                replace(request.row, model=request.model.model)
+            )
         self._sizes: dict[str, int] = {}
         self._searched_again: dict[Unit, set[str]] = {}
-        # By stage: how many prompts there are of each size.
-        self._prompts: dict[str, Counter[int]] = defaultdict(Counter)
+        # By stage and model: how many prompts there are of each size.
+        self._prompts: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
         self._templates: dict[tuple[str, str], dict[str, int]] = {}
 
     def ingest(self, system: SystemSpec) -> IngestPlan:
@@ -164,7 +174,10 @@ class _Planner:
         }
         verdicts = checklist.rows("judge", unit, JudgeRow)
         judged = {row.question_id for row in verdicts if row.score is not None} & answers.keys()
-        read, replied = self._replied("answer", unit), self._replied("judge", unit)
+        read = self._replied("answer", unit, protocol.reader)
+        replied = {
+            m: self._replied("judge", unit, m) for m in (protocol.judge, *protocol.panel) if m
+        }
         not_asked = checklist.not_asked(unit)
         judges = protocol.judge and self._spec.system(unit.system).given != "scores"
         for question in self._trial.groups[unit.group]:
@@ -175,9 +188,9 @@ class _Planner:
             if protocol.reader and reads and id not in answers:
                 known = contexts.get(id)
                 size = known.context_tokens if known else self._context(unit, question)
-                self._add("answer", question, size, read)
-            if judges and id not in judged:
-                self._add("judge", question, REPLY_TOKENS["answer"], replied)
+                self._add("answer", protocol.reader, question, size, read)
+            for model in replied if judges and id not in judged else ():
+                self._add("judge", model, question, REPLY_TOKENS["answer"], replied[model])
 
     def _is_asked_again(self, answer: AnswerRow) -> bool:
         overflow = answer.error_type == "system_error" and self.checklist.retry_failed
@@ -186,12 +199,12 @@ class _Planner:
     def model(self, role: str, model: ModelSpec) -> ModelPlan:
         stage: Stage = "answer" if role == "reader" else "judge"
         earlier = self._earlier(stage)
-        calls = self._prompts[stage].total()
+        calls = self._prompts[stage, model.model].total()
         reply = mean(c.output_tokens or 0 for c in earlier) if earlier else REPLY_TOKENS[stage]
         seconds = mean(call.seconds for call in earlier) if earlier else CALL_SECONDS
         price, output = price_of(model.model, self._prices), round(calls * reply)
         limits = self._spec.limits_of(model.provider)
-        tokens = sum(size * count for size, count in self._prompts[stage].items())
+        tokens = sum(size * count for size, count in self._prompts[stage, model.model].items())
         times = (
             ceil(calls / (limits.concurrency or 1)) * seconds,
             60 * calls / (limits.requests_per_minute or inf),
@@ -200,7 +213,7 @@ class _Planner:
         # Priced call by call, because a long prompt may fall in a dearer tier.
         costs = (
             count * dollars(price or FREE, size, reply, batch=self._spec.batch)
-            for size, count in self._prompts[stage].items()
+            for size, count in self._prompts[stage, model.model].items()
         )
         return ModelPlan(
             role=role,
@@ -212,7 +225,9 @@ class _Planner:
             seconds=max(times),
         )
 
-    def _add(self, stage: Stage, row: QuestionRow, filling: int, replied: set[Call]) -> None:
+    def _add(
+        self, stage: Stage, model: ModelSpec, row: QuestionRow, filling: int, replied: set[Call]
+    ) -> None:
         """Count a question's calls. `filling` is the tokens of the context or of the answer."""
         if (stage, row.question_id) not in self._templates:
             self._templates[stage, row.question_id] = {
@@ -221,20 +236,21 @@ class _Planner:
             }
         for part, template in self._templates[stage, row.question_id].items():
             if (row.question_id, part) not in replied:
-                self._prompts[stage][template + filling] += 1
+                self._prompts[stage, model.model][template + filling] += 1
 
     def _empty_prompts(self, stage: Stage, row: QuestionRow) -> Mapping[str, Prompt]:
         protocol, question = self._trial.protocol, row.as_question()
         if stage == "judge":
-            return protocol.grader(question).requests(question, Answer(""))
+            grader = protocol.grader(question)
+            return grader.requests(question, grader.likely_answer(question))
         prompt = protocol.reader_prompt(
             question, "", speakers=row.speakers, last_date=row.last_date
         )
         return {"": prompt}
 
     def _context(self, unit: Unit, question: QuestionRow) -> int:
-        system, history = self._spec.system(unit.system), self._size(question.conversation_id)
-        return context_tokens(system, unit.budget, question, history)
+        history = question.history_tokens or self._size(question.conversation_id)
+        return context_tokens(self._spec.system(unit.system), unit.budget, question, history)
 
     def _size(self, conversation_id: str) -> int:
         if not self._sizes:
@@ -260,7 +276,8 @@ class _Planner:
     def _earlier(self, stage: Stage) -> list[CallRow]:
         return list(journalled(self._trial.folder.journals(stage)))
 
-    def _replied(self, stage: Stage, unit: Unit) -> set[Call]:
+    def _replied(self, stage: Stage, unit: Unit, model: ModelSpec | None) -> set[Call]:
         """The calls that are paid for: those with a reply, and those in a batch."""
         rows = Journal(self._trial.folder.journal(stage, unit)).read()
-        return {call_of(row) for row in rows if not row.error} | self._submitted[stage, unit]
+        paid = (*(row for row in rows if not row.error), *self._submitted[stage, unit])
+        return {call_of(row) for row in paid if model and row.model == model.model}

@@ -68,6 +68,8 @@ def _require_same_judging(folder: Folder, asked: Spec) -> None:
         before, after = getattr(metadata.spec, role), getattr(asked, role)
         differs = after and (before is None or before.model != after.model)
         changed += [role] if differs and has_replied(folder, metadata.spec, role) else []
+    if asked.panel and [m.model for m in asked.panel] != [m.model for m in metadata.spec.panel]:
+        changed.append("panel")
     if changed:
         raise InputError(
             f"A new {' and '.join(changed)} would change the results in {folder.path}. "
@@ -87,10 +89,11 @@ def _resolve_copy(source: Folder, new: Folder, request: Request, rereads: bool) 
     new.check_vacant()
     changes = {name: getattr(asked, name) for name in (*asked.model_fields_set, *FREE_FIELDS)}
     changes |= {"fallback_judge": None, "verdicts": ()}
+    changes |= {"workload": old.spec.workload, "fees": old.spec.fees}
     changes["prices"] = old.spec.prices | asked.prices
     if asked.protocol not in (None, old.protocol.name):
         changes |= {"metrics": {}, "prompts": {}}
-    rejudges = bool({"judge", "protocol"} & asked.model_fields_set)
+    rejudges = bool({"judge", "panel", "protocol"} & asked.model_fields_set)
     changes["systems"] = tuple(
         _made_elsewhere(system, rereads, rejudges) for system in old.spec.systems
     )

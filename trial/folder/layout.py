@@ -19,7 +19,7 @@ from .shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
 
 _OWN_NAMES = (
     *(*get_args(Stage), "calls", "batches", "stores", "work", "questions.parquet"),
-    *("views.sql", "reproduce.yaml", "material.json", "chart.svg"),
+    *("views.sql", "reproduce.yaml", "material.json", "chart.svg", "recommendation.html"),
 )
 
 

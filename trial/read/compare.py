@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ...core.errors import InputError
-from ...scoring.comparison import Comparison, compare, differences
-from ...scoring.matching import Side
+from ...scoring.decisions.comparison import Comparison, compare, differences
+from ...scoring.decisions.matching import Side
 from ...scoring.statistics.sample import read_sample
 from .kind import Place
 from .trial import Trial

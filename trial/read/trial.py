@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 
 from ...core.errors import InputError
 from ...core.rows import QuestionRow, RetrieveRow, Stage
+from ...core.spec import Workload
 from ...core.text import at_home
 from ...report import export, markdown
 from ...report.replay_frame import Frame
 from ...scoring.aggregate import Aggregate
+from ...scoring.decisions.recommend import recommend
 from ...scoring.reproduce import SPEC_FILE, needs_file, spec_fields
-from ...scoring.summary import ErrataNote, Summary
+from ...scoring.summary import ErrataNote, Recommendation, Summary
 from ...scoring.views import Connection, connect, spec_tables
 from ..folder.layout import Folder, Unit
 from ..folder.shards import write_atomically
@@ -59,6 +61,32 @@ class Trial(Results[Summary]):
                 ],
             }
         )
+
+    def recommend(
+        self,
+        conversations: int | None = None,
+        questions: float | None = None,
+        max_latency: float | None = None,
+        max_monthly: float | None = None,
+    ) -> Recommendation:
+        """Which system to take for a month's workload. What is left out comes from the spec."""
+        given = zip(
+            Workload.model_fields, (conversations, questions, max_latency, max_monthly), strict=True
+        )
+        fields = dict(self.metadata.spec.workload or {}) | {k: v for k, v in given if v is not None}
+        if not {"conversations", "questions"} <= fields.keys():
+            raise InputError(
+                "Give the workload: --conversations a month, and --questions for each."
+            )
+        return recommend(self.summary(), self.aggregate.sample, Workload.parse(fields, ""))
+
+    def write_recommendation(self, advice: Recommendation) -> Path:
+        from ...report.html import render_recommendation
+
+        page = self._folder.path / "recommendation.html"
+        summary = self._without_path(self.summary())
+        write_atomically(page, render_recommendation(summary, advice).encode())
+        return self.path / page.name
 
     def sql(self, query: str) -> pa.Table:
         """DuckDB over the trial's views."""

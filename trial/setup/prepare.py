@@ -13,7 +13,7 @@ from ...core.errors import InputError
 from ...core.former_defaults import as_begun
 from ...core.metadata import FORMAT_VERSION
 from ...core.rows import Stage
-from ...scoring.prices import prices_of, record_prices, require_prices
+from ...scoring.pricing.prices import prices_of, record_prices, require_prices
 from ..attempt.adapter import changed_system, load_adapter
 from ..attempt.attempt import Attempt, Terms
 from ..attempt.lifecycle import begin_attempt
@@ -122,8 +122,8 @@ def _check_models(trial: Resolved, checklist: Checklist, retrieving: bool) -> No
     roles: dict[Role, bool] = {"reader": reading, "judge": reading or has_work("judge")}
     models = {role: model for role in roles if roles[role] and (model := getattr(protocol, role))}
     asked = list(models.values())
-    if "judge" in models and spec.fallback_judge:
-        asked.append(spec.fallback_judge)
+    if "judge" in models:
+        asked += filter(None, (*protocol.panel, spec.fallback_judge))
     for model in asked:
         check_setup(model)
         if spec.batch:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...adapters.models.providers import require_known
-from ...core.errors import InputError
+from ...core.errors import InputError, suggest
 from ...core.metadata import Metadata
 from ...core.records import Conversation
 from ...core.rows import QuestionRow
@@ -45,11 +45,20 @@ class Resolved:
 
 
 def resolve(request: Request, folder: Folder) -> Resolved:
-    if folder.is_trial():
-        return _resumed(request, folder)
+    trial = _resumed(request, folder) if folder.is_trial() else _begun(request, folder)
+    labels = [system.label for system in trial.metadata.spec.systems]
+    for label in sorted(trial.metadata.spec.fees.keys() - set(labels)):
+        raise InputError(f'fees: no system is labelled "{label}".{suggest(label, labels)}')
+    return trial
+
+
+def _begun(request: Request, folder: Folder) -> Resolved:
     folder.check_vacant()
     spec = request.spec
-    for provider in (*(m.provider for m in (spec.reader, spec.judge) if m), *spec.limits):
+    for provider in (
+        *(m.provider for m in (spec.reader, spec.judge, *spec.panel) if m),
+        *spec.limits,
+    ):
         require_known(provider)
     dataset = open_dataset(spec.dataset)
     protocol = load_protocol(spec, dataset.benchmark)
@@ -115,7 +124,7 @@ def _resumed(request: Request, folder: Folder) -> Resolved:
     refuse(folder, [difference(f"prompt {name}", before[name], now[name]) for name in changed])
     for role, sent in old.models.items():
         # Another version of memtrial may send other defaults, and would pay for every reply again.
-        if metadata.models.get(role) != sent and has_replied(folder, old.spec, role):
+        if metadata.models.get(role) != sent and has_replied(folder, old.spec, role.split()[0]):
             refuse(folder, [difference(f"{role}'s settings", sent, metadata.models.get(role))])
     if lost and old.replay_of:
         raise InputError(f"{folder.path} has lost its questions. Rescore into a new folder.")

@@ -75,7 +75,7 @@ def test_the_users_verdict_finishes_a_row_for_nothing(model_server, role):
     [
         ("bm52,c1-q1,1", "row 2: .*no such system"),
         ("bm25,c1-q1,2", "Scores run from 0 to 1"),
-        ("bm25,c1-q0,1", "no score for a row that lacks a verdict"),
+        ("bm25,c1-q0,1", "fits different answers"),
         ("bm25,c1-q1,1", 'different answers. Add "budget"'),
     ],
 )

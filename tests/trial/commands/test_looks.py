@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from memtrial import InputError, open_trial
+from memtrial.scoring.decisions.settling import findings
 from memtrial.scoring.leaderboard import rank
-from memtrial.scoring.settling import findings
 from memtrial.scoring.statistics.looks import alpha_of, plan_looks
 from memtrial.scoring.statistics.sample import Sample
 from memtrial.scoring.summary import Standing

@@ -80,7 +80,7 @@ def test_a_change_that_moves_a_score_is_refused_with_the_difference(model_server
 
 def test_a_new_default_setting_is_refused_rather_than_paid_for(model_server, monkeypatch):
     work(**MODELS)
-    monkeypatch.setattr("memtrial.adapters.models.providers.TOKEN_CAP", 99)
+    monkeypatch.setattr("memtrial.adapters.models.bodies.TOKEN_CAP", 99)
     with pytest.raises(InputError, match=r"reader's settings: .*99"):
         resume()
 

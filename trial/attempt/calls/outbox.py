@@ -1,6 +1,7 @@
 """Where a task leaves its calls for the next batch, and learns of those that failed there."""
 
 import json
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +40,10 @@ class Outbox:
     def post(self, name: str, calls: Sequence[Posted]) -> None:
         keys = {*self.posted_before(name), *(call.key for call in calls)}
         write_atomically(self.path / f"{name}.keys", json.dumps(list(keys)).encode())
-        write_atomically(self.path / f"{name}.calls", as_json(_POSTED.dump_python(list(calls))))
+        write_atomically(
+            self.path / f"{name}-{uuid.uuid4().hex}.calls",
+            as_json(_POSTED.dump_python(list(calls))),
+        )
 
     def posted_before(self, name: str) -> set[str]:
         """The keys that the task `name` has posted in this attempt."""

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from .leaderboard import contests_of
-from .statistics.estimates import estimate
-from .statistics.looks import is_within
-from .statistics.sample import Sample
-from .summary import Pair, Standing, key_name
+from ..leaderboard import contests_of
+from ..statistics.estimates import estimate
+from ..statistics.looks import is_within
+from ..statistics.sample import Sample
+from ..summary import Pair, Standing, key_name
 
 
 def findings(

@@ -6,10 +6,10 @@ from itertools import combinations
 
 import numpy as np
 
-from ..core.errors import InputError
-from .statistics.estimates import Clusters, Values
-from .statistics.sample import Sample
-from .summary import Key, Summary, key_name
+from ...core.errors import InputError
+from ..statistics.estimates import Clusters, Values
+from ..statistics.sample import Sample
+from ..summary import Key, Summary, key_name
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from math import ceil
 from typing import Literal
 
-from ..core.spec import Spec
-from .summary import BreakEven, Cost, Spend
-from .tallies import CallTally, SystemTally, Tally
+from ...core.spec import Spec
+from ..summary import BreakEven, Cost, Spend
+from ..tallies import CallTally, SystemTally, Tally
 
 _NOTHING = {"calls": None, "input_tokens": None, "output_tokens": None, "dollars": None}
 NOT_METERED = Spend.model_validate(_NOTHING | {"note": "not metered"})

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..core.errors import InputError
-from ..core.metadata import Metadata
-from .leaderboard import EXTRACTIVE_SCORE, LEAKS
+from ...core.errors import InputError
+from ...core.metadata import Metadata
+from ..leaderboard import EXTRACTIVE_SCORE, LEAKS
+from ..statistics.drops import FEWEST_CONVERSATIONS, gate_p, has_few_conversations
+from ..statistics.estimates import ALPHA, estimate, sign_flip_p
+from ..statistics.sample import Sample, as_pairs
+from ..summary import Key, Pair, Part, Summary, key_name, model_names
 from .matching import Match, Side, matches
-from .statistics.drops import FEWEST_CONVERSATIONS, gate_p, has_few_conversations
-from .statistics.estimates import ALPHA, estimate, sign_flip_p
-from .statistics.sample import Sample, as_pairs
-from .summary import Key, Pair, Part, Summary, key_name, model_names
 
 # A question has flipped when its mean over runs has moved this far.
 FLIP = 0.5

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..core.errors import InputError
-from ..core.metadata import Metadata
-from ..core.rows import CallRow
-from ..core.spec import PROVIDERS, ListPrice, Price, TieredPrice
-from .pricing import format_1
-from .pricing.listed import list_price
+from ...core.errors import InputError
+from ...core.metadata import Metadata
+from ...core.rows import CallRow
+from ...core.spec import PROVIDERS, ListPrice, Price, TieredPrice
+from . import format_1
+from .listed import list_price
 
 # By model. None says that it has no price, whatever today's list says.
 Prices = Mapping[str, Price | None]
