@@ -127,7 +127,7 @@ class System(ABC):
         return None
 
     def about(self) -> MaybeAsync[About]:
-        """Asked once the store has settled."""
+        """Asked whenever the store has settled: at the end, and at each question's cut-off."""
         return About()
 
     def close(self) -> MaybeAsync[None]:

@@ -193,7 +193,7 @@ def _embeddings(body, call):
 class Limits:
     """An account's two buckets, which refill evenly over `window` seconds.
 
-    As at OpenAI, a request that is refused still counts as a request.
+    A request that is refused for its tokens still counts as a request.
     """
 
     def __init__(self, tokens=10**9, requests=10**9, window=60, retry_after=False, announce=False):
