@@ -20,13 +20,16 @@ def _search(memories, body, default):
 
 
 class Mem0Platform(MemoryServer):
-    """A write is stored when its event is seen to succeed. It fails while `failing` is set."""
+    """Writes end once `lag` polls are past. They fail if `failing` is set or they say "broken".
+
+    Nothing is extracted from "Hello".
+    """
 
     credentials = ("Authorization", "Token {}")
 
     def __init__(self, lag=0):
         super().__init__(lag)
-        self.events = {}
+        self.events, self.ended = {}, {}
         self.failing = False
 
     @property
@@ -47,17 +50,20 @@ class Mem0Platform(MemoryServer):
 
     @route("GET", "/v1/event/{}/")
     def event(self, request, event):
-        if not self.indexed(event):
-            return {"id": event, "status": "RUNNING"}
-        if self.failing:
-            return {"id": event, "status": "FAILED", "error": "extraction failed"}
+        if self.indexed("queue"):
+            for queued in [each for each in self.events if each not in self.ended]:
+                self.finish(queued)
+        status = self.ended.get(event, "RUNNING")
+        error = "extraction failed" if status == "FAILED" else None
+        return {"id": event, "status": status, "error": error}
+
+    def finish(self, event):
         user, memories = self.events[event]
-        if memories:
-            order = list(self.events).index(event)
-            held = self.stores.get(user, []) + [memory | {"order": order} for memory in memories]
-            self.stores[user] = sorted(held, key=lambda memory: memory["order"])
-        self.events[event] = user, []
-        return {"id": event, "status": "SUCCEEDED", "error": None}
+        failed = self.failing or any("broken" in memory["memory"] for memory in memories)
+        self.ended[event] = "FAILED" if failed else "SUCCEEDED"
+        if not failed:
+            kept = (memory for memory in memories if "Hello" not in memory["memory"])
+            self.stores.setdefault(user, []).extend(kept)
 
     @route("POST", "/v3/memories/search/")
     def search(self, request):

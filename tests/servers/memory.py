@@ -12,6 +12,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import cycle
 from math import log
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -65,6 +66,12 @@ def first(count, fault, path=""):
     """A `.fault` for the first `count` requests whose path contains `path`."""
     remaining = iter([fault] * count)
     return lambda request: next(remaining, None) if path in request.path else None
+
+
+def rate_limit(requests=200):
+    """A `.fault` that allows so many requests a minute. A minute passes in two refusals."""
+    faults = cycle([None] * requests + [Fault(429, retry_after=0.001)] * 2)
+    return lambda request: next(faults)
 
 
 def keyword_search(query, items, limit=None, text=lambda item: item["text"]):

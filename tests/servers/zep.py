@@ -1,4 +1,8 @@
-"""Zep's API v4, written from the types of zep-cloud. Each episode becomes one fact."""
+"""Zep's API v4, written from the types of zep-cloud. Each episode becomes one fact.
+
+The queue moves on by `speed` tasks whenever a status is asked for, once `lag` such requests are
+past. A task in `fates` ends with that status.
+"""
 
 from uuid import uuid4
 
@@ -12,6 +16,7 @@ class ZepServer(MemoryServer):
         super().__init__(lag)
         self.outcome = "succeeded"
         self.tasks, self.threads, self.replies = {}, {}, {}
+        self.speed, self.fates, self.statuses = None, {}, {}
 
     @property
     def env(self):
@@ -63,18 +68,35 @@ class ZepServer(MemoryServer):
             for text, sent in texts
         ]
         self.tasks[task := str(uuid4())] = (graph, edges)
+        self.statuses[task] = "pending"
         return [{"uuid": edge["episode_uuids"][0]} for edge in edges], {"uuid": task}
+
+    def work(self):
+        pending = [task for task, status in self.statuses.items() if status == "pending"]
+        for task in pending[: self.speed] if self.indexed("queue") else ():
+            self.finish(task, self.fates.get(task, self.outcome))
+
+    def finish(self, task, status):
+        self.statuses[task] = status
+        graph, edges = self.tasks[task]
+        if status in ("succeeded", "partial"):
+            self.stores.get(graph, []).extend(edges)
+
+    def described(self, task):
+        error = {"message": "extraction broke"} if self.statuses[task] == "failed" else None
+        return {"uuid": task, "status": self.statuses[task], "error": error}
 
     @route("GET", "/api/v4/tasks/{}")
     def task(self, request, task):
-        graph, edges = self.tasks[task]
-        if not self.indexed(graph):
-            return {"status": "processing"}
-        if self.outcome == "failed":
-            return {"status": "failed", "error": {"message": "extraction broke"}}
-        self.store(graph).extend(edges)
-        edges.clear()
-        return {"status": self.outcome}
+        self.work()
+        return self.described(task)
+
+    @route("GET", "/api/v4/tasks")
+    def list_tasks(self, request):
+        """Those of the whole project, whatever their graph."""
+        self.work()
+        wanted = request.params["status"]
+        return page(request, [self.described(t) for t, s in self.statuses.items() if s == wanted])
 
     @route("POST", "/api/v4/graphs/{}/context")
     def context(self, request, graph):
@@ -108,7 +130,7 @@ class ZepServer(MemoryServer):
 
 
 def page(request, items):
-    start, size = int(request.params.get("cursor", 0)), int(request.params["page_size"])
+    start, size = int(request.params.get("cursor", 0)), int(request.params.get("page_size", 50))
     assert size <= 100
     more = start + size < len(items)
     return {

@@ -1,5 +1,6 @@
 """Zep Cloud: a graph per store, searched with `graph.get_context`."""
 
+from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
 from importlib.metadata import version
@@ -20,7 +21,7 @@ from ..kit.blocks import block_memories
 from ..kit.http import connect, expect, missing_ok, present, raise_refusal
 from ..kit.ledger import Ledger
 from ..kit.service import Access, Service
-from ..kit.settling import Backlog, Grace
+from ..kit.settling import Backlog, Grace, poll
 from ..kit.splitting import batches, line, split_text, split_turns
 from ..kit.timestamps import from_wire, to_wire
 
@@ -113,10 +114,23 @@ class Zep(Service):
             self._track(added.task, list(zip(ids, batch, strict=False)))
 
     def settled(self) -> bool:
-        return self.backlog.cleared(self._processed) and self.grace.over()
+        return self.backlog.cleared(self._processed, self._doubtful) and self.grace.over()
+
+    def _doubtful(self) -> set[str]:
+        """The project's tasks that have not succeeded, in the order in which a status changes."""
+        found: set[str] = set()
+        for status in ("pending", "processing", "failed", "partial"):
+            page = self._poll(partial(self.client.task.list, status=status))
+            while page:
+                found.update(task.uuid_ for task in page.items or ())
+                page = self._poll(page.next_page) if page.has_next else None
+        return found
+
+    def _poll(self, request: Callable[[], Any]) -> Any:
+        return poll(self.store, self.access.url, request)
 
     def _processed(self, task_id: str) -> bool:
-        task = self.client.task.get(task_id)
+        task: Task = self._poll(partial(self.client.task.get, task_id))
         if task.status not in ("pending", "processing", "succeeded", "partial"):
             reason = task.error.message if task.error else f"its status is {task.status}"
             raise CallFailed(f"Zep did not process an episode: {reason}")

@@ -1,5 +1,6 @@
 """The Mem0 platform, through mem0ai's `MemoryClient`."""
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import UTC
 from functools import partial
@@ -16,7 +17,7 @@ from ...contract import About, Options, Store
 from ...kit.http import connect, expect, missing_ok, present, raise_refusal
 from ...kit.ledger import Ledger
 from ...kit.service import Access, Service
-from ...kit.settling import Backlog, Grace
+from ...kit.settling import Backlog, Grace, poll
 from ...kit.timestamps import to_wire
 from .messages import import_mem0, read_results, writes
 
@@ -68,12 +69,12 @@ class Mem0Cloud(Service):
         for write in writes(session):
             fields = self._scope | present(metadata=write.metadata, timestamp=timestamp)
             reply = self.store.retried(partial(_send, self.client.add, write.messages, **fields))
-            self._events.add(expect(_Queued, reply, "mem0-cloud").event_id)
-        self._ledger.record({session.id: Memory("", date=session.date)})
+            self._events.add(event := expect(_Queued, reply, "mem0-cloud").event_id)
+            self._ledger.record({event: Memory("", tuple(write.metadata["turns"]), session.date)})
         self._grace.restart()
 
     def settled(self) -> bool:
-        return self._events.cleared(self._succeeded) and self._grace.over()
+        return self._events.cleared(self._succeeded, self._without_memories) and self._grace.over()
 
     def search(self, query: Query) -> list[Memory]:
         dates = (session.date for session in self._ledger.entries.values() if session.date)
@@ -89,7 +90,7 @@ class Mem0Cloud(Service):
         found: list[Memory] = []
         listing = partial(_send, self.client.get_all, filters=self._scope, page_size=PAGE)
         for page in count(1):
-            reply = self.store.retried(partial(listing, page=page))
+            reply = poll(self.store, self.access.url, partial(listing, page=page))
             found += (listed := read_results(reply))
             if not (listed and reply.get("next")):
                 break
@@ -106,9 +107,17 @@ class Mem0Cloud(Service):
     def close(self) -> None:
         self._http.close()
 
+    def _without_memories(self) -> set[str]:
+        """The writes that no memory is known to come from. The parts of a long turn look alike."""
+        written = {event: entry.source_ids for event, entry in self._ledger.entries.items()}
+        alike = Counter(written.values())
+        stored = {each.source_ids for each in self.memories() if alike[each.source_ids] == 1}
+        return {event for event in self._events.jobs if written.get(event) not in stored}
+
     def _succeeded(self, event_id: str) -> bool:
-        reply = self._http.get(f"/v1/event/{quote(event_id, safe='')}/")
-        event = expect(_Event, reply.json(), "mem0-cloud")
+        path = f"/v1/event/{quote(event_id, safe='')}/"
+        reply = poll(self.store, self.access.url, lambda: self._http.get(path).json())
+        event = expect(_Event, reply, "mem0-cloud")
         if event.status not in ("PENDING", "RUNNING", "SUCCEEDED"):
             raise CallFailed(f"mem0-cloud: a write ended as {event.status}: {event.error}")
         return event.status == "SUCCEEDED"

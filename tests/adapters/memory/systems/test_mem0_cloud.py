@@ -2,10 +2,10 @@ import pytest
 
 from memtrial.adapters.memory.conformance import check_conformance
 from memtrial.core.errors import CallFailed, OperatorError
-from memtrial.core.records import Query
+from memtrial.core.records import ChatSession, Query, Turn
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.mem0 import Mem0Platform
-from tests.servers.memory import DROP, MALFORMED, Fault, first
+from tests.servers.memory import DROP, MALFORMED, Fault, first, rate_limit
 
 
 @pytest.fixture
@@ -45,7 +45,9 @@ def test_a_search_is_made_from_the_last_day_and_sets_top_k_only_under_a_budget(s
 
 
 def test_a_listing_takes_every_page(store, server):
-    assert len({memory.text for memory in store.fill(many(450)).memories()}) == 450
+    store.fill(many(450))
+    server.requests.clear()
+    assert len({memory.text for memory in store.memories()}) == 450
     assert len(server.sent("/v3/memories/")) == 3
 
 
@@ -72,3 +74,26 @@ def test_a_wrong_key_stops_the_trial(store, monkeypatch):
     monkeypatch.setenv("MEM0_API_KEY", "another-key")
     with pytest.raises(OperatorError, match="401"):
         store.fill(CAT)
+
+
+def one_write_each(texts):
+    return [
+        ChatSession(f"D1.{n}", MAY, (Turn(f"D1:{n}", "Ann", text),)) for n, text in enumerate(texts)
+    ]
+
+
+def test_a_long_conversation_settles_in_few_polls_under_200_requests_a_minute(store, server):
+    server.fault, server.lag = rate_limit(), 2
+    store.fill(*one_write_each(f"Note {n}" if n % 20 else "Hello" for n in range(340)))
+    assert len(server.stores[store.name]) == 323
+    assert sum("/event/" in request.path for request in server.requests) < 40
+
+
+def test_one_failed_write_in_the_middle_fails_the_ingest(store):
+    with pytest.raises(CallFailed, match="FAILED"):
+        store.fill(*one_write_each("broken" if n == 7 else f"Note {n}" for n in range(30)))
+
+
+def test_a_failed_part_of_a_long_turn_is_not_hidden_by_its_other_parts(store):
+    with pytest.raises(CallFailed, match="FAILED"):
+        store.fill(*one_write_each(["broken " + "word " * 3000]))

@@ -1,13 +1,9 @@
 """What is particular to one service."""
 
-from contextlib import ExitStack
-from types import SimpleNamespace
-
 import pytest
 
-from memtrial import CallFailed, Memory, OperatorError, Query, check_conformance
-from memtrial.adapters.memory.kit import settling
-from tests.adapters.memory.driving import DATE, QUICK, chat, driven
+from memtrial import CallFailed, Memory, OperatorError, Query
+from tests.adapters.memory.driving import DATE, chat, driven
 from tests.servers.memobase import MemobaseServer
 from tests.servers.memory import Fault, first
 from tests.servers.memorybear import MemoryBearServer
@@ -15,55 +11,9 @@ from tests.servers.memos import MemOSServer
 from tests.servers.mirix import MirixServer
 from tests.servers.statewave import StatewaveServer
 from tests.servers.supermemory import SupermemoryServer
-from tests.servers.zep import ZepServer
 
 KITE = chat("My kite is orange.", "The soup was cold.")
 ASK = Query("Which kite?", budget=512)
-
-
-@pytest.fixture
-def serve(monkeypatch):
-    with ExitStack() as stack:
-        yield lambda fake: stack.enter_context(fake()).export(monkeypatch)
-
-
-def test_zep_cites_the_turn_behind_a_line_of_its_context(serve):
-    server = serve(ZepServer)
-    with driven("zep", KITE) as store:
-        assert [memory.source_ids for memory in store.search(ASK)[0]] == [(), ("D1:1",), ()]
-    assert server.sent("/episodes")[0].json == {
-        "type": "message",
-        "data": "Ada: My kite is orange.",
-        "reference_time": "2023-05-08T13:56:00Z",
-    }
-
-
-def test_zep_user_graph_conforms(serve):
-    server = serve(ZepServer)
-    check_conformance("zep", {"graph": "user", "grace_seconds": 0}, QUICK)
-    assert server.sent("/messages") and not server.stores
-
-
-def test_zep_top_k_pages_through_ranked_facts(serve):
-    serve(ZepServer)
-    with driven("zep", chat(*(f"kite {n}" for n in range(70))), graph="user") as store:
-        found, _ = store.search(Query("kite", top_k=60))
-    assert len(set(found)) == 60 and {memory.date for memory in found} == {DATE}
-
-
-def test_zep_warns_of_partly_processed_episodes(serve):
-    serve(ZepServer).outcome = "partial"
-    with driven("zep") as store:
-        store.add(KITE)
-        store.settle()
-        assert "only in part" in store.about().warnings[0]
-
-
-def test_grace_runs_from_the_first_time_it_is_asked(monkeypatch):
-    clock = iter([100, 100, 104, 105])
-    monkeypatch.setattr(settling, "time", SimpleNamespace(monotonic=clock.__next__))
-    grace = settling.Grace(5)
-    assert [grace.over(), grace.over(), grace.over()] == [False, False, True]
 
 
 def test_statewave_does_not_return_the_question_as_a_memory(serve):

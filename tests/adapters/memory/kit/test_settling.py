@@ -1,0 +1,54 @@
+from types import SimpleNamespace
+
+import pytest
+
+from memtrial.adapters.memory.kit import settling
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=100.0)
+    clock.monotonic = lambda: clock.now
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    monkeypatch.setattr(settling, "time", clock)
+    return clock
+
+
+def backlog_of(count, folder):
+    for job in range(count):
+        settling.Backlog(folder).add(str(job))
+    return settling.Backlog(folder)
+
+
+def test_grace_runs_from_the_first_time_it_is_asked(clock):
+    grace = settling.Grace(5)
+    clock.sleep(60)
+    assert [clock.sleep(seconds) or grace.over() for seconds in (0, 4, 1)] == [False, False, True]
+
+
+def test_stores_at_one_address_share_a_pace(clock, tmp_path):
+    stores = [SimpleNamespace(retried=lambda request: request()) for _ in range(4)]
+    sent = [settling.poll(store, str(tmp_path), clock.monotonic) for store in stores * 100]
+    assert sent[40] == sent[0]
+    assert max(sum(start <= at < start + 60 for at in sent) for start in sent) <= 151
+
+
+def test_a_backlog_shrinks_as_the_queue_moves(tmp_path):
+    backlog = backlog_of(60, tmp_path)
+    seen = [
+        (backlog.cleared(lambda job, done=done: int(job) < done), backlog.waiting)
+        for done in (0, 30, 59, 60)
+    ]
+    assert seen == [(False, 60), (False, 35), (False, 10), (True, 0)]
+
+
+def test_a_long_round_of_polls_is_continued_and_repeats_none(clock, tmp_path):
+    backlog, asked = backlog_of(100, tmp_path), []
+
+    def is_done(job):
+        clock.sleep(1)
+        asked.append(int(job))
+        return True
+
+    assert [backlog.cleared(is_done), backlog.cleared(is_done)] == [False, True]
+    assert sorted(asked) == list(range(100))
