@@ -6,7 +6,10 @@ from .metadata import Metadata
 from .spec import Spec, SystemSpec
 
 PRESETS_JUDGE = "openai:gpt-4o-2024-08-06"
-_OPTIONS: dict[str, dict[str, Any]] = {"mem0": {"model": "openai:gpt-5-mini"}}
+SYSTEM_OPTIONS: dict[str, dict[str, Any]] = {
+    "mem0": {"model": "openai:gpt-5-mini"},
+    "zep": {"search": "context", "documents": False},
+}
 
 
 def as_begun(metadata: Metadata) -> Spec:
@@ -15,7 +18,7 @@ def as_begun(metadata: Metadata) -> Spec:
     def entry(system: SystemSpec) -> SystemSpec:
         if system.label not in metadata.format_1_systems:
             return system
-        options = _OPTIONS.get(system.name, {}) | system.options
+        options = SYSTEM_OPTIONS.get(system.name, {}) | system.options
         return system.model_copy(update={"options": options})
 
     return metadata.spec.model_copy(update={"systems": tuple(map(entry, metadata.spec.systems))})

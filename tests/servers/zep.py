@@ -114,6 +114,15 @@ class ZepServer(MemoryServer):
     def search_edges(self, request, graph):
         return page(request, self.found(request, graph))
 
+    @route("POST", "/api/v4/graphs/{}/search/nodes")
+    def search_nodes(self, request, graph):
+        """An entity for each speaker of a matching fact. It cites all that the speaker said."""
+        said = {}
+        for edge in self.found(request, graph):
+            said.setdefault(edge["fact"].partition(":")[0][:20], []).extend(edge["episode_uuids"])
+        rest = {"summary": "Talks.", "episode_uuids_truncated": False}
+        return page(request, [{"name": n, "episode_uuids": e} | rest for n, e in said.items()])
+
     @route("POST", "/api/v4/graphs/{}/edges/list")
     def list_edges(self, request, graph):
         return page(request, self.store(graph))

@@ -1,9 +1,11 @@
-"""Zep Cloud: a graph per store, searched with `graph.get_context`."""
+"""Zep Cloud: a graph per store, searched for facts and entities as in Zep's own benchmark."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from hashlib import sha256
 from importlib.metadata import version
+from itertools import chain, islice
 from typing import Any, Literal
 from uuid import UUID
 
@@ -18,8 +20,10 @@ from ....core.records import ChatSession, Memory, Query, Turn
 from .. import contract
 from ..contract import About, Store
 from ..kit.blocks import block_memories
+from ..kit.departures import departures
 from ..kit.http import connect, expect, missing_ok, present, raise_refusal
 from ..kit.ledger import Ledger
+from ..kit.ranking import take_turns
 from ..kit.service import Access, Service
 from ..kit.settling import Backlog, Grace, poll
 from ..kit.splitting import batches, line, split_text, split_turns
@@ -32,12 +36,18 @@ MESSAGES_PER_CALL = 30
 QUERY_CHARACTERS = 400
 CONTEXT_CHARACTERS = 50_000
 PAGE_SIZE = 50
+# Zep's benchmark reads 15 facts and 5 entities.
+BENCHMARK_FACTS = 15
+FACTS_PER_ENTITY = 3
+RERANKER = "cross_encoder"
 
 HOSTED = ZepEnvironment.DEFAULT.value
 
 
 class ZepOptions(contract.Options):
     graph: Literal["standalone", "user"] = "standalone"
+    search: Literal["graph", "context"] = "graph"
+    documents: bool = True
     grace_seconds: float = Field(5, ge=0)
 
 
@@ -82,6 +92,8 @@ class Zep(Service):
             self._add_episodes(session)
 
     def _add_episodes(self, session: ChatSession) -> None:
+        # Zep resolves pronouns within a document. "D3.2" is a part of the chat session "D3".
+        document = session.id.partition(".")[0] if self.store.options.documents else None
         for number, turn in enumerate(split_turns(session.turns, EPISODE_CHARACTERS)):
             request = partial(
                 self.client.graph.episode.add,
@@ -89,7 +101,7 @@ class Zep(Service):
                 type="message",
                 data=line(turn),
                 idempotency_key=self._key(session.id, number),
-                **present(reference_time=to_wire(session.date)),
+                **present(reference_time=to_wire(session.date), document_id=document),
             )
             added = self.store.retried(request)
             self._track(added.task, [(added.episode.uuid_ if added.episode else None, turn)])
@@ -138,14 +150,40 @@ class Zep(Service):
         return task.status in ("succeeded", "partial")
 
     def search(self, query: Query) -> list[Memory]:
+        options: ZepOptions = self.store.options
         parts = split_text(query.text, QUERY_CHARACTERS)
-        found: list[Memory] = []
+        count = -(-query.limit // len(parts)) if query.limit else BENCHMARK_FACTS
+        ranked: list[list[Memory]] = []
         for part in parts:
-            if query.top_k:
-                found += self._facts(part, -(-query.top_k // len(parts)))
+            if options.search == "graph":
+                ranked.append(self._facts_and_entities(part, count, paged=bool(query.top_k)))
+            elif query.top_k:
+                ranked.append(self._facts(part, count))
             else:
-                found += self._context(part, query.budget and query.budget / len(parts))
-        return found if len(parts) == 1 else list(dict.fromkeys(found))
+                ranked.append(self._context(part, query.budget and query.budget / len(parts)))
+        if len(parts) == 1:
+            return ranked[0]
+        # Contexts have shared the budget out already, and rankings have not.
+        merged = take_turns(ranked) if options.search == "graph" else chain(*ranked)
+        return list(dict.fromkeys(merged))
+
+    def _facts_and_entities(self, text: str, count: int, paged: bool) -> list[Memory]:
+        """Mixed, so that any cut keeps their ratio. Both are asked for at once, to time one."""
+        with ThreadPoolExecutor(1) as beside:
+            nodes = beside.submit(self._entities, text, min(count // FACTS_PER_ENTITY, PAGE_SIZE))
+            facts = self._facts(text, count if paged else min(count, PAGE_SIZE), reranker=RERANKER)
+        entities, mixed = iter(nodes.result()), []
+        for group in batches(facts, FACTS_PER_ENTITY):
+            mixed += [*group, *islice(entities, 1)]
+        return [*mixed, *entities][: count if paged else None]
+
+    def _entities(self, text: str, count: int) -> list[Memory]:
+        """They cite no turns: a person is in most, which would pass for retrieving them."""
+        if not count:
+            return []
+        search = self.client.graph.search_nodes
+        nodes = search(self.graph, query=text, page_size=count, reranker=RERANKER).items or ()
+        return [Memory(f"{node.name}: {node.summary}") for node in nodes if node.summary]
 
     def _context(self, text: str, budget: float | None) -> list[Memory]:
         size = budget and min(max(1, int(budget * CHARACTERS_PER_TOKEN)), CONTEXT_CHARACTERS)
@@ -158,10 +196,12 @@ class Zep(Service):
         sources = {edge.fact or "": self._sources(edge) for edge in edges}
         return block_memories(reply.context or "", sources)
 
-    def _facts(self, text: str, count: int) -> list[Memory]:
+    def _facts(self, text: str, count: int, **ranking: Any) -> list[Memory]:
         size = min(count, PAGE_SIZE)
-        edges = self.client.graph.search_edges(self.graph, query=text, page_size=size)
-        return [self._fact(edge) for _, edge in zip(range(count), edges, strict=False)]
+        edges = self.client.graph.search_edges(self.graph, query=text, page_size=size, **ranking)
+        if edges.response is not None and "items" not in edges.response.model_fields_set:
+            raise CallFailed("Zep's reply holds no list of facts")
+        return [self._fact(edge) for edge in islice(edges, count)]
 
     def memories(self) -> list[Memory]:
         return [self._fact(edge) for edge in self.client.graph.edge.list(self.graph, page_size=100)]
@@ -174,8 +214,15 @@ class Zep(Service):
                 self.client.graph.delete(self.graph)
 
     def about(self) -> About:
-        warnings = ("Zep processed some episodes only in part.",) if self.partial else ()
-        mode = f"{self.store.options.graph} graph, default ontology"
+        options: ZepOptions = self.store.options
+        warnings = departures(
+            "the default ontology, not its custom ontology",
+            options.graph == "user" and "a user's graph, not a standalone one",
+            options.search == "context" and "get_context, not reranked facts and entities",
+        ) + ("Zep processed some episodes only in part.",) * bool(self.partial)
+        grouped = ", a document per chat session" * (options.documents and options.graph != "user")
+        search = f"facts and entities by {RERANKER}" if options.search == "graph" else "get_context"
+        mode = f"{options.graph} graph{grouped}, {search}"
         return About(f"zep-cloud {version('zep-cloud')}", mode, warnings)
 
     def close(self) -> None:

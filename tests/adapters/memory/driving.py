@@ -7,6 +7,7 @@ from pathlib import Path
 from memtrial import ChatSession, Turn
 from memtrial.adapters.memory.driver import Driver
 from memtrial.adapters.memory.registry import load_system
+from memtrial.core.former_defaults import SYSTEM_OPTIONS
 from memtrial.core.spec import Patience
 
 QUICK = Patience(attempts=3, first_wait=0.001, settle_timeout=5)
@@ -16,6 +17,11 @@ DATE = datetime(2023, 5, 8, 13, 56)
 def chat(*texts, date=DATE, id="S1"):
     turns = (Turn(f"D1:{n}", "Ada", text) for n, text in enumerate(texts, 1))
     return ChatSession(id, date, tuple(turns))
+
+
+def former(name):
+    """The options that a folder of format 1 runs with, but for its waits."""
+    return {key: value for key, value in SYSTEM_OPTIONS[name].items() if key != "grace_seconds"}
 
 
 @contextmanager

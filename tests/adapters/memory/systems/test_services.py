@@ -33,7 +33,7 @@ class Service:
 
 SERVICES = [
     Service("rest", RestServer, "/documents", "/search", "limit", 64),
-    Service("zep", ZepServer, "/episodes", "/context", "max_characters", 2048),
+    Service("zep", ZepServer, "/episodes", "/search", None, None),
     Service("statewave", StatewaveServer, "/batch", "/context", "max_tokens", 512),
     Service("supermemory", SupermemoryServer, "/document", "/search", "limit", 64),
     Service("memos", MemOSServer, "/add", "/search", "top_k", 64),
@@ -79,7 +79,7 @@ def test_an_undated_session_is_stored(service, server):
         assert "orange" in fit(store.search(ASK)[0], 512).text
 
 
-@every(but=["memorybear"])
+@every(but=["zep", "memorybear"])
 def test_budget_sets_the_services_knob_and_vendor_leaves_it(service, server):
     with driven(service.name, KITE) as store:
         store.search(ASK)
@@ -108,7 +108,8 @@ def test_retry_after_reaches_the_harness_and_the_sdk_never_retries(service, serv
         server.fault = lambda request: Fault(429, retry_after=999)
         with pytest.raises(CallFailed) as failure:
             store.search(ASK)
-    assert (failure.value.wait, len(server.requests)) == (999, 1)
+    paths = [request.path for request in server.requests]
+    assert failure.value.wait == 999 and len(paths) == len(set(paths))
 
 
 @every()
