@@ -9,6 +9,7 @@ PRESETS_JUDGE = "openai:gpt-4o-2024-08-06"
 SYSTEM_OPTIONS: dict[str, dict[str, Any]] = {
     "mem0": {"model": "openai:gpt-5-mini"},
     "zep": {"search": "context", "documents": False},
+    "statewave": {"search": "context", "version_of": "sdk", "grace_seconds": 5},
 }
 
 

@@ -45,7 +45,7 @@ BUILT_IN = {
     "letta": Entry(".letta:Letta", "run live", "Letta's archival search, without an agent"),
     "zep": Entry(".zep:Zep", "contract-tested only", "Zep Cloud's temporal graph"),
     "statewave": Entry(
-        ".statewave:Statewave", "contract-tested only", "Statewave's compiled context"
+        ".statewave:Statewave", "contract-tested only", "Statewave's compiled memories"
     ),
     "supermemory": Entry(
         ".supermemory:Supermemory", "contract-tested only", "Supermemory's hosted API"

@@ -1,4 +1,8 @@
-"""Statewave, written from its SDK's types. Compiling makes one memory of each message."""
+"""Statewave, written from its server's routes. Compiling makes one memory of each message.
+
+Vectors come `vector_lag` searches after the compile job has ended. An episode that says "garbled"
+is lost without a sign. With `version` 0.7.1 the timeline has no paging.
+"""
 
 from hashlib import sha256
 from uuid import uuid4
@@ -16,11 +20,16 @@ class StatewaveServer(MemoryServer):
         self.outcome = "completed"
         self.metadata = {"compiler": "llm", "model": "loopback"}
         self.hash_embeddings = False
+        self.version, self.vector_lag, self.embeds = "1.4.0", 0, True
         self.episodes, self.compiled = {}, set()
 
     @property
     def env(self):
         return {"STATEWAVE_URL": self.url, "STATEWAVE_API_KEY": self.key}
+
+    @route("GET", "/openapi.json")
+    def openapi(self, request):
+        return {"info": {"title": "Statewave", "version": self.version}}
 
     @route("POST", "/v1/episodes/batch")
     def add(self, request):
@@ -53,7 +62,7 @@ class StatewaveServer(MemoryServer):
 
     def memories_of(self, episode):
         text = "\n".join(f"{m['role']}: {m['content']}" for m in episode["payload"]["messages"])
-        for line in text[:4000].splitlines():
+        for line in text[:4000].splitlines() if "garbled" not in text else ():
             yield {
                 "id": str(uuid4()),
                 "subject_id": episode["subject_id"],
@@ -78,14 +87,21 @@ class StatewaveServer(MemoryServer):
     @route("GET", "/v1/memories/search")
     def search(self, request):
         subject, query, limit = (request.params[name] for name in ("subject_id", "q", "limit"))
-        assert int(limit) <= 100
-        return {"memories": self.found(subject, query)[: int(limit)]}
+        assert 1 <= int(limit) <= 500
+        held = self.stores.get(subject, [])
+        if not (self.embeds and request.params.get("semantic") == "true"):
+            found = [memory for memory in held if query in memory["content"]]
+            return {"memories": found[: int(limit)], "search_mode": "text_fallback"}
+        self.vector_lag -= bool(held)
+        found = self.found(subject, query) if self.vector_lag < 0 else []
+        return {"memories": found[: int(limit)], "search_mode": "semantic"}
 
     @route("GET", "/v1/timeline")
     def timeline(self, request):
         subject, start = request.params["subject_id"], int(request.params["offset"])
         held, end = self.stores.get(subject, []), start + int(request.params["limit"])
         page = {"memories": held[start:end], "memories_has_more": end < len(held)}
+        page = {"memories": held[:100]} if self.version == "0.7.1" else page
         return {"subject_id": subject, "episodes": [], **page}
 
     @route("DELETE", "/v1/subjects/{}")
@@ -96,5 +112,6 @@ class StatewaveServer(MemoryServer):
     def found(self, subject, query):
         held = self.stores.get(subject, [])
         if self.hash_embeddings:
-            return sorted(held, key=lambda m: sha256((query + m["content"]).encode()).digest())
+            ranked = sorted(held, key=lambda m: sha256((query + m["content"]).encode()).digest())
+            return sorted(ranked, key=lambda memory: memory["content"] != query)
         return keyword_search(query, held, text=lambda memory: memory["content"])

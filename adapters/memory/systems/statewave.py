@@ -1,21 +1,23 @@
-"""Statewave: episodes are compiled into memories, and a search assembles a bounded context."""
+"""Statewave: episodes are compiled into memories, which a hybrid search ranks."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
-from itertools import count, islice
-from typing import Any, TypeVar
+from itertools import count
+from typing import Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from ....core.context import spell_date
-from ....core.errors import CallFailed, needs_extra
+from ....core.errors import CallFailed, OperatorError, needs_extra
 from ....core.records import ChatSession, Memory, Query, Turn
 from ....core.settings import variable
+from ...models.replies import dig
 from .. import contract
 from ..contract import About, Store
 from ..kit.blocks import block_memories
-from ..kit.http import TIMEOUT, missing_ok, present, raise_refusal
+from ..kit.departures import departures
+from ..kit.http import TIMEOUT, expect, missing_ok, present, raise_refusal
 from ..kit.ledger import Ledger
 from ..kit.service import Access, Service
 from ..kit.settling import Grace
@@ -33,12 +35,35 @@ EPISODE_CHARACTERS = 4000
 EPISODES_PER_CALL = 100
 TASK_CHARACTERS = 4000
 CONTEXT_TOKENS = 128_000
-SEARCH_LIMIT = 100
 PAGE_SIZE = 200
+MOST_RESULTS = 500
+MOST_RESULTS_BESIDE_CONTEXT = 100
+BENCHMARK_RESULTS = 200
+BENCHMARK_ENTITY_WEIGHT = 0.3
+# How long its benchmark waits for vectors, and how many memories are searched for to see them.
+VECTOR_SECONDS = 900
+SAMPLED = 10
+QUERY_CHARACTERS = 1000
+# The text of the ledger's entry for an episode that the server dates today.
+UNDATED = "undated"
+NO_EMBEDDER = (
+    "Statewave could not embed a query. Start it with STATEWAVE_EMBEDDING_PROVIDER=litellm, "
+    "or see its log for the provider's error."
+)
+UNCITED = "No memory cites some episodes. Its compiler drops a garbled batch without an error."
+UNEMBEDDED = "Some memories were still without vectors when the searches began."
 
 
 class StatewaveOptions(contract.Options):
-    grace_seconds: float = Field(5, ge=0)
+    search: Literal["memories", "context"] = "memories"
+    entity_weight: float = Field(BENCHMARK_ENTITY_WEIGHT, ge=0, le=10)
+    version_of: Literal["server", "sdk"] = "server"
+    grace_seconds: float = Field(0, ge=0)
+
+
+class _Found(BaseModel):
+    memories: list[statewave.Memory]
+    search_mode: str | None = None
 
 
 class Statewave(Service):
@@ -62,10 +87,27 @@ class Statewave(Service):
         self.grace = Grace(store.options.grace_seconds)
         self.uncompiled = bool(self.ledger.entries)
         self.job: str | None = None
+        self.vectors_due = Grace(VECTOR_SECONDS)
+        self.sample: list[str] = []
+        self.unembedded: list[str] = []
+
+    def open(self) -> None:
+        if (
+            _call(self.client.get_timeline, self.store.name, limit=1, offset=0).memories_has_more
+            is None
+        ):
+            raise OperatorError(
+                f"{self._server_version()} is too old to be measured: it lists only 100 memories "
+                "and may leave them without vectors. Upgrade the server."
+            )
+        searches = self.store.options.search == "memories"
+        if searches and self._ranked("memory", 1).search_mode == "text_fallback":
+            raise OperatorError(NO_EMBEDDER)
 
     def add(self, session: ChatSession) -> None:
         self.uncompiled, self.job = True, None
         self.grace.restart()
+        self.vectors_due.restart()
         stamp = f"[{spell_date(session.date)}] " if session.date else ""
         groups = turn_batches(session.turns, EPISODE_CHARACTERS, overhead=len(stamp) + 1)
         for batch in batches(enumerate(groups), EPISODES_PER_CALL):
@@ -73,9 +115,10 @@ class Statewave(Service):
             created = self.store.retried(
                 partial(_call, self.client.create_episodes_batch, episodes)
             )
+            mark = "" if session.date else UNDATED
             self.ledger.record(
                 {
-                    str(episode.id): Memory("", tuple(turn.id for turn in turns))
+                    str(episode.id): Memory(mark, tuple(turn.id for turn in turns))
                     for episode, (_, turns) in zip(created.episodes, batch, strict=False)
                 }
             )
@@ -106,15 +149,36 @@ class Statewave(Service):
                 raise CallFailed(f"Statewave could not compile the episodes: {job.error}")
             if job.status != "completed":
                 return False
-            if not job.memories_created and not next(self._held(), None):
+            if not (held := list(self._held())):
                 raise CallFailed("Statewave compiled no memories. Check the server's model.")
+            self.sample = self.unembedded = _sample(held)
             self.uncompiled = False
-        return self.grace.over()
+        return self._embedded() and self.grace.over()
+
+    def _embedded(self) -> bool:
+        """Vectors follow the compile job without a signal, and only a search shows them."""
+        is_late = self.vectors_due.over()
+        self.unembedded = [text for text in self.unembedded if not self._finds(text, text, 5)]
+        if is_late and self.sample and self.unembedded == self.sample:
+            raise CallFailed("Statewave left its memories without vectors. See the server's log.")
+        return is_late or not self.unembedded
 
     def search(self, query: Query) -> list[Memory]:
+        if self.store.options.search == "context":
+            return self._context(query)
+        limit = min(query.limit or BENCHMARK_RESULTS, MOST_RESULTS)
+        weight = self.store.options.entity_weight
+        found = self._ranked(query.text, limit, hybrid=True, entity_weight=weight)
+        if found.search_mode == "text_fallback":
+            failure = CallFailed(NO_EMBEDDER, retry=True)
+            failure.sign = "provider"
+            raise failure
+        return [self._memory(memory) for memory in found.memories]
+
+    def _context(self, query: Query) -> list[Memory]:
         if query.top_k:
-            found = self._nearest(query.text, min(query.top_k, SEARCH_LIMIT))
-            return [self._memory(memory) for memory in found]
+            found = self._ranked(query.text, min(query.top_k, MOST_RESULTS_BESIDE_CONTEXT))
+            return [self._memory(memory) for memory in found.memories]
         tasks = split_text(query.text, TASK_CHARACTERS)
         tokens = query.budget and min(max(1, query.budget // len(tasks)), CONTEXT_TOKENS)
         memories: list[Memory] = []
@@ -134,11 +198,15 @@ class Statewave(Service):
             _call(self.client.delete_subject, self.store.name)
 
     def about(self) -> About:
-        sample = [m for m in islice(self._held(), PAGE_SIZE) if m.status == "active"]
+        options: StatewaveOptions = self.store.options
+        held = list(self._held())
+        sample = [memory for memory in held if memory.status == "active"]
         models = {
             str(m.metadata.get("model")) for m in sample if m.metadata.get("compiler") == "llm"
         }
-        warnings = []
+        cited = {str(id) for memory in held for id in memory.source_episode_ids}
+        warnings = [UNCITED] * bool(self.ledger.entries.keys() - cited)
+        warnings += [UNEMBEDDED] * bool(self.unembedded)
         if sample and not models:
             warnings.append(
                 "Statewave compiled with regular expressions. "
@@ -149,17 +217,43 @@ class Statewave(Service):
                 "Statewave does not find its own memories by meaning, as with hash embeddings. "
                 "Start it with STATEWAVE_EMBEDDING_PROVIDER=litellm."
             )
-        mode = f"LLM compiler ({', '.join(sorted(models))})" if models else "heuristic compiler"
-        return About(f"statewave {version('statewave')}", mode if sample else None, tuple(warnings))
+        by_context, weight = options.search == "context", options.entity_weight
+        warnings += departures(
+            by_context and "get_context, which gives no dates, not the hybrid search",
+            not by_context and weight != BENCHMARK_ENTITY_WEIGHT and f"entity weight {weight:g}",
+        )
+        compiler = f"LLM compiler ({', '.join(sorted(models))})" if models else "heuristic compiler"
+        search = "get_context" if by_context else f"hybrid search, entity weight {weight:g}"
+        sdk = f"statewave {version('statewave')}"
+        return About(
+            sdk if options.version_of == "sdk" else self._server_version(),
+            f"{compiler}, {search}" if sample else search,
+            tuple(warnings),
+        )
+
+    def _server_version(self) -> str:
+        named = dig(self.client._http.get("/openapi.json").json(), "info", "version")
+        return f"Statewave server {expect(str, named, 'the version of Statewave')}"
 
     def _finds_by_meaning(self, memory: statewave.Memory) -> bool:
         """The server does not name its embedder, but one more word throws a hash off entirely."""
-        nearest = self._nearest(f"Note: {memory.content[:1000]}", 1)
-        return [found.content for found in nearest] == [memory.content]
+        return self._finds(f"Note: {memory.content[:QUERY_CHARACTERS]}", memory.content, 1)
 
-    def _nearest(self, text: str, limit: int) -> list[statewave.Memory]:
-        search = self.client.search_memories
-        return _call(search, self.store.name, query=text, semantic=True, limit=limit).memories
+    def _finds(self, query: str, content: str, among: int) -> bool:
+        """By vectors alone, since keywords would find a memory that has none."""
+        found = self._ranked(query, among, hybrid=False).memories
+        return any(memory.content == content for memory in found)
+
+    def _ranked(self, text: str, limit: int, **ranking: float) -> _Found:
+        """The SDK's own search takes none of `ranking`, and drops `search_mode`."""
+        params: dict[str, Any] = {
+            "subject_id": self.store.name,
+            "q": text,
+            "semantic": True,
+            "limit": limit,
+        }
+        reply = self.client._http.get("/v1/memories/search", params=params | ranking)
+        return expect(_Found, reply.json(), "Statewave's search")
 
     def _held(self) -> Iterator[statewave.Memory]:
         for offset in count(0, PAGE_SIZE):
@@ -169,8 +263,22 @@ class Statewave(Service):
                 return
 
     def _memory(self, memory: statewave.Memory) -> Memory:
-        sources = self.ledger.source_ids(map(str, memory.source_episode_ids))
-        return Memory(memory.content, sources, from_wire(memory.valid_from))
+        episodes = [str(id) for id in memory.source_episode_ids]
+        written = [self.ledger.entries[id] for id in episodes if id in self.ledger.entries]
+        undated = written and all(entry.text == UNDATED for entry in written)
+        date = None if undated else from_wire(memory.valid_from)
+        return Memory(memory.content, self.ledger.source_ids(episodes), date)
+
+
+def _sample(held: list[statewave.Memory]) -> list[str]:
+    """Memories that a search for their own text must find, from the first to the last."""
+    texts = [
+        memory.content
+        for memory in held
+        if memory.status == "active" and not memory.valid_to
+        if len(memory.content) <= QUERY_CHARACTERS
+    ]
+    return list(dict.fromkeys(texts[:: len(texts) // SAMPLED + 1] + texts[-1:]))
 
 
 def _call(method: Callable[..., T], *arguments: Any, **named: Any) -> T:

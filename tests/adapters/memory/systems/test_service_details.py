@@ -16,29 +16,6 @@ KITE = chat("My kite is orange.", "The soup was cold.")
 ASK = Query("Which kite?", budget=512)
 
 
-def test_statewave_does_not_return_the_question_as_a_memory(serve):
-    serve(StatewaveServer)
-    with driven("statewave", KITE) as store:
-        found, _ = store.search(ASK)
-        assert store.search(Query("kite", top_k=1))[0][0].date == DATE
-    assert not any(ASK.text in memory.text for memory in found)
-    assert found[-1].source_ids == ("D1:1", "D1:2")
-
-
-@pytest.mark.parametrize(
-    ("setting", "advice"),
-    [
-        ({}, []),
-        ({"metadata": {}}, ["STATEWAVE_COMPILER_TYPE=llm."]),
-        ({"hash_embeddings": True}, ["STATEWAVE_EMBEDDING_PROVIDER=litellm."]),
-    ],
-)
-def test_statewave_warns_of_its_servers_handicaps(serve, setting, advice):
-    vars(serve(StatewaveServer)).update(setting)
-    with driven("statewave", chat(*(f"fact n{n}" for n in range(20)))) as store:
-        assert [warning.split()[-1] for warning in store.about().warnings] == advice
-
-
 @pytest.mark.parametrize(("name", "fake"), [("statewave", StatewaveServer), ("memos", MemOSServer)])
 def test_an_ingest_that_stored_nothing_fails(serve, name, fake):
     serve(fake).outcome = "empty"

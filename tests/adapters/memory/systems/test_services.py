@@ -34,7 +34,7 @@ class Service:
 SERVICES = [
     Service("rest", RestServer, "/documents", "/search", "limit", 64),
     Service("zep", ZepServer, "/episodes", "/search", None, None),
-    Service("statewave", StatewaveServer, "/batch", "/context", "max_tokens", 512),
+    Service("statewave", StatewaveServer, "/batch", "/search", "limit", "64"),
     Service("supermemory", SupermemoryServer, "/document", "/search", "limit", 64),
     Service("memos", MemOSServer, "/add", "/search", "top_k", 64),
     Service("memobase", MemobaseServer, "/insert", "/context", "max_token_size", "512"),
@@ -79,7 +79,7 @@ def test_an_undated_session_is_stored(service, server):
         assert "orange" in fit(store.search(ASK)[0], 512).text
 
 
-@every(but=["zep", "memorybear"])
+@every(but=["zep", "statewave", "memorybear"])
 def test_budget_sets_the_services_knob_and_vendor_leaves_it(service, server):
     with driven(service.name, KITE) as store:
         store.search(ASK)
