@@ -10,6 +10,7 @@ SYSTEM_OPTIONS: dict[str, dict[str, Any]] = {
     "mem0": {"model": "openai:gpt-5-mini"},
     "zep": {"search": "context", "documents": False},
     "statewave": {"search": "context", "version_of": "sdk", "grace_seconds": 5},
+    "mirix": {"search": "conversation", "chaining": True},
 }
 
 

@@ -1,4 +1,7 @@
-"""The MIRIX server, written from its routes. Each message becomes an episodic memory."""
+"""The MIRIX server of June 2026, written from its routes. A message becomes an episodic memory.
+
+Its conversation route draws no topics from content in parts; later servers have `reads_parts`.
+"""
 
 from tests.servers.memory import MemoryServer, keyword_search, route
 
@@ -10,6 +13,8 @@ class MirixServer(MemoryServer):
         super().__init__(lag)
         self.agents = [{"id": "agent-1", "llm_config": {"model": "loopback", "api_key": "hidden"}}]
         self.outcome = "processed"
+        self.reads_parts = self.search_breaks = False
+        self.semantic = []
 
     @property
     def env(self):
@@ -40,13 +45,31 @@ class MirixServer(MemoryServer):
     def retrieve(self, request):
         held, limit = self.stores.get(request.json["user_id"], []), request.json.get("limit", 10)
         topics = request.json["messages"][0]["content"][0]["text"]
-        relevant = keyword_search(topics, held, limit, lambda item: item["details"])
+        topics = topics if self.reads_parts else None
+        relevant = keyword_search(topics or "", held, limit, lambda item: item["details"])
         memories = {
             "episodic": {"recent": held[::-1][:limit], "relevant": relevant},
             "semantic": {"items": []},
             "core": {"scopes": {"default": {"items": [{"label": "human", "value": ""}]}}},
         }
         return {"success": True, "topics": topics, "memories": memories}
+
+    @route("GET", "/memory/search")
+    def search(self, request):
+        """Kind after kind, `limit` of each. An error in a kind's search leaves it out."""
+        held, query = self.stores.get(request.params["user_id"], []), request.params.get("query")
+        limit = int(request.params.get("limit", 10))
+        near = keyword_search(query or "", held, None, lambda item: item["details"])
+        ranked = near + [item for item in held if item not in near]
+        results = [
+            {"memory_type": "episodic", "occurred_at": item["timestamp"]}
+            | {field: item[field] for field in ("summary", "details")}
+            for item in ranked[:limit]
+        ] + [{"memory_type": "semantic", "summary": text} for text in self.semantic[:limit]]
+        results = [] if query and self.search_breaks else results
+        if request.params.get("include_core_memory") == "true":
+            results.append({"memory_type": "core", "label": "human", "value": "Likes tea."})
+        return {"success": True, "results": results, "count": len(results)}
 
     @route("DELETE", "/users/{}/memories")
     def purge(self, request, user):

@@ -3,8 +3,9 @@
 Plain HTTP, because the published client lacks the synchronous write.
 """
 
-from itertools import chain, zip_longest
-from typing import Any
+from collections.abc import Iterable
+from itertools import chain, groupby
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -13,13 +14,20 @@ from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query
 from .. import contract
 from ..contract import EXTRACTION_TIMEOUT, About, Store
+from ..kit.departures import departures
 from ..kit.http import Client, expect, present
+from ..kit.ranking import swallowed_search, take_turns
 from ..kit.service import Access, Service
 from ..kit.splitting import line
 from ..kit.timestamps import from_wire
 
+# Of each kind of memory.
+BENCHMARK_RESULTS = 15
+
 
 class MirixOptions(contract.Options):
+    search: Literal["embedding", "conversation"] = "embedding"
+    chaining: bool = False
     details: bool = True
 
 
@@ -40,6 +48,12 @@ class _Reply(BaseModel):
     error: str | None = None
     topics: str | None = None
     memories: dict[str, _Kind] | None = None
+
+
+class _Found(BaseModel):
+    success: bool
+    error: str | None = None
+    results: list[dict[str, Any]]
 
 
 class Mirix(Service):
@@ -69,9 +83,31 @@ class Mirix(Service):
             meta_agent_id=self.store.handle["agent"],
             messages=[{"role": turn.role, "content": stamp + line(turn)} for turn in session.turns],
             occurred_at=session.date and session.date.isoformat(),
+            chaining=self.store.options.chaining,
         )
 
     def search(self, query: Query) -> list[Memory]:
+        if self.store.options.search == "conversation":
+            return self._retrieve(query)
+        items = self._search(query.text, query.limit or BENCHMARK_RESULTS, include_core_memory=True)
+        by_kind = groupby(items, lambda item: item.get("memory_type"))
+        kinds = {kind: self._memories(group) for kind, group in by_kind}
+        core = kinds.pop("core", [])
+        # An empty query lists the latest memories.
+        if not kinds and self._search("", 1):
+            raise swallowed_search("MIRIX")
+        # There is no score across kinds, so they take turns. Core memory is not searched.
+        return list(dict.fromkeys(take_turns(kinds.values()) + core))
+
+    def _search(self, text: str, limit: int, **more: bool) -> list[dict[str, Any]]:
+        asked = {"query": text, "search_method": "embedding", "limit": limit}
+        sent = self.client.get("/memory/search", user_id=self.store.name, **asked, **more)
+        reply = expect(_Found, sent, "MIRIX's search")
+        if not reply.success:
+            raise CallFailed(f"MIRIX refused the search: {reply.error}")
+        return reply.results
+
+    def _retrieve(self, query: Query) -> list[Memory]:
         # With plain text as content the server ignores the question.
         messages = [{"role": "user", "content": [{"type": "text", "text": query.text}]}]
         reply = self._post("/memory/retrieve/conversation", messages=messages, limit=query.limit)
@@ -79,12 +115,11 @@ class Mirix(Service):
             # The server hides a failed model call by returning its latest memories.
             raise CallFailed("MIRIX drew no topics from the question", retry=True)
         kinds = list(reply.memories.values())
-        # There is no score across kinds, so they take turns. What was not searched for comes last.
-        ranked = filter(None, chain(*zip_longest(*(kind.relevant or kind.items for kind in kinds))))
+        ranked = take_turns(map(self._memory, kind.relevant or kind.items) for kind in kinds)
         core = (item for kind in kinds for scope in kind.scopes.values() for item in scope.items)
         recent = (item for kind in kinds for item in kind.recent)
-        memories = map(self._memory, chain(ranked, core, recent))
-        return list(dict.fromkeys(memory for memory in memories if memory.text))
+        memories = map(self._memory, chain(core, recent))
+        return list(dict.fromkeys(memory for memory in chain(ranked, memories) if memory.text))
 
     def drop(self) -> None:
         # Deleting the user alone only hides its memories.
@@ -92,7 +127,17 @@ class Mirix(Service):
         self.client.delete(f"/users/{self.store.name}")
 
     def about(self) -> About:
-        return About(mode=f"one retrieval per question, model {self.store.handle.get('model')}")
+        options: MirixOptions = self.store.options
+        return About(
+            mode=f"{options.search} search, model {self.store.handle.get('model')}",
+            warnings=departures(
+                "one search for a question, not an agent that searches as often as it likes",
+                "a message per turn, not one per chat session",
+                options.search == "conversation" and "no search by embedding",
+                options.chaining and "chained agents at each write",
+                not options.details and "memories without their details",
+            ),
+        )
 
     def _post(self, path: str, **body: Any) -> _Reply:
         sent = self.client.post(path, present(user_id=self.store.name, **body))
@@ -101,8 +146,11 @@ class Mirix(Service):
             raise CallFailed(f"MIRIX refused {path}: {reply.error}")
         return reply
 
+    def _memories(self, items: Iterable[dict[str, Any]]) -> list[Memory]:
+        return [memory for memory in map(self._memory, items) if memory.text]
+
     def _memory(self, item: dict[str, Any]) -> Memory:
-        fields = ["name", "title", "summary", "caption", "value"]
-        fields += ["details"] if self.store.options.details else []
+        fields = ["name", "title", "summary", "caption", "value", "secret_value"]
+        fields += ["details", "steps", "content"] if self.store.options.details else []
         text = " | ".join(dict.fromkeys(str(item[field]) for field in fields if item.get(field)))
-        return Memory(text, date=from_wire(item.get("timestamp")))
+        return Memory(text, date=from_wire(item.get("occurred_at") or item.get("timestamp")))

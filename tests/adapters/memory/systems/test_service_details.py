@@ -3,7 +3,7 @@
 import pytest
 
 from memtrial import CallFailed, Memory, OperatorError, Query
-from tests.adapters.memory.driving import DATE, chat, driven
+from tests.adapters.memory.driving import DATE, chat, driven, former
 from tests.servers.memobase import MemobaseServer
 from tests.servers.memory import Fault, first
 from tests.servers.memorybear import MemoryBearServer
@@ -58,20 +58,38 @@ def test_mirix_without_a_meta_agent_stops_the_trial(serve):
         pass
 
 
-def test_mirix_ranks_what_it_searched_for_above_what_is_recent(serve):
-    serve(MirixServer)
-    with driven("mirix", KITE) as store:
-        assert ["orange" in memory.text for memory in store.search(ASK)[0]] == [True, False]
-        assert store.store.handle == {"agent": "agent-1", "model": "loopback"}
-
-
-def test_mirix_failing_to_read_the_question_is_a_failure(serve):
+def test_mirix_searches_by_embedding_and_its_kinds_take_turns(serve):
     server = serve(MirixServer)
+    server.semantic = ["Kites fly."]
     with driven("mirix", KITE) as store:
-        reply = {"success": True, "topics": None, "memories": {}}
-        server.fault = lambda request: Fault(200, body=reply)
+        found, _ = store.search(Query("Which kite?"))
+        assert store.store.handle == {"agent": "agent-1", "model": "loopback"}
+        assert "agent" in store.about().warnings[0]
+    assert [(memory.text.split()[-1], memory.date) for memory in found] == [
+        *(("orange.", DATE), ("fly.", None), ("cold.", DATE), ("tea.", None))
+    ]
+    [sent] = server.sent("/memory/search")
+    assert (sent.params["search_method"], sent.params["limit"]) == ("embedding", "15")
+    assert server.sent("/add_sync")[0].json["chaining"] is False
+
+
+def test_mirix_hiding_a_failed_search_is_a_failure_and_an_empty_store_is_not(serve):
+    serve(MirixServer).search_breaks = True
+    with driven("mirix") as store:
+        store.search(ASK)
+        store.add(KITE)
+        with pytest.raises(CallFailed, match="holds memories"):
+            store.search(ASK)
+
+
+def test_mirix_in_format_1_keeps_the_conversation_route(serve):
+    server = serve(MirixServer)
+    with driven("mirix", KITE, **former("mirix")) as store:
         with pytest.raises(CallFailed, match="no topics"):
             store.search(ASK)
+        server.reads_parts = True
+        assert ["orange" in memory.text for memory in store.search(ASK)[0]] == [True, False]
+    assert server.sent("/add_sync")[0].json["chaining"] is True
 
 
 def test_memorybear_never_hands_the_reader_its_own_answer(serve):

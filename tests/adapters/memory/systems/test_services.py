@@ -29,16 +29,17 @@ class Service:
     search: str
     knob: str | None
     at_512: object
+    shipped: object = None
 
 
 SERVICES = [
-    Service("rest", RestServer, "/documents", "/search", "limit", 64),
+    Service("rest", RestServer, "/documents", "/search", "limit", 64, 10),
     Service("zep", ZepServer, "/episodes", "/search", None, None),
-    Service("statewave", StatewaveServer, "/batch", "/search", "limit", "64"),
+    Service("statewave", StatewaveServer, "/batch", "/search", "limit", "64", "200"),
     Service("supermemory", SupermemoryServer, "/document", "/search", "limit", 64),
     Service("memos", MemOSServer, "/add", "/search", "top_k", 64),
     Service("memobase", MemobaseServer, "/insert", "/context", "max_token_size", "512"),
-    Service("mirix", MirixServer, "/add_sync", "/retrieve", "limit", 64),
+    Service("mirix", MirixServer, "/add_sync", "/search", "limit", "64", "15"),
     Service("memorybear", MemoryBearServer, "/write", "/read", None, None),
 ]
 KITE = chat("My kite is orange.", "The soup was cold.")
@@ -79,13 +80,13 @@ def test_an_undated_session_is_stored(service, server):
         assert "orange" in fit(store.search(ASK)[0], 512).text
 
 
-@every(but=["zep", "statewave", "memorybear"])
-def test_budget_sets_the_services_knob_and_vendor_leaves_it(service, server):
+@every(but=["zep", "memorybear"])
+def test_budget_sets_the_services_knob_and_vendor_leaves_it_to_the_vendor(service, server):
     with driven(service.name, KITE) as store:
         store.search(ASK)
         store.search(Query("Which kite?"))
     budgeted, shipped = ((r.json or r.params).get(service.knob) for r in server.requests[-2:])
-    assert (budgeted, shipped) == (service.at_512, 10 if service.name == "rest" else None)
+    assert (budgeted, shipped) == (service.at_512, service.shipped)
 
 
 @every()
