@@ -11,6 +11,7 @@ SYSTEM_OPTIONS: dict[str, dict[str, Any]] = {
     "zep": {"search": "context", "documents": False},
     "statewave": {"search": "context", "version_of": "sdk", "grace_seconds": 5},
     "mirix": {"search": "conversation", "chaining": True},
+    "memos": {"relativity": 0.45},
 }
 
 

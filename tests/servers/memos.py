@@ -1,4 +1,8 @@
-"""The MemOS server's /product routes, written from its request models."""
+"""The MemOS server's /product routes, as MemoryOS 2.0.33 answers them.
+
+A delete removes the rows and then answers "failure". A listing has each memory twice. A failed
+search is an empty 200. A memory that shares no word with the query has a relativity of 0.1.
+"""
 
 from tests.servers.memory import MemoryServer, keyword_search, route
 
@@ -10,6 +14,7 @@ class MemOSServer(MemoryServer):
         super().__init__(lag)
         self.outcome = "completed"
         self.ready = set()
+        self.search_breaks = self.delete_breaks = False
 
     @property
     def env(self):
@@ -43,16 +48,20 @@ class MemOSServer(MemoryServer):
         [cube] = request.json["readable_cube_ids"]
         held = self.stores.get(cube, []) if cube in self.ready else []
         query, limit = request.json["query"], request.json.get("top_k", 10)
-        return cubes(keyword_search(query, held, limit, lambda item: item["memory"]))
+        found = keyword_search(query, held, None, lambda item: item["memory"])
+        if request.json.get("relativity", 0.45) <= 0.1:
+            found += [item for item in held if item not in found]
+        return cubes([] if self.search_breaks else found[:limit])
 
     @route("POST", "/product/get_memory")
     def get_memory(self, request):
-        return cubes(self.stores.get(request.json["mem_cube_id"], []))
+        return cubes(self.stores.get(request.json["mem_cube_id"], []) * 2)
 
     @route("POST", "/product/delete_memory")
     def delete(self, request):
-        self.stores.pop(request.json["user_id"], None)
-        return {"data": {"status": "success"}}
+        if not self.delete_breaks:
+            self.stores.pop(request.json["user_id"], None)
+        return {"message": "Failed to delete memories", "data": {"status": "failure"}}
 
 
 def cubes(memories):

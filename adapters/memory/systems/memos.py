@@ -5,20 +5,23 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from ....core.errors import CallFailed
+from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query
 from .. import contract
 from ..contract import EXTRACTION_TIMEOUT, About, Store
+from ..kit.departures import departures
 from ..kit.http import Client, expect, present
+from ..kit.ranking import swallowed_search
 from ..kit.service import Access, Service
 from ..kit.splitting import line
 from ..kit.timestamps import from_wire
 
 T = TypeVar("T")
+SERVERS_RELATIVITY = 0.45
 
 
 class MemOSOptions(contract.Options):
-    """What is None is left to the server."""
+    """What is None is left to the server, but a budget or `top_k` turns the threshold off."""
 
     mode: Literal["fast", "fine", "mixture"] | None = None
     relativity: float | None = Field(None, ge=0)
@@ -74,33 +77,60 @@ class MemOS(Service):
             raise CallFailed("a background task of MemOS failed. See the server's log.")
         if self.extracted == 0:
             raise CallFailed("MemOS extracted no memories. Check the server's model.")
-        return not statuses & {"waiting", "in_progress"}
+        if statuses & {"waiting", "in_progress"}:
+            return False
+        if self._cannot_search():
+            raise OperatorError(
+                "MemOS finds none of its own memories. Its PostgreSQL backend cannot search, and "
+                "neither can a server whose embedder is down. See the server's log."
+            )
+        return True
 
     def search(self, query: Query) -> list[Memory]:
-        found = self._post(
-            "/product/search",
-            _Found,
-            query=query.text,
-            readable_cube_ids=[self.store.name],
+        options: MemOSOptions = self.store.options
+        fills_limit = query.limit and options.relativity is None
+        found = self._search(
+            query.text,
             top_k=query.limit,
             reference_time=query.date and query.date.isoformat(),
-            **self.store.options.model_dump(),
+            mode=options.mode,
+            relativity=0 if fills_limit else options.relativity,
         )
-        return _memories(found)
+        is_unfiltered = fills_limit or options.relativity == 0
+        if not found and (self.memories() if is_unfiltered else self._cannot_search()):
+            raise swallowed_search("MemOS")
+        return found
+
+    def _search(self, text: str, **settings: Any) -> list[Memory]:
+        cubes = [self.store.name]
+        asked = {"query": text, "readable_cube_ids": cubes} | settings
+        return _memories(self._post("/product/search", _Found, **asked))
+
+    def _cannot_search(self) -> bool:
+        """The server answers a failed search like one that found nothing."""
+        held = self.memories()
+        return bool(held) and not self._search(held[0].text[:400], mode="fast", relativity=0)
 
     def memories(self) -> list[Memory]:
         return _memories(self._post("/product/get_memory", _Found, mem_cube_id=self.store.name))
 
     def drop(self) -> None:
-        cubes = [self.store.name]
-        outcome = self._post("/product/delete_memory", dict[str, Any], writable_cube_ids=cubes)
-        if outcome.get("status") != "success":
+        # The server answers "failure" even when it has removed the rows.
+        self._post("/product/delete_memory", dict[str, Any], writable_cube_ids=[self.store.name])
+        if self.memories():
             raise CallFailed("MemOS could not delete the memories. See the server's log.")
 
     def about(self) -> About:
-        health = self.client.request("GET", "/health", missing_ok=True) or {}
-        mode = f"synchronous writes, {self.store.options.mode or 'fast'} search"
-        return About(health.get("version") and f"MemOS server {health['version']}", mode)
+        """There is no version: the one in the server's /health is a constant."""
+        options: MemOSOptions = self.store.options
+        threshold = "0 under a budget" if options.relativity is None else f"{options.relativity:g}"
+        return About(
+            mode=f"synchronous writes, {options.mode or 'fast'} search, relativity {threshold}",
+            warnings=departures(
+                options.mode not in (None, "fast") and f"{options.mode} search",
+                options.relativity != SERVERS_RELATIVITY and f"relativity {threshold}",
+            ),
+        )
 
     def _post(self, path: str, shape: type[T], **body: Any) -> T:
         return _data(shape, self.client.post(path, present(user_id=self.store.name, **body)))
@@ -111,7 +141,9 @@ def _data(shape: type[T], reply: object) -> T:
 
 
 def _memories(found: _Found) -> list[Memory]:
-    return [_memory(item) for cube in found.text_mem + found.pref_mem for item in cube.memories]
+    """Each once, though the server may list it twice."""
+    items = (item for cube in found.text_mem + found.pref_mem for item in cube.memories)
+    return list(dict.fromkeys(map(_memory, items)))
 
 
 def _memory(item: _Item) -> Memory:

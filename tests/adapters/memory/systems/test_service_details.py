@@ -38,6 +38,38 @@ def test_memos_passes_the_questions_date_and_cites_turns(serve):
     assert server.requests[-1].json["reference_time"] == "2023-05-08T13:56:00"
 
 
+def test_memos_fills_a_budget_without_its_threshold_and_lists_each_memory_once(serve):
+    serve(MemOSServer)
+    with driven("memos", KITE) as store:
+        assert [len(store.search(query)[0]) for query in (ASK, Query("kite"))] == [2, 1]
+        assert len(store.memories()) == 2
+        assert store.about().version is None
+    with driven("memos", **former("memos")) as store:
+        assert len(store.search(ASK)[0]) == 1
+
+
+def test_memos_has_dropped_a_store_only_if_it_lists_nothing(serve):
+    serve(MemOSServer).delete_breaks = True
+    with driven("memos", KITE) as store, pytest.raises(CallFailed, match="could not delete"):
+        store.drop()
+
+
+@pytest.mark.parametrize("query", [ASK, Query("kite")], ids=["budget", "vendor"])
+def test_memos_hiding_a_failed_search_is_a_failure_and_a_miss_is_not(serve, query):
+    server = serve(MemOSServer)
+    with driven("memos", KITE) as store:
+        assert store.search(Query("zebra"))[0] == []
+        server.search_breaks = True
+        with pytest.raises(CallFailed, match="holds memories"):
+            store.search(query)
+
+
+def test_memos_on_a_backend_that_cannot_search_stops_the_trial(serve):
+    serve(MemOSServer).search_breaks = True
+    with pytest.raises(OperatorError, match="PostgreSQL"), driven("memos", KITE):
+        pass
+
+
 def test_memobase_does_not_repeat_a_failed_flush_which_would_seem_to_succeed(serve):
     server = serve(MemobaseServer)
     server.fault = first(1, Fault(200, body={"errno": 503, "errmsg": "model down"}), "/buffer/")
