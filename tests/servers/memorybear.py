@@ -1,4 +1,7 @@
-"""MemoryBear's service API, written from its controllers. Only user messages are remembered."""
+"""MemoryBear's service API, written from its controllers. Only user messages are remembered.
+
+With the `outcome` "empty" the extraction fails, and the write still answers success.
+"""
 
 from uuid import NAMESPACE_URL, uuid5
 
@@ -26,7 +29,7 @@ class MemoryBearServer(MemoryServer):
         if self.outcome == "failed":
             return {"code": 10001, "msg": "写入失败", "error": "extraction broke", "data": {}}
         said = (m["content"] for m in request.json["messages"] if m["role"] == "user")
-        self.store(request.json["end_user_id"]).extend(said)
+        self.store(request.json["end_user_id"]).extend(said if self.outcome != "empty" else ())
         return {"code": 0, "data": "success"}
 
     @route("POST", "/v1/memory/read/sync")

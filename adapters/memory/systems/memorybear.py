@@ -9,12 +9,17 @@ from ....core.errors import CallFailed
 from ....core.records import ChatSession, Memory, Query
 from .. import contract
 from ..contract import EXTRACTION_TIMEOUT, About, Store
+from ..kit.departures import departures
 from ..kit.http import Client, expect, present
+from ..kit.ledger import Ledger
 from ..kit.service import Access, Service
 from ..kit.splitting import line
 from ..kit.timestamps import to_wire
 
 SEARCH_SWITCH = {"deep": "0", "normal": "1", "quick": "2"}
+# How many turns are searched for before a store counts as empty, and how much of each.
+SAMPLED = 5
+QUERY_CHARACTERS = 400
 WARNINGS = (
     "MemoryBear's API takes no result count, so it may not fill the budget.",
     "MemoryBear's API cannot delete an end user: the stores stay in its workspace.",
@@ -57,6 +62,7 @@ class MemoryBear(Service):
         super().__init__(store)
         url = self.access.url.removesuffix("/v1")
         self.client = Client(f"{url}/v1", self.access.header())
+        self.ledger = Ledger(store.path)
 
     def open(self) -> dict[str, Any]:
         created = self._post("/end_user/create", other_id=self.store.name)
@@ -70,11 +76,24 @@ class MemoryBear(Service):
             for turn in session.turns
         ]
         self._post("/memory/write/sync", messages=messages, **self.store.handle)
+        if said := [line(turn) for turn in session.turns if turn.role == "user"]:
+            self.ledger.record({session.id: Memory(max(said, key=len)[:QUERY_CHARACTERS])})
+
+    def settled(self) -> bool:
+        """A write whose extraction failed answers success, and only a search shows the store."""
+        written = [memory.text for memory in self.ledger.entries.values()]
+        longest = sorted(written, key=len, reverse=True)[:SAMPLED]
+        if longest and not any(self._read(text, "quick") for text in longest):
+            raise CallFailed("MemoryBear finds no memories of what it was sent. Check its model.")
+        return True
 
     def search(self, query: Query) -> list[Memory]:
-        switch = SEARCH_SWITCH[self.store.options.search]
+        return self._read(query.text, self.store.options.search)
+
+    def _read(self, text: str, search: str) -> list[Memory]:
+        switch = SEARCH_SWITCH[search]
         read = self._post(
-            "/memory/read/sync", message=query.text, search_switch=switch, **self.store.handle
+            "/memory/read/sync", message=text, search_switch=switch, **self.store.handle
         )
         # Its `answer` may be written by its own model, which is the reader's job.
         items = expect(_Read, read, "MemoryBear's results").intermediate_outputs
@@ -84,7 +103,11 @@ class MemoryBear(Service):
         """An API key can reach no route that deletes memories."""
 
     def about(self) -> About:
-        return About(mode=f"{self.store.options.search} search", warnings=WARNINGS)
+        search = self.store.options.search
+        differences = departures(
+            "no reranking of the results by another model", search != "quick" and f"{search} search"
+        )
+        return About(mode=f"{search} search", warnings=WARNINGS + differences)
 
     def _post(self, path: str, **body: Any) -> Any:
         """MemoryBear reports a failed write inside a 200. It has kept the messages by then."""

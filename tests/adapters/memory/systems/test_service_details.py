@@ -16,7 +16,10 @@ KITE = chat("My kite is orange.", "The soup was cold.")
 ASK = Query("Which kite?", budget=512)
 
 
-@pytest.mark.parametrize(("name", "fake"), [("statewave", StatewaveServer), ("memos", MemOSServer)])
+@pytest.mark.parametrize(
+    ("name", "fake"),
+    [("statewave", StatewaveServer), ("memos", MemOSServer), ("memorybear", MemoryBearServer)],
+)
 def test_an_ingest_that_stored_nothing_fails(serve, name, fake):
     serve(fake).outcome = "empty"
     with pytest.raises(CallFailed, match="no memories"), driven(name, KITE):
@@ -129,3 +132,13 @@ def test_memorybear_never_hands_the_reader_its_own_answer(serve):
     with driven("memorybear", KITE, search="deep") as store:
         [memory] = store.search(ASK)[0]
     assert "orange" in memory.text and "own answer" not in memory.text
+
+
+def test_memorybear_may_find_nothing_to_keep_in_one_chat_session(serve):
+    server = serve(MemoryBearServer)
+    with driven("memorybear") as store:
+        store.add(KITE)
+        server.outcome = "empty"
+        store.add(chat("Goodbye for now, and take good care!", id="S2"))
+        store.close()
+        store.settle()
