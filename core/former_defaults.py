@@ -7,7 +7,7 @@ from .spec import Spec, SystemSpec
 
 PRESETS_JUDGE = "openai:gpt-4o-2024-08-06"
 SYSTEM_OPTIONS: dict[str, dict[str, Any]] = {
-    "mem0": {"model": "openai:gpt-5-mini"},
+    "mem0": {"model": "openai:gpt-5-mini", "force_settings": False},
     "zep": {"search": "context", "documents": False},
     "statewave": {"search": "context", "version_of": "sdk", "grace_seconds": 5},
     "mirix": {"search": "conversation", "chaining": True},

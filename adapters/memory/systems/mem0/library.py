@@ -1,9 +1,7 @@
 """The mem0 library, with local Qdrant in the store's folder."""
 
-import json
 import logging
 import shutil
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,14 +16,17 @@ from filelock import FileLock, Timeout
 from pydantic import field_validator
 
 from .....core.errors import CallFailed, OperatorError
-from .....core.records import ChatSession, Memory, Query
+from .....core.records import ChatSession, Memory, Prompt, Query
 from .....core.spec import Count, ModelSpec
 from ....models import embeddings
-from ....models.bodies import reasons_like_openai
+from ....models.bodies import OPENAI_REASONING, reasons_like_openai
 from ....models.look_up import check_setup
+from ....models.providers import endpoint
 from ....models.refusals import Refusal
+from ....models.replies import was_cut
 from ...contract import EXTRACTION_TIMEOUT, About, Options, Store, System
 from ...kit.http import present
+from .losses import complaints, extracted_texts, listener, require_stored
 from .messages import backdated, import_mem0, read_results, writes
 
 NO_KEYWORDS = "ran without its keyword search: pip install fastembed"
@@ -33,12 +34,17 @@ NO_ENTITIES = (
     "ran without its entity boosts: "
     "pip install 'mem0ai[nlp]' && python -m spacy download en_core_web_sm"
 )
+PROMPT_CUT = (
+    "its model read only a part of the extraction prompt. Give the model a longer context window, "
+    "for Ollama with OLLAMA_CONTEXT_LENGTH."
+)
 
 
 class Mem0Options(Options):
     model: ModelSpec = ModelSpec(model="openai:gpt-5.4-mini")
     embedder: str = "openai:text-embedding-3-small"
     dimensions: Count | None = None
+    force_settings: bool = True
 
     @field_validator("model", "embedder")
     @classmethod
@@ -63,6 +69,12 @@ class Mem0(System):
     def check_setup(cls, options: Mem0Options) -> None:
         check_setup(options.model)
         embeddings.check_setup(options.embedder)
+        unsendable = _settings(options.model).keys() - {"max_tokens"}
+        if unsendable and endpoint(options.model).speaks == "anthropic":
+            raise OperatorError(
+                f"mem0 cannot send {' or '.join(sorted(unsendable))} to {options.model.model}. "
+                "Leave it out of options.model."
+            )
         if find_spec("spacy") and not find_spec("en_core_web_sm"):
             raise OperatorError(
                 "mem0 would download a spaCy model. Run: python -m spacy download en_core_web_sm"
@@ -74,24 +86,33 @@ class Mem0(System):
         self._memory: Any = None
         self._writing = self._on_a_copy = False
         self._failure: Exception | None = None
+        self._extracted: list[str] | None = None
+        # A file, since another instance may be asked about the store.
+        self._prompt_cut = store.path / "prompt-cut"
         self._scope = {"user_id": store.name}
         # Loaded here, where it is not timed as a search. Dropping a store needs no key.
         with suppress(OperatorError):
             self._load()
 
     def add(self, session: ChatSession) -> None:
-        self._load()
+        memory = self._load()
         if self._on_a_copy:
             self.close()
             raise CallFailed("mem0's store is open elsewhere", retry=True)
         for write in writes(session):
             with self._nothing_swallowed(writing=True):
-                self._load().add(**backdated(write, session.date), **self._scope)
+                added = memory.add(**backdated(write, session.date), **self._scope)
+            if self._extracted is None:
+                raise OperatorError(
+                    "This version of mem0ai calls its model in another way, so its writes cannot "
+                    "be checked for losses. Install mem0ai 2.2.1."
+                )
+            require_stored(memory, self._scope, self._extracted, added)
 
     def search(self, query: Query) -> list[Memory]:
-        limit = present(top_k=query.limit)
+        memory, limit = self._load(), present(top_k=query.limit)
         with self._nothing_swallowed():
-            return read_results(self._load().search(query.text, filters=self._scope, **limit))
+            return read_results(memory.search(query.text, filters=self._scope, **limit))
 
     def memories(self) -> list[Memory]:
         return read_results(self._load().get_all(filters=self._scope, top_k=10**6))
@@ -99,10 +120,12 @@ class Mem0(System):
     def about(self) -> About:
         keywords, entities = _signals(self._load())
         signals = ["vectors", *["keywords"] * keywords, *["entities"] * entities]
+        cut = self._prompt_cut.exists()
+        handicaps = {NO_KEYWORDS: not keywords, NO_ENTITIES: not entities, PROMPT_CUT: cut}
         return About(
             version=import_mem0(self.store.path).__version__,
             mode=f"{', '.join(self.inner_models(self.store.options))}; {' + '.join(signals)}",
-            warnings=(NO_KEYWORDS,) * (not keywords) + (NO_ENTITIES,) * (not entities),
+            warnings=tuple(warning for warning, holds in handicaps.items() if holds),
             metered=True,
         )
 
@@ -125,7 +148,7 @@ class Mem0(System):
         options: Mem0Options = self.store.options
         model, embedder = options.model, ModelSpec(model=options.embedder)
         mem0 = import_mem0(self.store.path)
-        logging.getLogger("mem0").addHandler(_listener)
+        logging.getLogger("mem0").addHandler(listener)
         warnings.filterwarnings("ignore", "Payload indexes have no effect in the local Qdrant")
         folder = self._claim_folder(resources)
         chat = self._address(model) | present(
@@ -157,7 +180,7 @@ class Mem0(System):
                 api_key=config["api_key"], base_url=config["openai_base_url"], max_retries=0
             )
         completions = memory.llm.client.chat.completions
-        completions.create = partial(self._call, model, partial(_extract, completions.create))
+        completions.create = partial(self._call, model, partial(self._extract, completions.create))
         vectors = memory.embedding_model.client.embeddings
         vectors.create = partial(self._call, embedder, vectors.create)
         # Both are made on first use, which would be timed as a search.
@@ -184,6 +207,19 @@ class Mem0(System):
         metered = self.store.meter.route(model.model)
         return {"model": model.name, "api_key": "the meter has it", "openai_base_url": metered}
 
+    def _extract(self, create: Callable[..., Any], /, **request: Any) -> Any:
+        """mem0 drops settings by the model's name, so those of the spec are added here."""
+        options: Mem0Options = self.store.options
+        reply = create(**request | (_settings(options.model) if options.force_settings else {}))
+        prompt = Prompt(" ".join(message["content"] for message in request["messages"]))
+        if cut := was_cut(prompt, getattr(getattr(reply, "usage", None), "prompt_tokens", None)):
+            self._prompt_cut.touch()
+        try:
+            self._extracted = extracted_texts(reply)
+        except CallFailed as failure:
+            raise OperatorError(f"mem0: {PROMPT_CUT}") if cut else failure from None
+        return reply
+
     def _call(self, model: ModelSpec, create: Callable[..., Any], /, **request: Any) -> Any:
         """A write retries each request alone, so a failed embedding repeats no extraction."""
 
@@ -207,8 +243,8 @@ class Mem0(System):
     @contextmanager
     def _nothing_swallowed(self, writing: bool = False) -> Iterator[None]:
         """mem0 logs a failed embedding or insert and carries on without that memory."""
-        self._writing, self._failure = writing, None
-        _losses.messages.clear()
+        self._writing, self._failure, self._extracted = writing, None, None
+        complaints.messages.clear()
         try:
             yield
         except Exception:
@@ -216,28 +252,15 @@ class Mem0(System):
                 raise
         if self._failure:
             raise self._failure
-        if _losses.messages:
-            raise CallFailed(f"mem0 lost data: {_losses.messages[0]}")
+        if complaints.messages:
+            raise CallFailed(f"mem0 lost data: {complaints.messages[0]}")
 
 
-def _extract(create: Callable[..., Any], **request: Any) -> Any:
-    """mem0 takes an empty, cut-off or unparsable reply to mean "nothing worth remembering"."""
-    from mem0.memory.utils import extract_json, remove_code_blocks
-
-    reply = create(**request)
-    choice = reply.choices[0] if getattr(reply, "choices", None) else None
-    if choice and choice.finish_reason == "length":
-        raise CallFailed("mem0's extraction hit its token cap. Raise options.model.max_tokens.")
-    text = remove_code_blocks((choice and choice.message.content) or "")
-    for candidate in (text, extract_json(text)):
-        try:
-            if all(
-                isinstance(m["text"], str) for m in json.loads(candidate, strict=False)["memory"]
-            ):
-                return reply
-        except (ValueError, KeyError, TypeError):
-            continue
-    raise CallFailed(f"mem0's extraction is not a list of memories: {text[:100]!r}", retry=True)
+def _settings(model: ModelSpec) -> dict[str, Any]:
+    """Those that the spec gives. Only OpenAI's reasoning models need the cap's newer name."""
+    newer = model.provider in ("openai", "azure") and OPENAI_REASONING.search(model.name.lower())
+    cap = {"max_completion_tokens" if newer else "max_tokens": model.max_tokens}
+    return present(temperature=model.temperature, reasoning_effort=model.reasoning_effort, **cap)
 
 
 def _signals(memory: Any) -> tuple[bool, bool]:
@@ -246,18 +269,3 @@ def _signals(memory: Any) -> tuple[bool, bool]:
 
     keywords = memory.vector_store.keyword_search(query="memory", top_k=1) is not None
     return keywords, get_nlp_full() is not None and get_nlp_lemma() is not None
-
-
-class _Losses(threading.local):
-    def __init__(self) -> None:
-        self.messages: list[str] = []
-
-
-class _Listener(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.name == "mem0.memory.main" and "fail" in record.getMessage().lower():
-            _losses.messages.append(record.getMessage())
-
-
-_losses = _Losses()
-_listener = _Listener()

@@ -1,5 +1,6 @@
 """The real mem0 library and Qdrant, on the loopback model server."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from memtrial.adapters.memory.conformance import check_conformance
 from memtrial.adapters.memory.systems.mem0.library import NO_ENTITIES, NO_KEYWORDS, Mem0
 from memtrial.core.errors import CallFailed, InputError, OperatorError
 from memtrial.core.records import Query
+from tests.adapters.memory.driving import former
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.extraction import extract
 from tests.servers.models import Fault
@@ -111,7 +113,7 @@ def test_finding_nothing_to_remember_is_no_failure(store, server):
 @pytest.mark.parametrize("fault", [Fault.empty_account(), Fault.unknown_model(), Fault.status(401)])
 def test_the_operators_mistake_stops_the_trial(store, server, fault):
     server.fault = lambda call: fault if call.kind == "chat" else None
-    with pytest.raises(OperatorError, match="openai:gpt-5-mini"):
+    with pytest.raises(OperatorError, match=Mem0.inner_models(store.options)[0]):
         store.fill(CAT)
 
 
@@ -133,10 +135,84 @@ def test_a_store_is_dropped_without_a_key(store, monkeypatch):
     assert not (store.path / "data").exists()
 
 
-@pytest.mark.parametrize("options", [{"model": "anthropic:claude"}, {"embedder": "no-provider"}])
+@pytest.mark.parametrize(
+    "options", [{"model": {"model": "openai:m", "seed": 1}}, {"embedder": "no-provider"}]
+)
 def test_a_model_that_it_cannot_call_is_refused(options):
     with pytest.raises(InputError, match=next(iter(options))):
         Mem0.Options.parse(options, "mem0")
+
+
+@pytest.mark.parametrize(
+    ("model", "sent"),
+    [
+        ("openai:gpt-5.4-mini", {"temperature": 0.3, "max_completion_tokens": 5000}),
+        ("openai:gpt-4o", {"temperature": 0.3, "max_tokens": 5000}),
+        ("ollama:qwen3", {"temperature": 0.3, "max_tokens": 5000}),
+    ],
+)
+def test_the_models_settings_are_sent_as_recorded(server, tmp_path, monkeypatch, model, sent):
+    monkeypatch.setenv("OLLAMA_BASE_URL", os.environ["OPENAI_BASE_URL"])
+    monkeypatch.setenv("OLLAMA_API_KEY", os.environ["OPENAI_API_KEY"])
+    effort = {} if "gpt-4" in model else {"reasoning_effort": "none"}
+    asked = {"model": model, "temperature": 0.3, "max_tokens": 5000} | effort
+    ScratchStore("mem0", tmp_path, model=asked).fill(CAT)
+    body = chats(server)[0].body
+    settings = ("temperature", "max_tokens", "max_completion_tokens", "reasoning_effort")
+    assert {name: body[name] for name in settings if name in body} == sent | effort
+
+
+def test_a_folder_of_format_1_goes_on_without_the_settings_that_mem0_drops(server, tmp_path):
+    model = {"model": "openai:gpt-5-mini", "temperature": 0}
+    ScratchStore("mem0", tmp_path, **former("mem0") | {"model": model}).fill(CAT)
+    assert "temperature" not in chats(server)[0].body
+
+
+def test_anthropics_models_extract_and_a_setting_that_cannot_reach_them_is_refused(
+    server, tmp_path
+):
+    claude = "anthropic:claude-sonnet-4-6"
+    server.reply = lambda call: '{"memory": [{"text": "Ann has a cat."}]}'
+    assert len(ScratchStore("mem0", tmp_path, model=claude).fill(CAT).memories()) == 1
+    with pytest.raises(OperatorError, match="temperature"):
+        Mem0.check_setup(Mem0.Options.parse({"model": {"model": claude, "temperature": 0}}, ""))
+
+
+def test_a_cut_prompt_gives_a_warning_or_stops_the_trial_if_it_garbles_the_reply(store, server):
+    server.fault = lambda call: Fault.cut_prompt() if call.kind == "chat" else None
+    assert "only a part" in store.fill(CAT).about.warnings[-1]
+    server.reply = lambda call: "Sorry."
+    with pytest.raises(OperatorError, match="only a part"):
+        store.fill(UNDATED)
+
+
+def test_a_lost_memory_is_noticed_though_mem0_logs_nothing(store, monkeypatch):
+    store.fill(UNDATED)
+    monkeypatch.setattr("mem0.vector_stores.qdrant.Qdrant.insert", lambda *_, **__: None)
+    with pytest.raises(CallFailed, match=r"mem0 lost .*Biscuit"):
+        store.fill(CAT)
+
+
+def test_a_memory_that_the_store_holds_already_is_no_loss(store):
+    assert len(store.fill(CAT, CAT).memories()) == 2
+
+
+def test_a_loss_in_mem0s_log_is_noticed_whatever_its_words(store, monkeypatch):
+    def complain(texts):
+        logging.getLogger("mem0.memory.main").warning("Skipped the entities")
+        return []
+
+    store.fill(UNDATED)
+    monkeypatch.setattr("mem0.memory.main.extract_entities_batch", complain)
+    with pytest.raises(CallFailed, match="Skipped the entities"):
+        store.fill(CAT)
+
+
+def test_a_mem0_whose_extraction_cannot_be_watched_stops_the_trial(store, monkeypatch):
+    store.fill(UNDATED)
+    monkeypatch.setattr("mem0.llms.openai.OpenAILLM.generate_response", lambda *_, **__: "")
+    with pytest.raises(OperatorError, match="cannot be checked"):
+        store.fill(CAT)
 
 
 @pytest.mark.slow
