@@ -93,6 +93,7 @@ class Mem0SelfHosted(MemoryServer):
 
     credentials = ("X-API-Key", "{}")
     failing = False
+    model, base_url = "gpt-5.4-mini", None
 
     @property
     def env(self):
@@ -100,15 +101,18 @@ class Mem0SelfHosted(MemoryServer):
 
     @route("GET", "/configure")
     def configure(self, request):
-        models = {"llm": "gpt-4o-mini", "embedder": "text-embedding-3-small"}
+        models = {"llm": self.model, "embedder": "text-embedding-3-small"}
+        access = {"api_key": "[redacted]", "openai_base_url": self.base_url}
         return {
-            part: {"provider": "openai", "config": {"model": model, "api_key": "[redacted]"}}
+            part: {"provider": "openai", "config": {"model": model} | access}
             for part, model in models.items()
         }
 
     @route("POST", "/memories")
     def add(self, request):
         body = request.json
+        if self.model == "gpt-5-mini" and not self.base_url:
+            raise Refusal(502, "Upstream provider error.")
         created_at = body.get("metadata", {}).get("created_at", str(datetime.now(UTC)))
         memories = [] if self.failing else _extract(body, created_at)
         self.stores.setdefault(body["user_id"], []).extend(memories)

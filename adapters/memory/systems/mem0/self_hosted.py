@@ -1,10 +1,13 @@
 """Mem0's self-hosted REST server. Its routes are not the platform's, so no SDK drives it."""
 
+from datetime import date
 from functools import partial
 from typing import Any
 
 from .....core.errors import CallFailed, OperatorError
 from .....core.records import ChatSession, Memory, Query
+from .....core.spec import ModelSpec
+from ....models.look_up import shutdown_of
 from ....models.replies import dig, parse_json
 from ...contract import EXTRACTION_TIMEOUT, About, Store
 from ...kit.http import Client, StatusError, present
@@ -16,6 +19,11 @@ MOST_LISTED = 1000
 # So many without one memory are no chance.
 EMPTY_WRITES = 10
 NOTHING_STORED = "the server extracted nothing from a conversation. See its log for model errors."
+UNSEEN = (
+    "may have run without its entity boosts: the server ships without spaCy, and does not say "
+    "whether it was added.",
+    "the server keeps the last ten raw messages of each store after it is dropped.",
+)
 
 
 class Mem0Server(Service):
@@ -57,7 +65,7 @@ class Mem0Server(Service):
             for part in ("llm", "embedder")
         )
         empty = self._writes > 0 and not self._stored
-        return About(mode=", ".join(models), warnings=(NOTHING_STORED,) * empty)
+        return About(mode=", ".join(models), warnings=(NOTHING_STORED,) * empty + UNSEEN)
 
     def drop(self) -> None:
         self.client.delete("/memories", **self._scope)
@@ -72,6 +80,20 @@ class Mem0Server(Service):
                 raise OperatorError(
                     "mem0-server: its model provider refused the key. Correct it on the server."
                 ) from None
+            if error.status_code == 502:
+                self._refuse_retired_model()
             if code == "provider_bad_request":
                 raise CallFailed(str(error)) from None
             raise
+
+    def _refuse_retired_model(self) -> None:
+        """The server's default is one. A gateway may serve the name, so only a failure asks."""
+        llm = dig(self.client.get("/configure"), "llm")
+        name = dig(llm, "config", "model")
+        if dig(llm, "provider") != "openai" or not name or dig(llm, "config", "openai_base_url"):
+            return
+        if (day := shutdown_of(ModelSpec(model=f"openai:{name}"))) and day <= date.today():
+            raise OperatorError(
+                f"mem0-server: its model {name} was shut down on {day}. "
+                "Give the server a current one."
+            )

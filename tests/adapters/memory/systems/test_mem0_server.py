@@ -27,7 +27,7 @@ def test_it_passes_the_day_and_records_the_servers_models(store, server):
     store.fill(CAT, UNDATED)
     assert "8 May 2023" in server.sent("/memories", "POST")[0].json["prompt"]
     assert [memory.date for memory in store.memories()] == [MAY, MAY, None]
-    assert store.about.mode == "openai:gpt-4o-mini, openai:text-embedding-3-small"
+    assert store.about.mode == "openai:gpt-5.4-mini, openai:text-embedding-3-small"
     assert not store.about.metered
 
 
@@ -58,3 +58,16 @@ def test_a_bad_model_key_on_the_server_stops_the_trial(store, server):
     server.fault = first(1, Fault(502, body={"code": "provider_auth_failed"}), "/memories")
     with pytest.raises(OperatorError, match="refused the key"):
         store.fill(CAT)
+
+
+def test_the_servers_retired_default_model_stops_the_trial(store, server):
+    server.model = "gpt-5-mini"
+    with pytest.raises(OperatorError, match="gpt-5-mini was shut down"):
+        store.fill(CAT)
+    server.base_url = "http://a-gateway.test/v1"
+    assert store.fill(CAT).memories()
+
+
+def test_the_report_says_what_the_server_hides(store):
+    warnings = " ".join(store.fill(CAT).about.warnings)
+    assert "spaCy" in warnings and "ten raw messages" in warnings
