@@ -12,6 +12,7 @@ SYSTEM_OPTIONS: dict[str, dict[str, Any]] = {
     "statewave": {"search": "context", "version_of": "sdk", "grace_seconds": 5},
     "mirix": {"search": "conversation", "chaining": True},
     "memos": {"relativity": 0.45},
+    "hindsight": {"effort": "mid", "chunks": False, "event_dates": False},
 }
 
 

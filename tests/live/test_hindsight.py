@@ -39,7 +39,8 @@ def test_a_repeated_write_stores_nothing_twice_and_nothing_is_dated_today(store,
     assert sorted(m.source_ids[0] for m in memories if m.source_ids) == ["D1:1", "D1:1", "D2:1"]
     assert {memory.date and memory.date.date() for memory in memories} == {MAY.date(), None}
     assert "Biscuit" in store.search(Query("the cat called Biscuit"))[0].text
-    assert store.about.warnings == (NO_RERANKER,)
+    assert "Source: Ann: I adopted" in " ".join(m.text for m in store.search(Query("Biscuit")))
+    assert store.about.warnings[1:] == (NO_RERANKER,)
     assert len(store.usage) == len(inner_model.calls)
 
 

@@ -1,10 +1,10 @@
 """A stand-in for a Hindsight server. A line becomes a fact, and each step logs its model calls."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
-from tests.servers.memory import MemoryServer, keyword_search, route
+from tests.servers.memory import MemoryServer, Refusal, keyword_search, route
 
 BANK = "/v1/default/banks/{}"
 FEATURES = (
@@ -17,6 +17,7 @@ FEATURES = (
 @dataclass
 class Bank:
     documents: dict = field(default_factory=dict)
+    chunks: dict = field(default_factory=dict)
     observations: list = field(default_factory=list)
     log: list = field(default_factory=list)
     consolidating: bool = False
@@ -33,12 +34,21 @@ def _page(items, request, most):
     return {"items": page, "total": len(items), "limit": limit, "offset": offset}
 
 
+def _occurred(text, when):
+    if "yesterday" not in text or when == "unset":
+        return {}
+    day = (datetime.fromisoformat(when) - timedelta(days=1)).date()
+    return {"occurred_start": f"{day}T00:00:00+00:00", "occurred_end": f"{day}T23:59:59+00:00"}
+
+
 class HindsightServer(MemoryServer):
     """`billed` counts the model calls of all banks. Consolidation ends after `lag` polls."""
 
     credentials = ("Authorization", "Bearer {}")
     reranks = logs = True
     failed_consolidation = billed = 0
+    # Server 1.2.0 cuts a query at 500 tokens. Earlier ones refuse it.
+    refuses_long_queries = False
 
     @property
     def env(self):
@@ -84,8 +94,11 @@ class HindsightServer(MemoryServer):
             when = item.get("timestamp") or datetime.now(UTC).isoformat()
             origin = {"document_id": item["document_id"], "mentioned_at": when}
             origin |= {"mentioned_at": None} if when == "unset" else {}
+            origin["chunk_id"] = f"{name}_{item['document_id']}_0"
+            bank.chunks[origin["chunk_id"]] = item["content"]
             bank.documents[item["document_id"]] = [
-                {"id": str(uuid4()), "text": text} | origin for text in item["content"].splitlines()
+                {"id": str(uuid4()), "text": text} | origin | _occurred(text, when)
+                for text in item["content"].splitlines()
             ]
             self._log(bank, "retain", "retain_extract_facts", "embedding_document")
         bank.consolidating = True
@@ -121,13 +134,21 @@ class HindsightServer(MemoryServer):
     @route("POST", f"{BANK}/memories/recall")
     def recall(self, request, name):
         bank, room, results = self.store(name), request.json["max_tokens"], []
+        if self.refuses_long_queries and len(request.json["query"]) // 3 > 500:
+            raise Refusal(400, "Query too long")
         self._log(bank, "recall", "embedding_query", *["rerank"] * self.reranks)
         for fact in keyword_search(request.json["query"], bank.facts):
             if (room := room - len(fact["text"]) // 4) < 0:
                 break
             scores = {"final": 0.5, "reranker": 0.5 if self.reranks else None}
             results.append(fact | {"scores": scores})
-        return {"results": results}
+        wanted, chunks = (request.json.get("include") or {}).get("chunks"), {}
+        room = 4 * wanted["max_tokens"] if wanted else 0
+        for id in dict.fromkeys(fact["chunk_id"] for fact in results if "chunk_id" in fact):
+            if room > 0:
+                chunks[id] = {"id": id, "text": bank.chunks[id][:room], "chunk_index": 0}
+            room -= len(bank.chunks[id])
+        return {"results": results, "chunks": chunks or None}
 
     @route("GET", f"{BANK}/memories/list")
     def listing(self, request, name):

@@ -3,13 +3,16 @@
 import asyncio
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import count
 from typing import Literal
 
+from .....core.context import spell_date
 from .....core.errors import CallFailed, OperatorError, needs_extra
 from .....core.records import ChatSession, Memory, Query
 from ...contract import EXTRACTION_TIMEOUT, About, Options, Store
+from ...kit.departures import departures
 from ...kit.http import present
 from ...kit.ledger import Ledger
 from ...kit.service import Access, Service
@@ -19,6 +22,7 @@ from ...kit.timestamps import from_wire, to_wire
 try:
     import hindsight_client
     from hindsight_client_api.exceptions import ApiException, NotFoundException
+    from hindsight_client_api.models.recall_response import RecallResponse
     from hindsight_client_api.models.recall_result import RecallResult
 
     from .usage_log import PAGE, RequestLog, is_whole
@@ -27,6 +31,9 @@ except ImportError:
 
 # The server extracts from chunks of 3,000 characters, and each should name its speaker.
 LINE_CHARACTERS = 2900
+# The server reads 500 tokens of a query, and its benchmark sends so many characters.
+QUERY_TOKENS = 500
+QUERY_CHARACTERS = 1900
 # It writes its request log every half second.
 LOG_DELAY = 0.8
 MODEL_REFUSED = re.compile(
@@ -37,7 +44,9 @@ UNCONSOLIDATED = "left facts unconsolidated, so observations are missing: see it
 
 
 class HindsightOptions(Options):
-    effort: Literal["low", "mid", "high"] = "mid"
+    effort: Literal["low", "mid", "high"] = "high"
+    chunks: bool = True
+    event_dates: bool = True
 
 
 class Hindsight(Service):
@@ -100,10 +109,15 @@ class Hindsight(Service):
         return await self._idle()
 
     async def search(self, query: Query) -> list[Memory]:
-        return [
-            self._memory(result.text, result.document_id, result.mentioned_at)
-            for result in await self._recall(query)
-        ]
+        reply = await self._recall(query)
+        chunks, found = dict(reply.chunks or {}), []
+        for result in reply.results:
+            text = result.text + (_occurred(result) if self.store.options.event_dates else "")
+            # As in its benchmark, a chunk follows the first fact that was drawn from it.
+            if chunk := chunks.pop(result.chunk_id or "", None):
+                text += f" Source: {chunk.text}"
+            found.append(self._memory(text, result.document_id, result.mentioned_at))
+        return found
 
     async def memories(self) -> list[Memory]:
         found: list[Memory] = []
@@ -122,9 +136,8 @@ class Hindsight(Service):
         server = await self.client.aget_version()
         # Only the scores of a result show whether the server reranks.
         sample = await self.client.alist_memories(self._bank, limit=1)
-        results = (
-            await self._recall(Query((sample.items[0].text or "")[:200])) if sample.items else []
-        )
+        asked = [Query((item.text or "")[:200]) for item in sample.items]
+        results = (await self._recall(asked[0])).results if asked else []
         plain = any(result.scores and result.scores.reranker is None for result in results)
         await asyncio.sleep(LOG_DELAY)
         entries = await self._log.read()
@@ -133,10 +146,18 @@ class Hindsight(Service):
         models = sorted({f"{entry.provider}:{entry.model}" for entry in entries})
         stats = await self.client.banks.get_agent_stats(self._bank, refresh=True)
         left = stats.failed_operations or stats.failed_consolidation or stats.pending_consolidation
+        options: HindsightOptions = self.store.options
+        differences = departures(
+            "observations are on, as the server ships",
+            "smaller limits than its 32,768 tokens each of facts and chunks",
+            options.effort != "high" and f"effort {options.effort}",
+            not options.chunks and "no chunks",
+            not options.event_dates and "no dates on which things occurred",
+        )
         return About(
             version=server.api_version,
-            mode=", ".join([f"effort {self.store.options.effort}", *models]),
-            warnings=(NO_RERANKER,) * plain + (UNCONSOLIDATED,) * bool(left),
+            mode=", ".join([f"effort {options.effort}", *["chunks"] * options.chunks, *models]),
+            warnings=differences + (NO_RERANKER,) * plain + (UNCONSOLIDATED,) * bool(left),
             metered=is_whole(entries),
         )
 
@@ -165,18 +186,29 @@ class Hindsight(Service):
         operations = stats.operations_by_status or {}
         return not (stats.pending_operations or operations.get("processing"))
 
-    async def _recall(self, query: Query) -> list[RecallResult]:
+    async def _recall(self, query: Query) -> RecallResponse:
         self._recalled = True
-        reply = await self.client.arecall(
-            self._bank,
-            query.text,
-            budget=self.store.options.effort,
-            # Relative dates and recency are otherwise reckoned from today.
-            query_timestamp=to_wire(query.date or self._last_date),
-            # Its tokens can be shorter than four characters, so ask for twice as many.
-            **present(max_tokens=query.budget and 2 * query.budget),
-        )
-        return reply.results
+        try:
+            return await self.client.arecall(
+                self._bank,
+                query.text,
+                budget=self.store.options.effort,
+                include_chunks=self.store.options.chunks,
+                # Relative dates and recency are otherwise reckoned from today.
+                query_timestamp=to_wire(query.date or self._last_date),
+                **present(
+                    # Its tokens can be shorter than four characters, so ask for twice as many.
+                    max_tokens=query.budget and 2 * query.budget,
+                    # Its benchmark gives chunks as much room as facts.
+                    max_chunk_tokens=query.budget and -(-query.budget // 2),
+                ),
+            )
+        except ApiException as error:
+            # Server 1.2.0 cuts a long query itself, and earlier ones refuse it.
+            if error.status != 400 or len(query.text) <= QUERY_TOKENS:
+                raise
+        shorter = query.text[: min(QUERY_CHARACTERS, len(query.text) * 3 // 4)]
+        return await self._recall(replace(query, text=shorter))
 
     @property
     def _last_date(self) -> datetime | None:
@@ -189,3 +221,10 @@ class Hindsight(Service):
         date, last = from_wire(mentioned_at), self._last_date
         known = date and last and date < last + timedelta(hours=1)
         return Memory(text, date=date if known else None)
+
+
+def _occurred(result: RecallResult) -> str:
+    """The day or days on which it happened, where `mentioned_at` is when it was said."""
+    dates = filter(None, map(from_wire, (result.occurred_start, result.occurred_end)))
+    days = dict.fromkeys(spell_date(date.replace(hour=0, minute=0)) for date in dates)
+    return f" (occurred {' to '.join(days)})" if days else ""

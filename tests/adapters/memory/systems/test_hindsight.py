@@ -4,8 +4,10 @@ import pytest
 
 from memtrial.adapters.memory.conformance import check_conformance
 from memtrial.adapters.memory.systems.hindsight import system as hindsight
+from memtrial.core.context import fit
 from memtrial.core.errors import OperatorError
 from memtrial.core.records import Query, Usage
+from tests.adapters.memory.driving import former
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.hindsight import HindsightServer
 from tests.servers.memory import DROP, MALFORMED, Fault, first
@@ -92,9 +94,9 @@ def test_a_server_that_hides_its_log_is_not_metered(store, server, hidden):
 
 
 def test_handicaps_are_named(store, server):
-    assert store.fill(CAT).about.warnings == ()
+    assert store.fill(CAT).about.warnings[1:] == ()
     server.reranks, server.failed_consolidation = False, 2
-    assert store.fill(CAT).about.warnings == (hindsight.NO_RERANKER, hindsight.UNCONSOLIDATED)
+    assert store.fill(CAT).about.warnings[1:] == (hindsight.NO_RERANKER, hindsight.UNCONSOLIDATED)
 
 
 @pytest.mark.parametrize(
@@ -118,3 +120,30 @@ def test_a_refusal_by_the_servers_model_provider_stops_the_trial(store, server, 
     server.fault = first(1, Fault(500, body={"detail": f"Extraction: {reason}"}), "/memories")
     with pytest.raises(OperatorError, match=reason):
         store.fill(CAT)
+
+
+def test_a_fact_comes_with_the_day_it_occurred_and_once_with_its_chunk(store, server):
+    cat, tree = store.fill(CAT).search(Query("Ann Biscuit Bob"))
+    assert cat.text.startswith(
+        "Ann: I adopted a cat called Biscuit yesterday. (occurred 7 May 2023)"
+    )
+    assert cat.text.endswith("Bob: I planted a pear tree.")
+    assert (tree.text, tree.date) == ("Bob: I planted a pear tree.", MAY)
+    assert server.sent("/recall")[-1].json["budget"] == "high"
+    assert "observations" in store.about.warnings[0]
+
+
+def test_chunks_leave_half_of_the_budget_to_facts(store):
+    context = fit(store.fill(many(200)).search(Query("Note", budget=512)), 512)
+    assert context.tokens > 500 and 250 < len(context.whole[0].text) / 4 < 275
+
+
+def test_a_folder_of_format_1_recalls_bare_facts_with_middling_effort(server, tmp_path):
+    store = ScratchStore("hindsight", tmp_path, **former("hindsight")).fill(CAT)
+    assert [m.text for m in store.search(Query("Biscuit"))] == [f"Ann: {CAT.turns[0].text}"]
+    assert server.sent("/recall")[-1].json["budget"] == "mid"
+
+
+def test_a_question_that_the_server_refuses_as_too_long_is_cut(store, server):
+    server.refuses_long_queries = True
+    assert store.fill(CAT).search(Query("Biscuit? " + "la " * 2000))
