@@ -42,7 +42,7 @@ BUILT_IN = {
         ".mem0.self_hosted:Mem0Server", "contract-tested only", "Self-hosted Mem0"
     ),
     "hindsight": Entry(".hindsight.system:Hindsight", "run live", "A Hindsight server"),
-    "letta": Entry(".letta:Letta", "run live", "Letta's archival search, without an agent"),
+    "letta": Entry(".letta:Letta", "run live", "Archival search on Letta's retired V1 server"),
     "zep": Entry(".zep:Zep", "contract-tested only", "Zep Cloud's temporal graph"),
     "statewave": Entry(
         ".statewave:Statewave", "contract-tested only", "Statewave's compiled memories"

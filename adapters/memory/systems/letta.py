@@ -21,6 +21,7 @@ MOST_RESULTS = 100
 # Letta embeds a passage whole, and OpenAI's embedders take 8,192 tokens.
 PASSAGE_CHARACTERS = 6000
 NO_AGENT = "ran as archival search only; a Letta agent may search many times for one answer"
+RETIRED = "ran on the V1 server's API, which Letta retired in August 2026"
 
 
 class LettaOptions(Options):
@@ -112,7 +113,7 @@ class Letta(Service):
 
     def about(self) -> About:
         mode = f"archival search, {self.store.options.embedding}"
-        return About(self.client.health().version, mode, (NO_AGENT,))
+        return About(self.client.health().version, mode, (NO_AGENT, RETIRED))
 
     def drop(self) -> None:
         for archive in self._archives():

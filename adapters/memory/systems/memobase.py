@@ -23,6 +23,7 @@ from ..kit.splitting import turn_batches
 BLOB_CHARACTERS = 12_000
 # The default frame tells the reader not to mention the memories.
 FRAME = "{profile_section}\n{event_section}"
+FEW_EVENTS = "Memobase returns at most 60 events, so it may not fill a large budget."
 
 
 class _Reply(BaseModel):
@@ -90,7 +91,7 @@ class Memobase(Service):
         self._send("DELETE", f"/users/{self.user}", missing_ok=True)
 
     def about(self) -> About:
-        return About(mode="profile and events, flushed after each write")
+        return About(mode="profile and events, flushed after each write", warnings=(FEW_EVENTS,))
 
     def _buffers(self, status: str) -> list[str]:
         reply = self._send("GET", f"/users/buffer/capacity/{self.user}/chat", status=status)

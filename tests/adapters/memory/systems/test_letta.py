@@ -75,3 +75,7 @@ def test_a_key_alone_does_not_select_lettas_cloud(store, monkeypatch):
     monkeypatch.delenv("LETTA_BASE_URL")
     with pytest.raises(OperatorError, match="LETTA_BASE_URL"):
         store.system.check_setup(store.options)
+
+
+def test_the_report_says_that_the_server_is_retired(store):
+    assert "retired" in store.fill(CAT).about.warnings[-1]

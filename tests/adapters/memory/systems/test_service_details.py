@@ -80,6 +80,13 @@ def test_memobase_does_not_repeat_a_failed_flush_which_would_seem_to_succeed(ser
         pass
 
 
+def test_memobase_says_that_its_events_are_capped(serve):
+    serve(MemobaseServer)
+    with driven("memobase", chat(*(f"kite {n}" for n in range(70)))) as store:
+        assert len(store.search(Query("kite", budget=8192))[0]) == 60
+        assert "at most 60 events" in store.about().warnings[0]
+
+
 def test_memobase_out_of_tokens_stops_the_trial(serve):
     refusal = {"errno": 503, "errmsg": "Your project reaches Memobase token limit"}
     serve(MemobaseServer).fault = first(1, Fault(200, body=refusal), "/insert/")
