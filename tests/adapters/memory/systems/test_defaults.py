@@ -1,0 +1,39 @@
+"""Which defaults a trial runs with, and what its report says of them."""
+
+from pathlib import Path
+
+import pytest
+
+from memtrial.adapters.memory.registry import load_system
+from memtrial.core.former_defaults import SYSTEM_OPTIONS
+from memtrial.trial.folder.layout import Folder
+from memtrial.trial.setup.request import read_request
+from memtrial.trial.setup.resolve import resolve
+from tests.running import dataset, spec_file, work
+from tests.servers.zep import ZepServer
+
+ZEP = {"systems": [{"name": "zep", "options": {"grace_seconds": 0}}]}
+
+
+@pytest.mark.parametrize("name", SYSTEM_OPTIONS)
+def test_every_former_default_is_an_option_with_another_default_now(name):
+    options = load_system(name).Options
+    then, now = options.parse(SYSTEM_OPTIONS[name], name), options()
+    assert all(getattr(then, key) != getattr(now, key) for key in SYSTEM_OPTIONS[name])
+
+
+def test_a_departure_from_the_vendors_benchmark_reaches_the_report(serve):
+    server = serve(ZepServer)
+    summary = work(dataset=dataset(1), **ZEP).summary()
+    assert any("zep: differs from its vendor's own benchmark" in w for w in summary.warnings)
+    assert server.sent("/search/nodes") and not server.sent("/context")
+
+
+def test_a_folder_begun_in_format_1_is_finished_with_the_old_search(serve):
+    server = serve(ZepServer)
+    trial = resolve(read_request(spec_file(dataset=dataset(1), **ZEP), {}), Folder(Path("t")))
+    trial.metadata.format_version = 1
+    trial.folder.save_metadata(trial.metadata), trial.folder.save_questions(trial.questions)
+    work(**ZEP)
+    assert server.sent("/context") and not server.sent("/search/nodes")
+    assert "document_id" not in server.sent("/episodes")[0].json
