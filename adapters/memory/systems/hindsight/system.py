@@ -69,6 +69,8 @@ class Hindsight(Service):
         self._log = RequestLog(self.client, store)
         # What this instance has done since it last read the whole log.
         self._wrote = self._recalled = False
+        # The latest that a search found.
+        self._results: list[RecallResult] = []
 
     async def open(self) -> None:
         await self.client.acreate_bank(self._bank)
@@ -110,6 +112,7 @@ class Hindsight(Service):
 
     async def search(self, query: Query) -> list[Memory]:
         reply = await self._recall(query)
+        self._results = reply.results or self._results
         chunks, found = dict(reply.chunks or {}), []
         for result in reply.results:
             text = result.text + (_occurred(result) if self.store.options.event_dates else "")
@@ -135,10 +138,10 @@ class Hindsight(Service):
     async def about(self) -> About:
         server = await self.client.aget_version()
         # Only the scores of a result show whether the server reranks.
-        sample = await self.client.alist_memories(self._bank, limit=1)
-        asked = [Query((item.text or "")[:200]) for item in sample.items]
-        results = (await self._recall(asked[0])).results if asked else []
-        plain = any(result.scores and result.scores.reranker is None for result in results)
+        if not self._results:
+            for item in (await self.client.alist_memories(self._bank, limit=1)).items:
+                await self.search(Query((item.text or "")[:200]))
+        plain = any(result.scores and result.scores.reranker is None for result in self._results)
         await asyncio.sleep(LOG_DELAY)
         entries = await self._log.read()
         self._log.count(entries)

@@ -147,3 +147,12 @@ def test_a_folder_of_format_1_recalls_bare_facts_with_middling_effort(server, tm
 def test_a_question_that_the_server_refuses_as_too_long_is_cut(store, server):
     server.refuses_long_queries = True
     assert store.fill(CAT).search(Query("Biscuit? " + "la " * 2000))
+
+
+def test_asking_for_the_version_after_searches_costs_no_further_recall(store, server):
+    server.reranks = False
+    with store.fill(CAT).driver() as driver:
+        driver.search(Query("cat"))
+        billed = server.billed
+        assert hindsight.NO_RERANKER in driver.about().warnings
+    assert server.billed == billed
