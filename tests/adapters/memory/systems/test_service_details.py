@@ -1,13 +1,9 @@
 """What is particular to one service."""
 
-from contextlib import ExitStack
-from types import SimpleNamespace
-
 import pytest
 
-from memtrial import CallFailed, Memory, OperatorError, Query, check_conformance
-from memtrial.adapters.memory.kit import settling
-from tests.adapters.memory.driving import DATE, QUICK, chat, driven
+from memtrial import CallFailed, Memory, OperatorError, Query
+from tests.adapters.memory.driving import DATE, chat, driven, former
 from tests.servers.memobase import MemobaseServer
 from tests.servers.memory import Fault, first
 from tests.servers.memorybear import MemoryBearServer
@@ -15,81 +11,15 @@ from tests.servers.memos import MemOSServer
 from tests.servers.mirix import MirixServer
 from tests.servers.statewave import StatewaveServer
 from tests.servers.supermemory import SupermemoryServer
-from tests.servers.zep import ZepServer
 
 KITE = chat("My kite is orange.", "The soup was cold.")
 ASK = Query("Which kite?", budget=512)
 
 
-@pytest.fixture
-def serve(monkeypatch):
-    with ExitStack() as stack:
-        yield lambda fake: stack.enter_context(fake()).export(monkeypatch)
-
-
-def test_zep_cites_the_turn_behind_a_line_of_its_context(serve):
-    server = serve(ZepServer)
-    with driven("zep", KITE) as store:
-        assert [memory.source_ids for memory in store.search(ASK)[0]] == [(), ("D1:1",), ()]
-    assert server.sent("/episodes")[0].json == {
-        "type": "message",
-        "data": "Ada: My kite is orange.",
-        "reference_time": "2023-05-08T13:56:00Z",
-    }
-
-
-def test_zep_user_graph_conforms(serve):
-    server = serve(ZepServer)
-    check_conformance("zep", {"graph": "user", "grace_seconds": 0}, QUICK)
-    assert server.sent("/messages") and not server.stores
-
-
-def test_zep_top_k_pages_through_ranked_facts(serve):
-    serve(ZepServer)
-    with driven("zep", chat(*(f"kite {n}" for n in range(70))), graph="user") as store:
-        found, _ = store.search(Query("kite", top_k=60))
-    assert len(set(found)) == 60 and {memory.date for memory in found} == {DATE}
-
-
-def test_zep_warns_of_partly_processed_episodes(serve):
-    serve(ZepServer).outcome = "partial"
-    with driven("zep") as store:
-        store.add(KITE)
-        store.settle()
-        assert "only in part" in store.about().warnings[0]
-
-
-def test_grace_runs_from_the_first_time_it_is_asked(monkeypatch):
-    clock = iter([100, 100, 104, 105])
-    monkeypatch.setattr(settling, "time", SimpleNamespace(monotonic=clock.__next__))
-    grace = settling.Grace(5)
-    assert [grace.over(), grace.over(), grace.over()] == [False, False, True]
-
-
-def test_statewave_does_not_return_the_question_as_a_memory(serve):
-    serve(StatewaveServer)
-    with driven("statewave", KITE) as store:
-        found, _ = store.search(ASK)
-        assert store.search(Query("kite", top_k=1))[0][0].date == DATE
-    assert not any(ASK.text in memory.text for memory in found)
-    assert found[-1].source_ids == ("D1:1", "D1:2")
-
-
 @pytest.mark.parametrize(
-    ("setting", "advice"),
-    [
-        ({}, []),
-        ({"metadata": {}}, ["STATEWAVE_COMPILER_TYPE=llm."]),
-        ({"hash_embeddings": True}, ["STATEWAVE_EMBEDDING_PROVIDER=litellm."]),
-    ],
+    ("name", "fake"),
+    [("statewave", StatewaveServer), ("memos", MemOSServer), ("memorybear", MemoryBearServer)],
 )
-def test_statewave_warns_of_its_servers_handicaps(serve, setting, advice):
-    vars(serve(StatewaveServer)).update(setting)
-    with driven("statewave", chat(*(f"fact n{n}" for n in range(20)))) as store:
-        assert [warning.split()[-1] for warning in store.about().warnings] == advice
-
-
-@pytest.mark.parametrize(("name", "fake"), [("statewave", StatewaveServer), ("memos", MemOSServer)])
 def test_an_ingest_that_stored_nothing_fails(serve, name, fake):
     serve(fake).outcome = "empty"
     with pytest.raises(CallFailed, match="no memories"), driven(name, KITE):
@@ -111,11 +41,50 @@ def test_memos_passes_the_questions_date_and_cites_turns(serve):
     assert server.requests[-1].json["reference_time"] == "2023-05-08T13:56:00"
 
 
+def test_memos_fills_a_budget_without_its_threshold_and_lists_each_memory_once(serve):
+    serve(MemOSServer)
+    with driven("memos", KITE) as store:
+        assert [len(store.search(query)[0]) for query in (ASK, Query("kite"))] == [2, 1]
+        assert len(store.memories()) == 2
+        assert store.about().version is None
+    with driven("memos", **former("memos")) as store:
+        assert len(store.search(ASK)[0]) == 1
+
+
+def test_memos_has_dropped_a_store_only_if_it_lists_nothing(serve):
+    serve(MemOSServer).delete_breaks = True
+    with driven("memos", KITE) as store, pytest.raises(CallFailed, match="could not delete"):
+        store.drop()
+
+
+@pytest.mark.parametrize("query", [ASK, Query("kite")], ids=["budget", "vendor"])
+def test_memos_hiding_a_failed_search_is_a_failure_and_a_miss_is_not(serve, query):
+    server = serve(MemOSServer)
+    with driven("memos", KITE) as store:
+        assert store.search(Query("zebra"))[0] == []
+        server.search_breaks = True
+        with pytest.raises(CallFailed, match="holds memories"):
+            store.search(query)
+
+
+def test_memos_on_a_backend_that_cannot_search_stops_the_trial(serve):
+    serve(MemOSServer).search_breaks = True
+    with pytest.raises(OperatorError, match="PostgreSQL"), driven("memos", KITE):
+        pass
+
+
 def test_memobase_does_not_repeat_a_failed_flush_which_would_seem_to_succeed(serve):
     server = serve(MemobaseServer)
     server.fault = first(1, Fault(200, body={"errno": 503, "errmsg": "model down"}), "/buffer/")
     with pytest.raises(CallFailed, match="model down"), driven("memobase", KITE):
         pass
+
+
+def test_memobase_says_that_its_events_are_capped(serve):
+    serve(MemobaseServer)
+    with driven("memobase", chat(*(f"kite {n}" for n in range(70)))) as store:
+        assert len(store.search(Query("kite", budget=8192))[0]) == 60
+        assert "at most 60 events" in store.about().warnings[0]
 
 
 def test_memobase_out_of_tokens_stops_the_trial(serve):
@@ -131,20 +100,38 @@ def test_mirix_without_a_meta_agent_stops_the_trial(serve):
         pass
 
 
-def test_mirix_ranks_what_it_searched_for_above_what_is_recent(serve):
-    serve(MirixServer)
-    with driven("mirix", KITE) as store:
-        assert ["orange" in memory.text for memory in store.search(ASK)[0]] == [True, False]
-        assert store.store.handle == {"agent": "agent-1", "model": "loopback"}
-
-
-def test_mirix_failing_to_read_the_question_is_a_failure(serve):
+def test_mirix_searches_by_embedding_and_its_kinds_take_turns(serve):
     server = serve(MirixServer)
+    server.semantic = ["Kites fly."]
     with driven("mirix", KITE) as store:
-        reply = {"success": True, "topics": None, "memories": {}}
-        server.fault = lambda request: Fault(200, body=reply)
+        found, _ = store.search(Query("Which kite?"))
+        assert store.store.handle == {"agent": "agent-1", "model": "loopback"}
+        assert "agent" in store.about().warnings[0]
+    assert [(memory.text.split()[-1], memory.date) for memory in found] == [
+        *(("orange.", DATE), ("fly.", None), ("cold.", DATE), ("tea.", None))
+    ]
+    [sent] = server.sent("/memory/search")
+    assert (sent.params["search_method"], sent.params["limit"]) == ("embedding", "15")
+    assert server.sent("/add_sync")[0].json["chaining"] is False
+
+
+def test_mirix_hiding_a_failed_search_is_a_failure_and_an_empty_store_is_not(serve):
+    serve(MirixServer).search_breaks = True
+    with driven("mirix") as store:
+        store.search(ASK)
+        store.add(KITE)
+        with pytest.raises(CallFailed, match="holds memories"):
+            store.search(ASK)
+
+
+def test_mirix_in_format_1_keeps_the_conversation_route(serve):
+    server = serve(MirixServer)
+    with driven("mirix", KITE, **former("mirix")) as store:
         with pytest.raises(CallFailed, match="no topics"):
             store.search(ASK)
+        server.reads_parts = True
+        assert ["orange" in memory.text for memory in store.search(ASK)[0]] == [True, False]
+    assert server.sent("/add_sync")[0].json["chaining"] is True
 
 
 def test_memorybear_never_hands_the_reader_its_own_answer(serve):
@@ -152,3 +139,13 @@ def test_memorybear_never_hands_the_reader_its_own_answer(serve):
     with driven("memorybear", KITE, search="deep") as store:
         [memory] = store.search(ASK)[0]
     assert "orange" in memory.text and "own answer" not in memory.text
+
+
+def test_memorybear_may_find_nothing_to_keep_in_one_chat_session(serve):
+    server = serve(MemoryBearServer)
+    with driven("memorybear") as store:
+        store.add(KITE)
+        server.outcome = "empty"
+        store.add(chat("Goodbye for now, and take good care!", id="S2"))
+        store.close()
+        store.settle()
