@@ -27,7 +27,8 @@ class Entry:
 
 _SYSTEMS = f"{__package__}.systems"
 BUILT_IN = {
-    "none": Entry(".baselines:Nothing", "built in", "No context: what the reader knows alone"),
+    "none": Entry(".baselines:Nothing", "built in", "No context, and told to decline"),
+    "closed-book": Entry(".baselines:Nothing", "built in", "No context, and asked to answer"),
     "window": Entry(".baselines:Window", "built in", "The most recent turns"),
     "bm25": Entry(".bm25:BM25", "built in", "Keyword search over turns"),
     "bm25-context": Entry(".bm25:BM25Context", "built in", "BM25 helped by neighbouring turns"),

@@ -6,6 +6,7 @@ from functools import partial
 
 from ...adapters.memory.conformance import PATIENCE, Finding, Status, examine, worst
 from ...adapters.models.look_up import check_before_trial, check_model
+from ...adapters.models.providers import require_known
 from ...core.errors import CallFailed, OperatorError
 from ...core.spec import ModelSpec, Spec, SystemSpec
 from ..attempt.adapter import load_adapter
@@ -23,6 +24,8 @@ class Check:
 
 def check(spec: Spec) -> Iterator[Check]:
     """One check after another. A bad name or option raises before any of them is made."""
+    for model in filter(None, (spec.reader, spec.judge, *spec.panel)):
+        require_known(model.provider)
     work: list[tuple[str, str, Callable[[], list[Finding]]]] = [
         (kind, model.model, partial(_check_model, model))
         for kind, model in (
