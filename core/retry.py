@@ -71,8 +71,11 @@ class GivenUp(CallFailed):
     """The call was not sent, because the breaker is open."""
 
 
-def policy(patience: Patience, breaker: Breaker) -> dict[str, Any]:
-    """Arguments for tenacity's `Retrying` and `AsyncRetrying`."""
+def policy(patience: Patience, breaker: Breaker, fewest_tries: int = 1) -> dict[str, Any]:
+    """Arguments for tenacity's `Retrying` and `AsyncRetrying`.
+
+    Time alone does not end the tries before `fewest_tries`, however long each took.
+    """
 
     def failure(state: RetryCallState) -> CallFailed | None:
         error = state.outcome.exception() if state.outcome else None
@@ -90,8 +93,7 @@ def policy(patience: Patience, breaker: Breaker) -> dict[str, Any]:
             spent = state.attempt_number >= 2 * patience.attempts
             return spent or waited + error.wait > LONGEST_WAIT or not breaker.patient
         spent = state.attempt_number >= patience.attempts
-        # However long the first try took, there is a second.
-        late = waited > Breaker.SECONDS_OF_FAILURE and state.attempt_number > 1
+        late = waited > Breaker.SECONDS_OF_FAILURE and state.attempt_number >= fewest_tries
         return spent or late or not breaker.patient
 
     def retry(state: RetryCallState) -> bool:

@@ -35,7 +35,7 @@ class _Model:
     def __init__(self, client: Client, limiters: Limiters, patience: Patience) -> None:
         self.client, self._limiters = client, limiters
         self.breaker = Breaker(client.model.model)
-        self.policy = policy(patience, self.breaker)
+        self.policy = policy(patience, self.breaker, fewest_tries=2)
         self._timeout = self._setting = patience.model_timeout
         self._may_wait_longer = self._setting == Patience().model_timeout
         if self._may_wait_longer and client.model.provider == "ollama":

@@ -217,7 +217,7 @@ class Protocol:
 @cache
 def _closed_book() -> Render:
     return Template(
-        "reader", (_OWN_PROMPTS / "closed_book.jinja").read_text(encoding="utf-8")
+        "closed_book", (_OWN_PROMPTS / "closed_book.jinja").read_text(encoding="utf-8")
     ).load()
 
 

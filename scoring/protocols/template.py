@@ -14,9 +14,14 @@ from .upstream import Render, Slots
 
 VARIABLES = {
     "reader": ("question", "context", "date", "last_date", "speakers"),
+    "closed_book": ("question", "date"),
     "judge": ("question", "reference", "prediction", "category", "date", "rubric"),
 }
-REQUIRED = {"reader": ("question", "context"), "judge": ("prediction",)}
+REQUIRED = {
+    "reader": ("question", "context"),
+    "closed_book": ("question",),
+    "judge": ("prediction",),
+}
 
 _TAG = re.compile(r"<(?=[\s/]*(?:question|reference|answer|memories)\b)", re.IGNORECASE)
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
@@ -30,7 +35,7 @@ class Template:
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
-        role = "reader" if name == "reader" else "judge"
+        role = name if name in VARIABLES else "judge"
         self._variables = VARIABLES[role]
         try:
             used = meta.find_undeclared_variables(_JINJA.parse(text))

@@ -75,7 +75,8 @@ class MemOS(Service):
         statuses = {task.get("status") for task in _data(list[dict[str, Any]], reply)}
         if "failed" in statuses:
             raise CallFailed("a background task of MemOS failed. See the server's log.")
-        if self.extracted == 0:
+        # After a question in mid-history, this instance has seen only the latest writes.
+        if self.extracted == 0 and not self.memories():
             raise CallFailed("MemOS extracted no memories. Check the server's model.")
         if statuses & {"waiting", "in_progress"}:
             return False

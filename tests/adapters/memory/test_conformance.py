@@ -179,7 +179,7 @@ def test_the_manuals_entry_point_registers_a_system(tmp_path, monkeypatch):
     (installed / "METADATA").write_text("Name: notebook\nVersion: 1.0\n")
     (installed / "entry_points.txt").write_text(f"[{group}]\n{name} = {target}\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert load_system.__wrapped__(name).__name__ == "Notebook"
+    assert load_system(name).__name__ == "Notebook"
     del sys.modules["notebook"]
 
 

@@ -92,10 +92,10 @@ def test_a_provider_serves_as_an_embedder(server, model, variables):
 
 def test_mem0_runs_on_claude_at_bedrock(server):
     write_env(server, SIGNED | ACCOUNTS[0][1])
-    server.reply = lambda call: json.dumps({"memory": [{"id": "0", "text": "Ann saw Lyon."}]})
+    server.reply = lambda call: json.dumps({"memory": [{"id": "0", "text": "Tom is c1's cat."}]})
     options = {"model": CLAUDE, "embedder": "azure:vectors"}
     trial = work(systems=[{"name": "mem0", "options": options}], dataset=dataset(1, 1))
-    assert trial.rows()["context"][0].as_py().endswith("Ann saw Lyon.")
+    assert trial.rows()["context"][0].as_py().endswith("Tom is c1's cat.")
 
 
 def test_reader_and_judge_can_sit_on_two_servers(model_server, server):

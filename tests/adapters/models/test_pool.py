@@ -206,7 +206,7 @@ def test_a_stop_does_not_sit_out_a_long_retry_after(model_server, asker):
         until(lambda: model_server.calls and model_server.calls[0].status)
         model_server.fault = lambda call: Fault.empty_account()
         with pytest.raises(OperatorError):
-            asker.ask("openai:judge")
+            asker.ask("anthropic:judge")
         assert isinstance(waiting.exception(timeout=50), OperatorError)
 
 
