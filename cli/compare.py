@@ -29,7 +29,7 @@ def compare(
     ] = False,
 ) -> None:
     """Compare the systems of one trial, or trials with the first."""
-    from ..report.terminal import print_comparison
+    from ..report.formats.terminal import print_comparison
     from ..trial.read.compare import compare_trials
 
     comparison = compare_trials(folders, force, min_drop)

@@ -22,7 +22,7 @@ def run_and_report(
     json: bool,
 ) -> None:
     """Exits 1 unless the trial is verified."""
-    from ..report.terminal import print_summary
+    from ..report.formats.terminal import print_summary
     from ..scoring.summary import Summary
 
     folder = run_with_progress(flow, parameters, prepared)

@@ -24,7 +24,7 @@ def recommend(
     json: Json = False,
 ) -> None:
     """Say which system to take for a workload. What you leave out comes from the trial's spec."""
-    from ..report.terminal import print_recommendation
+    from ..report.formats.terminal import print_recommendation
     from ..trial.read.trial import Trial
 
     trial = Trial(folder)

@@ -31,7 +31,7 @@ def report(
 ) -> None:
     """Aggregate a trial and render its report."""
     from ..kinds import open_results
-    from ..report.latex import render_latex
+    from ..report.formats.latex import render_latex
     from ..trial.read.kind import as_json
     from ..trial.read.trial import Trial
 

@@ -16,8 +16,8 @@ def sql(
 ) -> None:
     """Query a trial with DuckDB: rows, calls, questions and more."""
     from ..kinds import open_results
-    from ..report.export import write_csv, write_jsonl
-    from ..report.terminal import print_table
+    from ..report.formats.export import write_csv, write_jsonl
+    from ..report.formats.terminal import print_table
 
     table = open_results(folder).sql(query)
     if json or csv:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from ..core.reasoning import without_reasoning
+from ..core.language.reasoning import without_reasoning
 from ..core.records import Prompt, Question
 from ..core.spec import ModelSpec, Spec
 from ..data.datasets.own import OWN

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from ..core.context import one_line
+from ..core.language.context import one_line
+from ..core.language.words import terms
 from ..core.text import storable
-from ..core.words import terms
 from .passages import Line, find_quote, words
 from .prompting import json_in
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ..core.reasoning import without_reasoning
+from ..core.language.reasoning import without_reasoning
 from ..core.records import Prompt
 
 _TAG = re.compile(r"<(?=[\s/]*(?:passage|question|answer)\b)", re.IGNORECASE)

@@ -2,7 +2,7 @@
 
 from ..core.computing import computing
 from ..core.errors import CallFailed, OperatorError, Overflow
-from ..core.reasoning import without_reasoning
+from ..core.language.reasoning import without_reasoning
 from ..core.records import Prompt
 from ..core.rows import AnswerRow, CallRow, QuestionRow, RetrieveRow
 from ..scoring.extractive import choose, extract

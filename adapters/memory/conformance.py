@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from ...core.context import one_line, render
 from ...core.errors import CallFailed, OperatorError
+from ...core.language.context import one_line, render
 from ...core.records import EvidenceQuery, Memory, Query
 from ...core.settings import redact, switch_telemetry_off
 from ...core.spec import Patience

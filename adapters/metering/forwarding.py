@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
-from ...core.context import CHARACTERS_PER_TOKEN
 from ...core.errors import CallFailed, OperatorError, Stopped, Throttled
+from ...core.language.context import CHARACTERS_PER_TOKEN
 from ...core.spec import Patience
 from ...core.text import for_terminal
 from ..models.pacing.limiter import Ticket

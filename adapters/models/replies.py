@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, Literal
 
-from ...core.reasoning import echoes_marker, readings
+from ...core.language.reasoning import echoes_marker, readings
 from ...core.records import Prompt, Reply, Usage
 from ...core.settings import redact
 from ...core.text import storable

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...core.context import render
 from ...core.errors import OperatorError
+from ...core.language.context import render
 from ...core.records import Memory
 from ...core.text import storable
 from .local_model import load_local_model

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from ...core.context import one_line
+from ...core.language.context import one_line
 from ..patterns import matches
 
 # Not after an initial or a title. Some stores join a memory's fields with a bar.

@@ -2,7 +2,7 @@
 
 import re
 
-from ...core.reasoning import readings
+from ...core.language.reasoning import readings
 from .verdict import LONGEST_REPLY
 
 _MARKS = r"""[\s"'*`]*"""

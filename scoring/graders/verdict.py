@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ...core.reasoning import readings
+from ...core.language.reasoning import readings
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import re
 
+from ...core.language.words import stem
 from ...core.records import Question
-from ...core.words import stem
 from .tokens import count_shared, tokens
 
 _COMMA = re.compile("[,，、،]")

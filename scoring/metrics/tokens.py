@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import regex
 
-from ...core.words import UNSPACED
+from ...core.language.words import UNSPACED
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = regex.compile(r"\b(?:a|an|the|and)\b")

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from ...core.errors import InputError, suggest
+from ...core.language.reasoning import without_reasoning
 from ...core.metadata import FORMAT_VERSION, Metadata
-from ...core.reasoning import without_reasoning
 from ...core.records import Prompt, Question
 from ...core.spec import ModelSpec, Spec
 from ...data.datasets.benchmark import Benchmark

@@ -7,8 +7,8 @@ from datetime import datetime
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from ...core.context import spell_date
 from ...core.errors import InputError, suggest
+from ...core.language.context import spell_date
 from ...core.records import Prompt
 from .upstream import Render, Slots
 

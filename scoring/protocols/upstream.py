@@ -8,9 +8,9 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from ...core.context import MONTHS
 from ...core.digest import digest
 from ...core.errors import InputError
+from ...core.language.context import MONTHS
 from ...core.records import Prompt
 from ...core.settings import variable
 from ...core.text import at_home

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import memtrial
-from memtrial.core.words import stem, terms
+from memtrial.core.language.words import stem, terms
 
 
 @pytest.mark.parametrize(

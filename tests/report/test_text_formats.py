@@ -11,9 +11,14 @@ from rich.console import Console
 
 from memtrial import open_trial
 from memtrial.report import wording
-from memtrial.report.export import write_csv
-from memtrial.report.markdown import coverage_rows, escape, leaderboard_rows, render_markdown
-from memtrial.report.terminal import print_summary
+from memtrial.report.formats.export import write_csv
+from memtrial.report.formats.markdown import (
+    coverage_rows,
+    escape,
+    leaderboard_rows,
+    render_markdown,
+)
+from memtrial.report.formats.terminal import print_summary
 from tests.trials import build_trial
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])

@@ -5,7 +5,7 @@ import pytest
 from openpyxl import load_workbook
 
 from memtrial import open_trial
-from memtrial.report import xlsx
+from memtrial.report.formats import xlsx
 from tests.trials import build_trial
 
 

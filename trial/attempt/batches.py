@@ -16,8 +16,8 @@ from ...adapters.models.batch_api import BatchApi, Ended, Refused
 from ...adapters.models.connection import Connection
 from ...adapters.models.loop import background_loop
 from ...adapters.models.refusals import Refusal
-from ...core.context import count_tokens
 from ...core.errors import CallFailed, OperatorError, Stopped
+from ...core.language.context import count_tokens
 from ...core.records import Reply
 from ...core.spec import ModelSpec
 from ...scoring.pricing.prices import dollars, price_of, prices_of

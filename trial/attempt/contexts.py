@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from ...core.computing import computing, give_way
-from ...core.context import Context, fit
+from ...core.language.context import Context, fit
 from ...core.memo import Memo
 from ...core.records import Conversation, Memory, Question
 from ...core.rows import RetrieveRow

@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from ...core.computing import give_way
-from ...core.context import one_line
+from ...core.language.context import one_line
+from ...core.language.words import terms
 from ...core.records import Conversation
-from ...core.words import terms
 
 # Anyone might say a shorter phrase, such as "Thanks a lot!".
 FEWEST_CHARACTERS = 16

@@ -10,8 +10,8 @@ from statistics import mean
 from pydantic import BaseModel
 
 from ...adapters.models.look_up import require_batches
-from ...core.context import count_tokens
 from ...core.former_defaults import as_begun
+from ...core.language.context import count_tokens
 from ...core.records import Prompt
 from ...core.rows import AnswerRow, CallRow, JudgeRow, QuestionRow, RetrieveRow, Stage
 from ...core.spec import ModelSpec, SystemSpec

@@ -13,7 +13,7 @@ from ...core.errors import InputError
 from ...core.rows import QuestionRow, RetrieveRow, Stage
 from ...core.spec import Workload
 from ...core.text import at_home
-from ...report import export, markdown
+from ...report.formats import export, markdown
 from ...report.replay_frame import Frame
 from ...scoring.aggregate import Aggregate
 from ...scoring.decisions.recommend import recommend
@@ -169,7 +169,7 @@ class Trial(Results[Summary]):
         return self.path / ("report-without-errata.html" if summary.errata else "report.html")
 
     def show(self, summary: Summary) -> None:
-        from ...report.terminal import print_summary
+        from ...report.formats.terminal import print_summary
 
         print_summary(summary)
 
@@ -198,7 +198,7 @@ class Trial(Results[Summary]):
                 "count them all. Choose with --system, --budget and --run."
             )
         if format == "xlsx":
-            from ...report.xlsx import write_xlsx
+            from ...report.formats.xlsx import write_xlsx
 
             write_xlsx(self.summary(allow_incomplete=True), self.stream_rows(only), file)
         else:

@@ -2,7 +2,7 @@
 
 from ...adapters.memory.systems.baselines import SHIPPED_LIMIT
 from ...adapters.models.pacing.limiter import require_room
-from ...core.context import count_tokens
+from ...core.language.context import count_tokens
 from ...core.rows import QuestionRow
 from ...core.spec import SystemSpec
 from .resolve import Resolved

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ....core.context import one_line
+from ....core.language.context import one_line
 from ....core.records import Memory
 
 

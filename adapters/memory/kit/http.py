@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from ....core.context import one_line
 from ....core.errors import CallFailed
+from ....core.language.context import one_line
 from ....core.settings import redact
 from ....core.trust import ssl_context
 

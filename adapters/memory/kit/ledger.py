@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
-from ....core.context import one_line
+from ....core.language.context import one_line
 from ....core.records import Memory
 
 

@@ -7,9 +7,9 @@ import bm25s
 import numpy as np
 from numpy.typing import NDArray
 
-from ....core.context import render
+from ....core.language.context import render
+from ....core.language.words import terms
 from ....core.records import Memory, Query
-from ....core.words import terms
 from .baselines import SHIPPED_LIMIT, TurnStore
 
 Scores = NDArray[np.float64]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field
 
-from ....core.context import as_memories, render
+from ....core.language.context import as_memories, render
 from ....core.records import ChatSession
 from ...models import embeddings
 from ...models.embeddings import EndpointEmbedder, LocalEmbedder, Pooling, Vectors

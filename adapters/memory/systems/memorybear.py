@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ....core.context import spell_date
 from ....core.errors import CallFailed
+from ....core.language.context import spell_date
 from ....core.records import ChatSession, Memory, Query
 from .. import contract
 from ..contract import EXTRACTION_TIMEOUT, About, Store

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from ....core.context import spell_date
 from ....core.errors import CallFailed, OperatorError, needs_extra
+from ....core.language.context import spell_date
 from ....core.records import ChatSession, Memory, Query, Turn
 from ....core.settings import variable
 from ...models.replies import dig

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from ....core.context import spell_date
 from ....core.digest import digest
 from ....core.errors import CallFailed, needs_extra
+from ....core.language.context import spell_date
 from ....core.records import ChatSession, Memory, Query
 from ....core.spec import Count
 from .. import contract

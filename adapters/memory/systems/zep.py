@@ -14,8 +14,8 @@ from zep_cloud import AddMessage, ContextEdge, Edge, Task
 from zep_cloud.client import Zep as ZepClient
 from zep_cloud.environment import ZepEnvironment
 
-from ....core.context import CHARACTERS_PER_TOKEN
 from ....core.errors import CallFailed
+from ....core.language.context import CHARACTERS_PER_TOKEN
 from ....core.records import ChatSession, Memory, Query, Turn
 from .. import contract
 from ..contract import About, Store

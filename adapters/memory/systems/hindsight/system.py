@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import Literal
 
-from .....core.context import spell_date
 from .....core.errors import CallFailed, OperatorError, needs_extra
+from .....core.language.context import spell_date
 from .....core.records import ChatSession, Memory, Query
 from ...contract import EXTRACTION_TIMEOUT, About, Options, Store
 from ...kit.departures import departures

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from .....core.context import spell_date
+from .....core.language.context import spell_date
 from .....core.records import ChatSession, Memory
 from .....core.settings import switch_telemetry_off
 from ...kit.http import expect

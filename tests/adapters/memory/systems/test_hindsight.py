@@ -4,8 +4,8 @@ import pytest
 
 from memtrial.adapters.memory.conformance import check_conformance
 from memtrial.adapters.memory.systems.hindsight import system as hindsight
-from memtrial.core.context import fit
 from memtrial.core.errors import OperatorError
+from memtrial.core.language.context import fit
 from memtrial.core.records import Query, Usage
 from tests.adapters.memory.driving import former
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many

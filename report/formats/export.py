@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from ..data.io.cells import escape_formula
+from ...data.io.cells import escape_formula
 
 
 def write_jsonl(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:

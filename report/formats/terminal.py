@@ -8,11 +8,11 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ..scoring.decisions.comparison import Comparison
-from ..scoring.summary import Recommendation, Summary
-from . import decisions, grids, imported
-from . import wording as w
-from .grids import Grid
+from ...scoring.decisions.comparison import Comparison
+from ...scoring.summary import Recommendation, Summary
+from .. import decisions, grids, imported
+from .. import wording as w
+from ..grids import Grid
 
 _PROSE_WIDTH = 100
 _FLIPS_SHOWN = 25

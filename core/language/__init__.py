@@ -1,0 +1,1 @@
+"""Natural language as memtrial handles it: contexts and their tokens, words, and reasoning."""
