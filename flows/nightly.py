@@ -22,7 +22,10 @@ STATES = {"regressed": "Regression", "outage": "Outage"}
 
 
 @flow(name="nightly", flow_run_name=lambda: f"nightly {own_folder().name}", persist_result=False)
-@form("spec", "output", "baseline", "min_drop", "dataset", "systems", "reader", "judge", "max_cost")
+@form(
+    *("spec", "output", "baseline", "min_drop", "dataset", "systems", "reader", "judge"),
+    *("max_cost", "tokens_per_minute", "requests_per_minute", "batch", "panel"),
+)
 def nightly(
     spec: str = "nightly",
     output: str = "results/nightly",

@@ -12,6 +12,8 @@ from memtrial.trial.commands.importing import Source, prepare_import
 from tests.data.samples import as_csv, as_jsonl, conversations, save
 from tests.running import work_through
 
+pytestmark = pytest.mark.slow
+
 ANSWERS = [
     {"question_id": "q1", "hypothesis": "Zürich", "score": 1},
     {"question_id": "q2", "hypothesis": "", "score": 0.5},

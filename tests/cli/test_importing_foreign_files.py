@@ -11,6 +11,8 @@ from openpyxl import load_workbook
 from tests.data.samples import as_csv, as_jsonl, save, save_workbook
 from tests.running import rows
 
+pytestmark = pytest.mark.slow
+
 TEXTS = {"a": ["Who?", "Trap?", "When?", "Who?"], "b": ["Who?", "Where?"]}
 BY_ID = {"a:0": "0", "a:2": "1", "a:3": "2", "b:0": "3", "b:1": "4"}
 

@@ -13,6 +13,8 @@ from memtrial.data.published.catalogue import PUBLISHED
 from memtrial.trial.commands.rescore import prepare_rescore
 from tests.running import rows
 
+pytestmark = pytest.mark.slow
+
 # Model-written. The second question is adversarial, and the last repeats the first.
 QA = [("Where is Ann?", "Lyon", 4), ("Who is Bo's cat?", None, 5), ("When did she go?", "May", 2)]
 QA.append(QA[0])
@@ -221,7 +223,6 @@ LOCOMO = {
 }
 
 
-@pytest.mark.slow
 def test_one_keyless_command_gives_the_cross_vendor_table(offline, downloaded):
     report = offline(*downloaded(*LOCOMO), "--json").ok().json
     for entry in report["leaderboard"]:
@@ -256,7 +257,6 @@ def test_answers_to_another_size_of_beam_are_refused(offline, downloaded, public
     assert "199 more rows differ" in result.err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "accepted", "answered"),
     [

@@ -10,10 +10,11 @@ from tests.commands import finish, free_port, start, until
 from tests.deployments.operating import Api, own_server_environment
 from tests.generating import writer
 
+pytestmark = pytest.mark.slow
+
 SMALL = ("-s", "bm25", "--limit", 1, "--questions", 3)
 
 
-@pytest.mark.slow
 def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path, model_server):
     model_server.reply = writer.reply
     port, environment = free_port(), own_server_environment(tmp_path / "home")
@@ -47,7 +48,6 @@ def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path
     assert not (tmp_path / "home" / "memtrial-serve.url").exists()
 
 
-@pytest.mark.slow
 def test_a_server_does_not_outlive_a_killed_serve(tmp_path):
     port = free_port()
     serve = start("serve", "--port", port, env=own_server_environment(tmp_path / "home"))

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import httpx
+import pytest
 
 from memtrial import open_trial
 from memtrial.deployments.connection import flush
@@ -46,6 +47,7 @@ def test_a_failing_ingest_and_a_judge_outage_end_verified_after_rescore(memtrial
     }
 
 
+@pytest.mark.slow
 def test_a_tasks_second_try_asks_only_for_what_is_missing(memtrial, model_server):
     tries, base = Counter(), notebook()
 
@@ -77,6 +79,7 @@ def test_a_tasks_second_try_asks_only_for_what_is_missing(memtrial, model_server
     assert len(Flaky.filled()) == 2 and not Flaky.stores and report["retried"] == 0
 
 
+@pytest.mark.slow
 def test_a_poisonous_question_in_every_conversation_costs_no_other(memtrial):
     together = threading.Barrier(6, timeout=60)
 
@@ -116,6 +119,7 @@ def test_a_slow_ingest_holds_up_no_other_systems_answers(memtrial, model_server)
     assert errors() == {None: 12}
 
 
+@pytest.mark.slow
 def test_hostile_ids_stay_inside_the_folder_and_apart(memtrial):
     names = ["../../up", "a/b", "A b", "a-b", "{x} [/red] %s'", "日本" * 60]
     systems = [{"name": "oracle", "label": "../{0} [/b] it's"}]
@@ -129,6 +133,7 @@ def test_hostile_ids_stay_inside_the_folder_and_apart(memtrial):
     assert all(f"of {row['conversation_id']} I" in row["context"] for row in found)
 
 
+@pytest.mark.slow
 def test_a_key_that_servers_echo_is_written_nowhere(
     memtrial, model_server, monkeypatch, prefect_server
 ):

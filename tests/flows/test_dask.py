@@ -5,6 +5,7 @@ import pytest
 
 from tests.commands import finish, free_port, start
 from tests.deployments.operating import MODELS
+from tests.running import dataset, spec_file
 
 pytestmark = pytest.mark.slow
 TRIAL = ("-s", "bm25", "-s", "window", "--questions", 6, "--concurrency", 4)
@@ -84,3 +85,12 @@ def test_a_worker_without_memtrial_is_named_before_any_call(memtrial, model_serv
     failed = finish(start("run", *TRIAL, *ONE_PROVIDER, "--dask", cluster, "-o", "trial")).ok(2)
     assert f"{worker} cannot run memtrial" in " ".join(failed.err.split())
     assert not model_server.calls
+
+
+def test_two_workers_keep_one_stated_limit_and_send_an_equal_prompt_once(model_server):
+    twins = ["bm25", {"name": "bm25", "label": "twin"}]
+    source = spec_file(dataset=dataset(4, 3), systems=twins, reader="openai:reader")
+    finish(start("run", source, "--requests-per-minute", 120, "--dask", "local", "-o", "t")).ok()
+    times = [call.time for call in model_server.calls]
+    # Each worker may make its first call at once, and then one a second.
+    assert len(times) == 12 and times[-1] - times[0] > 4.5

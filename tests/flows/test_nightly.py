@@ -6,6 +6,8 @@ import pytest
 from tests.running import work
 from tests.servers.memory import Fault
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def night(prefect_server):

@@ -14,6 +14,8 @@ from memtrial.trial.folder.shards import Stamp, read_shard, write_shard
 from tests.running import adapter, conversation, dataset, notebook, work
 from tests.trials import build_trial, write_calls
 
+pytestmark = pytest.mark.slow
+
 ONE = {"conversations": 2, "questions": 5}
 
 

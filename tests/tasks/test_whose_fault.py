@@ -29,6 +29,8 @@ from tests.running import (
 from tests.servers import memory
 from tests.servers.models import KEY, Fault
 
+pytestmark = pytest.mark.slow
+
 WAITS = {"outage_timeout": 5}
 
 

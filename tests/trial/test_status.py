@@ -24,6 +24,7 @@ def overflowed(model_server):
     paid(model_server)
 
 
+@pytest.mark.slow
 def test_a_large_trial_does_not_keep_the_rows_of_a_reader_that_was_replaced(
     overflowed, memtrial, model_server, monkeypatch
 ):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.errors import InputError
+from ...core.former_defaults import as_begun
 from ...core.metadata import CarriedOver, Metadata
 from ...core.rows import AnswerRow, JudgeRow, RetrieveRow, Row, Stage
 from ...core.spec import SystemSpec
@@ -71,7 +72,9 @@ def _is_unchanged(system: SystemSpec, old: Metadata, known: Identities, request:
     if known.is_mixed(system.label) or "filled" not in known.outcomes(system.label):
         return False
     try:
-        adapter = load_adapter(system, request.adapter_files, afresh=True)
+        adapter = load_adapter(
+            as_begun(old).system(system.label), request.adapter_files, afresh=True
+        )
     except InputError:
         if known.cannot_confirm(system, None):
             raise

@@ -11,6 +11,8 @@ from memtrial.trial.folder.journal import journalled
 from tests.running import MODELS, errors, paid, resume, rows, work
 from tests.servers.models import Fault, schema_of, tokens
 
+pytestmark = pytest.mark.slow
+
 THINKER = "openai:qwen3"
 WINDOW = Fault.status(400, "This model's maximum context length is 8192 tokens.")
 TOO_LARGE = [

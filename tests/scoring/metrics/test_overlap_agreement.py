@@ -13,6 +13,8 @@ from memtrial.core.records import Memory, Query
 from memtrial.data.datasets import open_dataset
 from memtrial.scoring.metrics.evidence import Evidence
 
+pytestmark = pytest.mark.slow
+
 BUDGET = 2048
 
 

@@ -14,6 +14,8 @@ from memtrial import InputError, Memory
 from memtrial.core.errors import Stopped
 from tests.running import adapter, dataset, errors, notebook, resume, rows, work
 
+pytestmark = pytest.mark.slow
+
 FOUND = [Memory("first"), Memory("  "), Memory("second")]
 SOURCE = """
 from pathlib import Path

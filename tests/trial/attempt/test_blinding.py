@@ -105,6 +105,7 @@ def test_the_budget_binds_a_system_that_ignores_it_but_not_under_vendor():
     assert len(system.filled()) == 2
 
 
+@pytest.mark.slow
 def test_the_baselines_reach_their_recall_on_locomo(public_data):
     path = str(public_data / "locomo10.json")
     summary = work(dataset=path, systems=["bm25", "bm25-context"]).summary()

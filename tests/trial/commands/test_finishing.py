@@ -21,6 +21,8 @@ from tests.running import (
 )
 from tests.servers.models import Fault
 
+pytestmark = pytest.mark.slow
+
 FILTERED = Fault.status(400, "The prompt was flagged by the content filter.", code="content_filter")
 
 

@@ -50,6 +50,7 @@ def conversations(folder="t"):
     return list(dict.fromkeys(row["conversation_id"] for row in rows(folder)))
 
 
+@pytest.mark.slow
 def test_a_clear_gap_stops_at_the_first_look_and_the_report_says_so(memtrial):
     source = spec_file(dataset=dataset(45, 4), **SPEC | {"until_settled": False})
     command = ("run", source, "--until-settled", "-o", "t")
@@ -64,6 +65,7 @@ def test_a_clear_gap_stops_at_the_first_look_and_the_report_says_so(memtrial):
         work(**SPEC | {"until_settled": False})
 
 
+@pytest.mark.slow
 def test_an_outage_settles_nothing_and_a_new_system_opens_the_ranking_again(model_server):
     spec = SPEC | MODELS | {"dataset": dataset(28, 2), "systems": ["bm25"], "margin": 0.9}
     model_server.fault = lambda call: call.model == "judge" and Fault.status(400)

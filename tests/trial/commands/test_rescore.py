@@ -19,6 +19,8 @@ from tests.running import (
     work_through,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def original(model_server):

@@ -12,6 +12,8 @@ from memtrial.trial.folder.layout import Folder
 from tests.running import adapter, conversation, dataset, notebook, work
 from tests.trials import build_trial, write_report
 
+pytestmark = pytest.mark.slow
+
 NO_MODELS = {"reader": None, "judge": None}
 
 
@@ -55,7 +57,6 @@ def test_a_night_that_collapsed_or_could_not_be_told_does_not_become_the_baselin
     assert night(4, edit=right_on([0]), **both).baseline == "nights/1"
 
 
-@pytest.mark.slow
 def test_a_night_with_nothing_comparable_before_it_says_what_changed():
     night(1, conversations=1)
     assert "differs in protocol" in night(2, conversations=1, protocol="permissive").message

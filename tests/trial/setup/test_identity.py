@@ -24,6 +24,8 @@ from tests.running import (
     work,
 )
 
+pytestmark = pytest.mark.slow
+
 MINE = """
 import memtrial
 from notes import words

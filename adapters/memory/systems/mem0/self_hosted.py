@@ -64,7 +64,7 @@ class Mem0Server(Service):
             f"{dig(config, part, 'provider')}:{dig(config, part, 'config', 'model')}"
             for part in ("llm", "embedder")
         )
-        empty = self._writes > 0 and not self._stored
+        empty = self._writes > 0 and not (self._stored or self.memories())
         return About(mode=", ".join(models), warnings=(NOTHING_STORED,) * empty + UNSEEN)
 
     def drop(self) -> None:

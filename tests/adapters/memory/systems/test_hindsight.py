@@ -12,6 +12,8 @@ from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, Scratch
 from tests.servers.hindsight import HindsightServer
 from tests.servers.memory import DROP, MALFORMED, Fault, first
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(monkeypatch):

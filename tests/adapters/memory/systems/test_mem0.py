@@ -17,6 +17,8 @@ from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, Scratch
 from tests.servers.extraction import extract
 from tests.servers.models import Fault
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(model_server, monkeypatch):
@@ -215,7 +217,6 @@ def test_a_mem0_whose_extraction_cannot_be_watched_stops_the_trial(store, monkey
         store.fill(CAT)
 
 
-@pytest.mark.slow
 def test_nothing_is_written_outside_the_store(server, tmp_path):
     home = tmp_path / "home"
     home.mkdir()
