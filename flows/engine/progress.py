@@ -71,7 +71,9 @@ class Progress:
             left = sum(max(n - now.replies.get(task, 0), 0) for task, n in open_tasks.items())
             if not (self._calls or now.calls or now.waiting_for):
                 continue
-            parts = [f"{now.calls:,} paid for, {money(now.dollars)}", self._time_left(left)]
+            unknown = f" and {now.unpriced:,} at an unknown price" if now.unpriced else ""
+            paid = f"{now.calls - now.unpriced:,} for {money(now.dollars)}{unknown}"
+            parts = [f"paid {paid}", self._time_left(left)]
             parts.append(now.waiting_for and f"waiting for {now.waiting_for}")
             note = "; ".join(filter(None, parts))
             self._note = f"{self._calls - left:,} of {self._calls:,} calls ({note})"

@@ -107,6 +107,7 @@ def test_bad_input_spends_nothing(model_server, arguments, judge, message):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_replaying_the_published_verdicts_gives_the_published_rates(model_server, public_data):
     folder = public_data / "locomo-audit"
     rows = defaultdict(list)

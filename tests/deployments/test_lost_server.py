@@ -56,7 +56,13 @@ def test_refused_artifacts_cost_a_trial_nothing(proxy, model_server):
 
 
 @pytest.mark.parametrize(
-    ("refused", "retry_after"), [("lease", 1), ("lease", 300), ("set_state", None), ("/", None)]
+    ("refused", "retry_after"),
+    [
+        ("lease", 1),
+        pytest.param("lease", 300, marks=pytest.mark.long),
+        pytest.param("set_state", None, marks=pytest.mark.long),
+        pytest.param("/", None, marks=pytest.mark.long),
+    ],
 )
 def test_a_server_that_keeps_refusing_stops_the_trial(proxy, model_server, refused, retry_after):
     proxy.refuses = lambda path: refused in path and (refused == "lease" or model_server.count)
@@ -67,6 +73,7 @@ def test_a_server_that_keeps_refusing_stops_the_trial(proxy, model_server, refus
     assert model_server.count == 12
 
 
+@pytest.mark.long
 def test_a_killed_server_stops_the_trial_and_no_reply_is_paid_twice(tmp_path, model_server):
     env = own_server_environment(tmp_path / "home")
     process = start("run", long_trial(model_server), "-o", "t", env=env)
@@ -76,6 +83,7 @@ def test_a_killed_server_stops_the_trial_and_no_reply_is_paid_twice(tmp_path, mo
     assert model_server.count == 120
 
 
+@pytest.mark.long
 def test_serve_ends_with_its_server_and_leaves_no_trial_running(tmp_path, model_server):
     port = free_port()
     serve = start("serve", "--port", port, env=own_server_environment(tmp_path / "home"))

@@ -48,6 +48,7 @@ def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path
     assert not (tmp_path / "home" / "memtrial-serve.url").exists()
 
 
+@pytest.mark.long
 def test_a_server_does_not_outlive_a_killed_serve(tmp_path):
     port = free_port()
     serve = start("serve", "--port", port, env=own_server_environment(tmp_path / "home"))

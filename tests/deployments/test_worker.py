@@ -143,6 +143,7 @@ def test_retry_in_the_dashboard_asks_only_for_the_missing_verdicts(site, chromiu
     assert (len(site.asked("reader")), len(site.asked("judge"))) == (10, 10)
 
 
+@pytest.mark.long
 def test_the_rescore_deployment_asks_for_the_missing_verdicts(site):
     site.models.fault = lambda call: Fault.status(400) if "gpt-4o" in call.model else None
     assert site.api.run("benchmark/adhoc", **SMALL, **MODELS, output="r")["type"] == "FAILED"
@@ -151,6 +152,7 @@ def test_the_rescore_deployment_asks_for_the_missing_verdicts(site):
     assert (len(site.asked("reader")), len(site.asked("judge"))) == (10, 10)
 
 
+@pytest.mark.long
 def test_cancel_stops_new_calls(site):
     site.models.latency = 0.2
     id = site.api.launch("benchmark/adhoc", systems=["bm25"], runs=5, concurrency=4, **MODELS)

@@ -62,6 +62,7 @@ def test_two_local_workers_give_the_same_rows_within_the_provider_limit(memtrial
     assert rows(memtrial, "dask") == rows(memtrial, "threads")
 
 
+@pytest.mark.long
 def test_a_cluster_holds_the_cost_cap_and_stops_its_profiler_on_python_3_11(
     memtrial, model_server, cluster, tmp_path
 ):

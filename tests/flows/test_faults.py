@@ -38,7 +38,7 @@ def place(row):
     return row["system"], row["budget"], row["run"], row["question_id"]
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_faults_and_kills_change_no_score(memtrial, model_server, monkeypatch, seed):
     settled = {"path": "/stores/{store}/status", "field": "ready"}
     spec = MODELS | {

@@ -6,7 +6,7 @@ from memtrial.core.errors import OperatorError
 from tests.adapters.memory.stores import CAT, ScratchStore
 from tests.live.trials import run_conv_26
 
-pytestmark = pytest.mark.live
+pytestmark = [pytest.mark.live, pytest.mark.long]
 
 
 def test_part_of_conv_26_runs_end_to_end(letta, memtrial, public_data, tmp_path):

@@ -45,7 +45,7 @@ class Call:
 def default_reply(call):
     """A verdict from a judge and a few of the prompt's words from any other model."""
     number = zlib.crc32(call.prompt.encode(errors="replace"))
-    if "judge" not in call.model and not call.model.startswith("gpt-4o-2024"):
+    if not ("judge" in call.model or call.model.startswith("gpt-4o-2024") or schema_of(call)):
         words = call.prompt[-2000:].split() or ["nothing"]
         return " ".join(words[number % len(words) :][:4])
     if "FABRICATION" in call.prompt:

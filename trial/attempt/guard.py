@@ -16,11 +16,11 @@ from ...scoring.pricing.prices import Prices, cost_of_call, price_of
 class Guard:
     """One per process. All the guards of an attempt share the folder `path`.
 
-    `calls` and `dollars` are those of this process in this attempt.
+    `calls`, the `unpriced` among them, and `dollars` are those of this process in this attempt.
     """
 
     def __init__(self, path: Path, max_cost: float | None, prices: Prices) -> None:
-        self.calls, self.dollars = 0, 0.0
+        self.calls, self.unpriced, self.dollars = 0, 0, 0.0
         self._running = path / "running"
         self._tab = path / "spent" / uuid.uuid4().hex
         self._max_cost = max_cost
@@ -73,6 +73,7 @@ class Guard:
         cost = cost_of_call(call, self._prices)
         with self._lock:
             self.calls, self.dollars = self.calls + 1, self.dollars + (cost or 0)
+            self.unpriced += cost is None
             if self._max_cost is not None and not self.stopped:
                 if cost is None and not call.error:
                     self._uncounted = call.model

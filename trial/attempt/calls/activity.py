@@ -15,6 +15,7 @@ class Snapshot:
     """`replies` are by task. `calls` and `dollars` were paid in this attempt, systems' included."""
 
     calls: int = 0
+    unpriced: int = 0
     dollars: float = 0
     waiting_for: str | None = None
     replies: dict[str, int] = field(default_factory=dict)
@@ -43,10 +44,12 @@ class Activity:
                     total.calls + other.calls,
                     total.dollars + other.dollars,
                 )
+                total.unpriced += other.unpriced
                 total.waiting_for = total.waiting_for or other.waiting_for
                 total.replies |= other.replies
         return total
 
     def _own(self) -> Snapshot:
         waiting_for = self.waiting_for or self._limiters.waiting_for()
-        return Snapshot(self._guard.calls, self._guard.dollars, waiting_for, dict(self.replies))
+        guard = self._guard
+        return Snapshot(guard.calls, guard.unpriced, guard.dollars, waiting_for, dict(self.replies))
