@@ -103,7 +103,10 @@ def _resolve_copy(source: Folder, new: Folder, request: Request, rereads: bool) 
     if not questions:
         raise InputError(f"The protocol {protocol.name} counts none of {source.path}'s questions.")
     metadata = describe(spec, old.dataset, protocol)
-    metadata.replay_of, metadata.settling = old.id, old.settling
+    metadata.replay_of = old.id
+    if old.settling:
+        stopped = "The original trial ran until its own ranking was settled. This one may not be."
+        metadata.settling = old.settling.model_copy(update={"outcome": stopped})
     metadata.prices = dict(old.prices)
     metadata.claims, metadata.errata = old.claims, old.errata
     if not rereads:
