@@ -47,6 +47,7 @@ def assert_stops_and_resumes(process, model_server):
     assert resume().summary().verified
 
 
+@pytest.mark.long
 def test_refused_artifacts_cost_a_trial_nothing(proxy, model_server):
     proxy.refuses = lambda path: "/artifacts" in path
     process = run_behind(proxy)

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 SMALL = ("-s", "bm25", "--limit", 1, "--questions", 3)
 
 
+@pytest.mark.long
 def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path, model_server):
     model_server.reply = writer.reply
     port, environment = free_port(), own_server_environment(tmp_path / "home")

@@ -179,6 +179,7 @@ def test_events_start_a_smoke_trial_and_an_aggregation(site, locomo):
     assert site.report(folder)["verified"]
 
 
+@pytest.mark.long
 def test_a_nightly_fails_on_a_real_drop_and_never_overlaps(site):
     ids = [site.api.launch("nightly/nightly", systems=["rest"]) for _ in range(2)]
     assert sorted(site.api.ended(id)["type"] for id in ids) == ["CANCELLED", "COMPLETED"]
