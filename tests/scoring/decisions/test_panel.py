@@ -12,7 +12,7 @@ from memtrial.trial.commands.finishing import Finishing
 from memtrial.trial.commands.plan import plan
 from memtrial.trial.commands.rescore import prepare_rescore
 from memtrial.trial.setup.request import read_request
-from tests.running import paid, rows, spec_file, work, work_through
+from tests.running import dataset, paid, rows, spec_file, work, work_through
 from tests.servers.models import Fault
 from tests.trials import write_report
 
@@ -127,3 +127,12 @@ def test_the_question_browser_finds_the_rows_on_which_they_split(page):
     page.get_by_text("6 of 6 questions").wait_for()
     page.select_option("#filter-blame", "split")
     assert "3 of 6 questions" in page.inner_text("#matches")
+
+
+@pytest.mark.slow
+def test_import_and_rescore_take_a_panel(memtrial):
+    Path("mine.jsonl").write_text(json.dumps({"question_id": "c1-q0", "hypothesis": "Lyon"}))
+    first = ("--dataset", dataset(1, 2), "--category", "single_hop", "--judge", SPEC["judge"])
+    memtrial("import", "mine.jsonl", "-s", "mine", *first, "--panel", PANEL[0], "-o", "t").ok()
+    memtrial("rescore", "t", "--panel", PANEL[0], "--panel", PANEL[1], "-o", "new").ok()
+    assert (scores(), scores("new")) == ({("c1", 0.5)}, {("c1", 1)})
