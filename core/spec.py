@@ -315,6 +315,16 @@ class Spec(Checked):
                 raise ValueError(f'two systems are labelled "{system.label}". Give each a label')
         return tuple(by_label.values())
 
+    @property
+    def judges(self) -> list[ModelSpec]:
+        """The judge, and then the panel."""
+        return [model for model in (self.judge, *self.panel) if model]
+
+    @property
+    def models(self) -> list[ModelSpec]:
+        """The reader and the judges."""
+        return [self.reader, *self.judges] if self.reader else self.judges
+
     def system(self, label: str) -> SystemSpec:
         return next(system for system in self.systems if system.label == label)
 

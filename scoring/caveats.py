@@ -61,7 +61,7 @@ def warnings(
         yield "With one conversation, no interval across conversations exists, and no test."
     if metadata.settling and metadata.settling.outcome:
         yield metadata.settling.outcome
-    judges = {_model(model.name) for model in (spec.judge, *spec.panel) if model}
+    judges = {_model(model.name) for model in spec.judges}
     if spec.reader and _model(spec.reader.name) in judges:
         yield (
             f"The reader and the judge are the same model, {spec.reader.name}, which may favour "

@@ -47,12 +47,11 @@ def reproduce(metadata: Metadata) -> str:
 
 def needs_file(spec: Spec) -> bool:
     """Whether something that moves a score has no option."""
-    models = [model for model in (spec.reader, spec.judge, *spec.panel) if model]
     return bool(
         spec.seed
         or spec.metrics
         or spec.prompts
-        or any(model != ModelSpec(model=model.model) for model in models)
+        or any(model != ModelSpec(model=model.model) for model in spec.models)
         or any(s != SystemSpec(name=s.name) for s in spec.systems if not s.given)
     )
 

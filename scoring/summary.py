@@ -61,7 +61,7 @@ def entry_name(entry: Entry) -> str:
 def model_names(spec: Spec) -> tuple[str, str]:
     """The names of a spec's reader and judge."""
     reader = spec.reader.model if spec.reader else "extractive"
-    judges = [model.model for model in (spec.judge, *spec.panel) if model]
+    judges = [model.model for model in spec.judges]
     return reader, " + ".join(judges) or "none (F1)"
 
 

@@ -28,7 +28,7 @@ def panel_of(
     labels = {each.row: each for each in spec.verdicts if each.only_compared}
     if not spec.judge or not (spec.panel or labels):
         return None
-    names = [model.model for model in (spec.judge, *spec.panel)]
+    names = [model.model for model in spec.judges]
     rows = query(connection, "votes")
     keys = [(row["system"], row["budget"], row["run"], row["question_id"]) for row in rows]
     votes = [row["votes"] or {row["judge"]: row["score"]} for row in rows]

@@ -45,7 +45,7 @@ def load_protocol(
     for metric in set(spec.metrics.values()) - (known := GRADERS.keys() - {"refusal_judge"}):
         hint = suggest(metric, known) or f" Choose from: {', '.join(sorted(known))}."
         raise InputError(f'metrics: unknown metric "{metric}".{hint}')
-    judges = [model.model for model in (spec.judge, *spec.panel, spec.fallback_judge) if model]
+    judges = [model.model for model in (*spec.judges, spec.fallback_judge) if model]
     if spec.panel and spec.judge is None:
         raise InputError("--panel adds judges to a first one. Name that with --judge.")
     if spec.panel and len(set(judges)) < len(judges):
@@ -85,6 +85,12 @@ class Protocol:
             raise InputError(f'prompts: the protocol {name} has no prompt "{key}".{hint}')
         self._sources = {key: self._source(key) for key in definition.prompts}
         self._loaded: dict[str, Render] = {}
+
+    @property
+    def roles(self) -> dict[str, ModelSpec | None]:
+        """The models by role. A panel's are "judge 2" and so on."""
+        panel = {f"judge {seat}": model for seat, model in enumerate(self.panel, 2)}
+        return {"reader": self.reader, "judge": self.judge} | panel
 
     @property
     def prompt_hashes(self) -> dict[str, str]:

@@ -45,8 +45,9 @@ def begin_attempt(folder: Folder, terms: Terms) -> Iterator[Attempt]:
 def share(attempt: Attempt, processes: int) -> None:
     """Let this many other processes join. Each gets its part of every provider's limit."""
     spec = attempt.spec
-    models = filter(None, (spec.reader, spec.judge, *spec.panel))
-    fewest = min((spec.limits_of(model.provider).concurrency or 1 for model in models), default=0)
+    fewest = min(
+        (spec.limits_of(model.provider).concurrency or 1 for model in spec.models), default=0
+    )
     if 0 < fewest < processes:
         raise InputError(
             f"A concurrency of {fewest} can't be shared by {processes} "

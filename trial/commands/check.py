@@ -24,13 +24,13 @@ class Check:
 
 def check(spec: Spec) -> Iterator[Check]:
     """One check after another. A bad name or option raises before any of them is made."""
-    for model in filter(None, (spec.reader, spec.judge, *spec.panel)):
+    for model in spec.models:
         require_known(model.provider)
     work: list[tuple[str, str, Callable[[], list[Finding]]]] = [
         (kind, model.model, partial(_check_model, model))
         for kind, model in (
             ("reader", spec.reader),
-            *(("judge", each) for each in (spec.judge, *spec.panel)),
+            *(("judge", each) for each in spec.judges),
         )
         if model
     ]

@@ -39,7 +39,7 @@ def check_night(request: Request, folder: Path, baseline: Path | None, min_drop:
         raise InputError(f"min_drop is a share from 0 to 1, such as 0.02, not {min_drop}.")
     if baseline:
         _check_baseline(baseline, resolve(request, Folder(folder)).metadata)
-    models = [model.model for model in (spec.reader, spec.judge, *spec.panel) if model]
+    models = [model.model for model in spec.models]
     for adapter in (load_adapter(system, request.adapter_files) for system in spec.systems):
         models += adapter.system.inner_models(adapter.options)
     for model in models if spec.max_cost is None else ():

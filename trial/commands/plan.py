@@ -84,8 +84,7 @@ def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
     systems = [
         planner.ingest(system) for system in as_begun(trial.metadata).systems if not system.given
     ]
-    roles = {"reader": protocol.reader, "judge": protocol.judge}
-    roles |= {f"judge {seat}": model for seat, model in enumerate(protocol.panel, 2)}
+    roles = protocol.roles
     if spec.max_cost is not None:
         require_prices((model.model for model in roles.values() if model), spec.prices)
     require_prompts_fit(trial)

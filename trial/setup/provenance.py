@@ -52,8 +52,7 @@ def describe(
     spec: Spec, dataset: DatasetInfo, protocol: Protocol, earlier: Metadata | None = None
 ) -> Metadata:
     """A benchmark trial's metadata. With `earlier`, the same trial under a spec that extends it."""
-    models = {"reader": protocol.reader, "judge": protocol.judge}
-    models |= {f"judge {seat}": model for seat, model in enumerate(protocol.panel, 2)}
+    models = protocol.roles
     trial = earlier or new_metadata("benchmark", spec, dataset, protocol_info(protocol))
     sent = {
         role: settings_sent(model, trial.begun_in_format) for role, model in models.items() if model

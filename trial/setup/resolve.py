@@ -56,7 +56,7 @@ def _begun(request: Request, folder: Folder) -> Resolved:
     folder.check_vacant()
     spec = request.spec
     for provider in (
-        *(m.provider for m in (spec.reader, spec.judge, *spec.panel) if m),
+        *(m.provider for m in spec.models),
         *spec.limits,
     ):
         require_known(provider)
