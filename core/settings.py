@@ -4,14 +4,11 @@ import io
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
-from pydantic import SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from .errors import InputError, OperatorError
+from .errors import InputError
 from .text import read_text, storable
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|AUTH_STRING", re.IGNORECASE)
@@ -43,25 +40,6 @@ def variable(name: str) -> str | None:
     """One variable without outer space, or None if it is not set. The environment wins."""
     value = os.environ.get(name) or dotenv().get(name)
     return None if value is None else value.strip()
-
-
-class Environment(BaseSettings):
-    """Subclass it with one field per variable, named in lower case. The environment wins."""
-
-    model_config = SettingsConfigDict(env_ignore_empty=True, extra="ignore")
-
-    def __init__(self) -> None:
-        unset: dict[str, Any] = {
-            name.lower(): value for name, value in dotenv().items() if not os.environ.get(name)
-        }
-        super().__init__(**unset)
-
-    def require(self, field: str, user: str) -> str:
-        """The value of a variable that `user`, a system or a model, cannot work without."""
-        value = getattr(self, field)
-        if value is None:
-            raise OperatorError(f"{user} needs {field.upper()}. Set it in the environment or .env.")
-        return (value.get_secret_value() if isinstance(value, SecretStr) else str(value)).strip()
 
 
 def redact(text: str) -> str:
