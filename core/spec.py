@@ -36,6 +36,7 @@ OWN_VERDICT = "user_verdict"
 
 Roles = Literal["first-is-user", "second-is-user", "all-user"]
 IngestUnit = Literal["turn", "pair", "session"]
+StoreLayout = Literal["one", "per-speaker"]
 T = TypeVar("T")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from ...core.records import ChatSession, Memory, Query, Usage
-from ...core.spec import Checked, IngestUnit, Roles
+from ...core.spec import Checked, IngestUnit, Roles, StoreLayout
 
 T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
@@ -67,7 +67,7 @@ class System(ABC):
     """A memory system. Any method but `check_setup` may be `async`.
 
     One instance fills a store and another, perhaps in another process, searches it, so nothing
-    kept on `self` survives. An instance is made, called and closed on one thread.
+    kept on `self` survives unless it is `in_memory`. An instance lives on one thread.
     """
 
     Options: ClassVar[type[Options]] = Options
@@ -80,10 +80,14 @@ class System(ABC):
     # True if the store is only files in `store.path`: a write can be listed at once, nothing runs
     # in the background, and no model is called but the `inner_models`.
     files_only: ClassVar[bool] = False
+    # True if the store lives in the instance, which is then both filled and searched.
+    in_memory: ClassVar[bool] = False
     # Seconds that `add`, or each of its `retried` requests, may take. A spec can override it.
     add_timeout: ClassVar[float] = 90
     roles: ClassVar[Roles] = "first-is-user"
     unit: ClassVar[IngestUnit] = "session"
+    # "per-speaker" holds only for a conversation between people.
+    stores: ClassVar[StoreLayout] = "one"
 
     def __init__(self, store: Store) -> None:
         self.store = store
