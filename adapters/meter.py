@@ -32,6 +32,10 @@ class StoreMeter(StoreCalls):
             while self._tokens:
                 del _server(os.getpid()).routes[self._tokens.popitem()[1]]
 
+    @property
+    def has_routes(self) -> bool:
+        return bool(self._tokens)
+
     @cached_property
     def _tokens(self) -> dict[str, str]:
         return {}

@@ -14,6 +14,7 @@ SYSTEM_OPTIONS: dict[str, dict[str, Any]] = {
     "memos": {"relativity": 0.45},
     "hindsight": {"effort": "mid", "chunks": False, "event_dates": False},
 }
+_NOW_PER_SPEAKER = ("memos", "memobase", "memorybear")
 
 
 def as_begun(metadata: Metadata) -> Spec:
@@ -24,5 +25,16 @@ def as_begun(metadata: Metadata) -> Spec:
             return system
         options = SYSTEM_OPTIONS.get(system.name, {}) | system.options
         return system.model_copy(update={"options": options})
+
+    return metadata.spec.model_copy(update={"systems": tuple(map(entry, metadata.spec.systems))})
+
+
+def as_chosen(metadata: Metadata) -> Spec:
+    """The spec to show. Format 1 wrote `stores: one` into entries that had not chosen it."""
+
+    def entry(system: SystemSpec) -> SystemSpec:
+        is_plain = system.stores == "one" and system.name not in _NOW_PER_SPEAKER
+        was_unset = is_plain and system.label in metadata.format_1_systems
+        return system.model_copy(update={"stores": None}) if was_unset else system
 
     return metadata.spec.model_copy(update={"systems": tuple(map(entry, metadata.spec.systems))})

@@ -132,11 +132,13 @@ class RetrieveRow(Row):
     memories_dated_today: int | None = None
     # Whether the system returned more than its `top_k`, before the harness cut the rest.
     over_top_k: bool = False
+    # From a system with its own reader, which delivers no context.
+    own_answer: str | None = None
 
 
 @dataclass(slots=True, kw_only=True)
 class AnswerRow(Row):
-    """`reader` is PROVIDER:MODEL, `extractive` or `imported`."""
+    """`reader` is PROVIDER:MODEL, `extractive`, `imported`, or `own` for the system's."""
 
     prediction: str | None = None
     reader: str | None = None

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from .errors import InputError, suggest
-from .traits import Traits, traits_of
+from .traits import OWN_READER, Traits, traits_of
 
 # Any other name may be that of an endpoint which the environment defines.
 PROVIDERS = ("openai", "anthropic", "openrouter", "ollama", "azure", "gemini", "bedrock")
@@ -37,6 +37,8 @@ OWN_VERDICT = "user_verdict"
 Roles = Literal["first-is-user", "second-is-user", "all-user"]
 IngestUnit = Literal["turn", "pair", "session"]
 StoreLayout = Literal["one", "per-speaker"]
+# A trial writes down an adapter's recommendation of these only where it is another.
+_AS_IF_UNSET = (("stores", "one"), ("own_reader", False))
 T = TypeVar("T")
 
 
@@ -130,9 +132,11 @@ class SystemSpec(Checked):
     options: dict[str, JsonValue] = {}
     roles: Roles | None = None
     unit: IngestUnit | None = None
-    stores: Literal["one", "per-speaker"] = "one"
+    stores: StoreLayout | None = None
     top_k: Count | None = None
     rerank: str | None = None
+    # Whether its `answer` is asked, in place of its `search` and the trial's reader.
+    own_reader: bool | None = None
     # Set by `import` and `rescore`: what was made elsewhere and is never computed here.
     given: Literal["contexts", "answers", "scores"] | None = None
     given_runs: Count | None = None
@@ -149,12 +153,13 @@ class SystemSpec(Checked):
 
     @property
     def traits(self) -> Traits:
-        return traits_of(self.name)
+        return OWN_READER if self.own_reader else traits_of(self.name)
 
     @property
     def identity(self) -> dict[str, object]:
         """All of the entry that can move a score. Where an adapter file is kept cannot."""
-        return self.model_dump(exclude_defaults=True) | {"name": Path(self.name).name}
+        fields = self.model_dump(exclude_defaults=True) | {"name": Path(self.name).name}
+        return {name: value for name, value in fields.items() if (name, value) not in _AS_IF_UNSET}
 
     @property
     def stages_elsewhere(self) -> tuple[str, ...]:
@@ -225,6 +230,7 @@ class Patience(Checked):
     settle_timeout: float = Field(3600, gt=0)
     recall_timeout: float = Field(30, ge=0)
     outage_timeout: float | None = Field(None, ge=0)
+    answer_timeout: float = Field(300, gt=0)
 
     @property
     def outage_seconds(self) -> float:

@@ -16,12 +16,12 @@ class Traits:
     imported: bool = False
     # Its reader is asked to answer from what it knows, and not to decline.
     closed_book: bool = False
-    delivers: Literal["matches", "nothing", "everything", "evidence"] = "matches"
+    delivers: Literal["matches", "nothing", "everything", "evidence", "answers"] = "matches"
 
     @property
     def practical(self) -> bool:
         """Whether anybody could use it as a memory."""
-        return self.delivers in ("matches", "everything")
+        return self.delivers in ("matches", "everything", "answers")
 
 
 # The name in a spec of answers or contexts that were made elsewhere.
@@ -39,6 +39,7 @@ _TRAITS = {
     IMPORTED: Traits(takes_budget=False, imported=True),
 }
 ORDINARY = Traits()
+OWN_READER = Traits(takes_budget=False, delivers="answers")
 
 
 def traits_of(name: str) -> Traits:

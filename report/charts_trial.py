@@ -83,7 +83,14 @@ def leads(summary: Summary) -> list[Pair]:
     """The pairs turned so that b has the higher mean, in the order of the leaderboard."""
     turned = [_turn(pair) if pair.difference < 0 else pair for pair in summary.pairs]
     place = {standing.key: n for n, standing in enumerate(summary.leaderboard)}
-    return sorted(turned, key=lambda p: (place[p.b, p.budget], place[p.a, p.budget]))
+
+    def places(pair: Pair) -> list[int]:
+        """A system with its own reader has no budget, and is paired at every one."""
+        return [
+            place.get((name, pair.budget), place.get((name, None), 0)) for name in (pair.b, pair.a)
+        ]
+
+    return sorted(turned, key=places)
 
 
 def lead_axis(pairs: Sequence[Pair]) -> Axis:

@@ -183,6 +183,11 @@ def leaderboard_notes(summary: Summary) -> list[str]:
     meanings = {each.label: each.traits.reference_line for each in summary.metadata.spec.systems}
     if lines := [f"{label} {meaning}" for label, meaning in meanings.items() if meaning]:
         notes.append(f"Reference lines are not ranked: {', '.join(lines)}.")
+    if own := [each.label for each in summary.metadata.spec.systems if each.own_reader]:
+        notes.append(
+            f"Answered with their own reader and no budget: {', '.join(own)}. Their search time "
+            "and search cost are those of answering."
+        )
     if summary.chance is not None:
         notes.append(f"Chance is {share(summary.chance)}: what guessing among the choices scores.")
     if summary.verified:

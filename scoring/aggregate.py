@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from ..core.former_defaults import as_chosen
 from ..core.metadata import Metadata
 from ..core.spec import SystemSpec
 from ..data.datasets.registry import benchmark_of
@@ -16,7 +17,14 @@ from .decisions.panel import panel_of
 from .decisions.recommend import recommend
 from .gates import check_gates
 from .irregular import Irregular, failures
-from .leaderboard import EXTRACTIVE_SCORE, LEAKS, find_detectable, rank, verdict
+from .leaderboard import (
+    EXTRACTIVE_SCORE,
+    LEAKS,
+    against_own_readers,
+    find_detectable,
+    rank,
+    verdict,
+)
 from .pricing.cost import break_evens, cost_of, spend
 from .pricing.prices import prices_dated
 from .reproduce import reproduce, without_paths
@@ -60,6 +68,7 @@ class Aggregate:
         self.spec = self.metadata.spec
         settling = self.metadata.settling
         self.alpha = alpha_of(settling.looks) if settling else ALPHA
+        self.own_readers = {system.label for system in self.spec.systems if system.own_reader}
         self.benchmark = benchmark_of(self.metadata.dataset)
         self.categories = Categories(self.connection, self.benchmark)
         self.tallies = [Tally(**row) for row in query(self.connection, "tallies")]
@@ -104,7 +113,9 @@ class Aggregate:
     @cached_property
     def extractive(self) -> bool:
         """Whether every answer is the extractive reader's."""
-        return not self.spec.reader and all(
+        if self.spec.reader or self.own_readers:
+            return False
+        return all(
             tally.extractive or "answer" not in self.spec.system(tally.system).stages_elsewhere
             for tally in self.tallies
         )
@@ -134,7 +145,8 @@ class Aggregate:
             names = " and ".join(filter(None, (", ".join(failed[:-1]), failed[-1])))
             sentence = f"No ranking: the {names} gate{'s' * (len(failed) > 1)} failed."
         else:
-            sentence = verdict(figures["leaderboard"], figures["pairs"], self.headline, self.alpha)
+            board, pairs = figures["leaderboard"], figures["pairs"]
+            sentence = verdict(board, pairs, self.headline, self.alpha, self.own_readers)
         histories = [History(**row) for row in query(self.connection, "histories")]
         adjusted, notes = caveats.adjustments(
             [Adjustment(**row) for row in query(self.connection, "adjustments")]
@@ -176,7 +188,7 @@ class Aggregate:
             unanswerable=self.categories.unanswerable,
             conversations=self.conversations,
             questions=self.questions,
-            reader=reader if spec.reader or self.extractive else "imported",
+            reader=reader if spec.reader or self.extractive else self._other_readers(),
             judge="imported" if kept else judge,
             spent=spend(call for call in self.calls if not call.shared),
             waste=spend(call for call in self.calls if call.waste and not call.shared),
@@ -184,13 +196,19 @@ class Aggregate:
             level=1 - self.alpha,
             prices_dated=prices_dated(metadata),
             retried=sum(tally.retried for tally in self.tallies),
-            systems=[_describe(system, self.systems[system.label]) for system in spec.systems],
+            systems=[
+                _describe(system, self.systems[system.label])
+                for system in as_chosen(metadata).systems
+            ],
             departures=[*metadata.protocol.departures, *notes],
             metadata=metadata,
             reproduce=reproduce(metadata),
         )
         advice = spec.workload and recommend(summary, self.sample, spec.workload)
         return summary.model_copy(update={"recommendation": advice})
+
+    def _other_readers(self) -> str:
+        return "the systems' own" if self.own_readers else "imported"
 
     def _figures(self, verified: bool) -> dict[str, Any]:
         standings = [self._standing(tally, verified) for tally in self.tallies]
@@ -204,9 +222,13 @@ class Aggregate:
         return {
             "scores": self.scores,
             "leaderboard": board,
-            "pairs": pairs,
+            "pairs": [*pairs, *against_own_readers(board, self.own_readers, self.sample)],
             "detectable": find_detectable(board, self.sample),
-            "context": [ContextSize(**dict(tally)) for tally in self.tallies if tally.retrieved],
+            "context": [
+                ContextSize(**dict(tally))
+                for tally in self.tallies
+                if tally.retrieved and tally.system not in self.own_readers
+            ],
             "blame": _blame(self.tallies, self.systems),
             "agreement": agreement[0] if agreement else None,
             "panel": panel_of(self.connection, self.spec, board, self.sample if by_score else None),

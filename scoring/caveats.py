@@ -10,6 +10,7 @@ from .summary import Standing, entry_name, some
 from .tallies import MAX_FAILED, Adjustment, CallTally, SystemTally, Tally
 
 MOST_QUOTED = 240
+_SEARCHED = ("matches", "everything")
 # A closed-book score this far above chance is more than guessing usually gives.
 MEMORISED = 0.2
 # What memtrial chose gives way to a server as a matter of course, so these are no warning.
@@ -41,6 +42,8 @@ def labels(
         yield "vendor budgets: not an equal-cost comparison"
     if any(system.traits.imported for system in spec.systems):
         yield "imported: no budget enforced"
+    if own := [system.label for system in spec.systems if system.own_reader]:
+        yield f"own reader, no budget: {some(own)}"
     if any(tally.extractive for tally in tallies):
         yield "extractive reader: no model answered"
     if any(tally.kept_scores for tally in tallies):
@@ -162,7 +165,7 @@ def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:
             f"The reader failed on {tally.reader_failed:,} of the {tally.rows:,} rows of {name}, "
             f"scored 0. Resuming asks again.{outcome}"
         )
-    if tally.retrieved and not tally.returned_any and system.traits.practical:
+    if tally.retrieved and not tally.returned_any and system.traits.delivers in _SEARCHED:
         yield f"{name} returned nothing for every question. Try it with memtrial check."
     if tally.evidence_unknown:
         yield (

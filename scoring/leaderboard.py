@@ -1,6 +1,6 @@
 """Ranks within each budget, what the trial can detect, and the verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 from math import sqrt
 from statistics import median
@@ -40,6 +40,27 @@ def rank(standings: Sequence[Standing], sample: Sample) -> tuple[list[Standing],
     return [each.model_copy(update={"rank": ranks.get(each.key)}) for each in ordered], pairs
 
 
+def against_own_readers(
+    board: Sequence[Standing], own_readers: Collection[str], sample: Sample
+) -> list[Pair]:
+    """Systems that answer by themselves take no budget, so they meet the systems at every one.
+
+    These tests are a family of their own, and move no rank.
+    """
+    contests = contests_of(board)
+    own = [each for each in contests.pop(None, ()) if each.system in own_readers]
+    families = (
+        [
+            (a.key, b.key, found)
+            for a in group
+            for b in own
+            if (found := sample.difference(a.key, b.key))
+        ]
+        for group in contests.values()
+    )
+    return [pair for family in families for pair in as_pairs(family, alpha=sample.alpha)]
+
+
 def find_detectable(standings: Sequence[Standing], sample: Sample) -> list[Detectable]:
     """From the median pair at each budget. A lone system is set against an independent twin."""
     found = []
@@ -74,9 +95,13 @@ def find_detectable(standings: Sequence[Standing], sample: Sample) -> list[Detec
 
 
 def verdict(
-    board: Sequence[Standing], pairs: Sequence[Pair], headline: Headline, alpha: float
+    board: Sequence[Standing],
+    pairs: Sequence[Pair],
+    headline: Headline,
+    alpha: float,
+    own_readers: Collection[str] = (),
 ) -> str:
-    """One sentence about the largest budget of a verified trial."""
+    """A sentence about the largest budget of a verified trial, and one for each own reader."""
     contests = contests_of(board)
     if not contests and {s.unranked for s in board if not s.reference} == {EXTRACTIVE_SCORE}:
         return (
@@ -92,7 +117,20 @@ def verdict(
     aside = f"; {', '.join(apart)} {'are' if apart[1:] else 'is'} unranked" if apart else ""
     at = f"At {budget:,} tokens, " if budget else ""
     own = [pair for pair in pairs if pair.budget == budget]
-    return f"{at}{_outcome(contests[budget], own, headline.title, alpha)}{aside}."
+    first = contests[budget][0].system
+    against = (p for p in own if budget and p.a == first and p.b in own_readers)
+    sentence = f"{at}{_outcome(contests[budget], own, headline.title, alpha)}{aside}."
+    return " ".join([sentence, *(_against_leader(pair, alpha) for pair in against)])
+
+
+def _against_leader(pair: Pair, alpha: float) -> str:
+    finding = "is ahead of" if pair.difference > 0 else "is behind"
+    interval = _interval(pair.ci_low, pair.ci_high, alpha)
+    return (
+        f"With its own reader and no budget, {pair.b} "
+        f"{finding if pair.significant else 'cannot be told apart from'} {pair.a}: "
+        f"{pair.difference:+.3f}{interval}."
+    )
 
 
 def _outcome(ranked: Sequence[Standing], pairs: Sequence[Pair], title: str, alpha: float) -> str:

@@ -74,13 +74,21 @@ def spec_tables(
     spec = metadata.spec
     entries = [(system, budget) for system in spec.systems for budget in spec.budgets_of(system)]
     expected = [
-        (entry, system.label, budget, run, system.given)
+        (entry, system.label, budget, run, system.given, bool(system.own_reader))
         for entry, (system, budget) in enumerate(entries)
         for run in spec.runs_of(system)
     ]
     text, whole, real = pa.string(), pa.int64(), pa.float64()
     return {
-        "expected": _table(expected, entry=whole, system=text, budget=whole, run=whole, given=text),
+        "expected": _table(
+            expected,
+            entry=whole,
+            system=text,
+            budget=whole,
+            run=whole,
+            given=text,
+            own_reader=pa.bool_(),
+        ),
         "prices": _table(
             list(_price_rows(metadata, models)),
             model=text,

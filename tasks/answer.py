@@ -12,6 +12,8 @@ from ..trial.folder.layout import Unit
 from ..trial.folder.saving import save_answers
 from .outcome import CACHED, Outcome
 
+OWN = "own"
+
 
 def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     checklist, reader = attempt.checklist, attempt.protocol.reader
@@ -40,7 +42,10 @@ def answer(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         for row in found
     } | kept
     failures = []
-    if reader is None:
+    if attempt.spec.system(unit.system).own_reader:
+        for row in found:
+            rows[row.question_id].reader, rows[row.question_id].prediction = OWN, row.own_answer
+    elif reader is None:
         with computing:
             attempt.guard.check_running()
             for id, context in contexts.items():

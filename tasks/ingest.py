@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable
 
-from ..adapters.memory.contract import About
+from ..adapters.memory.contract import About, System
+from ..adapters.memory.driver import Unsettled
 from ..core.errors import CallFailed, TimedOut
 from ..core.records import ChatSession, Conversation
 from ..core.retry import GivenUp
@@ -11,11 +12,13 @@ from ..core.settings import redact
 from ..trial.attempt.adapter import changed_system, versions_differ
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.blinding import Blinded
-from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
+from ..trial.attempt.dropping import drop
+from ..trial.attempt.open_store import OpenStore
+from ..trial.attempt.stores import StoreRecord, Stores
 from ..trial.folder.layout import Unit
 from ..trial.status import Searches, conversations_of
 from .cut_offs import CutOffs, has_run_ahead
-from .lost_writes import has_vanished, sample_writes
+from .lost_writes import has_vanished, is_complete, sample_writes
 from .outcome import CACHED, Outcome
 from .searcher import of_conversation
 
@@ -42,18 +45,15 @@ def fill_stores(
     failures = []
     try:
         for conversation_id in wanted:
-            adapter = stores.adapter()
-            # A store that was left half filled is never searched.
-            for old in stores.records():
-                if old.row.conversation_id == conversation_id and not old.dropped:
-                    stores.drop(adapter, old)
-            record = stores.new(conversation_id)
             conversation = attempt.conversations.read(conversation_id)
             searches = of_conversation(lacking, conversation_id)
-            cut_offs = CutOffs(stores, record, conversation, searches)
-            if failure := _ingest_one(stores, record, blind(conversation), cut_offs, again):
-                failures.append(failure)
-            else:
+            record = latest.get(conversation_id)
+            if not (record and _has_waited_for(stores, record, searches)):
+                record = _replacement(stores, conversation_id)
+                cut_offs = CutOffs(stores, record, conversation, searches)
+                if failure := _ingest_one(stores, record, blind(conversation), cut_offs, again):
+                    failures.append(failure)
+            if record.row.outcome == "filled":
                 once_filled(stores, record)
     finally:
         written = stores.save_shard()
@@ -66,6 +66,39 @@ def _will_do(stores: Stores, record: StoreRecord, searches: Searches) -> bool:
         return False
     is_searched = any(not row.after for rows in searches.values() for row in rows)
     return not (is_searched and has_vanished(stores, record))
+
+
+def _replacement(stores: Stores, conversation_id: str) -> StoreRecord:
+    """A store that was left half filled is never searched."""
+    for old in stores.records():
+        if old.row.conversation_id == conversation_id and not old.dropped:
+            drop(stores, stores.adapter(), old)
+    return stores.new(conversation_id)
+
+
+def _has_waited_for(stores: Stores, record: StoreRecord, searches: Searches) -> bool:
+    """Go on waiting for a store that has all its turns. False if only a new one will do.
+
+    The time that it took is then unknown.
+    """
+    if not stores.is_settling(record) or has_run_ahead(stores, record, searches):
+        return False
+    attempt, row = stores.attempt, record.row
+    with OpenStore(stores, stores.adapter(), record, "ingest", attempt.guard.check) as store:
+        try:
+            _settle(stores, store)
+            _describe(stores, store, [_about(store, part) for part in record.parts])
+        except CallFailed as error:
+            store.check()
+            # What worked on it may have died with the last attempt, which is no fault of its own.
+            return isinstance(error, Unsettled) and row.outcome == "failed"
+        store.check_meter()
+        is_vouched_for = all(store.driver(part).store.backlog == 0 for part in record.parts)
+    if not is_complete(stores, record, is_vouched_for):
+        return False
+    row.outcome, row.error_type, row.error_message, row.drop_error = "filled", None, None, None
+    stores.save(record)
+    return True
 
 
 def _ingest_one(
@@ -89,6 +122,9 @@ def _ingest_one(
             if not isinstance(error, GivenUp):
                 store.require_an_answer("add", error)
             row.outcome, row.error_message = "failed", str(error)
+            record.written = record.written and isinstance(error, Unsettled)
+            if record.written:
+                row.drop_error = "It is kept, so that --retry-failed can go on waiting for it."
             row.error_type = "timeout" if isinstance(error, TimedOut) else "ingest_failed"
             if not again and not isinstance(error, GivenUp):
                 # Only a timeout was failing all along; a long ingest may fail at its very end.
@@ -113,7 +149,12 @@ def _fill(stores: Stores, store: OpenStore, blinded: Blinded, cut_offs: CutOffs)
         if abouts and not sessions:
             break
         writing += sum(_write(stores, store, part, adds[part][after]) for part in users)
-        settling += sum(store.driver(part).settle() for part in users)
+        if not after and _can_be_waited_for_later(store):
+            store.check_meter()
+            cut_offs.save()
+            store.record.written = True
+            stores.save(store.record)
+        settling += _settle(stores, store)
         abouts += (_about(store, part) for part in users)
         _describe(stores, store, abouts)
         if after:
@@ -121,6 +162,15 @@ def _fill(stores: Stores, store: OpenStore, blinded: Blinded, cut_offs: CutOffs)
             store.check_meter()
             cut_offs.search(after)
     row.settle_seconds, row.seconds = settling, writing + settling
+
+
+def _can_be_waited_for_later(store: OpenStore) -> bool:
+    return store.adapter.system.settled is not System.settled and not store.is_bound_to_process
+
+
+def _settle(stores: Stores, store: OpenStore) -> float:
+    backlogs = stores.attempt.health.backlogs[stores.unit.system]
+    return sum(store.driver(part).settle(backlogs) for part in store.record.parts)
 
 
 def _write(stores: Stores, store: OpenStore, part: str, sessions: list[ChatSession]) -> float:
@@ -149,7 +199,9 @@ def _describe(stores: Stores, store: OpenStore, abouts: list[About]) -> None:
             stores.attempt.folder, row.system, versions_differ(earlier, row.version)
         )
     row.mode = abouts[0].mode
-    row.metered = all(about.metered for about in abouts)
+    said = {about.metered for about in abouts}
+    store.record.meters_by_route = None in said and False not in said
+    row.metered = said == {True} or (store.record.meters_by_route and store.has_routed_calls)
     row.warnings = list(dict.fromkeys(redact(text) for about in abouts for text in about.warnings))
 
 

@@ -9,8 +9,9 @@ from ..core.language.words import terms
 from ..core.records import ChatSession, Conversation, Memory, Turn
 from ..scoring.metrics.evidence import FEWEST_SHARED, OVERLAP, Evidence
 from ..trial.attempt.blinding import Blinded
+from ..trial.attempt.open_store import OpenStore
 from ..trial.attempt.searching import search_by_own_text
-from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
+from ..trial.attempt.stores import StoreRecord, Stores
 
 SAMPLED_STORES = 10
 SAMPLED_TURNS = 5
@@ -23,7 +24,11 @@ def sample_writes(stores: Stores, record: StoreRecord) -> None:
     """
     attempt, adapter, row = stores.attempt, stores.adapter(), record.row
     firsts = (rows[0].conversation_id for rows in islice(attempt.groups.values(), SAMPLED_STORES))
-    if adapter.system.files_only or row.conversation_id not in firsts:
+    if (
+        adapter.system.files_only
+        or not adapter.system.can_search()
+        or row.conversation_id not in firsts
+    ):
         return
     conversation = attempt.conversations.read(row.conversation_id)
     blinded, last = Blinded(conversation), len(conversation.sessions) - 1
@@ -35,7 +40,7 @@ def sample_writes(stores: Stores, record: StoreRecord) -> None:
         suppress(CallFailed),
     ):
         for session in (conversation.sessions[place] for place in places):
-            turn = max(session.turns, key=lambda turn: len(set(terms(turn.text))))
+            turn = _richest(session)
             if len(set(terms(turn.text))) >= FEWEST_SHARED:
                 found = list(map(blinded.reveal, search_by_own_text(store, turn.text)))
                 row.writes_sampled += 1
@@ -54,6 +59,8 @@ def has_vanished(stores: Stores, record: StoreRecord) -> bool:
     attempt, adapter = stores.attempt, stores.adapter()
     if adapter.system.files_only or stores.is_of_this_attempt(record):
         return False
+    if not adapter.system.can_search():
+        return False
     sessions = attempt.conversations.read(record.row.conversation_id).sessions
     longest = [max(each.turns, key=lambda turn: len(turn.text)) for each in sessions if each.turns]
     sampled = longest[:: max(1, len(longest) // SAMPLED_TURNS)]
@@ -65,6 +72,36 @@ def has_vanished(stores: Stores, record: StoreRecord) -> bool:
             return failure.sign in ("crash", "refused", "no_route")
         store.check_meter()
     return vanished
+
+
+def is_complete(stores: Stores, record: StoreRecord, is_vouched_for: bool) -> bool:
+    """Whether a store holds its last chat session, once a later attempt has waited for it.
+
+    A new instance may say that it has settled only because it knows nothing of the writes. One
+    that reports an empty backlog `is_vouched_for`.
+    """
+    attempt, adapter = stores.attempt, stores.adapter()
+    if is_vouched_for:
+        return not has_vanished(stores, record)
+    conversation = attempt.conversations.read(record.row.conversation_id)
+    last = next((each for each in reversed(conversation.sessions) if each.turns), None)
+    if last is None or not adapter.system.can_search():
+        return False
+    turn, blinded = _richest(last), Blinded(conversation)
+    with OpenStore(stores, adapter, record, "visibility", attempt.guard.check) as store:
+        try:
+            found = list(map(blinded.reveal, search_by_own_text(store, turn.text)))
+        except CallFailed:
+            store.check()
+            return False
+        store.check_meter()
+    if cited := {id for memory in found for id in memory.source_ids}:
+        return not cited.isdisjoint([last.id, *(each.id for each in last.turns)])
+    return any(one_line(turn.text) in one_line(memory.text) for memory in found)
+
+
+def _richest(session: ChatSession) -> Turn:
+    return max(session.turns, key=lambda turn: len(set(terms(turn.text))))
 
 
 def _paraphrases(memories: set[Memory], conversation: Conversation) -> bool:

@@ -1,16 +1,19 @@
 """The retrieve stage: search each store at every budget, cut to fit, then drop the store."""
 
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from ..core.errors import CallFailed, Stopped
 from ..core.rows import RetrieveRow
 from ..trial.attempt.attempt import Attempt
+from ..trial.attempt.dropping import drop_unless_kept
 from ..trial.attempt.stores import Stores
 from ..trial.folder.layout import Unit
 from ..trial.folder.saving import save_contexts
 from ..trial.status import Searches, conversations_of
 from .cut_offs import found_early
 from .outcome import CACHED, Outcome
+from .own_answers import forget_own_answers
 from .searcher import Found, Searcher, failed_in, failed_row, of_conversation
 
 # What a task has found, until its second try. Saved at once, its failures would stand if the trial
@@ -36,7 +39,8 @@ def retrieve(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         return outcome
     for tier, rows in found.items():
         _save(attempt, tier, rows)
-    stores.drop_unless_kept()
+    forget_own_answers(stores)
+    drop_unless_kept(stores)
     return outcome
 
 
@@ -73,9 +77,10 @@ def _search_conversation(
         return failures
     conversation = stores.attempt.conversations.read(conversation_id)
     searcher = Searcher(stores, record, conversation, sum(map(len, at_end.values())))
+    before = replace(record.row)
     for tier, rows in searcher.search(at_end, again).items():
         found[tier] |= rows
-    if record.row.searched_version:
+    if record.row != before or record.row.searched_version:
         stores.save(record)
-        stores.save_shard()
+        stores.save_shard(rewrite=True)
     return failures + searcher.failures

@@ -9,10 +9,12 @@ from ..core.records import Conversation, Memory
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
 from ..trial.attempt.blinding import Blinded
 from ..trial.attempt.contexts import Contexts, Result
+from ..trial.attempt.open_store import OpenStore
 from ..trial.attempt.searching import checked_search, error_type_of
-from ..trial.attempt.stores import OpenStore, StoreRecord, Stores
+from ..trial.attempt.stores import StoreRecord, Stores
 from ..trial.folder.layout import Unit
 from ..trial.status import Searches
+from .own_answers import OwnAnswers
 
 # Rows by the unit at each budget, and by question id.
 Found = dict[Unit, dict[str, RetrieveRow]]
@@ -37,40 +39,43 @@ class Searcher:
         check = stores.attempt.guard.check
         with OpenStore(stores, stores.adapter(), self._record, "retrieve", check) as store:
             cited = any(question.evidence_ids for each in searches.values() for question in each)
-            self._contexts.note_listing(_listing(store) if cited else None)
+            is_listed = cited and not store.adapter.spec.own_reader
+            self._contexts.note_listing(_listing(store) if is_listed else None)
             for tier, questions in searches.items():
                 with computing if store.adapter.system.instant else nullcontext():
                     found[tier] = self._rows(store, tier, questions, again)
             if self._has_answered:
-                store.note_version()
+                store.note_after_searches()
             store.check_meter()
         return found
 
     def _rows(
         self, store: OpenStore, tier: Unit, questions: list[QuestionRow], again: bool
     ) -> dict[str, RetrieveRow]:
-        spec, results, failed = store.adapter.spec, [], {}
+        spec, results, rows = store.adapter.spec, [], {}
+        own_answers = OwnAnswers(self._stores) if spec.own_reader else None
         for question in map(QuestionRow.as_question, questions):
             give_way()
             store.attribute(tier.budget, question.id)
             query = self._blinded.query(spec, question, tier.budget, spec.top_k)
             try:
                 self._breaker.check()
-                results.append(Result(question, *checked_search(store, query)))
+                if own_answers:
+                    rows[question.id] = own_answers.row(store, question.id, query)
+                else:
+                    results.append(Result(question, *checked_search(store, query)))
                 self._breaker.succeeded()
                 self._has_answered = True
             except CallFailed as error:
                 store.check()
-                store.require_an_answer("search", error)
-                failed[question.id] = failed_row(
-                    tier, question.id, error_type_of(error), str(error)
-                )
+                store.require_an_answer("answer" if own_answers else "search", error)
+                rows[question.id] = failed_row(tier, question.id, error_type_of(error), str(error))
                 self.failures.append(error)
                 # On a second try the questions themselves may be at fault, so that never counts.
                 if not again and self._store_is_lost():
                     conversation_id = store.record.row.conversation_id
                     self._breaker.failed(str(self.failures[0]), self._started, conversation_id)
-        return failed | self._contexts.rows(tier, results)
+        return rows | self._contexts.rows(tier, results)
 
     def _store_is_lost(self) -> bool:
         """It has never answered, and has hung or failed every search."""

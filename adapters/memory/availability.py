@@ -19,7 +19,7 @@ class Availability:
     def __init__(self, label: str, seconds: float, on_first_answer: Callable[[], None]) -> None:
         self._label, self._on_first_answer = label, on_first_answer
         self._full_wait = self._wait = seconds
-        # When `add` and `search` last succeeded. Other methods may do nothing at all.
+        # When `add`, `search` and `answer` last succeeded. Other methods may do nothing at all.
         self.answered: dict[str, float] = {}
         self._failing_since: float | None = None
         self._failed_request: object = None
@@ -48,7 +48,7 @@ class Availability:
                 return result
 
     def _succeeded(self, method: str) -> None:
-        if method not in ("add", "search"):
+        if method not in ("add", "search", "answer"):
             return
         if not self.answered:
             self._on_first_answer()

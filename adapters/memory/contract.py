@@ -1,5 +1,6 @@
 """The adapter contract: add a chat session, search, drop the store."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
@@ -21,12 +22,16 @@ class Options(Checked):
 
 @dataclass(frozen=True)
 class About:
-    """What ran. A warning names a handicap. `metered`: no model call escapes the meter."""
+    """What ran. A warning names a handicap.
+
+    `metered` says that no model call escapes the meter. Left unset, that is taken to hold once a
+    call has passed through `meter.route`.
+    """
 
     version: str | None = None
     mode: str | None = None
     warnings: tuple[str, ...] = ()
-    metered: bool = False
+    metered: bool | None = None
 
 
 class Meter(Protocol):
@@ -52,7 +57,8 @@ class Store:
 
     `name` is unique and safe in a URL. `path` is a folder for local data. `handle` is what `open`
     returned. An adapter that needs several requests for one step sends each through `retried`, so
-    that a failed request is repeated and not the whole step.
+    that a failed request is repeated and not the whole step. `settled` may set `backlog` to the
+    number of jobs that the service still owes: the wait goes on for as long as that falls.
     """
 
     name: str
@@ -61,6 +67,7 @@ class Store:
     handle: dict[str, Any]
     meter: Meter
     retried: Retried
+    backlog: int | None = None
 
 
 class System(ABC):
@@ -96,13 +103,30 @@ class System(ABC):
     def add(self, session: ChatSession) -> MaybeAsync[None]:
         """Store a chat session. After an error it may be called again with the same one."""
 
-    @abstractmethod
     def search(self, query: Query) -> MaybeAsync[Iterable[Memory]]:
         """Memories, best first. The harness cuts them to the budget."""
+        raise NotImplementedError
+
+    def answer(self, query: Query) -> MaybeAsync[str]:
+        """The system's own answer, in place of `search` and the trial's reader."""
+        raise NotImplementedError
 
     @abstractmethod
     def drop(self) -> MaybeAsync[None]:
         """Delete the store, if it exists. The harness removes `store.path` afterwards."""
+
+    @classmethod
+    def answers_itself(cls) -> bool:
+        """Whether it defines `answer(query)`. Anything else of that name is its own business."""
+        try:
+            inspect.signature(cls.answer).bind("self", "query")
+        except (TypeError, ValueError):
+            return False
+        return cls.answer is not System.answer
+
+    @classmethod
+    def can_search(cls) -> bool:
+        return cls.search is not System.search
 
     @classmethod
     def check_setup(cls, options: Any) -> None:
@@ -119,7 +143,7 @@ class System(ABC):
         return None
 
     def settled(self) -> MaybeAsync[bool]:
-        """Whether everything added can be found. Polled after the last `add`, with a deadline."""
+        """Whether everything added can be found. Polled after the last `add`, or on a resume."""
         return True
 
     def memories(self) -> MaybeAsync[Iterable[Memory] | None]:

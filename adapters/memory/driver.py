@@ -1,17 +1,12 @@
 """Calls a system for one store, with the harness's timeouts, retries and timing."""
 
-import asyncio
-import inspect
 import json
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, Self, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
@@ -25,64 +20,20 @@ from ...core.spec import Patience
 from ...core.text import storable
 from ..meter import StoreMeter
 from .availability import Availability
+from .backlogs import Backlogs
 from .contract import EXTRACTION_TIMEOUT, About, Meter, Options, Store, System
 from .faults import classify, traceback_text
+from .instance import Instance
 
 T = TypeVar("T")
 POLL = 0.2
-CLOSE_TIMEOUT = 30
 # A failure of these costs no score, so no outage is waited out for them.
 _UNSCORED = ("memories", "drop")
 _ABOUT = TypeAdapter(About)
 
 
-class _InstanceThread:
-    """Owns one instance of a system, on a thread, so that a call that hangs can be left behind."""
-
-    def __init__(self, make: Callable[[], System], threaded: bool) -> None:
-        self._make, self._threaded = make, threaded
-        self._system: System | None = None
-        self._runner = asyncio.Runner()
-        self._calls: SimpleQueue[tuple[str, tuple[Any, ...], Future[Any]]] = SimpleQueue()
-        if threaded:
-            threading.Thread(target=self._serve, name="memtrial-store", daemon=True).start()
-
-    def submit(self, method: str, *args: Any) -> Future[tuple[Any, float]]:
-        future: Future[tuple[Any, float]] = Future()
-        if self._threaded:
-            self._calls.put((method, args, future))
-        else:
-            self._perform(method, args, future)
-        return future
-
-    def _serve(self) -> None:
-        method = ""
-        while method != "close":
-            method, args, future = self._calls.get()
-            self._perform(method, args, future)
-        self._runner.close()
-
-    def _perform(self, method: str, args: tuple[Any, ...], future: Future[Any]) -> None:
-        # On the caller's own thread, Ctrl-C is the caller's.
-        caught = (
-            BaseException if self._threaded else (Exception, SystemExit, asyncio.CancelledError)
-        )
-        try:
-            if self._system is None and method != "close":
-                self._system = self._make()
-            started = time.perf_counter()
-            value = getattr(self._system, method)(*args) if self._system is not None else None
-            if inspect.isawaitable(value) or inspect.isasyncgen(value):
-                value = self._runner.run(_resolve(value))
-            if isinstance(value, Iterator):
-                value = list(value)
-            future.set_result((value, time.perf_counter() - started))
-        except caught as error:
-            future.set_exception(error)
-
-
-async def _resolve(value: Any) -> Any:
-    return [item async for item in value] if inspect.isasyncgen(value) else await value
+class Unsettled(TimedOut):
+    """Everything was written, but the service has not finished with it."""
 
 
 class Driver:
@@ -90,6 +41,7 @@ class Driver:
 
     `check` is polled during a call, and ends it by raising. With `availability`, an outage is
     waited out. `on_crash` gets the message and the traceback of the adapter's own exceptions.
+    `instance` is that of an earlier driver, for a store that lives in it.
     """
 
     def __init__(
@@ -106,16 +58,18 @@ class Driver:
         check: Callable[[], None] = lambda: None,
         availability: Availability | None = None,
         on_crash: Callable[[str, str], None] = lambda message, traceback: None,
+        instance: Instance | None = None,
     ) -> None:
         self.system = system
-        self.store = Store(name, path, options, handle or {}, meter, self._retried)
+        self.instance = instance or Instance(
+            system, Store(name, path, options, handle or {}, meter, self._retried)
+        )
+        self.store = self.instance.store
         self.patience = patience
         self.breaker = breaker or Breaker(system.__name__)
         self.availability = availability
         self._check, self._on_crash = check, on_crash
         self._policy = policy(patience, self.breaker)
-        self._host: _InstanceThread | None = None
-        self._busy = False
         self._add_timeout = patience.add_timeout or system.add_timeout
         self._extraction_timeout = patience.add_timeout or EXTRACTION_TIMEOUT
         # When the system's latest `retried` request began, or will begin.
@@ -143,15 +97,32 @@ class Driver:
     def add(self, session: ChatSession) -> None:
         self._call("add", session, timeout=self._add_timeout)
 
-    def settle(self) -> float:
-        """Wait until the store has settled, and return the seconds that it took."""
-        started = time.monotonic()
-        while _is_no(self._call("settled", timeout=self._extraction_timeout)[0]):
-            waited = time.monotonic() - started
-            if waited > self.patience.settle_timeout:
-                raise TimedOut(f"not settled after {waited:.0f} s (patience.settle_timeout)")
-            self._sleep(min(0.05 + waited / 4, 5))
+    def settle(self, backlogs: Backlogs | None = None) -> float:
+        """Wait until the store has settled, and return the seconds that it took.
+
+        The deadline starts again whenever one of the system's `backlogs` shrinks.
+        """
+        started, backlogs = time.monotonic(), backlogs or Backlogs()
+        try:
+            while _is_no(self._call("settled", timeout=self._extraction_timeout)[0]):
+                backlogs.note(self.store.name, self.store.backlog)
+                now = time.monotonic()
+                if now - max(started, backlogs.last_shrunk) > self.patience.settle_timeout:
+                    raise Unsettled(
+                        f"not settled after {now - started:.0f} s (patience.settle_timeout)"
+                    )
+                self._sleep(min(0.05 + (now - started) / 4, 5))
+            backlogs.note(self.store.name, self.store.backlog)
+        finally:
+            backlogs.forget(self.store.name)
         return time.monotonic() - started
+
+    def answer(self, query: Query) -> tuple[str, float]:
+        """The system's own answer, and the seconds that the successful try took."""
+        text, seconds = self._call("answer", query, timeout=self.patience.answer_timeout)
+        if not isinstance(text, str):
+            raise CallFailed(f"answer() returned {type(text).__name__}, not text")
+        return storable(text), seconds
 
     def search(self, query: Query) -> tuple[list[Memory], float]:
         """The memories, and the seconds that the successful try took."""
@@ -181,10 +152,8 @@ class Driver:
         self._call("drop", timeout=self.patience.search_timeout)
 
     def close(self) -> None:
-        """The next call gets a new instance. A system that is stuck is not waited for."""
-        if self._host:
-            wait([self._host.submit("close")], timeout=0 if self._busy else CLOSE_TIMEOUT)
-        self._host, self._busy = None, False
+        """The next call gets a new instance."""
+        self.instance.close()
 
     def _call(self, method: str, *args: Any, timeout: float) -> tuple[Any, float]:
         self.breaker.check()
@@ -216,12 +185,9 @@ class Driver:
 
     def _try(self, method: str, args: tuple[Any, ...], timeout: float) -> tuple[Any, float]:
         self._check()
-        self._host = self._host or _InstanceThread(
-            lambda: self.system(self.store), not self.system.instant
-        )
-        self._busy = True
+        self.store.retried = self._retried
         excused = self._excused()
-        future = self._host.submit(method, *args)
+        future = self.instance.submit(method, *args)
         started = time.monotonic()
         while not future.done():
             with suppress(TimeoutError):
@@ -233,9 +199,8 @@ class Driver:
             renewed = min(self._last_request_at, began + self.patience.settle_timeout)
             if time.monotonic() - max(began, renewed if method == "add" else 0) > timeout:
                 failure = self._classified(_timed_out(method, timeout))
-                self.close()
+                self.instance.leave_behind()
                 raise failure
-        self._busy = False
         if (error := future.exception()) is not None:
             raise self._classified(error) from None
         value, seconds = future.result()
@@ -294,6 +259,7 @@ def sleep_checking(seconds: float, check: Callable[[], None]) -> None:
 
 def _timed_out(method: str, timeout: float) -> TimedOut:
     setting = "search" if method in ("open", "search", "about", "drop") else "add"
+    setting = "answer" if method == "answer" else setting
     advice = f"If the system is that slow, raise patience.{setting}_timeout."
     late = TimedOut(f"{method} took more than {timeout:g} s. {advice}", retry=True)
     # The write may still land, so this store can't be trusted with it again.

@@ -166,7 +166,8 @@ def _import(name: str) -> type[System]:
     if not (inspect.isclass(found) and issubclass(found, System)):
         hint = "" if found else suggest(class_name, vars(module))
         raise InputError(f'{source} has no subclass of memtrial.System named "{class_name}".{hint}')
-    if missing := sorted(found.__abstractmethods__):
+    lacks_search = not (found.can_search() or found.answers_itself())
+    if missing := sorted({*found.__abstractmethods__, *["search"] * lacks_search}):
         raise InputError(f"{name} must define {' and '.join(missing)}.")
     return found
 

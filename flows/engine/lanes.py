@@ -7,6 +7,7 @@ from typing import cast
 from ...core.rows import Stage
 from ...tasks.outcome import Work
 from ...trial.attempt.attempt import Attempt
+from ...trial.attempt.dropping import left_to_drop
 from ...trial.attempt.stores import Stores
 from ...trial.folder.layout import Unit
 
@@ -91,6 +92,6 @@ def without_finished(attempt: Attempt, steps: list[Step]) -> list[Step]:
 
     def is_finished(first: Step) -> bool:
         done = (attempt.checklist.status(s.stage, s.unit) == "done" for s in first.walk())
-        return all(done) and not Stores(attempt, first.unit).left_to_drop()
+        return all(done) and not left_to_drop(Stores(attempt, first.unit))
 
     return [first for first in steps if not is_finished(first)]

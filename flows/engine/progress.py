@@ -62,7 +62,8 @@ class Progress:
 
     def _asks_a_model(self, step: Step) -> bool:
         role = MODEL_STAGES[step.stage][1] if step.stage in MODEL_STAGES else ""
-        has_model = role in self._attempt.metadata.models
+        is_own = role == "reader" and self._attempt.spec.system(step.unit.system).own_reader
+        has_model = role in self._attempt.metadata.models and not is_own
         return has_model and self._attempt.checklist.status(step.stage, step.unit) != "done"
 
     def _follow_calls(self) -> None:

@@ -2,14 +2,16 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
+from ...core.digest import digest
 from ...core.errors import InputError, needs_extra
 from ...trial.attempt.attempt import Attempt
 from ...trial.attempt.lifecycle import share
+from ...trial.folder.layout import Unit
 
 LOCAL_WORKERS = 2
 LOCAL_THREADS = 16
@@ -57,10 +59,20 @@ def _dask(attempt: Attempt, address: str) -> Iterator[TaskRunner[Any]]:
         for worker, fault in client.run(_stop_profiler, workers=workers, on_error="return").items():
             if fault is not None:
                 raise InputError(f"The Dask worker at {worker} cannot run memtrial: {fault}")
-        share(attempt, len(workers))
+        share(attempt, workers)
         # A worker that joins later has no share of the provider limits, so it gets no task.
         with annotate(workers=workers):
             yield runner
+
+
+def placed(attempt: Attempt, unit: Unit) -> AbstractContextManager[object]:
+    """On Dask, a task that is submitted in here goes to the worker that holds its stores."""
+    workers = attempt.terms.workers
+    if not workers or unit.system not in attempt.terms.in_memory:
+        return nullcontext()
+    from dask.base import annotate
+
+    return annotate(workers=[workers[int(digest(unit.run, unit.group), 16) % len(workers)]])
 
 
 def _stop_profiler(dask_worker: Any) -> None:

@@ -17,6 +17,7 @@ from ...trial.attempt.attempt import Attempt
 from ...trial.attempt.batches import Batches
 from ...trial.attempt.lifecycle import GRACE, leave
 from .lanes import Lane, Step
+from .runners import placed
 
 Future = PrefectFuture[Any]
 
@@ -90,7 +91,7 @@ class Scheduler:
         unit = step.unit
         parameters = {"folder": str(self._attempt.folder.path), "attempt": self._attempt.id}
         after: Any = upstream and [allow_failure(upstream)]
-        with tags(step.stage, unit.system):
+        with tags(step.stage, unit.system), placed(self._attempt, unit):
             future = self._runner.submit(
                 as_task(step.work), parameters | vars(unit), wait_for=after
             )

@@ -10,8 +10,10 @@ from ...core.records import Conversation, Query
 from ...tasks.outcome import CACHED, Outcome
 from ...trial.attempt.attempt import Attempt
 from ...trial.attempt.blinding import Blinded
+from ...trial.attempt.dropping import drop_unless_kept
+from ...trial.attempt.open_store import OpenStore
 from ...trial.attempt.searching import OWN_TEXT_HITS, error_type_of, search
-from ...trial.attempt.stores import OpenStore, Stores
+from ...trial.attempt.stores import Stores
 from ...trial.folder.layout import Unit
 from ...trial.folder.shards import Stamp, write_shard
 from ..ingest import with_own_ids
@@ -36,7 +38,7 @@ def probe(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         stamp = Stamp(attempt.checklist.key("probe", unit), failed=len(failures))
         write_shard(attempt.folder.shard("probe", unit), ProbeRow, rows, stamp)
         outcome = Outcome.of(failures, "of its checks")
-    stores.drop_unless_kept()
+    drop_unless_kept(stores)
     return outcome
 
 

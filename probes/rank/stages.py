@@ -6,8 +6,10 @@ from ...core.errors import CallFailed
 from ...core.records import Memory, Question
 from ...tasks.outcome import CACHED, Outcome
 from ...trial.attempt.attempt import Attempt
+from ...trial.attempt.dropping import drop_unless_kept
+from ...trial.attempt.open_store import OpenStore
 from ...trial.attempt.searching import error_type_of, search
-from ...trial.attempt.stores import OpenStore, Stores
+from ...trial.attempt.stores import Stores
 from ...trial.folder.layout import Unit
 from ...trial.folder.shards import Stamp, read_shard, read_stamp, write_shard
 from ..attribution import Attribution
@@ -73,7 +75,7 @@ def rank(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
         write_shard(attempt.folder.shard("rank", unit), RankRow, rows, stamp)
         failures = [CallFailed(row.error_message or "") for row in failed]
         outcome = Outcome.of(failures, "of its searches")
-    stores.drop_unless_kept()
+    drop_unless_kept(stores)
     return outcome
 
 

@@ -11,10 +11,10 @@ WITH said AS (
     FROM retrievals GROUP BY system
 )
 SELECT system,
-       coalesce(NOT said.verbatim, seen.rewrites, false) AS rewrites,
+       coalesce(NOT said.verbatim, seen.rewrites, false) AND NOT own_reader AS rewrites,
        coalesce(said.metered, false) AS metered,
        seen.system IS NOT NULL OR coalesce(given, 'contexts') = 'contexts' AS retrieves
-FROM (SELECT DISTINCT system, given FROM expected) AS listed
+FROM (SELECT DISTINCT system, given, own_reader FROM expected) AS listed
 LEFT JOIN said USING (system)
 LEFT JOIN seen USING (system);
 
@@ -38,7 +38,7 @@ WITH wanted AS (
            if(w.rewrites, r.evidence_returned_estimate, r.evidence_returned) AS returned,
            if(w.rewrites, r.evidence_stored_estimate, r.evidence_stored) AS stored,
            -- Nothing that befalls the reader takes from what the system delivered.
-           len(w.evidence_ids) > 0 AND r.error_type IS NOT NULL AS lost,
+           len(w.evidence_ids) > 0 AND r.error_type IS NOT NULL AND NOT w.own_reader AS lost,
            w.rewrites AND len(w.evidence_ids) > 0 AND r.run IS NOT NULL AND r.error_type IS NULL
                AND r.evidence_delivered_estimate IS NULL AS evidence_unknown
     FROM wanted AS w

@@ -15,6 +15,7 @@ from .calls.outbox import Outbox
 from .conversations import Conversations
 from .guard import Guard
 from .health import Health
+from .instances import Instances
 from .models import Models
 
 
@@ -24,11 +25,18 @@ class Terms(BaseModel):
     stages: tuple[Stage, ...]
     retry_failed: bool = False
     adapter_files: tuple[str, ...] = ()
-    processes: int = 1
     # The systems with work left that are reached at an address.
     services: tuple[str, ...] = ()
+    # Those whose stores live in their instances, and so in one process.
+    in_memory: tuple[str, ...] = ()
+    # The addresses of the Dask workers.
+    workers: tuple[str, ...] = ()
     # What each system reported in earlier attempts.
     versions: dict[str, list[str]] = {}
+
+    @property
+    def processes(self) -> int:
+        return len(self.workers) or 1
 
 
 class Attempt:
@@ -47,8 +55,10 @@ class Attempt:
         self.conversations = Conversations(self.work)
         self.health = Health(self.spec, self.work)
         self.models = Models(self.metadata, lambda: terms.processes)
-        self.activity = Activity(self.work, self.guard, self.models.limiters)
+        self.activity = Activity(self.work, self.guard, self.models.limiters, self.health)
         self.outbox = Outbox(self.work / "outbox")
+        # The stores that live in this process, by name.
+        self.in_memory: dict[str, Instances] = {}
 
     @cached_property
     def protocol(self) -> Protocol:

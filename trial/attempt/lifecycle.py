@@ -4,7 +4,7 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -42,9 +42,9 @@ def begin_attempt(folder: Folder, terms: Terms) -> Iterator[Attempt]:
         shutil.rmtree(folder.path / "work", ignore_errors=True)
 
 
-def share(attempt: Attempt, processes: int) -> None:
-    """Let this many other processes join. Each gets its part of every provider's limit."""
-    spec = attempt.spec
+def share(attempt: Attempt, workers: Sequence[str]) -> None:
+    """Let these other processes join. Each gets its part of every provider's limit."""
+    spec, processes = attempt.spec, len(workers)
     fewest = min(
         (spec.limits_of(model.provider).concurrency or 1 for model in spec.models), default=0
     )
@@ -53,7 +53,7 @@ def share(attempt: Attempt, processes: int) -> None:
             f"A concurrency of {fewest} can't be shared by {processes} "
             "Dask workers. Raise it, or use fewer workers."
         )
-    attempt.terms.processes = processes
+    attempt.terms.workers = tuple(workers)
     (attempt.work / "terms.json").write_text(attempt.terms.model_dump_json(), encoding="utf-8")
 
 
@@ -81,8 +81,10 @@ def finish(attempt: Attempt) -> None:
 
 
 def leave(attempt: Attempt) -> None:
-    """Abandon this process's calls in flight."""
+    """Abandon this process's calls in flight, and its stores in memory."""
     _joined.pop(attempt.id, None)
+    while attempt.in_memory:
+        attempt.in_memory.popitem()[1].close()
     attempt.models.close()
 
 

@@ -7,7 +7,7 @@ from ...core.errors import CallFailed, TimedOut
 from ...core.records import Memory, Query
 from ...core.retry import GivenUp
 from ...core.rows import ErrorType
-from .stores import OpenStore
+from .open_store import OpenStore
 
 OWN_TEXT_HITS = 20
 # Some services refuse a longer query.

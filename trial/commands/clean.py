@@ -6,6 +6,7 @@ from pathlib import Path
 from ...core.errors import CallFailed, InputError
 from ..attempt.adapter import load_adapter
 from ..attempt.attempt import Terms
+from ..attempt.dropping import drop
 from ..attempt.lifecycle import begin_attempt
 from ..attempt.stores import Stores
 from ..folder.layout import Folder
@@ -26,7 +27,7 @@ def clean(path: Path, files: Sequence[str] = ()) -> Iterator[tuple[str, Exceptio
                 try:
                     adapter = load_adapter(system.model_copy(update={"name": name}), files)
                     adapter.check_setup()
-                    failure: CallFailed | InputError | None = stores.drop(adapter, record)
+                    failure: CallFailed | InputError | None = drop(stores, adapter, record)
                 except InputError as error:
                     failure = error
                 yield record.row.store, failure

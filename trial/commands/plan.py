@@ -177,14 +177,14 @@ class _Planner:
         replied = {
             m: self._replied("judge", unit, m) for m in (protocol.judge, *protocol.panel) if m
         }
-        not_asked = checklist.not_asked(unit)
+        not_asked, own_reader = checklist.not_asked(unit), self._spec.system(unit.system).own_reader
         judges = protocol.judge and self._spec.system(unit.system).given != "scores"
         for question in self._trial.groups[unit.group]:
             id = question.question_id
             before = answers.get(id) or contexts.get(id)
             if id in not_asked or (before and before.error_type):
                 continue
-            if protocol.reader and reads and id not in answers:
+            if protocol.reader and reads and not own_reader and id not in answers:
                 known = contexts.get(id)
                 size = known.context_tokens if known else self._context(unit, question)
                 self._add("answer", protocol.reader, question, size, read)
@@ -262,7 +262,7 @@ class _Planner:
         models = adapter.system.inner_models(adapter.options)
         if self._spec.max_cost is not None:
             require_prices(models, self._prices)
-        if adapter.system.files_only and not models:
+        if adapter.system.files_only and not (models or system.own_reader):
             return 0
         calls = [call for call in self._earlier("ingest") if call.system == system.label]
         costs = [cost_of_call(call, self._prices) for call in calls]

@@ -129,6 +129,7 @@ def _resolve_copy(source: Folder, new: Folder, request: Request, rereads: bool) 
 
 def _made_elsewhere(system: SystemSpec, rereads: bool, rejudges: bool) -> SystemSpec:
     keeps_scores = system.given == "scores" and not rejudges
+    # One that answers by itself has its answers beside its empty contexts, and keeps them.
     given = "contexts" if rereads else "scores" if keeps_scores else "answers"
     return system.model_copy(update={"given": given})
 

@@ -10,7 +10,15 @@ from .shards import Stamp, read_stamp, write_shard
 
 def save_contexts(folder: Folder, unit: Unit, rows: Sequence[RetrieveRow], key: str = "") -> None:
     contexts = {context: digest(context) for context in {row.context for row in rows}}
-    content = [(r.question_id, contexts[r.context], r.error_type, r.error_message) for r in rows]
+    content = [
+        (
+            row.question_id,
+            row.own_answer or contexts[row.context],
+            row.error_type,
+            row.error_message,
+        )
+        for row in rows
+    ]
     stamp = Stamp(key, "", digest(content), sum(row.error_type is not None for row in rows))
     _remove_outdated(folder, unit, stamp, "answer", "judge")
     write_shard(folder.shard("retrieve", unit), RetrieveRow, rows, stamp)

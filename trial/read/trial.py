@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import InputError
+from ...core.former_defaults import as_chosen
 from ...core.rows import QuestionRow, RetrieveRow, Stage
 from ...core.spec import Workload
 from ...core.text import at_home
@@ -142,7 +143,7 @@ class Trial(Results[Summary]):
         # The quick ones first, so that a read-only folder is found before the page is drawn.
         save(page.with_name("views.sql"), views_script(self._tables, self.metadata.spec.set_aside))
         save(page.with_suffix(".md"), self.markdown(shown))
-        if needs_file(spec := summary.metadata.spec):
+        if needs_file(spec := as_chosen(summary.metadata)):
             save(page.with_name(SPEC_FILE), yaml.safe_dump(spec_fields(spec), sort_keys=False))
         save(page, self.page(shown, errata))
         # Last, so that it is current only when all the others are.

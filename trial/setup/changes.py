@@ -11,6 +11,7 @@ from ...core.spec import FINISHING_FIELDS, FREE_FIELDS, ModelSpec, Spec
 from ..folder.journal import journalled
 from ..folder.layout import Folder
 from ..folder.shards import read_shard
+from .recommended import as_recorded
 from .request import Request
 
 # The dataset is compared by its hash, and the protocol once its default is known.
@@ -36,7 +37,9 @@ def extend(folder: Folder, old: Spec, request: Request) -> Spec:
         if former or (bare and before and before.model == after.model):
             del changes[role]
     if "systems" in asked:
-        changes["systems"] = tuple(({s.label: s for s in (*old.systems, *new.systems)}).values())
+        systems = {system.label: system for system in old.systems}
+        systems |= {s.label: as_recorded(s, systems.get(s.label, s)) for s in new.systems}
+        changes["systems"] = tuple(systems.values())
     if "budgets" in asked:
         changes["budgets"] = tuple(dict.fromkeys((*old.budgets, *new.budgets)))
     if "runs" in asked:

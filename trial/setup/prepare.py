@@ -95,9 +95,12 @@ def _check_systems(trial: Resolved, checklist: Checklist, terms: Terms) -> set[s
                 adapter = load_adapter(system, (), afresh=True)
         if adapter and needed[label]:
             adapter.check_setup()
+            if not (system.own_reader or adapter.system.can_search()):
+                raise InputError(f"{label} has no search(query), which this command measures.")
             _price(trial, adapter.system.inner_models(adapter.options))
             for model in adapter.models_to_look_up():
                 check_before_trial(model)
+            terms.in_memory += (label,) if adapter.system.in_memory is True else ()
             terms.services += (label,) if issubclass(adapter.system, Service) else ()
         # A system that has never filled a store may be mended, if its failures are tried again.
         standing = {"filled"} if terms.retry_failed else {"filled", "failed"}

@@ -15,7 +15,7 @@ def context_tokens(
 ) -> int:
     """Assumes that a system fills its budget, as far as the `history`'s tokens allow."""
     evidence = count_tokens("\n".join(question.evidence))
-    fixed = {"nothing": 0, "everything": history, "evidence": evidence}
+    fixed = {"nothing": 0, "answers": 0, "everything": history, "evidence": evidence}
     memories = system.top_k or (None if budget else SHIPPED_LIMIT)
     most = memories * TURN_TOKENS if memories else history
     return fixed.get(system.traits.delivers, min(budget or history, history, most))

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
 from ..contract import Store
@@ -20,10 +19,10 @@ POLLS_AT_ONCE = 50
 
 
 class Backlog:
-    """Kept in the store's folder: after a timeout a new instance does the polling."""
+    """Kept in the store's folder: after a timeout or a resume, a new instance does the polling."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "backlog.txt"
+    def __init__(self, store: Store) -> None:
+        self.path, self._store = store.path / "backlog.txt", store
         self.jobs = self.path.read_text(encoding="utf-8").splitlines() if self.path.exists() else []
         self._done: set[str] = set()
         self._passed = 0
@@ -37,7 +36,7 @@ class Backlog:
 
     @property
     def waiting(self) -> int:
-        """How many jobs the service's queue had not passed at the last poll, to the stride."""
+        """How many jobs the service's queue was not seen to have passed at the last poll."""
         return len(self.jobs) - self._passed
 
     def cleared(
@@ -59,8 +58,13 @@ class Backlog:
         while self.waiting:
             reached = self._passed + min(STRIDE, self.waiting)
             if not finished(self.jobs[reached - 1]):
+                # A slow queue must be seen to move between one stride and the next.
+                if reached - self._passed > 1 and finished(self.jobs[self._passed]):
+                    self._passed += 1
+                self._store.backlog = self.waiting
                 return False
             self._passed = reached
+        self._store.backlog = 0
         if self._doubtful is None:
             left = [job for job in self.jobs if job not in self._done]
             named = doubtful() if doubtful and left else set(left)

@@ -69,7 +69,8 @@ class Memobase(Service):
         self.store.retried(partial(post, f"/users/buffer/{self.user}/chat"))
 
     def settled(self) -> bool:
-        if self._buffers("processing"):
+        self.store.backlog = len(self._buffers("processing"))
+        if self.store.backlog:
             return False
         if self._buffers("failed"):
             raise CallFailed("Memobase could not process a chat. See the server's log.")

@@ -64,7 +64,7 @@ class Supermemory(Service):
             timeout=TIMEOUT,
             max_retries=0,
         )
-        self.backlog = Backlog(store.path)
+        self.backlog = Backlog(store)
 
     def add(self, session: ChatSession) -> None:
         # The heading also keeps a turn that is only a link from being taken as a page to fetch.

@@ -67,7 +67,7 @@ class Zep(Service):
         )
         self.ledger = Ledger(store.path)
         self.grace = Grace(store.options.grace_seconds)
-        self.backlog = Backlog(store.path)
+        self.backlog = Backlog(store)
         self.partial = 0
 
     @property

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ....adapters.models.pacing.limiter import Limiters
 from ..guard import Guard
+from ..health import Health
 
 
 @dataclass
@@ -24,11 +25,11 @@ class Snapshot:
 class Activity:
     """One per process. A Dask worker's `publish` lets the flow's process see it."""
 
-    def __init__(self, path: Path, guard: Guard, limiters: Limiters) -> None:
+    def __init__(self, path: Path, guard: Guard, limiters: Limiters, health: Health) -> None:
         self.replies: dict[str, int] = {}
         self.waiting_for: str | None = None
         self._file = path / f"activity-{uuid.uuid4().hex}"
-        self._guard, self._limiters = guard, limiters
+        self._guard, self._limiters, self._health = guard, limiters, health
 
     def publish(self) -> None:
         with suppress(OSError):
@@ -50,6 +51,6 @@ class Activity:
         return total
 
     def _own(self) -> Snapshot:
-        waiting_for = self.waiting_for or self._limiters.waiting_for()
+        waiting_for = self.waiting_for or self._limiters.waiting_for() or self._health.waiting_for()
         guard = self._guard
         return Snapshot(guard.calls, guard.unpriced, guard.dollars, waiting_for, dict(self.replies))

@@ -187,7 +187,8 @@ class Hindsight(Service):
     async def _idle(self) -> bool:
         stats = await self.client.banks.get_agent_stats(self._bank, refresh=True)
         operations = stats.operations_by_status or {}
-        return not (stats.pending_operations or operations.get("processing"))
+        self.store.backlog = (stats.pending_operations or 0) + operations.get("processing", 0)
+        return not self.store.backlog
 
     async def _recall(self, query: Query) -> RecallResponse:
         self._recalled = True

@@ -61,7 +61,7 @@ class Mem0Cloud(Service):
         )
         self._scope = {"user_id": store.name}
         self._ledger = Ledger(store.path)
-        self._events = Backlog(store.path)
+        self._events = Backlog(store)
         self._grace = Grace(store.options.grace_seconds)
 
     def add(self, session: ChatSession) -> None:

@@ -15,9 +15,10 @@ def clock(monkeypatch):
 
 
 def backlog_of(count, folder):
+    store = SimpleNamespace(path=folder)
     for job in range(count):
-        settling.Backlog(folder).add(str(job))
-    return settling.Backlog(folder)
+        settling.Backlog(store).add(str(job))
+    return settling.Backlog(store)
 
 
 def test_grace_runs_from_the_first_time_it_is_asked(clock):
@@ -37,9 +38,9 @@ def test_a_backlog_shrinks_as_the_queue_moves(tmp_path):
     backlog = backlog_of(60, tmp_path)
     seen = [
         (backlog.cleared(lambda job, done=done: int(job) < done), backlog.waiting)
-        for done in (0, 30, 59, 60)
+        for done in (0, 1, 30, 59, 60)
     ]
-    assert seen == [(False, 60), (False, 35), (False, 10), (True, 0)]
+    assert seen == [(False, 60), (False, 59), (False, 33), (False, 7), (True, 0)]
 
 
 def test_a_long_round_of_polls_is_continued_and_repeats_none(clock, tmp_path):
