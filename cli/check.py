@@ -1,6 +1,7 @@
 """`memtrial check`."""
 
 import json
+import sys
 from dataclasses import asdict
 
 import typer
@@ -15,7 +16,7 @@ def check(
     as_json: o.Json = False,
     **options: object,
 ) -> None:
-    """Test keys and reachability, and a write-then-recall round trip for each system."""
+    """Test keys and reachability, and try each system on what a trial will ask of it."""
     from ..adapters.memory.conformance import worst
     from ..core.text import for_terminal
     from ..trial.commands.check import check as run_checks
@@ -23,7 +24,7 @@ def check(
 
     spec = read_request(source, options).spec
     checks = []
-    for done in run_checks(spec):
+    for done in run_checks(spec, lambda notice: print(for_terminal(notice), file=sys.stderr)):
         checks.append(done)
         if not as_json:
             lines = [f"{done.status:<8} {done.kind} {done.name}"]

@@ -15,6 +15,17 @@ class Forgetful(Full):
         print("noise")
         return self.turns[-2:]
 """
+SPENDS = """
+from memtrial.adapters.memory.systems.baselines import Full
+
+class Spends(Full):
+    @classmethod
+    def inner_models(cls, options):
+        return ("acme:big",)
+
+    def open(self):
+        print("spending")
+"""
 
 
 @pytest.fixture
@@ -91,6 +102,49 @@ def test_a_spec_files_options_are_used(check, server, tmp_path):
     status, output, _ = check("trial.yaml")
     assert (status, verdicts(output)) == (0, [["PASS", "system", "ours"]])
     assert {request.json["limit"] for request in server.sent("/search")} == {7}
+
+
+def test_an_entrys_roles_unit_and_stores_are_used(check, server, tmp_path):
+    add = {"body": {"documents": "{documents}"}}
+    document = {key: f"{{{key}}}" for key in ("id", "text", "speaker", "role")}
+    entry = {"name": "rest", "options": {"add": add, "document": document}}
+    entries = [
+        entry | {"label": "a", "stores": "per-speaker", "unit": "turn"},
+        entry | {"label": "b", "roles": "second-is-user"},
+    ]
+    (tmp_path / "trial.yaml").write_text(json.dumps({"systems": entries}))
+    assert check("trial.yaml")[0] == 0
+    users, sizes = {}, {}
+    for request in server.sent("/documents"):
+        documents = request.json["documents"]
+        sizes[request.path] = len(documents)
+        users.setdefault(request.path, set()).update(
+            each["speaker"] for each in documents if each["role"] == "user"
+        )
+    assert list(users.values()) == [{"Nadia"}, {"Piet"}] * 2 + [{"Piet"}] * 2
+    assert list(sizes.values()) == [1, 1, 1, 1, 2, 10]
+
+
+@pytest.mark.parametrize(
+    ("prices", "notice"),
+    [
+        (
+            {"acme:big": {"input": 10, "output": 40}},
+            "46 short turns in 6 writes, for roughly $2.76",
+        ),
+        ({"acme:big": {"input": 0.1, "output": 0.4}}, None),
+        ({}, "The price of acme:big is not known."),
+    ],
+)
+def test_a_cost_of_more_than_cents_is_told_before_anything_is_spent(
+    check, tmp_path, prices, notice
+):
+    (tmp_path / "mine.py").write_text(SPENDS)
+    spec = {"systems": ["full", "mine.py:Spends"], "prices": prices}
+    (tmp_path / "trial.yaml").write_text(json.dumps(spec))
+    status, _, errors = check("trial.yaml")
+    before = errors.partition("spending")[0]
+    assert status == 0 and (notice in before if notice else not before)
 
 
 def test_models_are_only_looked_up(check, monkeypatch):

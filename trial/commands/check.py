@@ -4,12 +4,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from ...adapters.memory.conformance import PATIENCE, Finding, Status, examine, worst
+from ...adapters.memory.conformance import PATIENCE, Finding, Status, Subject, examine, worst
+from ...adapters.memory.conformance.sentinels import long_talk, short_talk
 from ...adapters.models.look_up import check_before_trial, check_model
 from ...adapters.models.providers import require_known
 from ...core.errors import CallFailed, OperatorError
 from ...core.spec import ModelSpec, Spec, SystemSpec
+from ...scoring.pricing.prices import dollars, price_of
 from ..attempt.adapter import load_adapter
+
+# The tokens in and out that a system's model is assumed to take for a write, or for two turns of
+# a longer one. mem0's prompt alone has 8,400.
+EXTRACTION_TOKENS = 10_000, 500
+# Dollars that need no notice.
+CENTS = 0.1
 
 
 @dataclass(frozen=True)
@@ -22,8 +30,11 @@ class Check:
     findings: list[Finding]
 
 
-def check(spec: Spec) -> Iterator[Check]:
-    """One check after another. A bad name or option raises before any of them is made."""
+def check(spec: Spec, tell: Callable[[str], None] = lambda notice: None) -> Iterator[Check]:
+    """One check after another. A bad name or option raises before any of them is made.
+
+    Before any is made, too, `tell` hears of each system that may cost more than cents.
+    """
     for model in spec.models:
         require_known(model.provider)
     work: list[tuple[str, str, Callable[[], list[Finding]]]] = [
@@ -34,9 +45,14 @@ def check(spec: Spec) -> Iterator[Check]:
         )
         if model
     ]
+    notices: list[str] = []
     # A spec that names only models asks about those, not about the default systems.
     if "systems" in spec.model_fields_set or not work:
-        work += [("system", system.label, _prepare(system, spec)) for system in spec.systems]
+        work += [
+            ("system", system.label, _prepare(system, spec, notices)) for system in spec.systems
+        ]
+    for notice in notices:
+        tell(notice)
     for kind, name, run in work:
         findings = run()
         yield Check(kind, name, worst(findings), findings)
@@ -49,7 +65,7 @@ def _check_model(model: ModelSpec) -> list[Finding]:
         return [Finding("look-up", "FAIL", str(error))]
 
 
-def _prepare(system: SystemSpec, spec: Spec) -> Callable[[], list[Finding]]:
+def _prepare(system: SystemSpec, spec: Spec, notices: list[str]) -> Callable[[], list[Finding]]:
     try:
         adapter = load_adapter(system, named=[system.name])
         adapter.check_setup()
@@ -58,4 +74,33 @@ def _prepare(system: SystemSpec, spec: Spec) -> Callable[[], list[Finding]]:
     except OperatorError as error:
         return partial(list, [Finding("set-up", "FAIL", str(error))])
     patience = PATIENCE.model_copy(update=spec.patience.model_dump(exclude_unset=True))
-    return partial(examine, adapter.system, adapter.options, patience, system.traits)
+    subject = Subject(
+        adapter.system,
+        adapter.options,
+        system.traits,
+        system.roles or adapter.system.roles,
+        system.unit or adapter.system.unit,
+        system.stores or adapter.system.stores,
+    )
+    if cost := _cost(subject, spec):
+        notices.append(f"Checking {system.label} {cost}")
+    return partial(examine, subject, patience)
+
+
+def _cost(subject: Subject, spec: Spec) -> str | None:
+    """The rest of a sentence on what the check will cost. None if that is cents at most."""
+    adds = [add for talk in (short_talk(), long_talk()) for p in subject.adds(talk) for add in p]
+    turns = sum(len(add.turns) for add in adds)
+    sends = f"sends it {turns} short turns in {len(adds)} writes"
+    models = subject.system.inner_models(subject.options)
+    prices = {model: price_of(model, spec.prices) for model in models}
+    if unpriced := [model for model, price in prices.items() if price is None]:
+        return f"{sends}. The price of {' and '.join(unpriced)} is not known."
+    if not models:
+        return None if subject.system.files_only else f"{sends}, which a paid service will bill."
+    # A model without a price for output embeds, and so few turns cost next to nothing.
+    each = [
+        dollars(price, *EXTRACTION_TOKENS) for price in prices.values() if price and price.output
+    ]
+    total = max(each, default=0) * max(len(adds), turns // 2)
+    return f"{sends}, for roughly ${total:.2f} of model calls." if total >= CENTS else None

@@ -13,7 +13,9 @@ import yaml
 import memtrial
 from memtrial import Memory, System, check_conformance
 from memtrial.adapters.memory.registry import load_system
+from memtrial.core.language.context import render
 from memtrial.core.spec import Patience
+from tests.servers.memory import keyword_search
 
 QUICK = Patience(attempts=1, first_wait=0.01, settle_timeout=0.05)
 MANUAL = (Path(memtrial.__file__).parent / "docs" / "adapters.md").read_text(encoding="utf-8")
@@ -25,13 +27,20 @@ def no_stores():
     STORES.clear()
 
 
+def ranked(query, memories):
+    return keyword_search(query.text, memories, None, render)
+
+
 class Sound(System):
     def add(self, session):
         held = STORES.setdefault(self.store.name, [])
-        held += [Memory(turn.text, (turn.id,), session.date) for turn in session.turns]
+        held += [Memory(t.text, (t.id,), session.date, t.speaker) for t in self.kept(session)]
+
+    def kept(self, session):
+        return session.turns
 
     def search(self, query):
-        return STORES.get(self.store.name, [])
+        return ranked(query, STORES.get(self.store.name, []))
 
     def drop(self):
         STORES.pop(self.store.name, None)
@@ -52,9 +61,83 @@ class KeepsOnSelf(Sound):
         return self.held
 
 
+class ConnectsInOpen(Sound):
+    def open(self):
+        self.connection = STORES
+
+    def search(self, query):
+        return self.connection.get(self.store.name, [])
+
+
+class InMemory(KeepsOnSelf):
+    in_memory = True
+
+    def drop(self):
+        pass
+
+
+class HearsOnlyTheUser(Sound):
+    def kept(self, session):
+        return [turn for turn in session.turns if turn.role == "user"]
+
+
+class AUserPerStore(HearsOnlyTheUser):
+    stores = "per-speaker"
+
+
+class EveryoneIsTheUser(HearsOnlyTheUser):
+    roles, unit = "all-user", "turn"
+
+    def add(self, session):
+        assert len(session.turns) == 1
+        super().add(session)
+
+
+class HearsOnlyTheSecond(HearsOnlyTheUser):
+    roles = "second-is-user"
+
+
+class MergesSpeakers(Sound):
+    def kept(self, session):
+        return [replace(turn, speaker=session.turns[0].speaker) for turn in session.turns]
+
+
+class Nameless(Sound):
+    def search(self, query):
+        return [replace(memory, speaker=None) for memory in super().search(query)]
+
+
+class Undated(Sound):
+    def search(self, query):
+        return [replace(memory, date=None) for memory in super().search(query)]
+
+
+class OneDateForAll(Sound):
+    def search(self, query):
+        return [replace(memory, date=datetime(2021, 3, 9)) for memory in super().search(query)]
+
+
+class Unranked(Sound):
+    def search(self, query):
+        return STORES.get(self.store.name, [])
+
+
+class TopTen(Sound):
+    def search(self, query):
+        return super().search(query)[:10]
+
+
+class KeepsLittle(Sound):
+    def kept(self, session):
+        return [turn for turn in session.turns if re.search(r" [A-Z][a-z]{7}\.$", turn.text)]
+
+    def memories(self):
+        return STORES.get(self.store.name, [])
+
+
 class Forgetful(Sound):
     def search(self, query):
-        return super().search(query)[-2:]
+        return STORES.get(self.store.name, [])[-2:]
 
 
 class Echoes(Sound):
@@ -125,7 +208,11 @@ def test_sound_systems_pass(system):
 @pytest.mark.parametrize(
     ("system", "finding"),
     [
-        (KeepsOnSelf, "FAIL recall: 0 of 3"),
+        (KeepsOnSelf, "declare in_memory = True"),
+        (ConnectsInOpen, "in_memory = True. The new one said: AttributeError"),
+        (HearsOnlyTheUser, "FAIL speakers: nothing that the second speaker said is found"),
+        (HearsOnlyTheSecond, "FAIL speakers: nothing that the first speaker said is found"),
+        (MergesSpeakers, "PARTIAL speakers: what Piet said comes back as Nadia's"),
         (Echoes, "FAIL recall: 0 of 3"),
         (Forgetful, "PARTIAL recall: 1 of 3"),
         (NeedsABudget, "FAIL recall: TypeError"),
@@ -144,6 +231,35 @@ def test_a_broken_adapter_is_told_what_is_wrong_and_its_stores_are_dropped(syste
     with pytest.raises(AssertionError, match=re.escape(finding)):
         check_conformance(system, patience=QUICK)
     assert not STORES or system is NeverDrops
+
+
+def warnings_of(system):
+    return [finding.detail for finding in check_conformance(system) if finding.name == "warning"]
+
+
+@pytest.mark.parametrize("system", [Sound, AUserPerStore, EveryoneIsTheUser, KeepsLittle, "bm25"])
+def test_a_system_without_a_handicap_gets_no_warning(system):
+    assert warnings_of(system) == [] and not STORES
+
+
+@pytest.mark.parametrize(
+    ("system", "warning"),
+    [
+        (Nameless, "do not name their speaker"),
+        (Undated, "6 of 6 facts came back without their date"),
+        (OneDateForAll, "a fact from 2021-06-17 came back dated 2021-03-09"),
+        (Unranked, "only 2 of 4 facts reach the reader within 512 tokens"),
+        (TopTen, "of 512 tokens. Pass Query.limit"),
+    ],
+)
+def test_a_handicap_is_a_warning_and_raises_nothing(system, warning):
+    [given] = warnings_of(system)
+    assert warning in given
+
+
+def test_an_in_memory_system_is_searched_on_the_instance_that_was_filled():
+    findings = {finding.name: finding.detail for finding in check_conformance(InMemory)}
+    assert "3 of 3 facts of Nadia's found by the instance that was filled" in findings["recall"]
 
 
 def test_stores_are_dropped_after_an_interrupt(monkeypatch):
