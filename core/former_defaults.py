@@ -7,11 +7,16 @@ from .spec import Spec, SystemSpec
 
 PRESETS_JUDGE = "openai:gpt-4o-2024-08-06"
 SYSTEM_OPTIONS: dict[str, dict[str, Any]] = {
-    "mem0": {"model": "openai:gpt-5-mini", "force_settings": False},
+    "mem0": {"model": "openai:gpt-5-mini", "force_settings": False, "vendor_limit": None},
+    "mem0-cloud": {"vendor_limit": None},
+    "mem0-server": {"vendor_limit": None},
     "zep": {"search": "context", "documents": False},
     "statewave": {"search": "context", "version_of": "sdk", "grace_seconds": 5},
     "mirix": {"search": "conversation", "chaining": True},
-    "memos": {"relativity": 0.45},
+    "memos": {"relativity": 0.45, "name_owner": False},
+    "memobase": {"vendor_tokens": None, "order": "profile-first", "name_owner": False},
+    "memorybear": {"name_owner": False},
+    "supermemory": {"threshold": None, "vendor_limit": None},
     "hindsight": {"effort": "mid", "chunks": False, "event_dates": False},
 }
 _NOW_PER_SPEAKER = ("memos", "memobase", "memorybear")

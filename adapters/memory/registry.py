@@ -57,6 +57,7 @@ BUILT_IN = {
     ),
     "mirix": Entry(".mirix:Mirix", "contract-tested only", "A MIRIX server"),
     "memorybear": Entry(".memorybear:MemoryBear", "contract-tested only", "A MemoryBear server"),
+    "neoagent": Entry(".neoagent.system:NeoAgent", "contract-tested only", "A NeoAgent server"),
 }
 
 

@@ -1,6 +1,11 @@
-"""Memobase's API v1, written from its server's routes. A flush makes an event of each message."""
+"""Memobase's API v1, written from its server's routes.
+
+It logs only what concerns the user: a flush makes an event of each of the user's messages. A
+context gives the `profile`, whatever was asked, up to 60% of its tokens, and the events the rest.
+"""
 
 import json
+from itertools import accumulate
 from uuid import UUID
 
 from tests.servers.memory import MemoryServer, keyword_search, route
@@ -12,6 +17,7 @@ class MemobaseServer(MemoryServer):
     def __init__(self, lag=0):
         super().__init__(lag)
         self.outcome = "done"
+        self.profile = []
 
     @property
     def env(self):
@@ -42,6 +48,7 @@ class MemobaseServer(MemoryServer):
         self.store(user)["idle"] += [
             f"- {m['alias']}: {m['content']} [mention {m.get('created_at', '2099/01/01')}]"
             for m in messages
+            if m["role"] == "user"
         ]
         return {"id": "blob"}
 
@@ -59,9 +66,13 @@ class MemobaseServer(MemoryServer):
     @route("GET", "/api/v1/users/context/{}")
     def context(self, request, user):
         question = json.loads(request.params["chats_str"])[-1]["content"]
-        events = "\n".join(keyword_search(question, self.store(user)["done"], 60, str))
+        room = 4 * int(request.params.get("max_token_size", 1000))
+        profile = within(0.6 * room, [f"- {entry}" for entry in self.profile]) or "- "
+        filled = request.params.get("fill_window_with_events") == "true"
+        found = keyword_search(question, self.store(user)["done"], 60, str)
+        events = within(room - len(profile) if filled else 0.4 * room, found)
         frame = request.params["customize_context_prompt"]
-        return {"context": frame.format(profile_section="- ", event_section=events)}
+        return {"context": frame.format(profile_section=profile, event_section=events)}
 
     @route("DELETE", "/api/v1/users/{}")
     def delete(self, request, user):
@@ -71,3 +82,8 @@ class MemobaseServer(MemoryServer):
     def move(self, user, old, new):
         buffers = self.store(user)
         buffers[old], buffers[new] = [], buffers[new] + buffers[old]
+
+
+def within(characters, lines):
+    ends = accumulate(len(line) + 1 for line in lines)
+    return "\n".join(line for line, end in zip(lines, ends, strict=True) if end <= characters)

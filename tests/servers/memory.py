@@ -25,6 +25,7 @@ class Request:
     params: dict
     headers: Any
     json: Any
+    reply_headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -47,8 +48,8 @@ MALFORMED = Fault(200, body=b"<html>not JSON")
 class Refusal(Exception):
     """Raised by a route to answer with an error status."""
 
-    def __init__(self, status, body="refused"):
-        self.status = status
+    def __init__(self, status, body="refused", headers=()):
+        self.status, self.headers = status, headers
         self.body = {"detail": body} if isinstance(body, str) else body
 
 
@@ -155,6 +156,7 @@ class MemoryServer:
                     with self._lock:
                         return 200, function(self, request, *map(unquote, match.groups()))
                 except Refusal as refusal:
+                    request.reply_headers.update(refusal.headers)
                     return refusal.status, refusal.body
                 except (KeyError, TypeError, ValueError, AssertionError) as error:
                     return 422, {"detail": repr(error)}
@@ -194,6 +196,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         if fault and fault.retry_after is not None:
             self.send_header("Retry-After", str(fault.retry_after))
+        for name, value in request.reply_headers.items():
+            self.send_header(name, value)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(payload)))
         self.end_headers()

@@ -1,11 +1,15 @@
 """MemoryBear's service API, written from its controllers. Only user messages are remembered.
 
+Extraction calls whoever speaks "the user", whatever name the text gives.
 With the `outcome` "empty" the extraction fails, and the write still answers success.
 """
 
+import re
 from uuid import NAMESPACE_URL, uuid5
 
 from tests.servers.memory import MemoryServer, keyword_search, route
+
+SAID = re.compile(r"(\[.*?\] )?(?:\w+: )?(.*)", re.DOTALL)
 
 
 class MemoryBearServer(MemoryServer):
@@ -28,8 +32,11 @@ class MemoryBearServer(MemoryServer):
     def write(self, request):
         if self.outcome == "failed":
             return {"code": 10001, "msg": "写入失败", "error": "extraction broke", "data": {}}
-        said = (m["content"] for m in request.json["messages"] if m["role"] == "user")
-        self.store(request.json["end_user_id"]).extend(said if self.outcome != "empty" else ())
+        held = self.store(request.json["end_user_id"])
+        for message in request.json["messages"] if self.outcome != "empty" else ():
+            if message["role"] == "user":
+                stamp, text = SAID.fullmatch(message["content"]).groups("")
+                held.append(f"{stamp}The user said: {text}")
         return {"code": 0, "data": "success"}
 
     @route("POST", "/v1/memory/read/sync")

@@ -2,6 +2,8 @@
 
 A delete removes the rows and then answers "failure". A listing has each memory twice. A failed
 search is an empty 200. A memory that shares no word with the query has a relativity of 0.1.
+Its extraction takes the user's side, and keeps only what the user takes up of the assistant's
+words. Here the user takes up nothing.
 """
 
 from tests.servers.memory import MemoryServer, keyword_search, route
@@ -31,7 +33,7 @@ class MemOSServer(MemoryServer):
         made = [
             {"memory": message["content"], "metadata": {"sources": [today | message]}}
             for message in request.json["messages"]
-            if self.outcome != "empty"
+            if self.outcome != "empty" and message["role"] == "user"
         ]
         self.stores.setdefault(cube, []).extend(made)
         return {"data": made}

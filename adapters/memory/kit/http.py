@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from http.cookiejar import CookieJar
 from typing import Any, TypeVar
 
 import httpx
@@ -30,9 +31,14 @@ class StatusError(httpx.HTTPStatusError):
 class Client:
     """JSON over HTTP under one address. Redirects are not followed, so a key stays there."""
 
-    def __init__(self, base_url: str, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        base_url: str,
+        headers: Mapping[str, str] | None = None,
+        cookies: CookieJar | None = None,
+    ) -> None:
         self._base_url = base_url
-        self._http = connect(headers=headers)
+        self._http = connect(headers=headers, cookies=cookies)
 
     def request(
         self,

@@ -5,7 +5,7 @@ Plain HTTP, because the SDK puts the question in the URL unescaped.
 
 import json
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 from uuid import NAMESPACE_URL, uuid5
 
 from pydantic import BaseModel
@@ -13,17 +13,31 @@ from pydantic import BaseModel
 from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query
 from ....core.settings import redact
+from ....core.spec import Count
+from .. import contract
 from ..contract import EXTRACTION_TIMEOUT, About, Store
 from ..kit.blocks import block_memories
+from ..kit.departures import departures
 from ..kit.http import Client, expect, present
+from ..kit.owner import Owner
+from ..kit.ranking import take_turns
 from ..kit.service import Access, Service
 from ..kit.splitting import turn_batches
 
 # The server drops, unannounced, whatever a flush holds beyond 16,384 tokens.
 BLOB_CHARACTERS = 12_000
 # The default frame tells the reader not to mention the memories.
-FRAME = "{profile_section}\n{event_section}"
+BETWEEN = "\n=== events ===\n"
+FRAME = "{profile_section}" + BETWEEN + "{event_section}"
+BENCHMARKS_TOKENS = 3000
 FEW_EVENTS = "Memobase returns at most 60 events, so it may not fill a large budget."
+
+
+class MemobaseOptions(contract.Options):
+    # None: the server's own 1,000 tokens, not filled up with events.
+    vendor_tokens: Count | None = BENCHMARKS_TOKENS
+    order: Literal["mixed", "profile-first"] = "mixed"
+    name_owner: bool = True
 
 
 class _Reply(BaseModel):
@@ -42,14 +56,19 @@ class _Context(BaseModel):
 
 class Memobase(Service):
     access = Access("memobase", "MEMOBASE_URL", "MEMOBASE_API_KEY", needs_key=True)
+    Options = MemobaseOptions
     verbatim = False
     add_timeout = EXTRACTION_TIMEOUT
+    # It profiles the user, and not the other speaker.
+    stores = "per-speaker"
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         url = self.access.url.removesuffix("/api/v1")
         self.client = Client(f"{url}/api/v1", self.access.header())
         self.user = str(uuid5(NAMESPACE_URL, f"memtrial:{store.name}"))
+        self.options: MemobaseOptions = store.options
+        self.owner = Owner(store.path)
 
     def open(self) -> dict[str, Any]:
         if self._send("GET", f"/users/{self.user}", missing_ok=True) is None:
@@ -57,6 +76,7 @@ class Memobase(Service):
         return {"user": self.user}
 
     def add(self, session: ChatSession) -> None:
+        self.owner.note(session)
         date = session.date and session.date.isoformat(" ", "minutes")
         post = partial(self._send, "POST", wait_process=True)
         for turns in turn_batches(session.turns, BLOB_CHARACTERS, overhead=40):
@@ -77,22 +97,38 @@ class Memobase(Service):
         return True
 
     def search(self, query: Query) -> list[Memory]:
+        tokens = query.budget or self.options.vendor_tokens
         reply = self._send(
             "GET",
             f"/users/context/{self.user}",
             chats_str=json.dumps([{"role": "user", "content": query.text}]),
             customize_context_prompt=FRAME,
-            max_token_size=query.budget,
-            fill_window_with_events=True if query.budget else None,
+            max_token_size=tokens,
+            fill_window_with_events=True if tokens else None,
         )
         block = expect(_Context, reply, "Memobase's context").context
-        return [memory for memory in block_memories(block, {}) if memory.text != "-"]
+        profile, events = (
+            [memory for memory in block_memories(section, {}) if memory.text != "-"]
+            for section in block.partition(BETWEEN.strip())[::2]
+        )
+        # Two stores share a budget, and the first half of each one's context is all profile.
+        found = take_turns((events, profile)) if self.options.order == "mixed" else profile + events
+        return list(map(self.owner.label, found)) if self.options.name_owner else found
 
     def drop(self) -> None:
         self._send("DELETE", f"/users/{self.user}", missing_ok=True)
 
     def about(self) -> About:
-        return About(mode="profile and events, flushed after each write", warnings=(FEW_EVENTS,))
+        tokens = self.options.vendor_tokens
+        differences = departures(
+            "the project's own profile topics, not ones written for LoCoMo",
+            "a chat session processed whole, not at every 1,024 tokens",
+            "no instructions to the reader around the context",
+            self.options.order == "mixed" and "events and profile taking turns",
+            tokens != BENCHMARKS_TOKENS and f"{tokens or 1000:,} tokens under the vendor budget",
+        )
+        mode = "profile and events, flushed after each write"
+        return About(mode=mode, warnings=(FEW_EVENTS, *differences))
 
     def _buffers(self, status: str) -> list[str]:
         reply = self._send("GET", f"/users/buffer/capacity/{self.user}/chat", status=status)

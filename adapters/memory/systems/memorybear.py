@@ -12,6 +12,7 @@ from ..contract import EXTRACTION_TIMEOUT, About, Store
 from ..kit.departures import departures
 from ..kit.http import Client, expect, present
 from ..kit.ledger import Ledger
+from ..kit.owner import Owner
 from ..kit.service import Access, Service
 from ..kit.splitting import line
 from ..kit.timestamps import to_wire
@@ -28,6 +29,7 @@ WARNINGS = (
 
 class MemoryBearOptions(contract.Options):
     search: Literal["deep", "normal", "quick"] = "quick"
+    name_owner: bool = True
 
 
 class _Reply(BaseModel):
@@ -56,19 +58,22 @@ class MemoryBear(Service):
     add_timeout = EXTRACTION_TIMEOUT
     # It draws memories from user messages only.
     roles = "all-user"
+    # It calls whoever speaks "the user", so two people in one store become one.
+    stores = "per-speaker"
     deletes = False
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         url = self.access.url.removesuffix("/v1")
         self.client = Client(f"{url}/v1", self.access.header())
-        self.ledger = Ledger(store.path)
+        self.ledger, self.owner = Ledger(store.path), Owner(store.path)
 
     def open(self) -> dict[str, Any]:
         created = self._post("/end_user/create", other_id=self.store.name)
         return {"end_user_id": expect(_EndUser, created, "MemoryBear's end user").id}
 
     def add(self, session: ChatSession) -> None:
+        self.owner.note(session)
         # Results have no date field, so the date is in the text as well.
         stamp = f"[{spell_date(session.date)}] " if session.date else ""
         messages = [
@@ -88,7 +93,8 @@ class MemoryBear(Service):
         return True
 
     def search(self, query: Query) -> list[Memory]:
-        return self._read(query.text, self.store.options.search)
+        found = self._read(query.text, self.store.options.search)
+        return list(map(self.owner.label, found)) if self.store.options.name_owner else found
 
     def _read(self, text: str, search: str) -> list[Memory]:
         switch = SEARCH_SWITCH[search]

@@ -11,6 +11,7 @@ from .. import contract
 from ..contract import EXTRACTION_TIMEOUT, About, Store
 from ..kit.departures import departures
 from ..kit.http import Client, expect, present
+from ..kit.owner import Owner
 from ..kit.ranking import swallowed_search
 from ..kit.service import Access, Service
 from ..kit.splitting import line
@@ -25,6 +26,7 @@ class MemOSOptions(contract.Options):
 
     mode: Literal["fast", "fine", "mixture"] | None = None
     relativity: float | None = Field(None, ge=0)
+    name_owner: bool = True
 
 
 class _Item(BaseModel):
@@ -46,13 +48,17 @@ class MemOS(Service):
     Options = MemOSOptions
     verbatim = False
     add_timeout = EXTRACTION_TIMEOUT
+    # It extracts from the user's side, and keeps little of what the other speaker says.
+    stores = "per-speaker"
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self.client = Client(self.access.url, self.access.header())
         self.extracted: int | None = None
+        self.owner = Owner(store.path)
 
     def add(self, session: ChatSession) -> None:
+        self.owner.note(session)
         date = session.date and session.date.isoformat()
         messages = [
             present(role=turn.role, content=line(turn), chat_time=date, message_id=turn.id)
@@ -100,7 +106,7 @@ class MemOS(Service):
         is_unfiltered = fills_limit or options.relativity == 0
         if not found and (self.memories() if is_unfiltered else self._cannot_search()):
             raise swallowed_search("MemOS")
-        return found
+        return list(map(self.owner.label, found)) if options.name_owner else found
 
     def _search(self, text: str, **settings: Any) -> list[Memory]:
         cubes = [self.store.name]

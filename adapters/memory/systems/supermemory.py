@@ -14,6 +14,7 @@ from ....core.records import ChatSession, Memory, Query
 from ....core.spec import Count
 from .. import contract
 from ..contract import About, Store
+from ..kit.departures import departures
 from ..kit.http import TIMEOUT, connect, expect, missing_ok, present
 from ..kit.service import Access, Service
 from ..kit.settling import Backlog
@@ -27,6 +28,7 @@ except ImportError:
 
 # The SDK states no limit. This is our own.
 DOCUMENT_CHARACTERS = 200_000
+BENCHMARKS_THRESHOLD, BENCHMARKS_LIMIT = 0.3, 10
 
 HOSTED = supermemory.SupermemoryEnvironment.DEFAULT.value
 
@@ -36,10 +38,11 @@ class SupermemoryOptions(contract.Options):
 
     dreaming: Literal["dynamic", "instant"] | None = None
     search_mode: Literal["hybrid", "memories", "chunks"] | None = None
-    threshold: float | None = Field(None, ge=0, le=1)
+    threshold: float | None = Field(BENCHMARKS_THRESHOLD, ge=0, le=1)
     rerank: Literal["none", "order", "aggregate"] | None = None
     rewrite_query: bool | None = None
     max_limit: Count = 100
+    vendor_limit: Count | None = BENCHMARKS_LIMIT
 
 
 class Supermemory(Service):
@@ -93,8 +96,9 @@ class Supermemory(Service):
         return (state.status, state.dreaming_status) == ("done", "done")
 
     def search(self, query: Query) -> list[Memory]:
-        knobs = self.options.model_dump(exclude={"dreaming", "max_limit"})
-        limit = query.limit and min(query.limit, self.options.max_limit)
+        knobs = self.options.model_dump(exclude={"dreaming", "max_limit", "vendor_limit"})
+        wanted = query.limit or self.options.vendor_limit
+        limit = wanted and min(wanted, self.options.max_limit)
         reply = self.client.search(
             self.store.name,
             query=query.text,
@@ -123,9 +127,23 @@ class Supermemory(Service):
             self.client.namespaces.delete(self.store.name)
 
     def about(self) -> About:
-        search, dreaming = self.options.search_mode or "hybrid", self.options.dreaming or "dynamic"
+        options = self.options
+        search, dreaming = options.search_mode or "hybrid", options.dreaming or "dynamic"
+        threshold = "the service's" if options.threshold is None else options.threshold
+        differences = departures(
+            "a transcript in place of JSON",
+            "no source passages attached to a memory, which API v5 does not offer",
+            search != "hybrid" and f"{search} search",
+            dreaming != "dynamic" and f"{dreaming} dreaming",
+            options.threshold != BENCHMARKS_THRESHOLD and f"threshold: {threshold}",
+            options.rerank not in (None, "none") and "reranked results",
+            bool(options.rewrite_query) and "rewritten questions",
+            options.vendor_limit != BENCHMARKS_LIMIT and "another count under the vendor budget",
+        )
         return About(
-            f"supermemory {version('supermemory')}", f"{search} search, {dreaming} dreaming"
+            f"supermemory {version('supermemory')}",
+            f"{search} search, {dreaming} dreaming",
+            differences,
         )
 
     def close(self) -> None:

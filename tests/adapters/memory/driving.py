@@ -19,6 +19,12 @@ def chat(*texts, date=DATE, id="S1"):
     return ChatSession(id, date, tuple(turns))
 
 
+def handicaps(findings):
+    """The warnings that a check found by itself, without those that `about()` gave."""
+    steps = [finding.name for finding in findings]
+    return [each.detail for each in findings[steps.index("recall") :] if each.name == "warning"]
+
+
 def former(name):
     """The options that a folder of format 1 runs with, but for its waits."""
     return {key: value for key, value in SYSTEM_OPTIONS[name].items() if key != "grace_seconds"}

@@ -13,12 +13,13 @@ from pydantic import BaseModel, Field
 
 from .....core.errors import CallFailed
 from .....core.records import ChatSession, Memory, Query
-from ...contract import About, Options, Store
+from ...contract import About, Store
 from ...kit.http import connect, expect, missing_ok, present, raise_refusal
 from ...kit.ledger import Ledger
 from ...kit.service import Access, Service
 from ...kit.settling import Backlog, Grace, poll
 from ...kit.timestamps import to_wire
+from .benchmark import SearchOptions
 from .messages import import_mem0, read_results, writes
 
 MOST_RESULTS = 1000
@@ -27,7 +28,7 @@ PAGE = 200
 HOSTED = "https://api.mem0.ai"
 
 
-class CloudOptions(Options):
+class CloudOptions(SearchOptions):
     rerank: bool | None = None
     # Ranking by date is ready a few seconds after the last event, and nothing says when.
     grace_seconds: float = Field(10, ge=0)
@@ -78,8 +79,9 @@ class Mem0Cloud(Service):
 
     def search(self, query: Query) -> list[Memory]:
         dates = (session.date for session in self._ledger.entries.values() if session.date)
+        limit = self.store.options.limit(query)
         fields = present(
-            top_k=query.limit and min(query.limit, MOST_RESULTS),
+            top_k=limit and min(limit, MOST_RESULTS),
             # Relative dates are otherwise reckoned from today.
             reference_date=to_wire(query.date or max(dates, default=None)),
             rerank=self.store.options.rerank,
@@ -98,7 +100,11 @@ class Mem0Cloud(Service):
 
     def about(self) -> About:
         mode = "platform v3" + ", reranked" * bool(self.store.options.rerank)
-        return About(f"mem0ai {import_mem0(self.store.path).__version__}", mode)
+        differences = self.store.options.departures(
+            "searches made as of the question's date",
+            bool(self.store.options.rerank) and "reranked results",
+        )
+        return About(f"mem0ai {import_mem0(self.store.path).__version__}", mode, differences)
 
     def drop(self) -> None:
         with missing_ok():

@@ -24,8 +24,9 @@ from ....models.look_up import check_setup
 from ....models.providers import endpoint
 from ....models.refusals import Refusal
 from ....models.replies import was_cut
-from ...contract import EXTRACTION_TIMEOUT, About, Options, Store, System
+from ...contract import EXTRACTION_TIMEOUT, About, Store, System
 from ...kit.http import present
+from .benchmark import DATE_IN_TEXT, SearchOptions
 from .losses import complaints, extracted_texts, listener, require_stored
 from .messages import backdated, import_mem0, read_results, writes
 
@@ -40,7 +41,7 @@ PROMPT_CUT = (
 )
 
 
-class Mem0Options(Options):
+class Mem0Options(SearchOptions):
     model: ModelSpec = ModelSpec(model="openai:gpt-5.4-mini")
     embedder: str = "openai:text-embedding-3-small"
     dimensions: Count | None = None
@@ -110,7 +111,7 @@ class Mem0(System):
             require_stored(memory, self._scope, self._extracted, added)
 
     def search(self, query: Query) -> list[Memory]:
-        memory, limit = self._load(), present(top_k=query.limit)
+        memory, limit = self._load(), present(top_k=self.store.options.limit(query))
         with self._nothing_swallowed():
             return read_results(memory.search(query.text, filters=self._scope, **limit))
 
@@ -125,7 +126,10 @@ class Mem0(System):
         return About(
             version=import_mem0(self.store.path).__version__,
             mode=f"{', '.join(self.inner_models(self.store.options))}; {' + '.join(signals)}",
-            warnings=tuple(warning for warning, holds in handicaps.items() if holds),
+            warnings=(
+                *(warning for warning, holds in handicaps.items() if holds),
+                *self.store.options.departures(DATE_IN_TEXT),
+            ),
             metered=True,
         )
 

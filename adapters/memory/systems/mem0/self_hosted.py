@@ -12,6 +12,7 @@ from ....models.replies import dig, parse_json
 from ...contract import EXTRACTION_TIMEOUT, About, Store
 from ...kit.http import Client, StatusError, present
 from ...kit.service import Access, Service
+from .benchmark import DATE_IN_TEXT, SearchOptions
 from .messages import backdated, read_results, writes
 
 MOST_LISTED = 1000
@@ -28,6 +29,7 @@ UNSEEN = (
 
 class Mem0Server(Service):
     access = Access("mem0-server", "MEM0_SERVER_URL", "MEM0_SERVER_API_KEY")
+    Options = SearchOptions
     verbatim = False
     add_timeout = EXTRACTION_TIMEOUT
     unit = "pair"
@@ -50,7 +52,7 @@ class Mem0Server(Service):
         return True
 
     def search(self, query: Query) -> list[Memory]:
-        body = present(query=query.text, filters=self._scope, top_k=query.limit)
+        body = present(query=query.text, filters=self._scope, top_k=self.store.options.limit(query))
         return self._post("/search", body)
 
     def memories(self) -> list[Memory] | None:
@@ -65,7 +67,8 @@ class Mem0Server(Service):
             for part in ("llm", "embedder")
         )
         empty = self._writes > 0 and not (self._stored or self.memories())
-        return About(mode=", ".join(models), warnings=(NOTHING_STORED,) * empty + UNSEEN)
+        warnings = (NOTHING_STORED,) * empty + UNSEEN + self.store.options.departures(DATE_IN_TEXT)
+        return About(mode=", ".join(models), warnings=warnings)
 
     def drop(self) -> None:
         self.client.delete("/memories", **self._scope)

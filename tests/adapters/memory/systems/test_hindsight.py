@@ -7,7 +7,7 @@ from memtrial.adapters.memory.systems.hindsight import system as hindsight
 from memtrial.core.errors import OperatorError
 from memtrial.core.language.context import fit
 from memtrial.core.records import Query, Usage
-from tests.adapters.memory.driving import former
+from tests.adapters.memory.driving import former, handicaps
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.hindsight import HindsightServer
 from tests.servers.memory import DROP, MALFORMED, Fault, first
@@ -28,7 +28,7 @@ def store(server, tmp_path):
 
 
 def test_it_keeps_the_contract(server):
-    check_conformance("hindsight", patience=QUICK)
+    assert not handicaps(check_conformance("hindsight", patience=QUICK))
     assert server.stores == {}
 
 

@@ -3,6 +3,7 @@ import pytest
 from memtrial.adapters.memory.conformance import check_conformance
 from memtrial.core.errors import OperatorError
 from memtrial.core.records import Memory, Query
+from tests.adapters.memory.driving import handicaps
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.letta import LettaServer
 from tests.servers.memory import DROP, MALFORMED, Fault, first
@@ -20,7 +21,7 @@ def store(server, tmp_path):
 
 
 def test_it_keeps_the_contract(server):
-    check_conformance("letta", patience=QUICK)
+    assert not handicaps(check_conformance("letta", patience=QUICK))
     assert server.stores == {}
 
 

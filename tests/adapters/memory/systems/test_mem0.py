@@ -12,7 +12,7 @@ from memtrial.adapters.memory.conformance import check_conformance
 from memtrial.adapters.memory.systems.mem0.library import NO_ENTITIES, NO_KEYWORDS, Mem0
 from memtrial.core.errors import CallFailed, InputError, OperatorError
 from memtrial.core.records import Query
-from tests.adapters.memory.driving import former
+from tests.adapters.memory.driving import former, handicaps
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.extraction import extract
 from tests.servers.models import Fault
@@ -39,7 +39,7 @@ def chats(server):
 
 
 def test_it_keeps_the_contract_with_its_default_models(server):
-    check_conformance("mem0", patience=QUICK)
+    assert not handicaps(check_conformance("mem0", patience=QUICK))
 
 
 def test_extraction_is_told_the_speakers_and_the_day(store, server):
@@ -64,13 +64,14 @@ def test_every_call_is_metered_even_with_an_openrouter_key(store, server, monkey
     assert [call.status for call in server.calls] == [200] * len(store.usage) == [200] * 4
     assert {usage.model for usage in store.usage} == set(Mem0.inner_models(store.options))
     assert store.about.metered
-    assert store.about.warnings == (NO_KEYWORDS, NO_ENTITIES)
+    assert store.about.warnings[:2] == (NO_KEYWORDS, NO_ENTITIES)
+    assert "two turns to a write" in store.about.warnings[2]
 
 
-def test_the_budget_sets_top_k_and_vendor_leaves_it(store):
+def test_the_budget_sets_top_k_and_vendor_takes_the_benchmarks(store):
     store.fill(many(40))
     assert len(store.search(Query("Note number", budget=240))) == 30
-    assert len(store.search(Query("Note number"))) == 20
+    assert len(store.search(Query("Note number"))) == 40
     assert len(store.memories()) == 40
 
 
@@ -182,7 +183,7 @@ def test_anthropics_models_extract_and_a_setting_that_cannot_reach_them_is_refus
 
 def test_a_cut_prompt_gives_a_warning_or_stops_the_trial_if_it_garbles_the_reply(store, server):
     server.fault = lambda call: Fault.cut_prompt() if call.kind == "chat" else None
-    assert "only a part" in store.fill(CAT).about.warnings[-1]
+    assert "only a part" in store.fill(CAT).about.warnings[-2]
     server.reply = lambda call: "Sorry."
     with pytest.raises(OperatorError, match="only a part"):
         store.fill(UNDATED)

@@ -3,6 +3,7 @@ import pytest
 from memtrial.adapters.memory.conformance import check_conformance
 from memtrial.core.errors import CallFailed, OperatorError
 from memtrial.core.records import ChatSession, Query, Turn
+from tests.adapters.memory.driving import handicaps
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.mem0 import Mem0Platform
 from tests.servers.memory import DROP, MALFORMED, Fault, first, rate_limit
@@ -21,7 +22,7 @@ def store(server, tmp_path):
 
 def test_it_keeps_the_contract_while_indexing_is_slow(server):
     server.lag = 1
-    check_conformance("mem0-cloud", {"grace_seconds": 0}, QUICK)
+    assert not handicaps(check_conformance("mem0-cloud", {"grace_seconds": 0}, QUICK))
 
 
 def test_writes_are_backdated_and_memories_never_dated_today(store, server):
@@ -35,12 +36,12 @@ def test_writes_are_backdated_and_memories_never_dated_today(store, server):
     ]
 
 
-def test_a_search_is_made_from_the_last_day_and_sets_top_k_only_under_a_budget(store, server):
+def test_a_search_is_made_from_the_last_day_and_sets_top_k(store, server):
     store.fill(CAT)
     for budget in (None, 512, 100_000):
         store.search(Query("cat", budget=budget))
     sent = [request.json for request in server.sent("/search/")]
-    assert [body.get("top_k") for body in sent] == [None, 64, 1000]
+    assert [body.get("top_k") for body in sent] == [200, 64, 1000]
     assert {body["reference_date"] for body in sent} == {"2023-05-08T13:56:00Z"}
 
 

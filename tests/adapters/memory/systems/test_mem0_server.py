@@ -3,6 +3,7 @@ import pytest
 from memtrial.adapters.memory.conformance import check_conformance
 from memtrial.core.errors import CallFailed, OperatorError
 from memtrial.core.records import Query
+from tests.adapters.memory.driving import handicaps
 from tests.adapters.memory.stores import CAT, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.mem0 import Mem0SelfHosted
 from tests.servers.memory import DROP, MALFORMED, Fault, first
@@ -20,7 +21,7 @@ def store(server, tmp_path):
 
 
 def test_it_keeps_the_contract(server):
-    check_conformance("mem0-server", patience=QUICK)
+    assert not handicaps(check_conformance("mem0-server", patience=QUICK))
 
 
 def test_it_passes_the_day_and_records_the_servers_models(store, server):
@@ -31,9 +32,9 @@ def test_it_passes_the_day_and_records_the_servers_models(store, server):
     assert not store.about.metered
 
 
-def test_the_budget_sets_top_k_and_vendor_leaves_it(store):
-    store.fill(many(100))
-    assert [len(store.search(Query("Note", budget=b))) for b in (None, 512)] == [20, 64]
+def test_the_budget_sets_top_k_and_vendor_takes_the_benchmarks(store):
+    store.fill(many(210))
+    assert [len(store.search(Query("Note", budget=b))) for b in (None, 512)] == [200, 64]
 
 
 def test_a_listing_that_may_be_partial_is_withheld(store):

@@ -3,7 +3,11 @@
 import pytest
 
 from memtrial import CallFailed, Memory, OperatorError, Query
-from tests.adapters.memory.driving import DATE, chat, driven, former
+from memtrial.adapters.memory.conformance import Subject, examine
+from memtrial.adapters.memory.registry import load_system
+from memtrial.core.language.context import fit
+from memtrial.core.traits import ORDINARY
+from tests.adapters.memory.driving import DATE, QUICK, chat, driven, former
 from tests.servers.memobase import MemobaseServer
 from tests.servers.memory import Fault, first
 from tests.servers.memorybear import MemoryBearServer
@@ -85,6 +89,42 @@ def test_memobase_says_that_its_events_are_capped(serve):
     with driven("memobase", chat(*(f"kite {n}" for n in range(70)))) as store:
         assert len(store.search(Query("kite", budget=8192))[0]) == 60
         assert "at most 60 events" in store.about().warnings[0]
+
+
+def test_memobase_keeps_events_in_the_half_of_a_budget_that_one_of_two_stores_gets(serve):
+    serve(MemobaseServer).profile = [f"hobbies::number {n}: knitting" for n in range(99)]
+    with driven("memobase", KITE) as store:
+        half = fit(store.search(ASK)[0], 256).text
+    assert "orange" in half and "Ada's memory: - hobbies::number 0" in half
+    with driven("memobase", **former("memobase")) as store:
+        found = store.search(Query("kite"))[0]
+    assert found[0] == Memory("- hobbies::number 0: knitting") and "orange" in found[-1].text
+
+
+@pytest.mark.parametrize(
+    ("name", "fake", "loss"),
+    [
+        ("memos", MemOSServer, "nothing that the second speaker said"),
+        ("memobase", MemobaseServer, "nothing that the second speaker said"),
+        ("memorybear", MemoryBearServer, "do not name their speaker"),
+    ],
+)
+def test_one_store_loses_or_merges_the_second_speaker(serve, name, fake, loss):
+    serve(fake)
+    system = load_system(name)
+    subject = Subject(system, system.Options(), ORDINARY, system.roles, system.unit, "one")
+    assert any(loss in finding.detail for finding in examine(subject, QUICK))
+
+
+def test_supermemory_searches_with_its_benchmarks_threshold_but_not_in_format_1(serve):
+    server = serve(SupermemoryServer)
+    for options in ({}, former("supermemory")):
+        with driven("supermemory", KITE, **options) as store:
+            store.search(Query("kite"))
+            departs = "threshold" in store.about().warnings[0]
+        sent = server.sent("/search")[-1].json
+        expected = (None, None, True) if options else (0.3, 10, False)
+        assert (sent.get("threshold"), sent.get("limit"), departs) == expected
 
 
 def test_memobase_out_of_tokens_stops_the_trial(serve):

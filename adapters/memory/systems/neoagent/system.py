@@ -1,0 +1,209 @@
+"""NeoAgent: an account per store, and a document per chat session.
+
+Some versions keep a document's chunks as memories, and extract facts from five of them at each run
+of the agent. Later ones extract during the write and keep only the facts. The memories tell which.
+"""
+
+from itertools import count
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from .....core.errors import CallFailed
+from .....core.language.context import spell_date
+from .....core.records import ChatSession, Memory, Query
+from .....core.spec import Count
+from ...contract import EXTRACTION_TIMEOUT, About, Options, Store
+from ...kit.departures import departures
+from ...kit.http import expect, present
+from ...kit.ledger import Ledger
+from ...kit.owner import Owner
+from ...kit.service import Access, Service
+from ...kit.settling import Grace
+from ...kit.splitting import batches, line, turn_batches
+from ...kit.timestamps import to_wire
+from .account import Account
+
+# The server cuts a document, unannounced, after so many UTF-16 units.
+DOCUMENT_UNITS = 12_000
+MOST_RESULTS = 50
+PAGE = 500
+CHUNKS_PER_RUN = 5
+IDLE_TASK = "Answer with one word: done."
+BENCHMARKS_RUNS = 12
+UNSEEN = (
+    "may have searched by keywords alone: a server without a key for its embedder does not say so.",
+    "a dropped store's account and source documents stay on the server.",
+)
+OWNER_ONLY = (
+    "this version keeps only lasting facts about an account's owner. For a conversation between "
+    "two people, give it stores: per-speaker."
+)
+
+
+class NeoAgentOptions(Options):
+    # As NeoAgent names it. None leaves the choice to the server.
+    model: str | None = None
+    max_runs: int = Field(BENCHMARKS_RUNS, ge=0)
+    vendor_limit: Count = 20
+    # Extraction goes on after a run has answered, and nothing says when it ends.
+    grace_seconds: float = Field(20, ge=0)
+
+
+class _Ingested(BaseModel):
+    status: str
+    memory_ids: list[str] = Field(alias="memoryIds")
+
+
+class _Origin(BaseModel):
+    chunk: int | None = Field(None, alias="chunkIndex")
+    drawn_from: str | None = Field(None, alias="sourceChunkMemoryId")
+
+
+class _Item(BaseModel):
+    id: str
+    content: str
+    metadata: _Origin = Field(default_factory=lambda: _Origin.model_validate({}))
+
+    @property
+    def is_chunk(self) -> bool:
+        return self.metadata.chunk is not None
+
+
+class _Version(BaseModel):
+    version: str
+
+
+class NeoAgent(Service):
+    access = Access("neoagent", "NEOAGENT_URL", "NEOAGENT_SECRET", needs_key=True)
+    Options = NeoAgentOptions
+    add_timeout = EXTRACTION_TIMEOUT
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.options: NeoAgentOptions = store.options
+        self.client = Account(self.access.url, self.access.key or "", store.name)
+        self._ledger, self._owner = Ledger(store.path), Owner(store.path)
+        # How many chunks the runs so far have had room for. A file, so no run is paid for twice.
+        self._drained = store.path / "drained.txt"
+        self._grace = Grace(self.options.grace_seconds)
+        self._runs = self._held = 0
+
+    def open(self) -> dict[str, Any]:
+        self.client.register()
+        if model := self.options.model:
+            models = {"default_chat_model": model, "default_subagent_model": model}
+            self.client.request("PUT", "/settings", models | {"smarter_model_selector": False})
+        return {"account": self.client.username}
+
+    def add(self, session: ChatSession) -> None:
+        self._owner.note(session)
+        # Extraction sees the title of a chunk, but not its timestamp.
+        title = f"Conversation on {spell_date(session.date)}" if session.date else "Conversation"
+        wide = sum(ord(character) > 0xFFFF for turn in session.turns for character in line(turn))
+        size = max(DOCUMENT_UNITS - wide, DOCUMENT_UNITS // 2)
+        documents = [
+            present(
+                externalObjectId=f"{session.id}/{number}",
+                title=title,
+                content="\n".join(map(line, turns)),
+                sourceTimestamp=to_wire(session.date),
+            )
+            for number, turns in enumerate(turn_batches(session.turns, size))
+        ]
+        if not documents:
+            return
+        body = present(documents=documents, sourceType="chat", sourceAccount=self._owner.name)
+        reply = self.client.request("POST", "/memory/ingestion/documents", body)
+        ingested = expect(_Ingested, reply, "NeoAgent's ingestion")
+        if ingested.status != "completed":
+            raise CallFailed(f"NeoAgent's ingestion ended as {ingested.status}")
+        source = Memory(title, (session.id,), session.date)
+        self._ledger.record(dict.fromkeys(ingested.memory_ids, source))
+        self._runs = 0
+
+    def settled(self) -> bool:
+        """Run the agent until every chunk has had its turn, letting each extraction come to rest.
+
+        The server drops the extraction of a run that begins while another's is under way.
+        """
+        held = self._listed()
+        if len(held) != self._held:
+            self._held = len(held)
+            self._grace.restart()
+        if self._drained.exists() and not self._grace.over():
+            return False
+        waiting = self._undrained(held)
+        if not waiting or self._runs >= self.options.max_runs:
+            return True
+        self.client.request("POST", "/agents", {"task": IDLE_TASK, "options": {}})
+        chunks = sum(item.is_chunk for item in held)
+        self._drained.write_text(str(chunks - max(waiting - CHUNKS_PER_RUN, 0)), encoding="utf-8")
+        self._runs += 1
+        self._grace.restart()
+        return False
+
+    def search(self, query: Query) -> list[Memory]:
+        limit = min(query.limit or self.options.vendor_limit, MOST_RESULTS)
+        body = {"query": query.text, "limit": limit}
+        reply = self.client.request("POST", "/memory/memories/recall", body)
+        return list(map(self._memory, expect(list[_Item], reply, "NeoAgent's results")))
+
+    def memories(self) -> list[Memory]:
+        return list(map(self._memory, self._listed()))
+
+    def drop(self) -> None:
+        # Without a handle the account may not exist, and nothing was written to it.
+        held = self._listed() + self._listed(archived="true") if self.store.handle else []
+        for ids in batches((item.id for item in held), PAGE):
+            self.client.request("POST", "/memory/memories/bulk-delete", {"ids": ids})
+
+    def about(self) -> About:
+        version = expect(_Version, self.client.request("GET", "/version"), "NeoAgent").version
+        held = self._listed()
+        chunks, waiting = sum(item.is_chunk for item in held), self._undrained(held)
+        handicaps = {
+            OWNER_ONLY: not chunks,
+            "it extracted no facts. See the server's log for model errors.": chunks == len(held),
+            f"max_runs left {waiting} of {chunks} chunks without extraction.": waiting,
+        }
+        differences = departures(
+            "the date in each document's title",
+            "whole memories, where it reads their first 900 characters",
+            "a wait for the extraction after each run",
+            self.options.max_runs != BENCHMARKS_RUNS and f"up to {self.options.max_runs} runs",
+        )
+        kept = "chunks and facts" if chunks else "facts"
+        return About(
+            version,
+            f"{kept}, by {self.options.model or 'a model of its choice'}",
+            (*(text for text, holds in handicaps.items() if holds), *UNSEEN, *differences),
+        )
+
+    def _undrained(self, held: list[_Item]) -> int:
+        drained = (
+            int(self._drained.read_text(encoding="utf-8") or 0) if self._drained.exists() else 0
+        )
+        return max(sum(item.is_chunk for item in held) - drained, 0)
+
+    def _listed(self, **params: str) -> list[_Item]:
+        held: list[_Item] = []
+        for offset in count(0, PAGE):
+            reply = self.client.request(
+                "GET", "/memory/memories", limit=PAGE, offset=offset, **params
+            )
+            held += (page := expect(list[_Item], reply, "NeoAgent's memories"))
+            if len(page) < PAGE:
+                break
+        return held
+
+    def _memory(self, item: _Item) -> Memory:
+        """The server's own dates are those of the upload."""
+        written = self._ledger.entries
+        source = written.get(item.id) or written.get(item.metadata.drawn_from or "") or Memory("")
+        if item.is_chunk:
+            text = item.content.removeprefix(f"{source.text}\n")
+            return Memory(text, source.source_ids, source.date)
+        fact = Memory(item.content, source.source_ids, source.date)
+        # A fact from a chunk may be about anybody who spoke in it.
+        return fact if item.metadata.drawn_from else self._owner.label(fact)
