@@ -54,7 +54,10 @@ def switch_telemetry_off() -> None:
     """Dependencies read these when they are imported."""
     os.environ.update(
         DO_NOT_TRACK="1",
+        GRAPHITI_TELEMETRY_ENABLED="false",
         HF_HUB_DISABLE_TELEMETRY="1",
+        # The first of the four names that LangChain looks at.
+        LANGSMITH_TRACING_V2="false",
         MEM0_TELEMETRY="False",
         ORT_DISABLE_TELEMETRY="1",
         PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",

@@ -55,7 +55,8 @@ def test_the_lock_file_holds_every_dependency_and_no_address():
     pinned = {canonicalize_name(n): v for n, v in re.findall(r"(?m)^(\S+)==(\S+)", lock)}
     extras = PROJECT["project"]["optional-dependencies"].values()
     for text in (*PROJECT["project"]["dependencies"], *(r for extra in extras for r in extra)):
-        if (wanted := Requirement(text)).name != "memtrial":
+        # tests/live/services/memu.sh pins MemU.
+        if (wanted := Requirement(text)).name not in ("memtrial", "memu-py"):
             assert pinned[canonicalize_name(wanted.name)] in wanted.specifier, text
 
 

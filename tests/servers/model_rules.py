@@ -141,7 +141,7 @@ def refusal(call):
 
 
 def _chat(body, call):
-    reasons = re.match(r"o\d|gpt-5", call.model)
+    reasons = re.match(r"o\d|gpt-[56]", call.model)
     if reasons and "max_tokens" in body:
         return _unsupported("max_tokens", "unsupported_parameter")
     # From GPT-5.1 on a temperature is taken while the model does not reason, as by default to 5.4.
@@ -154,11 +154,27 @@ def _chat(body, call):
         return _unsupported("temperature", "unsupported_value")
     if call.model.startswith("gpt-4") and "reasoning_effort" in body:
         return _unsupported("reasoning_effort", "unsupported_parameter")
+    named = (body.get("response_format") or {}).get("json_schema", {})
+    if named.get("strict") and not _is_strict(named["schema"]):
+        message = "Invalid schema: every object must require all its properties and allow no others."
+        return Fault.status(400, message, param="response_format")
+    if "tool_choice" in body and not body.get("tools"):
+        return Fault.status(400, "'tool_choice' is only allowed with 'tools'.", param="tool_choice")
     wants_json = (body.get("response_format") or {}).get("type") == "json_object"
     if wants_json and "json" not in call.prompt.lower():
         message = "'messages' must contain the word 'json' to use 'response_format'."
         return Fault.status(400, message, param="messages")
     return None
+
+
+def _is_strict(schema):
+    if not isinstance(schema, dict):
+        return not isinstance(schema, list) or all(map(_is_strict, schema))
+    closed = schema.get("type") != "object" or (
+        schema.get("additionalProperties") is False
+        and set(schema.get("required", ())) == set(schema.get("properties", ()))
+    )
+    return closed and all(map(_is_strict, schema.values()))
 
 
 def _unsupported(name, code):

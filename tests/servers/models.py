@@ -42,6 +42,17 @@ class Call:
     status: int | None = None
 
 
+class ToolCalls(list):
+    """A reply of (name, arguments) pairs. Arguments that are text are sent as they are."""
+
+    def as_openai(self):
+        texts = [(name, a if isinstance(a, str) else json.dumps(a)) for name, a in self]
+        return [
+            {"id": f"call_{n}", "type": "function", "function": {"name": name, "arguments": text}}
+            for n, (name, text) in enumerate(texts)
+        ]
+
+
 def default_reply(call):
     """A verdict from a judge and a few of the prompt's words from any other model."""
     number = zlib.crc32(call.prompt.encode(errors="replace"))
@@ -244,7 +255,7 @@ class ModelServer:
             text = "" if fault == "capped" else self.reply(call)
             capped = fault in ("capped", "cut_reply")
             cap = call.body.get("max_tokens") or call.body.get("max_completion_tokens") or 16
-            written = cap if fault == "capped" else tokens(text)
+            written = cap if fault == "capped" else tokens(str(text))
             build = _message if call.kind == "messages" else _completion
             body, events = build(call, text, read, written, capped)
         if fault == "no_usage":
@@ -295,6 +306,9 @@ def _completion(call, text, read, written, capped):
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     choice = {"index": 0, "finish_reason": "length" if capped else "stop"}
     message = {"role": "assistant", "content": text}
+    if isinstance(text, ToolCalls):
+        message |= {"content": None, "tool_calls": text.as_openai()}
+        choice["finish_reason"] = "length" if capped else "tool_calls"
 
     def events():
         chunk = head | {"object": "chat.completion.chunk"}

@@ -10,14 +10,18 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 LIVE=${MEMTRIAL_LIVE_HOME:-$HOME/.cache/memtrial-live}
 STATE=${STATE:-$LIVE/run/$NAME}
 
-# install_packages LOCK: a virtual environment of the server's own, since their pins clash.
-install_packages() {
-    cmp -s "$1" "$LIVE/$NAME/installed" && return
+install_uv() {
     if [ ! -x "$LIVE/uv/bin/uv" ]; then
         "${PYTHON:-python3}" -m venv "$LIVE/uv"
         "$LIVE/uv/bin/pip" install -q uv==0.13.15
     fi
     export UV_SYSTEM_CERTS=1 UV_PYTHON_DOWNLOADS=never
+}
+
+# install_packages LOCK: a virtual environment of the server's own, since their pins clash.
+install_packages() {
+    cmp -s "$1" "$LIVE/$NAME/installed" && return
+    install_uv
     "$LIVE/uv/bin/uv" venv -q --clear -p "$LIVE/uv/bin/python" "$LIVE/$NAME"
     "$LIVE/uv/bin/uv" pip sync -q --compile-bytecode -p "$LIVE/$NAME" "$1"
     cp "$1" "$LIVE/$NAME/installed"

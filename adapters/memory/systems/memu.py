@@ -1,0 +1,201 @@
+"""The MemU library, on its in-memory store, which is saved after each write."""
+
+import json
+import re
+import shutil
+import sys
+from dataclasses import replace
+from datetime import datetime
+from importlib.metadata import version
+from typing import Any
+from xml.etree import ElementTree
+
+from ....core.errors import OperatorError, needs_extra
+from ....core.language.context import fit, spell_date
+from ....core.records import ChatSession, Memory, Query, Turn
+from ....core.spec import ModelSpec
+from ...models.bodies import Body
+from ...models.embeddings import TEXTS_PER_REQUEST
+from ..contract import About, Store
+from ..kit.library import ANY_KEY, Library, LibraryOptions, keep_log_quiet
+from ..kit.splitting import line, turn_batches
+from ..kit.writes import Writes, pack, unpack
+
+if sys.version_info[:2] < (3, 13):
+    raise OperatorError(
+        f"memu needs Python 3.13 or later, and this is Python {sys.version.split()[0]}. "
+        'Install memtrial under a newer one. In memtrial\'s folder: pip install ".[memu]"'
+    )
+try:
+    from memu.app import MemoryService
+    from memu.database.models import CategoryItem, MemoryCategory, MemoryItem, Resource
+except ImportError:
+    raise needs_extra("memu", "memu") from None
+
+# A longer chat session is written in parts.
+WRITE_CHARACTERS = 24_000
+# MemU's own number of items, of categories and of segments.
+SHIPPED_RESULTS = 5
+NO_CHECKS = "searched without its model's checks of whether, and how far, to search"
+_RECORDS = {"resources": Resource, "items": MemoryItem, "categories": MemoryCategory}
+_MEMORIES = re.compile(r"<(item|profile|events)\s*/>|<(item|profile|events)>.*</\2>", re.DOTALL)
+
+keep_log_quiet("memu")
+
+
+class MemUOptions(LibraryOptions):
+    model: ModelSpec = ModelSpec(model="openai:gpt-5.4-mini", temperature=0.2)
+    checks: bool = False
+
+
+class MemU(Library):
+    Options = MemUOptions
+    # Its prompts keep only what the user says.
+    stores = "per-speaker"
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._writes, self._files = Writes(store.path), store.path / "resources"
+        self._clients = {"default": self.client(self.model), "embedding": self.client(self.embedder)}
+        self._extracted: list[int] = []
+        self._load()
+
+    def _load(self) -> None:
+        checks = self.store.options.checks
+        profile = {
+            "api_key": ANY_KEY,
+            "chat_model": self.model.name,
+            "embed_model": self.embedder.name,
+            "embed_batch_size": TEXTS_PER_REQUEST,
+        }
+        self._service = MemoryService(
+            llm_profiles={"default": profile},
+            blob_config={"resources_dir": str(self._files)},
+            retrieve_config={"route_intention": checks, "sufficiency_check": checks},
+        )
+        # It has no setting for a client of one's own.
+        for name, client in self._clients.items():
+            self._service._get_llm_base_client(name).client = client
+        # By the id of a segment: where it is from, and whom it is about.
+        self._origins: dict[str, Memory] = {}
+        self._done: set[str] = set()
+        self._discarded = 0
+        database = self._service.database
+        for write in self._writes:
+            for table, kind in _RECORDS.items():
+                for saved in write[table]:
+                    vector = saved["embedding"] and unpack(saved["embedding"])
+                    getattr(database, table)[saved["id"]] = kind(**saved | {"embedding": vector})
+            database.relations += [CategoryItem(**saved) for saved in write["relations"]]
+            self._note(write)
+
+    def _note(self, write: dict[str, Any]) -> None:
+        self._done.add(write["id"])
+        self._discarded += write["discarded"]
+        date = write["date"] and datetime.fromisoformat(write["date"])
+        origin = Memory("", (write["session"],), date, write["user"])
+        self._origins |= {segment["id"]: origin for segment in write["resources"]}
+
+    async def add(self, session: ChatSession) -> None:
+        users = {turn.speaker for turn in session.turns if turn.role == "user"}
+        origin = {
+            "session": session.id,
+            "date": session.date and session.date.isoformat(),
+            "user": users.pop() if len(users) == 1 else None,
+        }
+        for number, part in enumerate(turn_batches(session.turns, WRITE_CHARACTERS)):
+            if (id := f"{session.id}/{number}") in self._done:
+                continue
+            try:
+                write = {"id": id, **origin, **await self._memorize(part, session.date)}
+            except Exception:
+                # Half a write may have landed.
+                self._load()
+                raise
+            self._writes.append(write)
+            self._note(write)
+
+    async def _memorize(self, turns: list[Turn], date: datetime | None) -> dict[str, Any]:
+        """The records that MemU made or changed."""
+        dated = {"created_at": spell_date(date)} if date else {}
+        messages = [{"role": turn.role, "content": line(turn), **dated} for turn in turns]
+        file = self._files / f"{len(self._done)}.json"
+        file.write_text(json.dumps(messages), encoding="utf-8")
+        self._extracted = []
+        with self.nothing_swallowed(writing=True):
+            made = await self._service.memorize(resource_url=str(file), modality="conversation")
+        made.setdefault("resources", [made.get("resource")])
+        database = self._service.database
+        return {
+            **{
+                table: [_saved(getattr(database, table)[each["id"]]) for each in made[table]]
+                for table in _RECORDS
+            },
+            "relations": [CategoryItem(**each).model_dump(mode="json") for each in made["relations"]],
+            "discarded": max(sum(self._extracted) - len(made["items"]), 0),
+        }
+
+    def check_reply(self, request: Body, message: Body) -> None:
+        text = message.get("content") or ""
+        if not text.strip():
+            raise self.unreadable(text)
+        if request["messages"][-1]["content"].rstrip().endswith("</resource>"):
+            found = _MEMORIES.search(text)
+            try:
+                memories = ElementTree.fromstring(found[0].replace("&", "&amp;") if found else "")
+            except ElementTree.ParseError:
+                raise self.unreadable(text) from None
+            contents = memories.iterfind("memory/content")
+            self._extracted.append(sum(bool((each.text or "").strip()) for each in contents))
+
+    async def search(self, query: Query) -> list[Memory]:
+        config = self._service.retrieve_config
+        config.item = config.item.model_copy(update={"top_k": query.limit or SHIPPED_RESULTS})
+        with self.nothing_swallowed():
+            found = await self._service.retrieve([{"role": "user", "content": {"text": query.text}}])
+        items = [self._item(each["summary"], each["resource_id"]) for each in found["items"]]
+        # A summary cites nothing, since it would pass for all that it touches on.
+        summaries = [
+            *(
+                replace(self._item(each["caption"], each["id"]), source_ids=())
+                for each in found["resources"]
+            ),
+            *(self._category(each) for each in found["categories"]),
+        ]
+        # Items alone could fill a budget, so the summaries come in after half of it.
+        half = query.budget // 2 if query.budget and not query.top_k else None
+        first = len(fit(items, half).whole)
+        return [*items[:first], *summaries, *items[first:]][: query.top_k]
+
+    def memories(self) -> list[Memory]:
+        items = self._service.database.items.values()
+        return [self._item(item.summary, item.resource_id) for item in items]
+
+    def _item(self, text: str, segment: str) -> Memory:
+        origin = self._origins[segment]
+        return Memory(_naming(origin.speaker, text), origin.source_ids, origin.date)
+
+    def _category(self, category: dict[str, Any]) -> Memory:
+        users = {origin.speaker for origin in self._origins.values()} - {None}
+        return Memory(_naming(users.pop() if len(users) == 1 else None, category["summary"]))
+
+    def about(self) -> About:
+        checks = self.store.options.checks
+        discarded = f"discarded {self._discarded} memories to which its model gave no category"
+        warnings = (NO_CHECKS,) * (not checks) + (discarded,) * bool(self._discarded)
+        return self.described(version("memu-py"), "items, segments and categories", *warnings)
+
+    def drop(self) -> None:
+        self._writes.clear()
+        shutil.rmtree(self._files, ignore_errors=True)
+        self._load()
+
+
+def _saved(record: Any) -> dict[str, Any]:
+    vector = record.embedding and pack(record.embedding)
+    return {**record.model_dump(mode="json", exclude={"embedding"}), "embedding": vector}
+
+
+def _naming(user: str | None, text: str) -> str:
+    """MemU writes of "the user", so the reader is told who that is."""
+    return f"(user: {user}) {text}" if user and user.lower() != "user" else text
