@@ -156,7 +156,9 @@ def _chat(body, call):
         return _unsupported("reasoning_effort", "unsupported_parameter")
     named = (body.get("response_format") or {}).get("json_schema", {})
     if named.get("strict") and not _is_strict(named["schema"]):
-        message = "Invalid schema: every object must require all its properties and allow no others."
+        message = (
+            "Invalid schema: every object must require all its properties and allow no others."
+        )
         return Fault.status(400, message, param="response_format")
     if "tool_choice" in body and not body.get("tools"):
         return Fault.status(400, "'tool_choice' is only allowed with 'tools'.", param="tool_choice")

@@ -178,7 +178,9 @@ def with_settings(body: Body, model: ModelSpec) -> Body:
     if reasons_like_openai(model):
         body.pop("temperature", None)
     newer = model.provider in ("openai", "azure") and OPENAI_REASONING.search(model.name.lower())
-    cap = {"max_completion_tokens" if newer else "max_tokens": model.max_tokens or caps[0] or caps[1]}
+    cap = {
+        "max_completion_tokens" if newer else "max_tokens": model.max_tokens or caps[0] or caps[1]
+    }
     chosen = model.model_dump(exclude={"model", "max_tokens"})
     return body | present(**cap, **chosen)
 

@@ -76,7 +76,7 @@ class LangMem(Library):
         super().check_setup(options)
         if endpoint(options.model).speaks != "openai":
             raise OperatorError(
-                f"langmem needs tool calls, which memtrial cannot pass on to {options.model.model}. "
+                f"langmem needs tool calls, which cannot be passed on to {options.model.model}. "
                 "Name a model that speaks OpenAI's protocol, such as one of openrouter."
             )
 

@@ -56,7 +56,10 @@ class MemU(Library):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._writes, self._files = Writes(store.path), store.path / "resources"
-        self._clients = {"default": self.client(self.model), "embedding": self.client(self.embedder)}
+        self._clients = {
+            "default": self.client(self.model),
+            "embedding": self.client(self.embedder),
+        }
         self._extracted: list[int] = []
         self._load()
 
@@ -131,7 +134,9 @@ class MemU(Library):
                 table: [_saved(getattr(database, table)[each["id"]]) for each in made[table]]
                 for table in _RECORDS
             },
-            "relations": [CategoryItem(**each).model_dump(mode="json") for each in made["relations"]],
+            "relations": [
+                CategoryItem(**each).model_dump(mode="json") for each in made["relations"]
+            ],
             "discarded": max(sum(self._extracted) - len(made["items"]), 0),
         }
 
@@ -152,7 +157,9 @@ class MemU(Library):
         config = self._service.retrieve_config
         config.item = config.item.model_copy(update={"top_k": query.limit or SHIPPED_RESULTS})
         with self.nothing_swallowed():
-            found = await self._service.retrieve([{"role": "user", "content": {"text": query.text}}])
+            found = await self._service.retrieve(
+                [{"role": "user", "content": {"text": query.text}}]
+            )
         items = [self._item(each["summary"], each["resource_id"]) for each in found["items"]]
         # A summary cites nothing, since it would pass for all that it touches on.
         summaries = [

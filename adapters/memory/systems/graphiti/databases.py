@@ -129,6 +129,7 @@ class _Server(Database):
 class Neo4j(_Server):
     """A group within one database."""
 
+    driver: Neo4jDriver
     url_variable, example = "NEO4J_URI", "bolt://localhost:7687"
     schemes = tuple(name + tls for name in ("bolt", "neo4j") for tls in ("", "+s", "+ssc"))
 
@@ -137,7 +138,13 @@ class Neo4j(_Server):
         user, database = (variable(name) or "neo4j" for name in ("NEO4J_USER", "NEO4J_DATABASE"))
         self.driver = Neo4jDriver(self.url(), user, variable("NEO4J_PASSWORD"), database)
 
+    async def create(self) -> None:
+        # A query would try for half a minute before it said that nothing is there.
+        await self.driver.client.verify_connectivity()
+        await super().create()
+
     async def drop(self) -> None:
+        await self.driver.client.verify_connectivity()
         # Without a list of groups, Graphiti would empty the whole database.
         await clear_data(self.driver, [str(self.group)])
 

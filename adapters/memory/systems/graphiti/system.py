@@ -14,11 +14,12 @@ from graphiti_core.embedder.openai import OpenAIEmbedder, OpenAIEmbedderConfig
 from graphiti_core.errors import GroupsEdgesNotFoundError
 from graphiti_core.llm_client.config import LLMConfig
 from graphiti_core.llm_client.openai_generic_client import OpenAIGenericClient
-from graphiti_core.search.search_config import DEFAULT_MIN_SCORE, SearchConfig
+from graphiti_core.search.search_config import SearchConfig
 from graphiti_core.search.search_config_recipes import (
     EDGE_HYBRID_SEARCH_RRF,
     NODE_HYBRID_SEARCH_RRF,
 )
+from graphiti_core.search.search_utils import DEFAULT_MIN_SCORE
 from pydantic import BaseModel
 
 from .....core.errors import CallFailed
@@ -73,7 +74,7 @@ class Graphiti(Library):
             self._database = DATABASES[store.options.database](store)
         chat, vectors = self.client(self.model), self.client(self.embedder)
         if self.model.model.startswith("openai:gpt-6"):
-            # As Graphiti's client for OpenAI does. Otherwise every prompt is cached, at a surcharge.
+            # As Graphiti's client for OpenAI does, or every prompt is cached at a surcharge.
             self.extra_settings = {"prompt_cache_options": {"mode": "explicit"}}
         self._graph = graphiti_core.Graphiti(
             graph_driver=self._database.driver,
@@ -114,7 +115,9 @@ class Graphiti(Library):
         facts = {edge.uuid: edge.fact for edge in added.edges}
         held = await EntityEdge.get_by_uuids(self._database.driver, list(facts))
         if lost := facts.keys() - {edge.uuid for edge in held}:
-            raise CallFailed(f"Graphiti lost a fact that it had extracted: {facts[min(lost)]!r:.100}")
+            raise CallFailed(
+                f"Graphiti lost a fact that it had extracted: {facts[min(lost)]!r:.100}"
+            )
 
     def check_reply(self, request: Body, message: Body) -> None:
         text = _Chat._strip_code_fences(message.get("content") or "")
@@ -161,7 +164,9 @@ class Graphiti(Library):
         text, sources = edge.fact, self._ledger.source_ids(edge.episodes)
         if said and (ended := from_wire(edge.invalid_at)):
             text += f" (true until {ended.date()})"
-        return Memory(text, sources, said and (from_wire(edge.valid_at) or said).replace(microsecond=0))
+        return Memory(
+            text, sources, said and (from_wire(edge.valid_at) or said).replace(microsecond=0)
+        )
 
     def about(self) -> About:
         database = self.store.options.database
@@ -170,7 +175,9 @@ class Graphiti(Library):
             "ranked by rank fusion, not by a cross-encoder",
         )
         warnings = (*differences, *[KUZU] * (database == "kuzu"))
-        return self.described(version("graphiti-core"), f"facts and entities in {database}", *warnings)
+        return self.described(
+            version("graphiti-core"), f"facts and entities in {database}", *warnings
+        )
 
     async def drop(self) -> None:
         with server_errors():
@@ -184,6 +191,7 @@ class Graphiti(Library):
 def _sized(recipe: SearchConfig, limit: int, weakest: float) -> SearchConfig:
     """A copy, since Graphiti's recipes are shared by every store."""
     config = recipe.model_copy(update={"limit": limit}, deep=True)
-    for scope in filter(None, (config.edge_config, config.node_config)):
-        scope.sim_min_score = weakest
+    for scope in (config.edge_config, config.node_config):
+        if scope:
+            scope.sim_min_score = weakest
     return config
