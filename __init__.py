@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from .adapters.memory.conformance import check_conformance as check_conformance
     from .adapters.memory.contract import About as About
     from .adapters.memory.contract import Options as Options
+    from .adapters.memory.contract import SearchOnly as SearchOnly
     from .adapters.memory.contract import Store as Store
     from .adapters.memory.contract import System as System
     from .core.errors import CallFailed as CallFailed
@@ -31,7 +32,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that `memtrial --help` loads nothing heavy.
 _EXPORTS = {
     ".adapters.memory.conformance": ("check_conformance",),
-    ".adapters.memory.contract": ("About", "Options", "Store", "System"),
+    ".adapters.memory.contract": ("About", "Options", "SearchOnly", "Store", "System"),
     ".core.errors": ("CallFailed", "InputError", "MemtrialError", "OperatorError"),
     ".core.records": ("ChatSession", "Memory", "Query", "Turn", "Usage"),
     ".core.spec": ("Spec",),

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,8 +20,9 @@ def run_and_report(
     parameters: Mapping[str, object],
     prepared: "AbstractContextManager[Attempt]",
     json: bool,
+    sources: Sequence[Path] = (),
 ) -> None:
-    """Exits 1 unless the trial is verified."""
+    """Exits 1 unless the trial is verified. One with a source ends with what has moved since."""
     from ..report.formats.terminal import print_summary
     from ..scoring.summary import Summary
 
@@ -32,8 +33,26 @@ def run_and_report(
             write_data(summary.model_dump_json(indent=2) + "\n")
         else:
             print_summary(summary)
+        if len(sources) == 1 and summary.verified:
+            _print_moves(sources[0], folder, json)
         print(f"Report: {folder / 'report.html'}", file=sys.stderr if json else output)
     raise typer.Exit(0 if summary.verified else 1)
+
+
+def _print_moves(source: Path, folder: Path, json: bool) -> None:
+    from rich.console import Console
+
+    from ..core.errors import InputError
+    from ..report.formats.terminal import print_comparison, say
+    from ..trial.read.compare import compare_trials
+
+    console = Console(stderr=json)
+    console.print()
+    say(console, f"What moved against {source}", "bold underline")
+    try:
+        print_comparison(compare_trials([source, folder], force=True), console)
+    except InputError as error:
+        say(console, f"Not compared: {error}")
 
 
 def run_with_progress(

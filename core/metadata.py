@@ -38,10 +38,12 @@ class AttemptInfo(BaseModel):
     git_commit: str | None = None
 
 
-class CarriedOver(BaseModel):
-    """The systems whose rows were taken from another trial, and that trial's id."""
+class CarriedFrom(BaseModel):
+    """An earlier trial's id and its folder's name, and the systems whose rows it gave."""
 
     trial: str
+    name: str
+    created: datetime
     systems: list[str]
 
 
@@ -90,7 +92,7 @@ class Metadata(BaseModel):
     finished: datetime | None = None
     # The id of the trial whose stored answers or contexts this one replays.
     replay_of: str | None = None
-    carried_over: CarriedOver | None = None
+    carried_from: list[CarriedFrom] = []
     # `packages` and `git_commit` are the first attempt's. Format 1 recorded no others.
     attempts: list[AttemptInfo] = []
     # By label: a digest of each of the user's own files behind that system.

@@ -211,3 +211,5 @@ class CallRow:
     batch: str | None = None
     # A copy of the call that another system or budget made with the same prompt. Not paid again.
     shared: bool = False
+    # A shared call that an earlier trial paid for.
+    carried: bool = False

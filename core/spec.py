@@ -16,6 +16,8 @@ from pydantic import (
 )
 
 from .errors import InputError, suggest
+from .rows import Stage
+from .sweeps import expand
 from .traits import OWN_READER, Traits, traits_of
 
 # Any other name may be that of an endpoint which the environment defines.
@@ -39,6 +41,7 @@ IngestUnit = Literal["turn", "pair", "session"]
 StoreLayout = Literal["one", "per-speaker"]
 # A trial writes down an adapter's recommendation of these only where it is another.
 _AS_IF_UNSET = (("stores", "one"), ("own_reader", False))
+SWEEP_FIELDS = {"sweep", "sweep_of", "swept"}
 T = TypeVar("T")
 
 
@@ -137,6 +140,11 @@ class SystemSpec(Checked):
     rerank: str | None = None
     # Whether its `answer` is asked, in place of its `search` and the trial's reader.
     own_reader: bool | None = None
+    # Values to try, by knob or `options.NAME`. A spec holds an entry for each combination instead,
+    # with this one's label as `sweep_of` and the combination as `swept`.
+    sweep: dict[str, list[JsonValue]] = {}
+    sweep_of: str | None = None
+    swept: dict[str, JsonValue] = {}
     # Set by `import` and `rescore`: what was made elsewhere and is never computed here.
     given: Literal["contexts", "answers", "scores"] | None = None
     given_runs: Count | None = None
@@ -158,11 +166,22 @@ class SystemSpec(Checked):
     @property
     def identity(self) -> dict[str, object]:
         """All of the entry that can move a score. Where an adapter file is kept cannot."""
-        fields = self.model_dump(exclude_defaults=True) | {"name": Path(self.name).name}
+        fields = self.model_dump(exclude_defaults=True, exclude=SWEEP_FIELDS)
+        fields["name"] = Path(self.name).name
         return {name: value for name, value in fields.items() if (name, value) not in _AS_IF_UNSET}
 
+    def entries(self) -> "list[SystemSpec]":
+        """Itself, or those that its sweep stands for."""
+        if not self.sweep:
+            return [self]
+        fields = self.model_dump(exclude_unset=True, exclude={"sweep"}) | {"label": self.label}
+        try:
+            return [self.parse(each, each["label"]) for each in expand(fields, self.sweep)]
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
     @property
-    def stages_elsewhere(self) -> tuple[str, ...]:
+    def stages_elsewhere(self) -> tuple[Stage, ...]:
         """The stages whose rows were imported or copied, and are never made in this trial."""
         if self.given is None:
             return ()
@@ -315,9 +334,9 @@ class Spec(Checked):
 
     @field_validator("systems")
     @classmethod
-    def _labels_differ(cls, systems: tuple[SystemSpec, ...]) -> tuple[SystemSpec, ...]:
+    def _one_entry_a_label(cls, systems: tuple[SystemSpec, ...]) -> tuple[SystemSpec, ...]:
         by_label: dict[str, SystemSpec] = {}
-        for system in systems:
+        for system in (entry for each in systems for entry in each.entries()):
             if by_label.setdefault(system.label, system) != system:
                 raise ValueError(f'two systems are labelled "{system.label}". Give each a label')
         return tuple(by_label.values())

@@ -155,7 +155,7 @@ def cost(summary: Summary) -> Grid:
             w.NOTHING if each is None else w.money(each),
         ]
 
-    rows = [(each, cells(each)) for each in summary.cost if summary.spent.calls]
+    rows = [(each, cells(each)) for each in summary.cost if summary.has_calls]
     return _grid(summary, "Cost of one run", ["ingest", "query", "judge", "per correct"], rows)
 
 
@@ -163,7 +163,7 @@ def tokens(summary: Summary) -> Grid:
     stages = ["ingest", "retrieve", "reader", "judge"]
     rows = [
         (each, [w.spend_tokens(getattr(each, stage)) for stage in stages])
-        for each in (summary.cost if summary.spent.calls else ())
+        for each in (summary.cost if summary.has_calls else ())
     ]
     return _grid(summary, "Tokens of one run", stages, rows)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..scoring.summary import Cause, Recommendation, Summary
 from ..scoring.views import Connection
-from . import charts_trial, decisions, grids, imported
+from . import charts_trial, decisions, grids, imported, sweeps
 from . import wording as w
 from .browser import Contexts, browse
 from .html_base import render
@@ -30,6 +30,7 @@ def render_html(summary: Summary, connection: Connection, contexts: Contexts) ->
         grids=grids,
         decisions=decisions,
         imported=imported,
+        sweeps=list(sweeps.plots(summary)),
         meanings=MEANINGS,
         payback=_payback(summary),
         browser=browse(summary, connection, contexts),

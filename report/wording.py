@@ -200,12 +200,23 @@ def leaderboard_notes(summary: Summary) -> list[str]:
         notes.append("These figures cover only the rows that have a score.")
     if any(score.metric.endswith("_estimate") for score in summary.scores):
         notes.append("~ marks an estimate, from source ids or word overlap.")
+    notes += carried_over(summary)
     if summary.errata:
         notes.append(
             f"Left out: {plural(summary.errata.left_out, 'question')} with a wrong answer key, "
             f"according to {summary.errata.credit}. The official figure includes them."
         )
     return notes
+
+
+def carried_over(summary: Summary) -> list[str]:
+    """What was taken from each earlier trial."""
+    return [
+        f"Carried over from {each.name} (trial {each.trial}, {each.created:%Y-%m-%d}): "
+        + (f"the results of {', '.join(each.systems)}, and " if each.systems else "only ")
+        + "the replies to prompts that have not changed."
+        for each in summary.metadata.carried_from
+    ]
 
 
 def spending(summary: Summary) -> str:
@@ -217,8 +228,12 @@ def spending(summary: Summary) -> str:
     if summary.metadata.replay_of:
         text += ", counting the original trial's calls that made what is replayed"
     if shared := summary.shared.calls:
-        text += f". Sending equal prompts once saved {plural(int(shared), 'call')}, which each "
-        text += "system's own cost includes"
+        text += f". Sharing equal prompts and ingests saved {plural(int(shared), 'call')}"
+    if carried := summary.carried.calls:
+        text += f". Carried over and not paid for again: {plural(int(carried), 'call')}, "
+        text += _cost(summary.carried)
+    if shared or carried:
+        text += ". Each system's own cost includes those"
     own = ", or the spec's" if summary.metadata.spec.prices else ""
     return f"{text}. List prices of {summary.prices_dated}{own}."
 

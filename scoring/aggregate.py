@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.former_defaults import as_chosen
 from ..core.metadata import Metadata
-from ..core.spec import SystemSpec
+from ..core.spec import SWEEP_FIELDS, SystemSpec
 from ..data.datasets.registry import benchmark_of
 from . import caveats, plausibility
 from .categories import Categories
@@ -155,6 +155,7 @@ class Aggregate:
             *caveats.warnings(metadata, self.tallies, self.systems, self.calls, self.conversations),
             *plausibility.warnings(spec, self.tallies, self.systems, histories),
             *adjusted,
+            *caveats.flattered(spec),
         ]
         if self.extractive and self.categories.unanswerable:
             warnings.append(
@@ -192,7 +193,8 @@ class Aggregate:
             judge="imported" if kept else judge,
             spent=spend(call for call in self.calls if not call.shared),
             waste=spend(call for call in self.calls if call.waste and not call.shared),
-            shared=spend(call for call in self.calls if call.shared),
+            shared=spend(call for call in self.calls if call.shared and not call.carried),
+            carried=spend(call for call in self.calls if call.carried),
             level=1 - self.alpha,
             prices_dated=prices_dated(metadata),
             retried=sum(tally.retried for tally in self.tallies),
@@ -301,7 +303,7 @@ def _blame(tallies: Sequence[Tally], systems: Mapping[str, SystemTally]) -> list
 
 
 def _describe(system: SystemSpec, tally: SystemTally) -> SystemInfo:
-    apart = {"name", "label", "given", "given_runs"}
+    apart = {"name", "label", "given", "given_runs", *SWEEP_FIELDS}
     return SystemInfo(
         **dict(tally),
         name=system.name,

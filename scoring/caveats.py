@@ -1,8 +1,10 @@
 """What a reader must know before quoting a figure: labels beside the stamp, and warnings."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
+from ..core.spec import Spec
 from ..data.datasets.own_note import generated_label
 from ..data.datasets.registry import benchmark_of
 from .pricing.prices import price_of, prices_of
@@ -192,3 +194,14 @@ def _shortened(error: str) -> str:
 def _model(name: str) -> str:
     """OpenRouter puts the maker before the name."""
     return name.rpartition("/")[2]
+
+
+def flattered(spec: Spec) -> Iterator[str]:
+    """The best of many tries on the same questions owes part of its lead to luck."""
+    for label, count in Counter(each.sweep_of for each in spec.systems).items():
+        if label and count > 1:
+            yield (
+                f"{label} was tried with {count} settings on the same questions, so the best of "
+                "them is flattered. Before you quote it, run that setting alone on other "
+                "conversations."
+            )

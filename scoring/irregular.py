@@ -50,8 +50,6 @@ class Irregular:
             yield f"The fallback judge {judge} judged {_counted(rows, 'row')}: {named(rows)}."
         if own := self.rows("own"):
             yield f"The user's own verdict stands for {_counted(own, 'row')}: {named(own)}."
-        if (carried := metadata.carried_over) and carried.systems:
-            yield f"Carried over from the trial {carried.trial}: {', '.join(carried.systems)}."
         yield from _upgrades(metadata)
 
 

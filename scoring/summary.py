@@ -357,8 +357,10 @@ class Summary(Part):
     # Every call that was paid for, and the part of it that served no row.
     spent: Spend
     waste: Spend
-    # The calls that were not made, because another entry had the same prompt. Each cost has them.
+    # The calls that were not made, because another entry had the same prompt or ingest, and those
+    # that an earlier trial paid for. Each entry's cost has both.
     shared: Spend = Spend()
+    carried: Spend = Spend()
     # That of the intervals. A trial that looked at its ranking several times has a higher one.
     level: float = 0.95
     prices_dated: str
@@ -372,6 +374,11 @@ class Summary(Part):
     @property
     def level_name(self) -> str:
         return level_name(self.level)
+
+    @property
+    def has_calls(self) -> bool:
+        """Whether any model call is behind its rows."""
+        return bool(self.spent.calls or self.shared.calls or self.carried.calls)
 
     def score(self, key: Key, metric: str, category: str) -> Mean | None:
         wanted = (key, metric, category)

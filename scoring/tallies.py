@@ -96,6 +96,7 @@ class CallTally(Entry):
     model: str
     waste: bool
     shared: bool
+    carried: bool = False
     calls: int
     input_tokens: int | None
     output_tokens: int | None

@@ -4,11 +4,13 @@ A filled store has run ahead of them, so the rows wait in a file beside the stor
 the retrieve stage takes them. If one is lacking, only a new store can give it.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 from ..core.records import Conversation
 from ..core.rows import RetrieveRow
 from ..trial.attempt.stores import StoreRecord, Stores
+from ..trial.folder.layout import Unit
 from ..trial.folder.shards import Stamp, read_shard, read_stamp, write_shard
 from ..trial.status import Searches
 from .searcher import Searcher, failed_in
@@ -49,20 +51,23 @@ class CutOffs:
 
     @cached_property
     def _searcher(self) -> Searcher:
-        early = sum(bool(row.after) for rows in self._searches.values() for row in rows)
+        early = {tier: [q for q in rows if q.after] for tier, rows in self._searches.items()}
         return Searcher(self._stores, self._record, self._conversation, early)
 
 
-def found_early(stores: Stores, record: StoreRecord) -> dict[tuple[int | None, str], RetrieveRow]:
-    """What a store gave at its cut-offs, by budget and question id."""
+def found_early(stores: Stores, record: StoreRecord) -> dict[tuple[Unit, str], RetrieveRow]:
+    """What a store gave at its cut-offs, by tier and question id."""
     path = stores.early_rows(record)
     rows = read_shard(path, RetrieveRow) if read_stamp(path) else []
-    return {(row.budget, row.question_id): row for row in rows}
+    return {
+        (replace(stores.unit, system=row.system, budget=row.budget), row.question_id): row
+        for row in rows
+    }
 
 
 def has_run_ahead(stores: Stores, record: StoreRecord, searches: Searches) -> bool:
     """Whether a filled store is past the cut-off of a search that it did not make."""
-    wanted = [(t.budget, q.question_id) for t, rows in searches.items() for q in rows if q.after]
+    wanted = [(t, q.question_id) for t, rows in searches.items() for q in rows if q.after]
     if not wanted:
         return False
     found = found_early(stores, record)

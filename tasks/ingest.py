@@ -16,11 +16,12 @@ from ..trial.attempt.dropping import drop
 from ..trial.attempt.open_store import OpenStore
 from ..trial.attempt.stores import StoreRecord, Stores
 from ..trial.folder.layout import Unit
-from ..trial.status import Searches, conversations_of
+from ..trial.status import Searches, by_system, conversations_of
 from .cut_offs import CutOffs, has_run_ahead
 from .lost_writes import has_vanished, is_complete, sample_writes
 from .outcome import CACHED, Outcome
 from .searcher import of_conversation
+from .sharers import note_sharers
 
 
 def ingest(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
@@ -49,12 +50,15 @@ def fill_stores(
             searches = of_conversation(lacking, conversation_id)
             record = latest.get(conversation_id)
             if not (record and _has_waited_for(stores, record, searches)):
-                record = _replacement(stores, conversation_id)
+                record = latest[conversation_id] = _replacement(stores, conversation_id)
                 cut_offs = CutOffs(stores, record, conversation, searches)
                 if failure := _ingest_one(stores, record, blind(conversation), cut_offs, again):
                     failures.append(failure)
             if record.row.outcome == "filled":
                 once_filled(stores, record)
+        for conversation_id in conversations_of(lacking):
+            searching = by_system(of_conversation(lacking, conversation_id))
+            note_sharers(stores, latest[conversation_id], searching)
     finally:
         written = stores.save_shard()
     return Outcome.of(failures, "of its ingests") if wanted or written else CACHED
@@ -112,7 +116,7 @@ def _ingest_one(
     with OpenStore(stores, adapter, record, "ingest", attempt.guard.check) as store:
         try:
             breaker.check()
-            attempt.health.searches[row.system].check()
+            _check_searchable(stores)
             _fill(stores, store, blinded, cut_offs)
             row.outcome = "filled"
             breaker.succeeded()
@@ -134,6 +138,14 @@ def _ingest_one(
     cut_offs.save()
     stores.save(record)
     return failure
+
+
+def _check_searchable(stores: Stores) -> None:
+    """Raise `GivenUp` if every entry that would search the store has been given up."""
+    breakers = stores.attempt.health.searches
+    labels = [tier.system for tier in stores.attempt.checklist.tiers(stores.unit)]
+    if all(breakers[label].is_open for label in labels):
+        breakers[stores.unit.system].check()
 
 
 def _fill(stores: Stores, store: OpenStore, blinded: Blinded, cut_offs: CutOffs) -> None:

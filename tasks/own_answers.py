@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from pathlib import Path
 
 from ..core.digest import slug
 from ..core.language.reasoning import without_reasoning
@@ -10,13 +9,14 @@ from ..core.records import Query
 from ..core.rows import RetrieveRow
 from ..trial.attempt.open_store import OpenStore
 from ..trial.attempt.stores import Stores
+from ..trial.folder.layout import Unit
 
 
 class OwnAnswers:
     """Each answer is saved as it arrives, so that a stop before the shard does not cost it."""
 
-    def __init__(self, stores: Stores) -> None:
-        self._unit, self._path = stores.unit, _path(stores)
+    def __init__(self, stores: Stores, tier: Unit) -> None:
+        self._unit, self._path = tier, stores.path / f"answers-{slug(tier.system)}.jsonl"
         self._saved: dict[str, tuple[str, float]] = {}
         for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
             # A crash may have cut the line short.
@@ -39,8 +39,5 @@ class OwnAnswers:
 
 def forget_own_answers(stores: Stores) -> None:
     """Once the shard holds them."""
-    _path(stores).unlink(missing_ok=True)
-
-
-def _path(stores: Stores) -> Path:
-    return stores.path / f"answers-{slug(stores.unit.system)}.jsonl"
+    for path in stores.path.glob("answers-*.jsonl"):
+        path.unlink()

@@ -62,7 +62,7 @@ def _search_conversation(
     for tier, questions in searches.items():
         for question in questions:
             id = question.question_id
-            if row := early.get((tier.budget, id)):
+            if row := early.get((tier, id)):
                 found[tier][id] = row
                 failures += [CallFailed(row.error_message or "")] if row.error_type else []
             elif record.row.outcome == "failed":
@@ -76,7 +76,7 @@ def _search_conversation(
     if not at_end:
         return failures
     conversation = stores.attempt.conversations.read(conversation_id)
-    searcher = Searcher(stores, record, conversation, sum(map(len, at_end.values())))
+    searcher = Searcher(stores, record, conversation, at_end)
     before = replace(record.row)
     for tier, rows in searcher.search(at_end, again).items():
         found[tier] |= rows

@@ -10,8 +10,8 @@ from memtrial import Memory, System, open_trial
 from memtrial.trial.attempt.batches import Batches
 from memtrial.trial.attempt.calls.outbox import WaitsForBatch
 from memtrial.trial.attempt.lifecycle import finish
+from memtrial.trial.carrying.beginning import prepare_from
 from memtrial.trial.commands.looks import rounds
-from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
 
 MODELS = {"reader": "openai:reader", "judge": "openai:judge"}
@@ -72,9 +72,13 @@ def work(folder="t", retry_failed=False, **fields):
 
 
 def resume(folder="t", source=None, retry_failed=False, **options):
-    with prepare(read_request(source, options), Path(folder), retry_failed) as attempt:
+    with prepare_from(read_request(source, options), Path(folder), retry_failed) as attempt:
         work_through(attempt)
     return open_trial(folder)
+
+
+def begin_from(*sources, to="new", spec=None, **options):
+    return resume(to, spec, **options, **{"from": list(sources or ["t"])})
 
 
 def first_steps(attempt):

@@ -4,7 +4,7 @@ A shard counts only if it is intact and its key is that of the trial as it is no
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -44,19 +44,29 @@ def shard_key(metadata: Metadata, stage: Stage, unit: Unit, upstream: Stamp | No
 
 @dataclass(frozen=True)
 class Checklist:
-    """The steps of `stages` in a trial. With `retry_failed`, a system's failures are not done."""
+    """The steps of `stages` in a trial. With `retry_failed`, a system's failures are not done.
+
+    `fillers` gives, by label, the entry whose stores a system searches. That entry's unit then has
+    the tiers of both.
+    """
 
     folder: Folder
     metadata: Metadata
     groups: Mapping[str, list[QuestionRow]]
     stages: Sequence[Stage]
     retry_failed: bool = False
+    fillers: Mapping[str, str] = field(default_factory=dict)
 
     def units(self) -> Iterator[Unit]:
-        return units(self.metadata.spec, self.groups)
+        """What is ingested together."""
+        return (u for u in units(self.metadata.spec, self.groups) if u.system not in self.fillers)
 
     def tiers(self, unit: Unit) -> list[Unit]:
-        return tiers(self.metadata.spec, unit)
+        """What is searched for in the unit's stores, and then answered and judged."""
+        labels = [unit.system, *(k for k, filler in self.fillers.items() if filler == unit.system)]
+        return [
+            t for label in labels for t in tiers(self.metadata.spec, replace(unit, system=label))
+        ]
 
     def all_tiers(self) -> Iterator[Unit]:
         return (tier for unit in self.units() for tier in self.tiers(unit))
@@ -97,15 +107,19 @@ class Checklist:
         return self.stamp(MODEL_STAGES[stage][0], unit) if stage in MODEL_STAGES else None
 
     def stamp(self, stage: Stage, unit: Unit) -> Stamp | None:
-        """That of the step's shard, if the shard counts."""
+        """That of the step's shard, if the shard counts and is whole."""
+        stamp = self._stamp(stage, unit)
+        return stamp if stamp and not stamp.missing else None
+
+    def rows(self, stage: Stage, unit: Unit, kind: type[R]) -> list[R]:
+        """Those of the step's shard, if the shard counts."""
+        return read_shard(self.folder.shard(stage, unit), kind) if self._stamp(stage, unit) else []
+
+    def _stamp(self, stage: Stage, unit: Unit) -> Stamp | None:
         if (stamp := read_stamp(self.folder.shard(stage, unit))) is None:
             return None
         key = shard_key(self.metadata, stage, unit, self.upstream(stage, unit))
         return stamp if stamp.key == key else None
-
-    def rows(self, stage: Stage, unit: Unit, kind: type[R]) -> list[R]:
-        """Those of the step's shard, if the shard counts."""
-        return read_shard(self.folder.shard(stage, unit), kind) if self.stamp(stage, unit) else []
 
     def searches_left(self, unit: Unit) -> Searches:
         """A store is filled only for these. The last stage that opens it writes the searches."""
@@ -115,20 +129,21 @@ class Checklist:
         *earlier, searching = opening
         left, questions = {}, self.groups[unit.group]
         for tier in self.tiers(unit):
-            stamp = self.stamp(searching, tier)
+            stamp = self._stamp(searching, tier)
             if not stamp or not all(read_stamp(self.folder.shard(s, tier)) for s in earlier):
                 left[tier] = questions
-            elif stamp.failed and self.retry_failed:
-                left[tier] = self._to_retry(searching, tier)
+            elif stamp.missing or (stamp.failed and self.retry_failed):
+                left[tier] = self._not_found(searching, tier)
         return left
 
-    def _to_retry(self, stage: Stage, tier: Unit) -> list[QuestionRow]:
+    def _not_found(self, stage: Stage, tier: Unit) -> list[QuestionRow]:
         """The rows of any other stage speak of one store together, so they are repeated whole."""
         questions = self.groups[tier.group]
         if stage != "retrieve":
             return questions
-        failed = {row.question_id for row in self.rows(stage, tier, RetrieveRow) if row.error_type}
-        return [question for question in questions if question.question_id in failed]
+        rows = self.rows(stage, tier, RetrieveRow)
+        found = {row.question_id for row in rows if not (row.error_type and self.retry_failed)}
+        return [question for question in questions if question.question_id not in found]
 
     def _has_rows_to_redo(self, stage: Stage, unit: Unit, stamp: Stamp) -> bool:
         not_asked = self.not_asked(unit)
@@ -151,6 +166,15 @@ class Checklist:
 
 def conversations_of(searches: Searches) -> list[str]:
     return list(dict.fromkeys(row.conversation_id for rows in searches.values() for row in rows))
+
+
+def by_system(searches: Searches) -> dict[str, Searches]:
+    """For each entry that has any."""
+    own: dict[str, Searches] = {}
+    for tier, questions in searches.items():
+        if questions:
+            own.setdefault(tier.system, {})[tier] = questions
+    return own
 
 
 def current_shards(

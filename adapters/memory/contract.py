@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from ...core.records import ChatSession, Memory, Query, Usage
 from ...core.spec import Checked, IngestUnit, Roles, StoreLayout
@@ -14,10 +14,19 @@ T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
 # Seconds for a call in which a system may run its models over a chat session.
 EXTRACTION_TIMEOUT = 600
+_SEARCH_ONLY = "search only"
+# The type of an option that has no effect on what is stored, as in `boost: SearchOnly[float] = 0`.
+SearchOnly: TypeAlias = Annotated[T, _SEARCH_ONLY]
 
 
 class Options(Checked):
     """Subclass it to declare what a system accepts under `options` in a spec. Never a key."""
+
+
+def search_only(options: Options) -> set[str]:
+    """The names of those that are marked `SearchOnly`."""
+    fields = type(options).model_fields
+    return {name for name, field in fields.items() if _SEARCH_ONLY in field.metadata}
 
 
 @dataclass(frozen=True)

@@ -86,8 +86,12 @@ class Branch:
 
 
 def without_finished(attempt: Attempt, steps: list[Step]) -> list[Step]:
-    """In a large trial, showing thousands of tasks as Cached would take longer than the work."""
-    if sum(1 for first in steps for _ in first.walk()) <= MOST_SHOWN_CACHED:
+    """In a large trial, showing thousands of tasks as Cached would take longer than the work.
+
+    So would showing those that were carried over.
+    """
+    is_small = sum(1 for first in steps for _ in first.walk()) <= MOST_SHOWN_CACHED
+    if is_small and not attempt.metadata.carried_from:
         return steps
 
     def is_finished(first: Step) -> bool:

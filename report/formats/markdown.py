@@ -38,7 +38,7 @@ def render_markdown(summary: Summary) -> str:
         *(f"Departs from upstream: {departure}" for departure in summary.departures),
         f"Packages: {packages}",
         f"Commit: {metadata.git_commit}" if metadata.git_commit else "",
-        w.spending(summary) if summary.spent.calls else "",
+        w.spending(summary) if summary.has_calls else "",
     ]
     blocks = [
         "# memtrial report",

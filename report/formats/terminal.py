@@ -49,7 +49,7 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
     for grid in (grids.categories, grids.spread, grids.cost, grids.break_even):
         print_grid(console, grid(summary))
     print_grid(console, grids.coverage(summary, only_short=True))
-    notes = [w.spending(summary)] if summary.spent.calls else []
+    notes = [w.spending(summary)] if summary.has_calls else []
     notes += [f"Departs from upstream: {departure}" for departure in summary.departures]
     if notes or summary.warnings:
         console.print()

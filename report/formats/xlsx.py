@@ -108,7 +108,7 @@ def _about(summary: Summary, cut: int, sheets: int) -> Iterator[tuple[str, str]]
     yield from (("judges", line) for line in decisions.agreement(summary))
     yield from (("warning", warning) for warning in summary.warnings)
     yield from (("departure", departure) for departure in summary.departures)
-    if summary.spent.calls:
+    if summary.has_calls:
         yield "spent", w.spending(summary)
     if cut:
         limit = f"Excel's limit of {LONGEST_CELL:,} characters"

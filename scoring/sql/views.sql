@@ -92,21 +92,28 @@ FROM joined;
 -- What each system would pay alone: the calls made for it, and those that it shared with another.
 -- Waste serves no row.
 CREATE OR REPLACE TEMP VIEW charges AS
-WITH used AS (
-    SELECT journal.* REPLACE (
+WITH charged AS (
+    FROM journal
+    UNION ALL BY NAME
+    -- One ingest may serve several entries.
+    SELECT journal.* REPLACE (ingests.system AS system, true AS shared, false AS carried)
+    FROM journal JOIN ingests ON ingests.store = journal.store AND ingests.system != journal.system
+    WHERE stage = 'ingest'
+), used AS (
+    SELECT charged.* REPLACE (
                if(kind = 'embedding', coalesce(output_tokens, 0), output_tokens) AS output_tokens,
                least(coalesce(cached_tokens, 0), input_tokens) AS cached_tokens,
                least(
                    coalesce(cache_write_tokens, 0),
                    greatest(input_tokens - coalesce(cached_tokens, 0), 0)
                ) AS cache_write_tokens,
-               coalesce(shared, false) AS shared
+               coalesce(shared, false) AS shared, coalesce(carried, false) AS carried
            ),
            error IS NULL
                AND (store IS NULL OR store IN (SELECT store FROM ingests WHERE outcome = 'filled'))
                AND (question_id IS NULL OR question_id IN (SELECT question_id FROM questions))
                AS usable
-    FROM journal
+    FROM charged
 )
 SELECT used.* EXCLUDE (usable),
        CASE WHEN billed_dollars IS NOT NULL AND is_own IS NOT true THEN billed_dollars
@@ -125,8 +132,8 @@ FROM used LEFT JOIN prices
 WINDOW same_work AS (
     PARTITION BY stage, system, budget, run, conversation_id, question_id, part,
         if(stage = 'judge', used.model, NULL)
-    ORDER BY usable DESC, store, request
+    ORDER BY usable DESC, carried, store, request
 );
 
 -- Every call that was paid for.
-CREATE OR REPLACE TEMP VIEW calls AS SELECT * EXCLUDE (shared) FROM charges WHERE NOT shared;
+CREATE OR REPLACE TEMP VIEW calls AS SELECT * EXCLUDE (shared, carried) FROM charges WHERE NOT shared;

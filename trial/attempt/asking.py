@@ -77,7 +77,10 @@ def _sharing(attempt: Attempt, stage: Stage, unit: Unit) -> Sharing | None:
     claims = attempt.work / "claims" / f"{stage}_{slug(unit.group)}_{unit.run}"
     journals = [attempt.folder.journal(stage, tier) for tier in others]
     own = claims / f"{unit.stem}.claims"
-    return Sharing(own, journals, attempt.guard.check_running) if others else None
+    earlier = attempt.folder.earlier_replies(stage, unit)
+    if not others and not earlier.exists():
+        return None
+    return Sharing(own, journals, earlier, attempt.guard.check_running)
 
 
 @dataclass(frozen=True)

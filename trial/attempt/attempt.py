@@ -29,6 +29,8 @@ class Terms(BaseModel):
     services: tuple[str, ...] = ()
     # Those whose stores live in their instances, and so in one process.
     in_memory: tuple[str, ...] = ()
+    # By label: the entry whose stores it searches, since the two differ only in how they search.
+    fillers: dict[str, str] = {}
     # The addresses of the Dask workers.
     workers: tuple[str, ...] = ()
     # What each system reported in earlier attempts.
@@ -49,7 +51,7 @@ class Attempt:
         self.spec = as_begun(self.metadata)
         self.groups = by_group(folder.questions())
         self.checklist = Checklist(
-            folder, self.metadata, self.groups, terms.stages, terms.retry_failed
+            folder, self.metadata, self.groups, terms.stages, terms.retry_failed, terms.fillers
         )
         self.guard = Guard(self.work, self.spec.max_cost, prices_of(self.metadata))
         self.conversations = Conversations(self.work)

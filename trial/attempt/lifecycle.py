@@ -78,6 +78,10 @@ def finish(attempt: Attempt) -> None:
     record_prices(attempt.metadata, read_calls(inner)["model"].unique().to_pylist())
     attempt.metadata.finished = datetime.now(UTC)
     attempt.folder.save_metadata(attempt.metadata)
+    earlier, checklist = attempt.folder.path / "earlier", attempt.checklist
+    steps = ((stage, tier) for tier in checklist.all_tiers() for stage in MODEL_STAGES)
+    if earlier.exists() and all(checklist.status(*step) == "done" for step in steps):
+        shutil.rmtree(earlier)
 
 
 def leave(attempt: Attempt) -> None:

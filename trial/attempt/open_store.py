@@ -41,27 +41,28 @@ class OpenStore:
         check: Callable[[], None],
         once: bool = False,
     ) -> None:
-        attempt, row = stores.attempt, record.row
+        attempt, row, label = stores.attempt, record.row, adapter.spec.label
         self.adapter, self.record = adapter, record
         self.call = CallRow(
             stage=stage,
-            system=row.system,
+            system=label,
             run=row.run,
             conversation_id=row.conversation_id,
             store=row.store,
             model="",
         )
-        self.breaker = Breaker(row.system)
+        self.breaker = Breaker(label)
         self._path, self._guard, self._check = stores.path, attempt.guard, check
         patience = attempt.spec.patience
         brief = {"attempts": 1, "search_timeout": min(patience.search_timeout, BRIEF_TIMEOUT)}
         self._patience = patience.model_copy(update=brief if once else {})
-        self._journal = Journal(attempt.folder.journal(stage, replace(stores.unit, budget=None)))
+        unit = replace(stores.unit, system=label, budget=None)
+        self._journal = Journal(attempt.folder.journal(stage, unit))
         self._in_memory = attempt.in_memory
         self._instances = _instances_of(attempt, record)
         self._instances.recorders.append(self._record)
         self._meter = self._instances.meter
-        self._availability = None if once else attempt.health.availability[row.system]
+        self._availability = None if once else attempt.health.availability[label]
         self._errors = attempt.folder.path / "errors"
         self._drivers: dict[str, Driver] = {}
 
@@ -133,7 +134,7 @@ class OpenStore:
         goes only to a store whose ingest has failed, and which is never searched.
         """
         answered = self._availability.answered if self._availability else {method: 0}
-        system, label = self.adapter.system, self.record.row.system
+        system, label = self.adapter.system, self.call.system
         is_service = issubclass(system, Service)
         over_network = failure.sign != "crash" and not isinstance(failure, TimedOut)
         if method in answered or not (is_service or over_network):
@@ -176,7 +177,7 @@ class OpenStore:
     def _keep_traceback(self, message: str, traceback: str) -> None:
         """One file for each line that raises, which is how such a message ends."""
         kind, place = message.partition(":")[0], message.rpartition(" (")[2]
-        path = self._errors / f"{slug(self.record.row.system)}-{digest(kind, place)[:8]}.txt"
+        path = self._errors / f"{slug(self.call.system)}-{digest(kind, place)[:8]}.txt"
         with suppress(OSError):
             if not path.exists():
                 write_atomically(path, traceback.encode())

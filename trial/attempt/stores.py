@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -19,6 +20,13 @@ from .adapter import Adapter, load_adapter
 from .attempt import Attempt
 
 
+class Description(BaseModel):
+    """What `about()` says with one entry's options."""
+
+    mode: str | None
+    warnings: list[str]
+
+
 class StoreRecord(BaseModel):
     """Saved before the first write. `parts` maps names to handles: one, or one per speaker.
 
@@ -32,6 +40,8 @@ class StoreRecord(BaseModel):
     written: bool = False
     # The system has not said whether it is metered, so a call through the meter shows that it is.
     meters_by_route: bool = False
+    # The other entries that search it, by label.
+    sharers: dict[str, Description] = {}
     dropping: bool = False
     dropped: bool = False
 
@@ -53,8 +63,9 @@ class Stores:
     def are_in_memory(self) -> bool:
         return self.unit.system in self.attempt.terms.in_memory
 
-    def adapter(self) -> Adapter:
-        system = self.attempt.spec.system(self.unit.system)
+    def adapter(self, label: str | None = None) -> Adapter:
+        """That of the entry that fills them, or of another that searches them."""
+        system = self.attempt.spec.system(label or self.unit.system)
         adapter = load_adapter(system, self.attempt.terms.adapter_files)
         # A Dask worker may hold the code of an earlier trial, or find other files.
         code = self.attempt.metadata.code.get(system.label)
@@ -113,14 +124,25 @@ class Stores:
         write_atomically(self.path / f"{record.row.store}.json", record.model_dump_json().encode())
 
     def save_shard(self, rewrite: bool = False) -> bool:
-        """List the records in the ingest shard, so that a lost one is rebuilt without an ingest."""
-        rows = [record.row for record in self.records()]
-        path = self.attempt.folder.shard("ingest", self.unit)
+        """List the records in the ingest shard, so that a lost one is rebuilt without an ingest.
+
+        Each entry that shares a store lists it too, and so is charged for it.
+        """
+        rows: dict[str, list[IngestRow]] = defaultdict(list)
+        for record in self.records():
+            rows[record.row.system].append(record.row)
+            for label, said in record.sharers.items():
+                rows[label].append(replace(record.row, system=label, drop_error=None, **dict(said)))
+        written = [self._save_rows(label, own, rewrite) for label, own in rows.items()]
+        return any(written)
+
+    def _save_rows(self, label: str, rows: list[IngestRow], rewrite: bool) -> bool:
+        path = self.attempt.folder.shard("ingest", replace(self.unit, system=label))
         key = digest(
             [(r.store, r.outcome, *filter(None, (r.searched_version, r.drop_error))) for r in rows]
         )
         stamp = read_stamp(path)
-        if not rows or (stamp and stamp.key == key and not rewrite):
+        if stamp and stamp.key == key and not rewrite:
             return False
         if stamp:
             # A row outlives its record, which stays behind if a folder is passed on without stores.

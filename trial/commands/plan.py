@@ -1,11 +1,12 @@
 """What a trial would still take: calls, tokens, dollars and time. Spends and writes nothing."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import ceil, inf
 from pathlib import Path
 from statistics import mean
+from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
@@ -27,14 +28,16 @@ from ...scoring.pricing.prices import (
 from ..attempt.adapter import load_adapter
 from ..attempt.asking import Call, call_of
 from ..attempt.calls.submitted import Batch
+from ..carrying.beginning import carried
 from ..folder.journal import Journal, journalled
 from ..folder.layout import Folder, Unit
 from ..read.trial import BENCHMARK
+from ..setup.fillers import find_fillers
 from ..setup.request import Request
 from ..setup.resolve import Resolved, resolve
 from ..setup.selection import select
 from ..setup.sizes import context_tokens, require_prompts_fit
-from ..status import Checklist, conversations_of
+from ..status import Checklist, by_system, conversations_of
 
 # Assumed until the folder holds calls to measure.
 REPLY_TOKENS = {"answer": 15, "judge": 3}
@@ -78,8 +81,16 @@ class Plan(BaseModel):
 
 
 def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
-    trial = resolve(request, Folder(path))
-    planner = _Planner(trial, retry_failed)
+    with TemporaryDirectory(prefix="memtrial-") as scratch:
+        if request.sources and not Folder(path).is_trial():
+            Folder(path).check_vacant()
+            path = Path(scratch)
+        with carried(request, path) as resume:
+            return _plan(resolve(resume, Folder(path)), request.sources, retry_failed)
+
+
+def _plan(trial: Resolved, sources: Sequence[Path], retry_failed: bool) -> Plan:
+    planner = _Planner(trial, sources, retry_failed)
     spec, protocol = trial.metadata.spec, trial.protocol
     systems = [
         planner.ingest(system) for system in as_begun(trial.metadata).systems if not system.given
@@ -118,10 +129,11 @@ def _seconds(models: list[ModelPlan]) -> float:
 
 
 class _Planner:
-    def __init__(self, trial: Resolved, retry_failed: bool) -> None:
-        self._trial = trial
+    def __init__(self, trial: Resolved, sources: Sequence[Path], retry_failed: bool) -> None:
+        self._trial, self._folders = trial, [trial.folder, *map(Folder, sources)]
+        fillers = find_fillers(trial.metadata, trial.adapter_files)
         self.checklist = Checklist(
-            trial.folder, trial.metadata, trial.groups, BENCHMARK.stages, retry_failed
+            trial.folder, trial.metadata, trial.groups, BENCHMARK.stages, retry_failed, fillers
         )
         self._spec, self._prices = as_begun(trial.metadata), prices_of(trial.metadata)
         self._submitted: dict[tuple[str, Unit], list[CallRow]] = defaultdict(list)
@@ -139,10 +151,11 @@ class _Planner:
 
     def ingest(self, system: SystemSpec) -> IngestPlan:
         conversations, searches = [], 0
-        for unit in (unit for unit in self.checklist.units() if unit.system == system.label):
+        filler = self.checklist.fillers.get(system.label, system.label)
+        for unit in (unit for unit in self.checklist.units() if unit.system == filler):
             lacking = self.checklist.searches_left(unit)
-            conversations += conversations_of(lacking)
-            for tier, rows in lacking.items():
+            conversations += conversations_of(lacking) if filler == system.label else []
+            for tier, rows in by_system(lacking).get(system.label, {}).items():
                 self._searched_again[tier] = {row.question_id for row in rows}
                 searches += len(rows)
         return IngestPlan(
@@ -264,7 +277,9 @@ class _Planner:
             require_prices(models, self._prices)
         if adapter.system.files_only and not (models or system.own_reader):
             return 0
-        calls = [call for call in self._earlier("ingest") if call.system == system.label]
+        selected = {row.conversation_id for row in self._trial.questions}
+        own = (call for call in self._earlier("ingest") if call.system == system.label)
+        calls = [call for call in own if call.conversation_id in selected]
         costs = [cost_of_call(call, self._prices) for call in calls]
         if not calls or None in costs:
             return None
@@ -273,7 +288,9 @@ class _Planner:
         return per_token * sum(map(self._size, conversations))
 
     def _earlier(self, stage: Stage) -> list[CallRow]:
-        return list(journalled(self._trial.folder.journals(stage)))
+        """The trial's calls and its sources', to measure by."""
+        own, *sources = (list(journalled(folder.journals(stage))) for folder in self._folders)
+        return [*(c for c in own if not (sources and c.carried)), *(c for s in sources for c in s)]
 
     def _replied(self, stage: Stage, unit: Unit, model: ModelSpec | None) -> set[Call]:
         """The calls that are paid for: those with a reply, and those in a batch."""

@@ -41,7 +41,12 @@ class Journal:
         return self.path.read_bytes() if self.path.exists() else b""
 
     def append(self, call: CallRow) -> None:
-        line = json.dumps({name: getattr(call, name) for name in _NAMES}).encode() + b"\n"
+        self.extend([call])
+
+    def extend(self, calls: Iterable[CallRow]) -> None:
+        rows = ({name: getattr(call, name) for name in _NAMES} for call in calls)
+        if not (line := "".join(f"{json.dumps(row)}\n" for row in rows).encode()):
+            return
         with self._lock:
             if not self._ends_whole:
                 self.path.parent.mkdir(parents=True, exist_ok=True)

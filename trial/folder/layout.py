@@ -18,7 +18,7 @@ from ...core.spec import Spec
 from .shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
 
 _OWN_NAMES = (
-    *(*get_args(Stage), "calls", "batches", "stores", "work", "questions.parquet"),
+    *(*get_args(Stage), "calls", "batches", "stores", "work", "earlier", "questions.parquet"),
     *("views.sql", "reproduce.yaml", "material.json", "chart.svg", "recommendation.html"),
 )
 
@@ -73,6 +73,10 @@ class Folder:
 
     def journal(self, stage: Stage, unit: Unit) -> Path:
         return self.path / "calls" / stage / f"{unit.stem}.jsonl"
+
+    def earlier_replies(self, stage: Stage, unit: Unit) -> Path:
+        """What earlier trials were told about the unit's questions, for any system to use."""
+        return self.path / "earlier" / f"{stage}_{slug(unit.group)}_run{unit.run}.jsonl"
 
     def stamps(self, stage: Stage) -> dict[str, Stamp]:
         """Those of the stage's intact shards, by the file's stem."""

@@ -8,7 +8,9 @@ from .layout import Folder, Unit
 from .shards import Stamp, read_stamp, write_shard
 
 
-def save_contexts(folder: Folder, unit: Unit, rows: Sequence[RetrieveRow], key: str = "") -> None:
+def save_contexts(
+    folder: Folder, unit: Unit, rows: Sequence[RetrieveRow], key: str = "", missing: int = 0
+) -> Stamp:
     contexts = {context: digest(context) for context in {row.context for row in rows}}
     content = [
         (
@@ -19,9 +21,11 @@ def save_contexts(folder: Folder, unit: Unit, rows: Sequence[RetrieveRow], key: 
         )
         for row in rows
     ]
-    stamp = Stamp(key, "", digest(content), sum(row.error_type is not None for row in rows))
+    failed = sum(row.error_type is not None for row in rows)
+    stamp = Stamp(key, "", digest(content), failed, missing)
     _remove_outdated(folder, unit, stamp, "answer", "judge")
     write_shard(folder.shard("retrieve", unit), RetrieveRow, rows, stamp)
+    return stamp
 
 
 def save_answers(

@@ -24,13 +24,15 @@ _BLANK = b"0" * 8
 class Stamp:
     """What a shard was made from (`key`, `upstream`) and what the next stage depends on (`digest`).
 
-    `failed` counts the failure rows that this stage wrote itself.
+    `failed` counts the failure rows that this stage wrote itself, and `missing` the questions that
+    have no row yet, because the others' rows were carried over.
     """
 
     key: str = ""
     upstream: str = ""
     digest: str = ""
     failed: int = 0
+    missing: int = 0
 
 
 @contextmanager

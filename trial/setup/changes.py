@@ -1,8 +1,10 @@
 """What may change when a folder is run again: more work, and whatever moves no score."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from math import inf
+from typing import Any
 
 from ...core.errors import InputError
 from ...core.former_defaults import PRESETS_JUDGE
@@ -20,11 +22,10 @@ _PRESETS_JUDGE = ModelSpec(model=PRESETS_JUDGE)
 _STAGE_OF: dict[str, Stage] = {"reader": "answer", "judge": "judge"}
 
 
-def extend(folder: Folder, old: Spec, request: Request) -> Spec:
-    """The folder's spec with the request's new systems, budgets, runs and conversations."""
+def overrides(old: Spec, request: Request) -> dict[str, Any]:
+    """The keys that a request sets in a folder's spec."""
     new = request.spec
-    typed = new.model_fields_set
-    asked = typed | (
+    asked = new.model_fields_set | (
         set(Spec.model_fields) - {*FREE_FIELDS, *FINISHING_FIELDS} if request.whole else set()
     )
     # A folder may come from anyone, so it never says which cluster to use.
@@ -36,13 +37,19 @@ def extend(folder: Folder, old: Spec, request: Request) -> Spec:
         former = role == "judge" and request.has_presets_judge and before == _PRESETS_JUDGE
         if former or (bare and before and before.model == after.model):
             del changes[role]
-    if "systems" in asked:
+    return changes
+
+
+def extend(folder: Folder, old: Spec, request: Request) -> Spec:
+    """The folder's spec with the request's new systems, budgets, runs and conversations."""
+    new, changes = request.spec, overrides(old, request)
+    if "systems" in changes:
         systems = {system.label: system for system in old.systems}
         systems |= {s.label: as_recorded(s, systems.get(s.label, s)) for s in new.systems}
         changes["systems"] = tuple(systems.values())
-    if "budgets" in asked:
+    if "budgets" in changes:
         changes["budgets"] = tuple(dict.fromkeys((*old.budgets, *new.budgets)))
-    if "runs" in asked:
+    if "runs" in changes:
         changes["runs"] = max(old.runs, new.runs)
     spec = old.model_copy(update=changes)
     refuse(folder, list(_differences(folder, old, spec)))
@@ -54,8 +61,8 @@ def refuse(folder: Folder, differences: list[str]) -> None:
         listed = "".join(f"\n  {difference}" for difference in differences)
         raise InputError(
             f"{folder.path} holds a trial that differs in what moves a score:{listed}\n"
-            "Choose a new folder with -o. To replay its answers or contexts with another judge, "
-            "protocol or reader, use memtrial rescore."
+            "Choose a new folder with -o. To keep all that still holds, run the same command with: "
+            f"--from {shlex.quote(str(folder.shown))} -o NEW"
         )
 
 

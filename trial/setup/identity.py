@@ -59,9 +59,13 @@ class Identities:
             versions_differ(versions, reported) if reported and reported not in versions else None
         )
 
+    def has_hidden_code(self, system: SystemSpec) -> bool:
+        """Whether some of its code is gone, or can be found only by running it."""
+        return bool(self._code.get(system.label, {}).keys() - code_on_disk(system.name))
+
     def cannot_confirm(self, system: SystemSpec, adapter: Adapter | None) -> bool:
         """Whether `change` may have missed one, because a file or the version is out of sight."""
-        if adapter is None and self._code.get(system.label, {}).keys() - code_on_disk(system.name):
+        if adapter is None and self.has_hidden_code(system):
             return True
         reports = not all(version.startswith("file ") for version in self.versions(system.label))
         return reports and not (adapter and self._reported_version(adapter))

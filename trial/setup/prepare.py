@@ -20,7 +20,8 @@ from ..attempt.lifecycle import begin_attempt
 from ..folder.layout import Folder
 from ..folder.shards import read_stamp
 from ..read.trial import BENCHMARK
-from ..status import Checklist, conversations_of
+from ..status import Checklist, by_system, conversations_of
+from .fillers import find_fillers
 from .identity import Identities, refuse_shared_module_names
 from .provenance import this_attempt
 from .request import Request
@@ -40,6 +41,10 @@ def prepare(
     request: Request, path: Path, retry_failed: bool = False
 ) -> AbstractContextManager[Attempt]:
     """Start the trial in `path`, or resume or extend the one that is there."""
+    if request.sources:
+        raise InputError(
+            "from: this trial must ask the models afresh. Take the key out of its spec."
+        )
     folder, terms = Folder(path), Terms(stages=BENCHMARK.stages, retry_failed=retry_failed)
     return begin(folder, lambda: resolve(request, folder), terms)
 
@@ -57,8 +62,10 @@ def begin(
             stack.enter_context(folder.lock())
         trial = resolver()
         terms = terms.model_copy(update={"adapter_files": trial.adapter_files}, deep=True)
+        if "retrieve" in terms.stages:
+            terms.fillers = find_fillers(trial.metadata, trial.adapter_files)
         checklist = Checklist(
-            folder, trial.metadata, trial.groups, terms.stages, terms.retry_failed
+            folder, trial.metadata, trial.groups, terms.stages, terms.retry_failed, terms.fillers
         )
         needed = _check_systems(trial, checklist, terms) if "ingest" in terms.stages else set()
         conversations = trial.conversations() if needed else ()
@@ -83,7 +90,9 @@ def _check_systems(trial: Resolved, checklist: Checklist, terms: Terms) -> set[s
     spec, known = as_begun(trial.metadata), Identities(trial.folder, trial.metadata)
     needed: dict[str, set[str]] = {system.label: set() for system in spec.systems}
     for unit in checklist.units():
-        needed[unit.system].update(conversations_of(checklist.searches_left(unit)))
+        for label, searches in by_system(checklist.searches_left(unit)).items():
+            needed[label].update(conversations_of(searches))
+            needed[unit.system].update(needed[label])
     adapters, code = [], dict(trial.metadata.code)
     for system in (system for system in spec.systems if not system.given):
         label, adapter = system.label, None
@@ -101,10 +110,14 @@ def _check_systems(trial: Resolved, checklist: Checklist, terms: Terms) -> set[s
             for model in adapter.models_to_look_up():
                 check_before_trial(model)
             terms.in_memory += (label,) if adapter.system.in_memory is True else ()
-            terms.services += (label,) if issubclass(adapter.system, Service) else ()
+            is_service = issubclass(adapter.system, Service) and label not in terms.fillers
+            terms.services += (label,) if is_service else ()
         # A system that has never filled a store may be mended, if its failures are tried again.
         standing = {"filled"} if terms.retry_failed else {"filled", "failed"}
-        if known.outcomes(label) & standing and (change := known.change(system, adapter)):
+        # Several trials were put side by side as they were, whatever has become of their code.
+        is_record = len(trial.metadata.carried_from) > 1 and adapter is None
+        has_rows = known.outcomes(label) & standing
+        if has_rows and not is_record and (change := known.change(system, adapter)):
             raise changed_system(trial.folder, label, change)
         terms.versions[label] = known.versions(label)
         code |= {label: adapter.code} if adapter and adapter.code and needed[label] else {}

@@ -10,7 +10,7 @@ import yaml
 
 from ...adapters.memory.registry import is_file
 from ...core.errors import InputError, suggest
-from ...core.spec import Spec
+from ...core.spec import Checked, OneOrMany, Spec
 from ...core.text import at_home, read_text
 from ...data.datasets.registry import named_datasets
 
@@ -24,11 +24,16 @@ MAX_VALUES = 100_000
 
 @dataclass(frozen=True)
 class Request:
-    """A spec as asked for. Unless it is `whole`, what it leaves out comes from the folder."""
+    """A spec as asked for. Unless it is `whole`, what it leaves out comes from the folder.
+
+    `sources` are the trials to begin from, and `redo` the labels not to take from them.
+    """
 
     spec: Spec
     whole: bool = True
     has_presets_judge: bool = False
+    sources: tuple[Path, ...] = ()
+    redo: tuple[str, ...] = ()
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -42,16 +47,42 @@ class Request:
         return tuple(system.name for system in self.spec.systems if is_file(system.name))
 
 
+class _Beginning(Checked):
+    """The keys that say where a trial begins from. Its results do not depend on them."""
+
+    sources: OneOrMany[Path] = ()
+    redo: OneOrMany[str] = ()
+
+
 def read_request(source: str | None, options: Mapping[str, object]) -> Request:
-    """Paths in a spec file are relative to that file, and in options to the working folder."""
+    """Paths in a spec file are relative to that file, and in options to the working folder.
+
+    A spec file that has `from` is not whole: what it leaves out comes from that trial.
+    """
     fields: dict[str, Any] = {}
+    beginning: dict[str, Any] = {}
     if source is not None:
         path = _find(source)
         fields = _anchored(_load(path), path.parent)
+        beginning = _take_beginning(fields, path.parent, source)
         Spec.parse(fields, source)
-    fields |= _anchored(dict(options), Path())
+    is_whole = source is not None and "sources" not in beginning
+    typed = _anchored(dict(options), Path())
+    beginning |= _take_beginning(typed, Path(), "")
     is_preset = source is not None and _find(source) in PRESETS.values()
-    return Request(Spec.parse(fields, ""), source is not None, is_preset and "judge" not in options)
+    spec = Spec.parse(fields | typed, "")
+    return Request(spec, is_whole, is_preset and "judge" not in options, **beginning)
+
+
+def _take_beginning(fields: dict[str, Any], base: Path, where: str) -> dict[str, Any]:
+    taken = {"sources": fields.pop("from", None) or (), "redo": fields.pop("redo", None) or ()}
+    if isinstance(taken["sources"], Path):
+        taken["sources"] = [taken["sources"]]
+    found = _Beginning.parse(taken, where)
+    sources = tuple(base / at_home(str(path)) for path in found.sources)
+    return {
+        name: value for name, value in {"sources": sources, "redo": found.redo}.items() if value
+    }
 
 
 def as_request(spec: Spec) -> Request:

@@ -7,12 +7,11 @@ from pathlib import Path
 import pytest
 
 from memtrial import About, InputError, open_trial
-from memtrial.trial.commands.carry_over import carry_over
 from memtrial.trial.setup import provenance
-from memtrial.trial.setup.request import read_request
 from tests.running import (
     MODELS,
     adapter,
+    begin_from,
     errors,
     failed_gates,
     files,
@@ -178,26 +177,19 @@ def test_from_measures_the_edited_system_anew_and_pays_nothing_for_the_others(
     edit("late.py", "bb", "dd")
     assert memtrial("plan", source, "--from", "t", "-o", "new", "--json").ok().json["calls"] == 12
     assert not Path("new").exists()
-    memtrial("run", source, "--from", "t", "-o", "new").ok()
+    printed = memtrial("run", source, "--from", "t", "-o", "new").ok().out
+    assert "Carried over from t" in printed and "What moved against t" in printed
     assert paid(model_server) == {"reader": 6, "judge": 6} and files("t") == before
     new = open_trial("new").summary()
     assert contexts("new") == {"aa dd"} and rows("new", system="bm25") == rows(system="bm25")
-    assert new.cost[1] == old.cost[1] and new.metadata.carried_over.systems == ["bm25"]
-
-
-def test_from_refuses_a_change_that_the_carried_rows_would_not_share(model_server):
-    work(**MODELS)
-    with pytest.raises(InputError, match="reader: "):
-        carry_over(Path("t"), read_request(None, {"reader": "openai:other"}), Path("new"))
-    assert not Path("new").exists()
+    assert new.cost[1] == old.cost[1] and new.metadata.carried_from[0].systems == ["bm25"]
 
 
 def test_from_measures_anew_a_system_that_cannot_say_what_version_it_is():
     system = versioned(needs_store=True)
     work(systems=[adapter(system)])
     system.version = "2"
-    carry_over(Path("t"), read_request("spec.yaml", {}), Path("new"))
-    assert resume("new", "spec.yaml").summary().systems[0].version == "2"
+    assert begin_from(spec="spec.yaml").summary().systems[0].version == "2"
 
 
 def test_from_wants_an_adapter_named_whose_files_only_running_it_can_find():
@@ -209,7 +201,7 @@ def test_from_wants_an_adapter_named_whose_files_only_running_it_can_find():
     sys.path.remove(str(Path("lib").resolve()))
     edit("lib/hidden.py", "bb", "dd")
     with pytest.raises(InputError, match="add it with -s"):
-        carry_over(Path("t"), read_request(None, {}), Path("new"))
+        begin_from()
 
 
 def test_a_failed_search_does_not_hide_an_upgrade():

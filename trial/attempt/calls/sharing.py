@@ -6,7 +6,7 @@ A task claims the prompts that it is about to send. The claims are files, so the
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -19,10 +19,14 @@ POLL = 0.02
 
 @dataclass(frozen=True)
 class Sharing:
-    """`claims` is this task's file, beside those of the tasks that write the `journals`."""
+    """`claims` is this task's file, beside those of the tasks that write the `journals`.
+
+    The journal `earlier` has the replies of the trials that this one was begun from.
+    """
 
     claims: Path
     journals: Sequence[Path]
+    earlier: Path
     check: Callable[[], None]
 
     @contextmanager
@@ -34,7 +38,10 @@ class Sharing:
             yield self._claimed()
 
     def replies(self, requests: Collection[str]) -> Iterator[CallRow]:
-        return (row for path in self.journals for row in Journal(path).find(requests))
+        """The later of two is to be preferred, so that only one copy counts as carried over."""
+        yield from Journal(self.earlier).find(requests)
+        for path in self.journals:
+            yield from (replace(row, carried=False) for row in Journal(path).find(requests))
 
     def claim(self, keys: Collection[str]) -> None:
         self.claims.write_text("\n".join(keys), encoding="ascii")

@@ -1,0 +1,1 @@
+"""`--from`: beginning a trial with all that still holds of earlier ones."""
