@@ -1,11 +1,15 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+# uv installs in seconds where pip takes minutes. It uses the system's certificates and pip's index.
+export UV_SYSTEM_CERTS ?= 1
+INDEX = $(or $(PIP_INDEX_URL),$(shell "$(BIN)/pip" config get global.index-url 2>/dev/null))
+INSTALL = "$(BIN)/uv" pip install -q -p .venv $(addprefix --default-index ,$(INDEX)) -c requirements.lock
 # mypy and import-linter need the package's folder to be called memtrial.
 LINKED = d=$$(mktemp -d) && trap 'rm -r "$$d"' EXIT && ln -s "$(CURDIR)" "$$d/memtrial" && cd "$$d"
 
 .PHONY: demo test test-slow test-long lint types imports check lock
 
-demo: .venv/installed
+demo: .venv/core
 	"$(BIN)/memtrial" run
 
 test: .venv/installed
@@ -29,16 +33,19 @@ types: .venv/installed
 imports: .venv/installed
 	$(LINKED) && PYTHONPATH=. "$(BIN)/lint-imports" memtrial/pyproject.toml --no-cache
 
-# Needs uv.
-lock:
-	uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock
+lock: .venv/bin/uv
+	"$(BIN)/uv" pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock
 
-.venv/installed: requirements.lock
+.venv/bin/uv:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memtrial needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	"$(BIN)/pip" install -q --no-deps --no-compile -r requirements.lock
-	"$(BIN)/pip" install -q --no-deps -e .
-# On every core, which pip would not use. Some packages ship files that are not meant to compile.
-	"$(BIN)/python" -W ignore -m compileall -qq -j0 -x "/tests/" .venv/lib || true
-	"$(BIN)/python" -m compileall -q -x "/(\.venv|tests)/" .
+	"$(BIN)/pip" install -q --no-compile uv==0.13.15
+
+.venv/core: requirements.lock | .venv/bin/uv
+	$(INSTALL) -e .
 	touch $@
+
+# With every extra and the development tools.
+.venv/installed: requirements.lock | .venv/bin/uv
+	$(INSTALL) -e ".[dev]"
+	touch $@ .venv/core
