@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .trial.read.compare import compare_trials as compare_trials
     from .trial.read.trial import Trial as Trial
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `memtrial --help` loads nothing heavy.
 _EXPORTS = {
