@@ -15,6 +15,13 @@ class Forgetful(Full):
         print("noise")
         return self.turns[-2:]
 """
+AGENT = """
+from memtrial.adapters.memory.systems.baselines import Full
+
+class Agent(Full):
+    def answer(self, query):
+        return "I forget."
+"""
 SPENDS = """
 from memtrial.adapters.memory.systems.baselines import Full
 
@@ -65,6 +72,16 @@ def test_partly_visible_facts_are_partial_in_clean_json(check, tmp_path):
         ("Forgetful", "PARTIAL"),
         ("full", "PASS"),
     ]
+
+
+def test_a_system_is_asked_or_searched_as_in_a_trial(check, tmp_path):
+    (tmp_path / "mine.py").write_text(AGENT)
+    entries = ["mine.py:Agent", {"name": "mine.py:Agent", "label": "searched", "own_reader": False}]
+    (tmp_path / "trial.yaml").write_text(json.dumps({"systems": entries}))
+    assert [verdict[0] for verdict in verdicts(check("trial.yaml")[1])] == ["FAIL", "PASS"]
+    (tmp_path / "trial.yaml").write_text("systems: [{name: full, own_reader: true}]")
+    status, _, errors = check("trial.yaml")
+    assert status == 2 and "full has no answer(query)" in errors
 
 
 def test_a_missing_key_fails_and_the_others_are_still_checked(check):

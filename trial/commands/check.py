@@ -12,6 +12,7 @@ from ...core.errors import CallFailed, OperatorError
 from ...core.spec import ModelSpec, Spec, SystemSpec
 from ...scoring.pricing.prices import dollars, price_of
 from ..attempt.adapter import load_adapter
+from ..setup.recommended import with_own_reader
 
 # The tokens in and out that a system's model is assumed to take for a write, or for two turns of
 # a longer one. mem0's prompt alone has 8,400.
@@ -77,7 +78,7 @@ def _prepare(system: SystemSpec, spec: Spec, notices: list[str]) -> Callable[[],
     subject = Subject(
         adapter.system,
         adapter.options,
-        system.traits,
+        with_own_reader(system, adapter.system).traits,
         system.roles or adapter.system.roles,
         system.unit or adapter.system.unit,
         system.stores or adapter.system.stores,

@@ -5,6 +5,7 @@ A report loads no adapter, and a resume must go on as the trial began.
 
 from collections.abc import Collection, Sequence
 
+from ...adapters.memory.contract import System
 from ...core.errors import InputError
 from ...core.rows import QuestionRow
 from ...core.spec import Spec, SystemSpec
@@ -31,28 +32,35 @@ def with_recommendations(
     return spec.model_copy(update={"systems": systems})
 
 
-def _filled_in(
-    entry: SystemSpec, questions: Sequence[QuestionRow], files: Collection[str]
-) -> SystemSpec:
-    system = load_adapter(entry, files, afresh=True).system
+def with_own_reader(entry: SystemSpec, system: type[System]) -> SystemSpec:
+    """The entry, with `own_reader` set if the system is to answer by itself."""
     answers = system.answers_itself() if entry.own_reader is None else entry.own_reader
     if not (system.answers_itself() if answers else system.can_search()):
         method = "answer(query)" if answers else "search(query)"
         raise InputError(f"{entry.label} has no {method}. Leave own_reader out of its entry.")
-    if answers:
-        _require_answerable(entry, questions)
-        return entry.model_copy(update={"own_reader": True})
-    if entry.stores is None and system.stores == "per-speaker" and _between_people(questions):
-        return entry.model_copy(update={"stores": "per-speaker"})
-    return entry
-
-
-def _require_answerable(entry: SystemSpec, questions: Sequence[QuestionRow]) -> None:
+    if not answers:
+        return entry
     if entry.rerank or entry.stores == "per-speaker":
         raise InputError(
             f"{entry.label} answers by itself, so it has one store and nothing to rerank. Leave "
             "stores and rerank out of its entry, or set own_reader: false."
         )
+    return entry.model_copy(update={"own_reader": True})
+
+
+def _filled_in(
+    entry: SystemSpec, questions: Sequence[QuestionRow], files: Collection[str]
+) -> SystemSpec:
+    system = load_adapter(entry, files, afresh=True).system
+    entry = with_own_reader(entry, system)
+    if entry.own_reader:
+        _require_no_choices(entry, questions)
+    elif entry.stores is None and system.stores == "per-speaker" and _between_people(questions):
+        return entry.model_copy(update={"stores": "per-speaker"})
+    return entry
+
+
+def _require_no_choices(entry: SystemSpec, questions: Sequence[QuestionRow]) -> None:
     if any(question.choices for question in questions):
         raise InputError(
             f"{entry.label} answers by itself, but these questions have choices, which no system "

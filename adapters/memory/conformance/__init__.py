@@ -5,7 +5,7 @@ from typing import Any
 
 from ....core.settings import switch_telemetry_off
 from ....core.spec import Patience
-from ....core.traits import ORDINARY, traits_of
+from ....core.traits import ORDINARY, OWN_READER, traits_of
 from ..contract import System
 from ..registry import load_system
 from .examination import examine
@@ -30,6 +30,7 @@ def check_conformance(
     loaded = load_system(system) if isinstance(system, str) else system
     checked = loaded.Options.parse(dict(options or {}), f"options of {loaded.__name__}")
     traits = traits_of(system) if isinstance(system, str) else ORDINARY
+    traits = OWN_READER if loaded.answers_itself() else traits
     subject = Subject(loaded, checked, traits, loaded.roles, loaded.unit, loaded.stores)
     findings = examine(subject, Patience.parse(patience, "patience"))
     if faults := [f"{f.status} {f.name}: {f.detail}" for f in findings if f.status != "PASS"]:

@@ -1,7 +1,7 @@
 """Judging what would reach the reader: who said a fact, when, and how much of a budget is used."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from ....core.language.context import fit, render
 from ....core.records import Memory
@@ -59,6 +59,18 @@ def dates(recalled: Recalled) -> Verdict:
     if warnings:
         return Verdict("PASS", "no fact is dated today", tuple(warnings))
     return Verdict("PASS", "the conversation's dates reach the reader")
+
+
+def date_in(answer: str) -> Verdict:
+    """`answer` is a system's own, to the DATE_QUESTION."""
+    if str(ASKED.year) in answer:
+        return Verdict("PASS", "it can say when a fact was told")
+    given = f"asked when a fact from {ASKED.year} was told, it answered {answer[:100]!r}"
+    if str(datetime.now().year) in answer:
+        return Verdict("PARTIAL", given)
+    return Verdict(
+        "PASS", "no fact is dated today", (f"{given}, so questions about time will suffer",)
+    )
 
 
 def budget(results: Recalled, broad: list[Memory], held: list[Memory] | None) -> Verdict:

@@ -139,9 +139,12 @@ class _Examination:
     def speakers(self) -> Verdict:
         if not self.found:
             return Verdict("PASS", "nobody to recall")
-        return contexts.speakers(self.recalled, sees_memories=True)
+        return contexts.speakers(self.recalled, sees_memories=not self.subject.answers)
 
     def dates(self) -> Verdict:
+        if self.subject.answers:
+            with self.short.in_use() as store:
+                return contexts.date_in(store.answer(sentinels.DATE_QUESTION))
         return contexts.dates(self.recalled) if self.found else Verdict("PASS", "nothing to date")
 
     def isolation(self) -> Verdict:
@@ -169,11 +172,12 @@ class _Examination:
             return Verdict("PARTIAL", "memories() leaves out a fact that search() finds")
         pairs = [(fact, memory) for fact, found in self.recalled.items() for memory in found]
         quotes = [fact.turn.text in one_line(memory.text) for fact, memory in pairs]
-        if self.system.verbatim and pairs and not any(quotes):
+        if self.system.verbatim and not self.subject.answers and pairs and not any(quotes):
             return Verdict("PARTIAL", "it is declared verbatim, but rewrites the turns")
         written = self.subject.adds(self.short_talk)[0]
         own = {session.id for session in written} | {fact.turn.id for fact in self.recalled}
         able = {
+            "answers by itself": self.subject.answers,
             "lists its memories": held is not None,
             "cites its sources": any(own.intersection(memory.source_ids) for _, memory in pairs),
             "reports when it has settled": self.system.settled is not System.settled,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....core.errors import CallFailed, OperatorError
+from ....core.language.reasoning import without_reasoning
 from ....core.records import ChatSession, EvidenceQuery, Memory, Query
 from ....core.spec import IngestUnit, Patience, Roles, StoreLayout
 from ....core.traits import Traits
@@ -31,9 +32,16 @@ class Subject:
     stores: StoreLayout
 
     @property
+    def answers(self) -> bool:
+        """Whether it is asked for answers, and not searched."""
+        return self.traits.delivers == "answers"
+
+    @property
     def users(self) -> list[tuple[str, ...]]:
         """For each part of a store, the speakers who get the role `user` in it."""
-        return [(FIRST,), (SECOND,)] if self.stores == "per-speaker" else [_USERS[self.roles]]
+        if self.stores == "per-speaker" and not self.answers:
+            return [(FIRST,), (SECOND,)]
+        return [_USERS[self.roles]]
 
     def adds(self, talk: Talk) -> list[list[ChatSession]]:
         """What each part of a store is sent."""
@@ -72,7 +80,13 @@ class Scratch:
         found = (self._driver(part).search(query)[0] for part in self._parts)
         return list(dict.fromkeys(take_turns(found)))
 
+    def answer(self, question: str) -> str:
+        return without_reasoning(self._driver(self._parts[0]).answer(Query(question, ASKED))[0])
+
     def results_for(self, fact: Sentinel, budget: int | None = 2048) -> list[Memory]:
+        """A system's own answer counts as its one result."""
+        if self.subject.answers:
+            return [Memory(self.answer(fact.question))]
         if self.subject.traits.delivers == "evidence":
             return self.search(EvidenceQuery(fact.question, evidence=frozenset({fact.turn.id})))
         return self.search(Query(fact.question, ASKED, budget))

@@ -197,9 +197,53 @@ class NeverSettles(Sound):
         return False
 
 
-@pytest.mark.parametrize(
-    "system", [Sound, Asynchronous, "none", "window", "bm25", "bm25-context", "full", "oracle"]
-)
+class Answers(Sound):
+    search, verbatim, stores = System.search, True, "per-speaker"
+
+    def answer(self, query):
+        assert query.budget is None
+        [best] = ranked(query, self.notes())[:1] or [Memory("Who knows?")]
+        return self.when(best) if "month" in query.text else best.text.split()[-1]
+
+    def notes(self):
+        return STORES.get(self.store.name, [])
+
+    def when(self, memory):
+        return f"{memory.date:%B %Y}"
+
+
+class AnswersFromSelf(Answers):
+    held = ()
+
+    def add(self, session):
+        self.held += tuple(Memory(t.text, (), session.date, t.speaker) for t in session.turns)
+
+    def notes(self):
+        return self.held
+
+
+class AnswersInMemory(AnswersFromSelf):
+    in_memory = True
+
+
+class AnswersToday(Answers):
+    def when(self, memory):
+        return f"{datetime.now():%B %Y}"
+
+
+class AnswersNoDate(Answers):
+    def when(self, memory):
+        return "I cannot say."
+
+
+class AnswersForTheUser(Answers, HearsOnlyTheUser):
+    pass
+
+
+BASELINES = ["none", "closed-book", "window", "bm25", "bm25-context", "full", "oracle"]
+
+
+@pytest.mark.parametrize("system", [Sound, Asynchronous, Answers, AnswersInMemory, *BASELINES])
 def test_sound_systems_pass(system):
     assert check_conformance(system)[-1].name == "drop"
     assert not STORES
@@ -209,6 +253,9 @@ def test_sound_systems_pass(system):
     ("system", "finding"),
     [
         (KeepsOnSelf, "declare in_memory = True"),
+        (AnswersFromSelf, "declare in_memory = True"),
+        (AnswersToday, "PARTIAL dates"),
+        (AnswersForTheUser, "FAIL speakers: nothing that the second speaker said is found"),
         (ConnectsInOpen, "in_memory = True. The new one said: AttributeError"),
         (HearsOnlyTheUser, "FAIL speakers: nothing that the second speaker said is found"),
         (HearsOnlyTheSecond, "FAIL speakers: nothing that the first speaker said is found"),
@@ -237,7 +284,9 @@ def warnings_of(system):
     return [finding.detail for finding in check_conformance(system) if finding.name == "warning"]
 
 
-@pytest.mark.parametrize("system", [Sound, AUserPerStore, EveryoneIsTheUser, KeepsLittle, "bm25"])
+@pytest.mark.parametrize(
+    "system", [Sound, Answers, AUserPerStore, EveryoneIsTheUser, KeepsLittle, "bm25"]
+)
 def test_a_system_without_a_handicap_gets_no_warning(system):
     assert warnings_of(system) == [] and not STORES
 
@@ -247,6 +296,7 @@ def test_a_system_without_a_handicap_gets_no_warning(system):
     [
         (Nameless, "do not name their speaker"),
         (Undated, "6 of 6 facts came back without their date"),
+        (AnswersNoDate, "it answered 'I cannot say.'"),
         (OneDateForAll, "a fact from 2021-06-17 came back dated 2021-03-09"),
         (Unranked, "only 2 of 4 facts reach the reader within 512 tokens"),
         (TopTen, "of 512 tokens. Pass Query.limit"),
