@@ -13,7 +13,12 @@ SYSTEM_OPTIONS: dict[str, dict[str, Any]] = {
     "zep": {"search": "context", "documents": False},
     "statewave": {"search": "context", "version_of": "sdk", "grace_seconds": 5},
     "mirix": {"search": "conversation", "chaining": True},
-    "memos": {"relativity": 0.45, "name_owner": False},
+    "memos": {
+        "relativity": 0.45,
+        "name_owner": False,
+        "vendor_limit": None,
+        "turns_per_write": None,
+    },
     "memobase": {"vendor_tokens": None, "order": "profile-first", "name_owner": False},
     "memorybear": {"name_owner": False},
     "supermemory": {"threshold": None, "vendor_limit": None},

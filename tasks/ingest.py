@@ -23,6 +23,10 @@ from .outcome import CACHED, Outcome
 from .searcher import of_conversation
 from .sharers import note_sharers
 
+ONE_STORE = (
+    "ran with one store. Between two people it should have one for each, or it may lose one."
+)
+
 
 def ingest(attempt: Attempt, unit: Unit, again: bool = False) -> Outcome:
     return fill_stores(Stores(attempt, unit), again, Blinded, sample_writes)
@@ -215,6 +219,8 @@ def _describe(stores: Stores, store: OpenStore, abouts: list[About]) -> None:
     store.record.meters_by_route = None in said and False not in said
     row.metered = said == {True} or (store.record.meters_by_route and store.has_routed_calls)
     row.warnings = list(dict.fromkeys(redact(text) for about in abouts for text in about.warnings))
+    if (store.adapter.spec.stores, store.adapter.system.stores) == ("one", "per-speaker"):
+        row.warnings.append(ONE_STORE)
 
 
 def _about(store: OpenStore, part: str) -> About:

@@ -2,6 +2,7 @@
 
 A delete removes the rows and then answers "failure". A listing has each memory twice. A failed
 search is an empty 200. A memory that shares no word with the query has a relativity of 0.1.
+A memory's sources are all the messages of its write.
 Its extraction takes the user's side, and keeps only what the user takes up of the assistant's
 words. Here the user takes up nothing.
 """
@@ -30,8 +31,10 @@ class MemOSServer(MemoryServer):
     def add(self, request):
         [cube] = request.json["writable_cube_ids"]
         today = {"chat_time": "09:00 AM on 01 January, 2099"}
+        sources = [today | message for message in request.json["messages"]]
+        metadata = {"sources": sources, "session_id": request.json["session_id"]}
         made = [
-            {"memory": message["content"], "metadata": {"sources": [today | message]}}
+            {"memory": message["content"], "metadata": metadata}
             for message in request.json["messages"]
             if self.outcome != "empty" and message["role"] == "user"
         ]

@@ -1,12 +1,14 @@
 """A self-hosted MemOS server: a user and a memory cube per store."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
 from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query
+from ....core.spec import Count
 from .. import contract
 from ..contract import EXTRACTION_TIMEOUT, About, Store
 from ..kit.departures import departures
@@ -14,11 +16,12 @@ from ..kit.http import Client, expect, present
 from ..kit.owner import Owner
 from ..kit.ranking import swallowed_search
 from ..kit.service import Access, Service
-from ..kit.splitting import line
+from ..kit.splitting import batches, line
 from ..kit.timestamps import from_wire
 
 T = TypeVar("T")
 SERVERS_RELATIVITY = 0.45
+BENCHMARKS_TURNS, BENCHMARKS_LIMIT = 2, 20
 
 
 class MemOSOptions(contract.Options):
@@ -27,6 +30,9 @@ class MemOSOptions(contract.Options):
     mode: Literal["fast", "fine", "mixture"] | None = None
     relativity: float | None = Field(None, ge=0)
     name_owner: bool = True
+    vendor_limit: Count | None = BENCHMARKS_LIMIT
+    # None: all that one `add` is given.
+    turns_per_write: Count | None = BENCHMARKS_TURNS
 
 
 class _Item(BaseModel):
@@ -66,25 +72,28 @@ class MemOS(Service):
         ]
         # Without Redis the server reports no queued work, so only a synchronous write is known
         # to be finished.
-        made = self._post(
+        write = partial(
+            self._post,
             "/product/add",
             list[Any],
             writable_cube_ids=[self.store.name],
             session_id=session.id,
-            messages=messages,
             async_mode="sync",
         )
-        self.extracted = (self.extracted or 0) + len(made)
+        for batch in batches(messages, self.store.options.turns_per_write):
+            made = self.store.retried(partial(write, messages=batch))
+            self.extracted = (self.extracted or 0) + len(made)
 
     def settled(self) -> bool:
         reply = self.client.get("/product/scheduler/status", user_id=self.store.name)
-        statuses = {task.get("status") for task in _data(list[dict[str, Any]], reply)}
+        statuses = [task.get("status") for task in _data(list[dict[str, Any]], reply)]
         if "failed" in statuses:
             raise CallFailed("a background task of MemOS failed. See the server's log.")
         # After a question in mid-history, this instance has seen only the latest writes.
         if self.extracted == 0 and not self.memories():
             raise CallFailed("MemOS extracted no memories. Check the server's model.")
-        if statuses & {"waiting", "in_progress"}:
+        self.store.backlog = sum(status in ("waiting", "in_progress") for status in statuses)
+        if self.store.backlog:
             return False
         if self._cannot_search():
             raise OperatorError(
@@ -98,7 +107,7 @@ class MemOS(Service):
         fills_limit = query.limit and options.relativity is None
         found = self._search(
             query.text,
-            top_k=query.limit,
+            top_k=query.limit or options.vendor_limit,
             reference_time=query.date and query.date.isoformat(),
             mode=options.mode,
             relativity=0 if fills_limit else options.relativity,
@@ -134,6 +143,10 @@ class MemOS(Service):
         return About(
             mode=f"synchronous writes, {options.mode or 'fast'} search, relativity {threshold}",
             warnings=departures(
+                "synchronous writes",
+                options.turns_per_write != BENCHMARKS_TURNS and "not two turns to a write",
+                options.vendor_limit != BENCHMARKS_LIMIT
+                and "another count under the vendor budget",
                 options.mode not in (None, "fast") and f"{options.mode} search",
                 options.relativity != SERVERS_RELATIVITY and f"relativity {threshold}",
             ),
@@ -156,9 +169,12 @@ def _memories(found: _Found) -> list[Memory]:
 def _memory(item: _Item) -> Memory:
     sources = [source for source in item.metadata.get("sources") or () if isinstance(source, dict)]
     ids = dict.fromkeys(str(source["message_id"]) for source in sources if source.get("message_id"))
+    # A memory names every turn that its model was shown, which would pass for retrieving them all.
+    session = item.metadata.get("session_id")
+    cited = tuple(ids) if len(ids) <= BENCHMARKS_TURNS else (str(session),) if session else ()
     times = {source.get("chat_time") for source in sources}
     date = None
     # The server fills a missing time with today's, in prose. That is no date of the conversation.
     with suppress(CallFailed):
         date = from_wire(times.pop()) if len(times) == 1 else None
-    return Memory(item.memory, tuple(ids), date)
+    return Memory(item.memory, cited, date)

@@ -116,12 +116,9 @@ class Statewave(Service):
                 partial(_call, self.client.create_episodes_batch, episodes)
             )
             mark = "" if session.date else UNDATED
-            self.ledger.record(
-                {
-                    str(episode.id): Memory(mark, tuple(turn.id for turn in turns))
-                    for episode, (_, turns) in zip(created.episodes, batch, strict=False)
-                }
-            )
+            # To cite an episode's turns would pass for retrieving them all.
+            source = Memory(mark, (session.id,))
+            self.ledger.record({str(episode.id): source for episode in created.episodes})
 
     def _episode(
         self, session: ChatSession, number: int, turns: list[Turn], stamp: str
@@ -148,6 +145,7 @@ class Statewave(Service):
             if job.status == "failed":
                 raise CallFailed(f"Statewave could not compile the episodes: {job.error}")
             if job.status != "completed":
+                self.store.backlog = 1
                 return False
             if not (held := list(self._held())):
                 raise CallFailed("Statewave compiled no memories. Check the server's model.")
@@ -159,6 +157,7 @@ class Statewave(Service):
         """Vectors follow the compile job without a signal, and only a search shows them."""
         is_late = self.vectors_due.over()
         self.unembedded = [text for text in self.unembedded if not self._finds(text, text, 5)]
+        self.store.backlog = 0 if is_late else len(self.unembedded)
         if is_late and self.sample and self.unembedded == self.sample:
             raise CallFailed("Statewave left its memories without vectors. See the server's log.")
         return is_late or not self.unembedded

@@ -218,6 +218,7 @@ class Zep(Service):
         warnings = departures(
             "the default ontology, not its custom ontology",
             options.graph == "user" and "a user's graph, not a standalone one",
+            options.documents and options.graph != "user" and "a document per chat session",
             options.search == "context" and "get_context, not reranked facts and entities",
         ) + ("Zep processed some episodes only in part.",) * bool(self.partial)
         grouped = ", a document per chat session" * (options.documents and options.graph != "user")

@@ -4,7 +4,9 @@ Some versions keep a document's chunks as memories, and extract facts from five 
 of the agent. Later ones extract during the write and keep only the facts. The memories tell which.
 """
 
+import json
 from itertools import count
+from math import ceil
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -84,10 +86,15 @@ class NeoAgent(Service):
         self.options: NeoAgentOptions = store.options
         self.client = Account(self.access.url, self.access.key or "", store.name)
         self._ledger, self._owner = Ledger(store.path), Owner(store.path)
-        # How many chunks the runs so far have had room for. A file, so no run is paid for twice.
-        self._drained = store.path / "drained.txt"
+        # How many chunks the runs so far have had room for, and the runs since the last write.
+        # A file, so that a new instance pays for no further ones.
+        self._progress = store.path / "drained.json"
+        saved = self._progress.read_bytes() if self._progress.exists() else b""
+        self._drained: int
+        self._runs: int
+        self._drained, self._runs = json.loads(saved or "[0, 0]")
         self._grace = Grace(self.options.grace_seconds)
-        self._runs = self._held = 0
+        self._held = 0
 
     def open(self) -> dict[str, Any]:
         self.client.register()
@@ -120,7 +127,7 @@ class NeoAgent(Service):
             raise CallFailed(f"NeoAgent's ingestion ended as {ingested.status}")
         source = Memory(title, (session.id,), session.date)
         self._ledger.record(dict.fromkeys(ingested.memory_ids, source))
-        self._runs = 0
+        self._note(self._drained, runs=0)
 
     def settled(self) -> bool:
         """Run the agent until every chunk has had its turn, letting each extraction come to rest.
@@ -131,15 +138,16 @@ class NeoAgent(Service):
         if len(held) != self._held:
             self._held = len(held)
             self._grace.restart()
-        if self._drained.exists() and not self._grace.over():
-            return False
         waiting = self._undrained(held)
-        if not waiting or self._runs >= self.options.max_runs:
+        runs_left = min(ceil(waiting / CHUNKS_PER_RUN), max(self.options.max_runs - self._runs, 0))
+        self.store.backlog = runs_left
+        if self._drained and not self._grace.over():
+            return False
+        if not runs_left:
             return True
         self.client.request("POST", "/agents", {"task": IDLE_TASK, "options": {}})
         chunks = sum(item.is_chunk for item in held)
-        self._drained.write_text(str(chunks - max(waiting - CHUNKS_PER_RUN, 0)), encoding="utf-8")
-        self._runs += 1
+        self._note(chunks - max(waiting - CHUNKS_PER_RUN, 0), self._runs + 1)
         self._grace.restart()
         return False
 
@@ -181,10 +189,11 @@ class NeoAgent(Service):
         )
 
     def _undrained(self, held: list[_Item]) -> int:
-        drained = (
-            int(self._drained.read_text(encoding="utf-8") or 0) if self._drained.exists() else 0
-        )
-        return max(sum(item.is_chunk for item in held) - drained, 0)
+        return max(sum(item.is_chunk for item in held) - self._drained, 0)
+
+    def _note(self, drained: int, runs: int) -> None:
+        self._drained, self._runs = drained, runs
+        self._progress.write_text(json.dumps([drained, runs]), encoding="utf-8")
 
     def _listed(self, **params: str) -> list[_Item]:
         held: list[_Item] = []

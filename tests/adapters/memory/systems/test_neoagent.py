@@ -107,6 +107,12 @@ def test_chunks_without_facts_are_a_warning(server, outcome, runs, warning):
         assert warning in store.about().warnings[0]
 
 
+def test_a_new_instance_does_not_pay_for_runs_beyond_the_most(server):
+    with driven("neoagent", *TWELVE, max_runs=2) as store:
+        store.settle()
+    assert len(server.sent("/agents")) == 2
+
+
 def test_a_server_without_a_model_fails_the_ingest(server):
     server.outcome = "failed"
     with pytest.raises(CallFailed, match="No AI providers"), driven("neoagent", KITE):

@@ -41,8 +41,21 @@ def test_supermemory_returns_chunks_with_their_session(serve):
 def test_memos_passes_the_questions_date_and_cites_turns(serve):
     server = serve(MemOSServer)
     with driven("memos", KITE) as store:
-        assert store.search(Query("kite", DATE))[0][0].source_ids == ("D1:1",)
+        assert store.search(Query("kite", DATE))[0][0].source_ids == ("D1:1", "D1:2")
     assert server.requests[-1].json["reference_time"] == "2023-05-08T13:56:00"
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes", "cited"), [({}, [2, 1], ("D1:3",)), (former("memos"), [3], ("S1",))]
+)
+def test_memos_writes_pairs_and_a_longer_write_is_cited_as_its_session(
+    serve, options, sizes, cited
+):
+    server = serve(MemOSServer)
+    with driven("memos", chat("Hello.", "Tea?", "My kite is orange."), **options) as store:
+        assert store.search(ASK)[0][0].source_ids == cited
+        assert ("two turns" in store.about().warnings[0]) == bool(options)
+    assert [len(request.json["messages"]) for request in server.sent("/add")] == sizes
 
 
 def test_memos_fills_a_budget_without_its_threshold_and_lists_each_memory_once(serve):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from memtrial import CallFailed, OperatorError, Query, check_conformance
+from memtrial.adapters.memory.backlogs import Backlogs
 from memtrial.adapters.memory.registry import load_system
 from memtrial.core.language.context import fit
 from tests.adapters.memory.driving import QUICK, chat, driven, handicaps
@@ -38,7 +39,7 @@ SERVICES = [
     Service("zep", ZepServer, "/episodes", "/search", None, None),
     Service("statewave", StatewaveServer, "/batch", "/search", "limit", "64", "200"),
     Service("supermemory", SupermemoryServer, "/document", "/search", "limit", 64, 10),
-    Service("memos", MemOSServer, "/add", "/search", "top_k", 64),
+    Service("memos", MemOSServer, "/add", "/search", "top_k", 64, 20),
     Service("memobase", MemobaseServer, "/insert", "/context", "max_token_size", "512", "3000"),
     Service("mirix", MirixServer, "/add_sync", "/search", "limit", "64", "15"),
     Service("memorybear", MemoryBearServer, "/write", "/read", None, None),
@@ -181,6 +182,17 @@ def test_a_new_instance_still_waits_for_what_the_old_one_wrote(service, server):
         store.close()
         store.settle()
         assert "orange" in fit(store.search(ASK)[0], 512).text
+
+
+@every(but=["rest", "mirix", "memorybear"])
+def test_a_queue_is_reported_as_a_backlog_until_it_is_empty(service, server):
+    server.lag, seen = 2, []
+    backlogs = Backlogs()
+    backlogs.note = lambda store, jobs: seen.append(jobs)
+    with driven(service.name) as store:
+        store.add(KITE)
+        store.settle(backlogs)
+    assert any(seen) and seen[-1] == 0
 
 
 @every(but=["memos", "memobase", "mirix", "memorybear", "neoagent"])

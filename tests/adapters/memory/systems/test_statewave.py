@@ -17,7 +17,7 @@ def test_statewave_does_not_return_the_question_as_a_memory(serve):
         found, _ = store.search(ASK)
         assert store.search(Query("kite", top_k=1))[0][0].date == DATE
     assert not any(ASK.text in memory.text for memory in found)
-    assert found[-1].source_ids == ("D1:1", "D1:2")
+    assert found[-1].source_ids == ("S1",)
 
 
 @pytest.mark.parametrize(
