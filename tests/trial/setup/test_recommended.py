@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from memtrial import Memory, System
-from tests.running import adapter, dataset, resume, work
+from memtrial import About, Memory, System
+from tests.running import adapter, begin_from, dataset, resume, spec_file, work
 
 
 def personal():
@@ -18,6 +18,9 @@ def personal():
 
         def search(self, query):
             return [Memory("Nothing.")]
+
+        def about(self):
+            return About("1")
 
         def drop(self):
             pass
@@ -48,3 +51,13 @@ def test_a_trial_keeps_the_stores_that_it_began_with():
     system.stores = "per-speaker"
     resume(source="spec.yaml", runs=2)
     assert len(system.opened) == 2
+
+
+def test_a_trial_begun_from_another_keeps_its_stores_and_recommends_for_a_new_system():
+    system = personal()
+    systems = [adapter(system)]
+    work(systems=systems, dataset=dataset(1))
+    systems.append({"name": systems[0], "label": "added"})
+    summary = begin_from(spec=spec_file(systems=systems)).summary()
+    assert [each.knobs.get("stores") for each in summary.systems] == ["per-speaker"] * 2
+    assert len(system.opened) == 4
