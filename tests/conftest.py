@@ -16,7 +16,8 @@ switch_telemetry_off()
 # No test may reach a real service with the developer's own keys.
 OUTSIDE = re.compile(
     "(OPENAI|ANTHROPIC|OPENROUTER|OLLAMA|ZEP|STATEWAVE|HINDSIGHT|LETTA|SUPERMEMORY|MEMOS|MEMOBASE"
-    "|MIRIX|MEMORYBEAR|NEOAGENT|AZURE|GEMINI|AWS)_|MEM0_(?!TELEMETRY)|MEMTRIAL_(?!TEST_|LIVE_)|PREFECT_(API|HOME|PROFILE)"
+    "|MIRIX|MEMORYBEAR|NEOAGENT|NEO4J|FALKORDB|AZURE|GEMINI|AWS)_"
+    "|MEM0_(?!TELEMETRY)|MEMTRIAL_(?!TEST_|LIVE_)|PREFECT_(API|HOME|PROFILE)"
 )
 for name in filter(OUTSIDE.match, list(os.environ)):
     del os.environ[name]

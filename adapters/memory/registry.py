@@ -42,7 +42,7 @@ BUILT_IN = {
     "mem0-server": Entry(
         ".mem0.self_hosted:Mem0Server", "contract-tested only", "Self-hosted Mem0"
     ),
-    "graphiti": Entry(".graphiti.system:Graphiti", "run live", "Zep's open graph engine"),
+    "graphiti": Entry(".graphiti.system:Graphiti", "run live", "Zep's open engine, run on Kuzu"),
     "langmem": Entry(".langmem:LangMem", "run live", "LangChain's memory manager"),
     "memu": Entry(".memu:MemU", "run live", "The MemU library; needs Python 3.13"),
     "hindsight": Entry(".hindsight.system:Hindsight", "run live", "A Hindsight server"),

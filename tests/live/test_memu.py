@@ -30,8 +30,11 @@ def python(tmp_path):
     return run
 
 
-def test_memu_passes_the_tests_of_a_library(python):
-    chosen = ("-m", "not long", "-k", "memu", "-p", "no:cacheprovider")
+@pytest.mark.parametrize("marks", ["not long", pytest.param("long", marks=pytest.mark.long)])
+def test_memu_passes_the_tests_of_a_library(python, marks, request):
+    if marks == "long":
+        request.getfixturevalue("public_data")
+    chosen = ("-m", marks, "-k", "memu", "-p", "no:cacheprovider")
     result = python("pytest", "-q", *chosen, "tests/live/test_libraries.py", cwd=ROOT).ok()
     assert " passed" in result.out and "skipped" not in result.out
 
