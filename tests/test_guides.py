@@ -36,9 +36,7 @@ def follow(memtrial, guide, smaller=()):
 
 def test_choosing_a_memory(memtrial, model_server):
     shutil.copy(EXAMPLE, "logs.jsonl")
-    model_server.reply = lambda call: (extract if "## New Messages" in call.prompt else reply)(
-        call
-    )
+    model_server.reply = lambda call: (extract if "## New Messages" in call.prompt else reply)(call)
     follow(memtrial, "choose.md")
     assert Path("results/choice/recommendation.html").is_file()
     assert len(open_trial("results/choice").summary().leaderboard) == 4

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from memtrial import About, InputError, Options, SearchOnly, Spec, Usage
+from memtrial.core.metadata import Metadata
 from memtrial.trial.commands.plan import plan
+from memtrial.trial.setup.fillers import find_fillers
 from memtrial.trial.setup.request import read_request
 from tests.running import (
     PRICES,
@@ -146,3 +148,12 @@ def test_a_question_in_mid_history_is_searched_for_by_each_entry():
     work(systems=[swept(system := tunable(), options_skip=[0, 1])])
     assert [row["memories"] for row in rows(question_id="c1-q0")] == [2, 1]
     assert len(system.filled()) == 1
+
+
+def test_a_vendors_search_options_share_the_ingest_and_its_others_do_not():
+    sweep = {"options.graph": ["standalone", "user"], "options.search": ["graph", "context"]}
+    metadata = Metadata.model_construct(spec=Spec(systems=[{"name": "zep", "sweep": sweep}]))
+    assert find_fillers(metadata, ()) == {
+        f"zep graph={graph} search=context": f"zep graph={graph} search=graph"
+        for graph in sweep["options.graph"]
+    }

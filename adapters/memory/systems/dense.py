@@ -13,7 +13,7 @@ from ....core.language.context import as_memories, render
 from ....core.records import ChatSession
 from ...models import embeddings
 from ...models.embeddings import EndpointEmbedder, LocalEmbedder, Pooling, Vectors
-from ..contract import About, Options
+from ..contract import About, Options, SearchOnly
 from ..kit.http import connect
 from ..kit.splitting import split_text
 from .bm25 import BM25, Scores
@@ -28,7 +28,7 @@ class DenseOptions(Options):
 
     embedder: str = Field("Xenova/all-MiniLM-L6-v2", min_length=1)
     pooling: Pooling = "mean"
-    query_prefix: str = ""
+    query_prefix: SearchOnly[str] = ""
     turn_prefix: str = ""
 
 

@@ -15,7 +15,7 @@ from ....core.records import ChatSession, Memory, Query
 from ....core.settings import redact
 from ....core.spec import Count
 from .. import contract
-from ..contract import EXTRACTION_TIMEOUT, About, Store
+from ..contract import EXTRACTION_TIMEOUT, About, SearchOnly, Store
 from ..kit.blocks import block_memories
 from ..kit.departures import departures
 from ..kit.http import Client, expect, present
@@ -35,8 +35,8 @@ FEW_EVENTS = "Memobase returns at most 60 events, so it may not fill a large bud
 
 class MemobaseOptions(contract.Options):
     # None: the server's own 1,000 tokens, not filled up with events.
-    vendor_tokens: Count | None = BENCHMARKS_TOKENS
-    order: Literal["mixed", "profile-first"] = "mixed"
+    vendor_tokens: SearchOnly[Count | None] = BENCHMARKS_TOKENS
+    order: SearchOnly[Literal["mixed", "profile-first"]] = "mixed"
     name_owner: bool = True
 
 

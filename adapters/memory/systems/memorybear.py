@@ -8,7 +8,7 @@ from ....core.errors import CallFailed
 from ....core.language.context import spell_date
 from ....core.records import ChatSession, Memory, Query
 from .. import contract
-from ..contract import EXTRACTION_TIMEOUT, About, Store
+from ..contract import EXTRACTION_TIMEOUT, About, SearchOnly, Store
 from ..kit.departures import departures
 from ..kit.http import Client, expect, present
 from ..kit.ledger import Ledger
@@ -28,7 +28,7 @@ WARNINGS = (
 
 
 class MemoryBearOptions(contract.Options):
-    search: Literal["deep", "normal", "quick"] = "quick"
+    search: SearchOnly[Literal["deep", "normal", "quick"]] = "quick"
     name_owner: bool = True
 
 

@@ -10,7 +10,7 @@ from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query
 from ....core.spec import Count
 from .. import contract
-from ..contract import EXTRACTION_TIMEOUT, About, Store
+from ..contract import EXTRACTION_TIMEOUT, About, SearchOnly, Store
 from ..kit.departures import departures
 from ..kit.http import Client, expect, present
 from ..kit.owner import Owner
@@ -27,10 +27,10 @@ BENCHMARKS_TURNS, BENCHMARKS_LIMIT = 2, 20
 class MemOSOptions(contract.Options):
     """What is None is left to the server, but a budget or `top_k` turns the threshold off."""
 
-    mode: Literal["fast", "fine", "mixture"] | None = None
-    relativity: float | None = Field(None, ge=0)
+    mode: SearchOnly[Literal["fast", "fine", "mixture"] | None] = None
+    relativity: SearchOnly[float | None] = Field(None, ge=0)
     name_owner: bool = True
-    vendor_limit: Count | None = BENCHMARKS_LIMIT
+    vendor_limit: SearchOnly[Count | None] = BENCHMARKS_LIMIT
     # None: all that one `add` is given.
     turns_per_write: Count | None = BENCHMARKS_TURNS
 

@@ -13,7 +13,7 @@ from ....core.errors import CallFailed, OperatorError
 from ....core.language.context import spell_date
 from ....core.records import ChatSession, Memory, Query
 from .. import contract
-from ..contract import EXTRACTION_TIMEOUT, About, Store
+from ..contract import EXTRACTION_TIMEOUT, About, SearchOnly, Store
 from ..kit.departures import departures
 from ..kit.http import Client, expect, present
 from ..kit.ranking import swallowed_search, take_turns
@@ -26,9 +26,9 @@ BENCHMARK_RESULTS = 15
 
 
 class MirixOptions(contract.Options):
-    search: Literal["embedding", "conversation"] = "embedding"
+    search: SearchOnly[Literal["embedding", "conversation"]] = "embedding"
     chaining: bool = False
-    details: bool = True
+    details: SearchOnly[bool] = True
 
 
 class _Agent(BaseModel):

@@ -14,7 +14,7 @@ from ....core.language.context import as_memories
 from ....core.records import ChatSession, Memory, Query, Turn
 from ....core.spec import Checked, Count
 from .. import contract
-from ..contract import About, Store
+from ..contract import About, SearchOnly, Store
 from ..kit.http import Client, expect
 from ..kit.ledger import Ledger
 from ..kit.service import Access, Service
@@ -76,14 +76,14 @@ class RestOptions(contract.Options):
     add: Route = Route(path="/stores/{store}/documents", body={"documents": "{documents}"})
     document: JsonValue = Field(_DOCUMENT)
     settled: Status | None = None
-    search: Route = Route(
+    search: SearchOnly[Route] = Route(
         path="/stores/{store}/search", body={"query": "{query}", "limit": "{limit}"}
     )
     drop: Route = Route(method="DELETE", path="/stores/{store}")
     fields: Fields = Fields()
     batch_size: Count = 100
-    vendor_limit: Count = 10
-    max_limit: Count | None = None
+    vendor_limit: SearchOnly[Count] = 10
+    max_limit: SearchOnly[Count | None] = None
     token_header: str | None = Field(None, pattern=r"^[A-Za-z][A-Za-z0-9-]*$")
 
     @field_validator("token_header")

@@ -14,7 +14,7 @@ from ....core.records import ChatSession, Memory, Query, Turn
 from ....core.settings import variable
 from ...models.replies import dig
 from .. import contract
-from ..contract import About, Store
+from ..contract import About, SearchOnly, Store
 from ..kit.blocks import block_memories
 from ..kit.departures import departures
 from ..kit.http import TIMEOUT, expect, missing_ok, present, raise_refusal
@@ -56,7 +56,7 @@ UNEMBEDDED = "Some memories were still without vectors when the searches began."
 
 class StatewaveOptions(contract.Options):
     search: Literal["memories", "context"] = "memories"
-    entity_weight: float = Field(BENCHMARK_ENTITY_WEIGHT, ge=0, le=10)
+    entity_weight: SearchOnly[float] = Field(BENCHMARK_ENTITY_WEIGHT, ge=0, le=10)
     version_of: Literal["server", "sdk"] = "server"
     grace_seconds: float = Field(0, ge=0)
 

@@ -13,7 +13,7 @@ from ....core.language.context import spell_date
 from ....core.records import ChatSession, Memory, Query
 from ....core.spec import Count
 from .. import contract
-from ..contract import About, Store
+from ..contract import About, SearchOnly, Store
 from ..kit.departures import departures
 from ..kit.http import TIMEOUT, connect, expect, missing_ok, present
 from ..kit.service import Access, Service
@@ -37,12 +37,12 @@ class SupermemoryOptions(contract.Options):
     """What is None is left to the service."""
 
     dreaming: Literal["dynamic", "instant"] | None = None
-    search_mode: Literal["hybrid", "memories", "chunks"] | None = None
-    threshold: float | None = Field(BENCHMARKS_THRESHOLD, ge=0, le=1)
-    rerank: Literal["none", "order", "aggregate"] | None = None
-    rewrite_query: bool | None = None
-    max_limit: Count = 100
-    vendor_limit: Count | None = BENCHMARKS_LIMIT
+    search_mode: SearchOnly[Literal["hybrid", "memories", "chunks"] | None] = None
+    threshold: SearchOnly[float | None] = Field(BENCHMARKS_THRESHOLD, ge=0, le=1)
+    rerank: SearchOnly[Literal["none", "order", "aggregate"] | None] = None
+    rewrite_query: SearchOnly[bool | None] = None
+    max_limit: SearchOnly[Count] = 100
+    vendor_limit: SearchOnly[Count | None] = BENCHMARKS_LIMIT
 
 
 class Supermemory(Service):

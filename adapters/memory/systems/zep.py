@@ -18,7 +18,7 @@ from ....core.errors import CallFailed
 from ....core.language.context import CHARACTERS_PER_TOKEN
 from ....core.records import ChatSession, Memory, Query, Turn
 from .. import contract
-from ..contract import About, Store
+from ..contract import About, SearchOnly, Store
 from ..kit.blocks import block_memories
 from ..kit.departures import departures
 from ..kit.http import connect, expect, missing_ok, present, raise_refusal
@@ -46,7 +46,7 @@ HOSTED = ZepEnvironment.DEFAULT.value
 
 class ZepOptions(contract.Options):
     graph: Literal["standalone", "user"] = "standalone"
-    search: Literal["graph", "context"] = "graph"
+    search: SearchOnly[Literal["graph", "context"]] = "graph"
     documents: bool = True
     grace_seconds: float = Field(5, ge=0)
 

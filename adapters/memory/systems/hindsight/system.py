@@ -11,7 +11,7 @@ from typing import Literal
 from .....core.errors import CallFailed, OperatorError, needs_extra
 from .....core.language.context import spell_date
 from .....core.records import ChatSession, Memory, Query
-from ...contract import EXTRACTION_TIMEOUT, About, Options, Store
+from ...contract import EXTRACTION_TIMEOUT, About, Options, SearchOnly, Store
 from ...kit.departures import departures
 from ...kit.http import present
 from ...kit.ledger import Ledger
@@ -44,9 +44,9 @@ UNCONSOLIDATED = "left facts unconsolidated, so observations are missing: see it
 
 
 class HindsightOptions(Options):
-    effort: Literal["low", "mid", "high"] = "high"
-    chunks: bool = True
-    event_dates: bool = True
+    effort: SearchOnly[Literal["low", "mid", "high"]] = "high"
+    chunks: SearchOnly[bool] = True
+    event_dates: SearchOnly[bool] = True
 
 
 class Hindsight(Service):

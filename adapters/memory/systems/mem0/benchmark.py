@@ -2,7 +2,7 @@
 
 from .....core.records import Query
 from .....core.spec import Count
-from ...contract import Options
+from ...contract import Options, SearchOnly
 from ...kit.departures import departures
 
 BENCHMARKS_LIMIT = 200
@@ -11,7 +11,7 @@ DATE_IN_TEXT = "the date in the text and the instructions, not as a timestamp"
 
 class SearchOptions(Options):
     # None leaves it to mem0.
-    vendor_limit: Count | None = BENCHMARKS_LIMIT
+    vendor_limit: SearchOnly[Count | None] = BENCHMARKS_LIMIT
 
     def limit(self, query: Query) -> int | None:
         return query.limit or self.vendor_limit

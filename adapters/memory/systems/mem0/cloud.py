@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from .....core.errors import CallFailed
 from .....core.records import ChatSession, Memory, Query
-from ...contract import About, Store
+from ...contract import About, SearchOnly, Store
 from ...kit.http import connect, expect, missing_ok, present, raise_refusal
 from ...kit.ledger import Ledger
 from ...kit.service import Access, Service
@@ -29,7 +29,7 @@ HOSTED = "https://api.mem0.ai"
 
 
 class CloudOptions(SearchOptions):
-    rerank: bool | None = None
+    rerank: SearchOnly[bool | None] = None
     # Ranking by date is ready a few seconds after the last event, and nothing says when.
     grace_seconds: float = Field(10, ge=0)
 

@@ -15,7 +15,7 @@ from .....core.errors import CallFailed
 from .....core.language.context import spell_date
 from .....core.records import ChatSession, Memory, Query
 from .....core.spec import Count
-from ...contract import EXTRACTION_TIMEOUT, About, Options, Store
+from ...contract import EXTRACTION_TIMEOUT, About, Options, SearchOnly, Store
 from ...kit.departures import departures
 from ...kit.http import expect, present
 from ...kit.ledger import Ledger
@@ -47,7 +47,7 @@ class NeoAgentOptions(Options):
     # As NeoAgent names it. None leaves the choice to the server.
     model: str | None = None
     max_runs: int = Field(BENCHMARKS_RUNS, ge=0)
-    vendor_limit: Count = 20
+    vendor_limit: SearchOnly[Count] = 20
     # Extraction goes on after a run has answered, and nothing says when it ends.
     grace_seconds: float = Field(20, ge=0)
 
