@@ -8,14 +8,15 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ...scoring.decisions.comparison import Comparison
+from ...scoring.decisions.comparison import Comparison, Regression, TrialPair
 from ...scoring.summary import Recommendation, Summary
 from .. import decisions, grids, imported
 from .. import wording as w
 from ..grids import Grid
 
 _PROSE_WIDTH = 100
-_FLIPS_SHOWN = 25
+_FLIPS_SHOWN = 5
+_LOSSES_OF_A_REGRESSION = 25
 
 
 def print_summary(summary: Summary, console: Console | None = None) -> None:
@@ -85,18 +86,27 @@ def print_comparison(comparison: Comparison, console: Console | None = None) -> 
     say(console, comparison.verdict, "bold")
     for (a, b), pairs in comparison.by_trials().items():
         print_grid(console, grids.differences(a if a == b else f"a: {a}, b: {b}", pairs))
-    for drop in comparison.regressions:
+    for pair in comparison.moved():
         console.print()
-        say(console, f"Regression: {drop.describe()}", "bold red")
-        lost = [flip for flip in drop.flipped if flip.b < flip.a]
-        for flip in lost[:_FLIPS_SHOWN]:
-            say(console, f"  {flip.question_id} ({flip.a:.2f} to {flip.b:.2f}) {flip.question}")
-        gained = len(drop.flipped) - len(lost)
-        more = " --json lists them all." if gained or len(lost) > _FLIPS_SHOWN else ""
-        say(console, f"Questions that flipped: {len(lost):,} lost, {gained:,} gained.{more}")
+        _print_flips(console, pair)
     for kind, lines in (("Outage", comparison.outages), ("Warning", comparison.warnings)):
         for line in lines:
             say(console, f"{kind}: {line}", "yellow")
+
+
+def _print_flips(console: Console, pair: TrialPair) -> None:
+    if isinstance(pair, Regression):
+        say(console, f"Regression: {pair.describe()}", "bold red")
+    else:
+        say(console, pair.name, "bold")
+    lost, gained = pair.lost, pair.gained
+    most_lost = _LOSSES_OF_A_REGRESSION if isinstance(pair, Regression) else _FLIPS_SHOWN
+    shown = [*lost[:most_lost], *gained[:_FLIPS_SHOWN]]
+    for flip in shown:
+        word = "lost  " if flip.b < flip.a else "gained"
+        say(console, f"  {word} {flip.question_id} ({flip.a:.2f} to {flip.b:.2f}) {flip.question}")
+    more = " memtrial compare --json lists them all." if len(shown) < len(pair.flipped) else ""
+    say(console, f"Questions that flipped: {len(lost):,} lost, {len(gained):,} gained.{more}")
 
 
 def print_table(table: pa.Table, console: Console | None = None) -> None:

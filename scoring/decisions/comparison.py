@@ -32,23 +32,37 @@ class Flip(Part):
 
 
 class TrialPair(Pair):
-    """With `over_questions`, p holds for these conversations only. The interval stays clustered."""
+    """With `over_questions`, p holds for these conversations only. The interval stays clustered.
+
+    `flipped` begins with the largest fall. Within one trial, only a regression has it.
+    """
 
     trial_a: str
     trial_b: str
     over_questions: bool = False
+    flipped: list[Flip] = []
+
+    @property
+    def lost(self) -> list[Flip]:
+        return [flip for flip in self.flipped if flip.b < flip.a]
+
+    @property
+    def gained(self) -> list[Flip]:
+        """The largest rise first."""
+        return sorted((f for f in self.flipped if f.b > f.a), key=lambda flip: flip.a - flip.b)
+
+    @property
+    def name(self) -> str:
+        name = key_name((self.b, self.budget))
+        return name if self.trial_a == self.trial_b else f"{name} in {self.trial_b}"
 
 
 class Regression(TrialPair):
-    flipped: list[Flip]
-
     def describe(self) -> str:
-        name = key_name((self.b, self.budget))
         against = self.a if self.trial_a == self.trial_b else self.trial_a
-        where = "" if self.trial_a == self.trial_b else f" in {self.trial_b}"
         scope = ", for these conversations only" * self.over_questions
         return (
-            f"{name}{where} is {-self.difference:.3f} below {against} "
+            f"{self.name} is {-self.difference:.3f} below {against} "
             f"(adjusted p = {self.p_adjusted:.2g}{scope})."
         )
 
@@ -71,6 +85,11 @@ class Comparison(Part):
     stamp: str | None
     verdict: str
     undecided: list[str]
+
+    def moved(self) -> list[TrialPair]:
+        """The regressions, and then the other pairs that have flipped questions."""
+        drops = [TrialPair(**dict(drop)) for drop in self.regressions]
+        return [*self.regressions, *(p for p in self.pairs if p.flipped and p not in drops)]
 
     def by_trials(self) -> dict[tuple[str, str], list[TrialPair]]:
         groups: dict[tuple[str, str], list[TrialPair]] = {}
@@ -115,6 +134,8 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
     for (match, _), plain in zip(tested, family, strict=True):
         side, few = match.trial_b, has_few_conversations(match.change, match.clusters)
         pair = TrialPair(**dict(plain), trial_a=base.name, trial_b=side.name, over_questions=few)
+        if side is not base:
+            pair = pair.model_copy(update={"flipped": _flips(base.sample, match)})
         if flaws := list(_flaws(base, match)):
             pairs.append(pair.model_copy(update={"significant": False}))
             undecided += flaws
@@ -131,7 +152,7 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
         if mixed:
             undecided.append(f"of {name} and its baseline, one is an estimate and one is exact")
         elif drop > min_drop and pair.significant:
-            regressions.append(Regression(**dict(pair), flipped=_flips(base.sample, match)))
+            regressions.append(Regression(**dict(pair) | {"flipped": _flips(base.sample, match)}))
         elif match.a in base.outages:
             undecided.append(f"{key_name(match.a)} in {base.name} {base.outages[match.a]}")
         elif drop > min_drop and drop >= LARGE_DROP:

@@ -4,6 +4,7 @@ from functools import cache
 import pytest
 
 from memtrial import InputError, compare_trials, open_trial
+from memtrial.report.formats.terminal import print_comparison
 from memtrial.trial.folder.layout import Folder
 from tests.trials import build_trial
 
@@ -29,10 +30,17 @@ def test_identical_scores_give_a_p_of_1(baseline):
     assert (found.regressions, found.warnings, found.stamp) == ([], [], None)
 
 
-def test_noise_is_no_regression(baseline, tmp_path):
+def test_noise_is_no_regression_and_its_flips_are_shown_both_ways(baseline, tmp_path, capsys):
     found = compare_trials([baseline, build_trial(tmp_path, SKILLS, luck=1, **SIZE)])
     assert any(pair.difference for pair in found.pairs)
     assert found.regressions == []
+    for pair in found.pairs:
+        assert len(pair.gained) - len(pair.lost) == pytest.approx(pair.difference * pair.n)
+    print_comparison(found)
+    printed = capsys.readouterr().out
+    assert f"lost   {pair.lost[0].question_id} (1.00 to 0.00)" in printed
+    assert f"gained {pair.gained[0].question_id} (0.00 to 1.00)" in printed
+    assert printed.count("  gained ") <= 10
 
 
 def test_a_real_drop_is_a_regression_with_the_questions_that_flipped(baseline, tmp_path):
