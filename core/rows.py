@@ -134,6 +134,10 @@ class RetrieveRow(Row):
     over_top_k: bool = False
     # From a system with its own reader, which delivers no context.
     own_answer: str | None = None
+    # For each evidence turn, the rank of the first memory returned that holds it, counted from 1.
+    # It is 0 if none does, and null where overlap cannot tell. Format 1 did not record them.
+    evidence_ranks: list[int] | None = None
+    evidence_ranks_estimate: list[int | None] | None = None
 
 
 @dataclass(slots=True, kw_only=True)

@@ -24,6 +24,7 @@ from markupsafe import Markup
 from ..scoring.summary import Coverage, Summary
 from ..scoring.views import Connection
 from . import wording as w
+from .evidence_ranks import RANK_COLUMNS, describe_ranks
 
 MOST_ROWS = 50_000
 # In characters: all the contexts that are read, their distinct lines, and one answer or reply.
@@ -40,12 +41,13 @@ SELECT place // $step AS number, *
 FROM (SELECT row_number() OVER (ORDER BY position) - 1 AS place, * FROM questions)
 WHERE place % $step = 0
 """
-_ROWS = """
+_ROWS = f"""
 SELECT (number * $runs + run - 1) * $entries + entry AS slot,
        score, metric, blame, judges_split AS split, context_tokens AS tokens,
        coalesce(evidence_recall, evidence_recall_estimate) AS recall,
        prediction AS answer, judge_reply AS reply,
-       nullif(concat_ws(': ', error_type, error_message), '') AS error
+       nullif(concat_ws(': ', error_type, error_message), '') AS error,
+       {RANK_COLUMNS} AS ranks
 FROM rows JOIN (SELECT position, number FROM browsed) USING (position)
 WHERE run <= $runs
 """
@@ -142,6 +144,7 @@ def _read_rows(connection: Connection, shape: dict[str, int], slots: int) -> dic
     rows: dict[str, list[Any]] = table.to_pydict()
     for name in ("answer", "reply", "error"):
         rows[name] = [t if not t or len(t) <= LONGEST_TEXT else _cut(t) for t in rows[name]]
+    rows["ranks"] = list(map(describe_ranks, rows["ranks"]))
     return rows
 
 

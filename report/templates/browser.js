@@ -87,6 +87,7 @@ function card(question, entry, row, context) {
       ["Judge's reply", rows.reply[row]],
       [`Blame${about}`, causes[rows.blame[row]] ?? null],
       [`Evidence delivered${about}`, recall === null ? null : `${Math.round(100 * recall)}%`],
+      ["Where the evidence ranked", rows.ranks[row]],
       [`Delivered context, ${count(tokens)} tokens`, tokens ? held : null],
     ]));
 }

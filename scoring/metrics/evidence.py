@@ -71,7 +71,7 @@ class Evidence:
 
     def figures(
         self, question: Question, returned: Sequence[Memory], context: Context
-    ) -> dict[str, float | int | None]:
+    ) -> dict[str, object]:
         """`context` is what `fit` made of `returned`."""
         found = self._traced.map(returned)
         delivered = self._traced.map(context.whole)
@@ -91,14 +91,26 @@ class Evidence:
         unreached = {turn for turn in wanted if self._turns[turn][1].id not in reached}
         placeless = not all(trace.sessions for trace in shown)
         sessions_unknown = placeless and self._may_hide(question, unreached, shown)
+        returned_estimate = self._estimate(question, covered_returned, found)
+        turns = [turn for turn in dict.fromkeys(question.evidence) if turn in wanted]
+        ranks = [_rank(turn, found) if turn in quoted_returned else 0 for turn in turns]
+        missed = None if returned_estimate is None else 0
+        estimates = [
+            self._estimated_rank(turn, found, rank, context.delivered if turn in covered else 0)
+            if turn in covered_returned
+            else missed
+            for turn, rank in zip(turns, ranks, strict=True)
+        ]
         return {
             "memories_quoted": sum(map(bool, map(attrgetter("quoted"), found))),
             "evidence_delivered": _share(quoted, wanted),
             "evidence_returned": _share(quoted_returned, wanted),
             "evidence_delivered_estimate": self._estimate(question, covered, shown),
-            "evidence_returned_estimate": self._estimate(question, covered_returned, found),
+            "evidence_returned_estimate": returned_estimate,
             "evidence_overlap": _share({t for t in wanted if self._overlaps(t, delivered)}, wanted),
             "session_recall": None if sessions_unknown else _share(reached, sessions),
+            "evidence_ranks": ranks or None,
+            "evidence_ranks_estimate": estimates or None,
         }
 
     def stored(self, question: Question, listing: Sequence[Memory]) -> dict[str, float | None]:
@@ -125,6 +137,21 @@ class Evidence:
         return (
             None if self._may_hide(question, wanted - covered, traces) else _share(covered, wanted)
         )
+
+    def _estimated_rank(
+        self, turn: str, found: Sequence[_Trace], quoted_at: int, delivered_by: int
+    ) -> int:
+        """The first memory that covers a turn. `delivered_by` is 0 unless the context covers it."""
+        # Most systems quote, and this spares them the search for an earlier overlap.
+        if quoted_at and (quoted_at <= delivered_by or not delivered_by):
+            return quoted_at
+        ranks = (
+            rank
+            for rank, trace in enumerate(found[: delivered_by or None], 1)
+            if self._covered({turn}, {turn} & trace.quoted, [trace])
+        )
+        # Otherwise only what the budget left of the last memory overlaps it.
+        return next(ranks, delivered_by)
 
     def _may_hide(self, question: Question, missed: set[str], traces: Sequence[_Trace]) -> bool:
         """Whether a memory may hold one of the `missed` turns in words that overlap cannot follow.
@@ -290,6 +317,10 @@ def _union(traces: Sequence[_Trace], field: str) -> set[str]:
 
 def _quoted(wanted: set[str], traces: Sequence[_Trace]) -> set[str]:
     return wanted & _union(traces, "quoted")
+
+
+def _rank(turn: str, traces: Sequence[_Trace]) -> int:
+    return next(rank for rank, trace in enumerate(traces, 1) if turn in trace.quoted)
 
 
 def _share(part: set[str], whole: set[str]) -> float | None:

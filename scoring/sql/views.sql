@@ -86,6 +86,8 @@ SELECT system, budget, run, conversation_id, question_id, category, question, re
        evidence_unknown, votes,
        coalesce(list_min(map_values(votes)) < 0.5 AND list_max(map_values(votes)) >= 0.5, false)
            AS judges_split,
+       if(rewrites, evidence_ranks_estimate, evidence_ranks) AS evidence_ranks,
+       returned AS evidence_returned,
        entry, position
 FROM joined;
 

@@ -102,6 +102,10 @@ def test_the_filters_find_the_questions_that_sql_finds(page, trial):
     card = page.locator(".card").last
     assert card.locator(".lines > *").all_inner_texts() == row["context"].split("\n")
     assert {row["prediction"], row["judge_reply"]} <= set(card.locator("dd").all_inner_texts())
+    place = f"{id}, run 1"
+    [frame] = [f for f in trial.frames() if (f.system, f.place) == ("bm25 at 512", place)]
+    ranked = card.locator("dt:text('Where the evidence ranked') + dd")
+    expect(ranked).to_have_text(frame.details["evidence"])
     assert requests == [(trial.path / "report.html").as_uri()]
 
 

@@ -60,4 +60,5 @@ def test_a_benchmark_shows_the_context_the_answer_and_the_score():
         work_through(attempt)
     [shown] = screens()
     assert "1 of 2" in shown and "1 evidence ▸ [" in shown
+    assert "evidence rank" in shown and ", delivered (memories: " in shown
     assert " answer " in shown and "verdict score" in shown

@@ -4,15 +4,16 @@ from functools import partial
 from typing import Any
 
 from ...core.rows import RetrieveRow
+from ...report.evidence_ranks import RANK_COLUMNS, describe_ranks
 from ...report.replay_frame import Frame, Hit
 from ...scoring.summary import key_name
 from ...scoring.views import Connection
 from ..folder.layout import Folder, Unit
 from ..folder.shards import read_shard, read_stamp
 
-_ROWS = """
+_ROWS = f"""
 SELECT system, budget, run, group_id, question_id, rows.question, rows.reference, prediction, score,
-       metric, blame, error_message, rows.evidence, retrieve_seconds
+       metric, blame, error_message, rows.evidence, retrieve_seconds, {RANK_COLUMNS} AS ranks
 FROM rows JOIN questions USING (question_id) WHERE completed ORDER BY entry, run, rows.position
 """
 
@@ -50,7 +51,11 @@ def _answered(row: dict[str, Any], contexts: _Contexts) -> Frame:
         system=key_name((row["system"], row["budget"])),
         place=f"{row['question_id']}, run {row['run']}",
         query=row["question"],
-        details={"expected": row["reference"], "answer": row["prediction"] or "(none)"},
+        details={
+            "expected": row["reference"],
+            "answer": row["prediction"] or "(none)",
+            "evidence": describe_ranks(row["ranks"]) or "",
+        },
         verdict=": ".join(filter(None, (verdict, (row["blame"] or "").replace("_", " ")))),
         miss=score is None or score < 0.5,
         seconds=row["retrieve_seconds"],

@@ -48,7 +48,29 @@ def test_a_turn_cut_by_the_budget_is_returned_but_not_delivered():
         "evidence_returned_estimate": 1,
         "evidence_overlap": 0.5,
         "session_recall": 0.5,
+        "evidence_ranks": [2, 1],
+        "evidence_ranks_estimate": [2, 1],
     }
+
+
+@pytest.mark.parametrize("budget", [None, 5])
+def test_a_rewritten_turn_ranks_by_overlap_and_a_missing_one_has_rank_0(budget):
+    found = figures("ad", [TURNS["c"], Memory(FACT)], budget)
+    assert (found["evidence_ranks"], found["evidence_ranks_estimate"]) == ([0, 0], [2, 0])
+
+
+def test_a_rank_is_unknown_among_memories_that_overlap_cannot_trace():
+    found = figures("ad", [Memory("Enjoys paddling on weekends"), Memory(FACT)])
+    assert found["evidence_ranks_estimate"] == [2, None]
+
+
+@given(st.permutations("abcdef"), st.integers(0, 6), st.integers(1, 120))
+def test_ranks_agree_with_what_was_returned_and_delivered(order, length, budget):
+    memories = [TURNS[turn] for turn in order[:length]]
+    found, whole = figures("adf", memories, budget), len(fit(memories, budget).whole)
+    ranks = found["evidence_ranks"]
+    assert ranks == [order.index(t) + 1 if t in order[:length] else 0 for t in "adf"]
+    assert sum(0 < rank <= whole for rank in ranks) / 3 == found["evidence_delivered"]
 
 
 def test_a_question_without_evidence_has_no_figures_but_the_quoted_count():
@@ -58,7 +80,7 @@ def test_a_question_without_evidence_has_no_figures_but_the_quoted_count():
 
 
 def test_no_memories_give_zeros():
-    assert set(figures("a", []).values()) == {0}
+    assert all(figure in (0, [0]) for figure in figures("a", []).values())
 
 
 @pytest.mark.parametrize("layout", ["{}", "user: {}", '<turn by="x">{}</turn>', "[day 1] {}"])
