@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from .core.records import Usage as Usage
     from .core.spec import Spec as Spec
     from .deployments.local import run as run
+    from .kinds import compare_trials as compare_trials
     from .kinds import open_trial as open_trial
     from .scoring.decisions.comparison import Comparison as Comparison
     from .scoring.summary import Summary as Summary
-    from .trial.read.compare import compare_trials as compare_trials
     from .trial.read.trial import Trial as Trial
 
 __version__ = "0.2.0"
@@ -37,10 +37,9 @@ _EXPORTS = {
     ".core.records": ("ChatSession", "Memory", "Query", "Turn", "Usage"),
     ".core.spec": ("Spec",),
     ".deployments.local": ("run",),
-    ".kinds": ("open_trial",),
+    ".kinds": ("compare_trials", "open_trial"),
     ".scoring.decisions.comparison": ("Comparison",),
     ".scoring.summary": ("Summary",),
-    ".trial.read.compare": ("compare_trials",),
     ".trial.read.trial": ("Trial",),
 }
 _PUBLIC = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -1,10 +1,13 @@
-"""The kinds of trial by name, and opening a results folder of any of them."""
+"""The kinds of trial by name, and opening and comparing results folders of any of them."""
 
+from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import Any
 
+from .core.errors import InputError
 from .core.metadata import KindName
 from .core.text import at_home
+from .scoring.decisions.comparison import Comparison
 from .trial.folder.layout import Folder
 from .trial.read.kind import Kind, Place, Results
 from .trial.read.trial import Trial
@@ -13,6 +16,10 @@ KINDS: dict[KindName, str] = {
     "benchmark": "memtrial.trial.read.trial:BENCHMARK",
     "rank": "memtrial.probes.rank.results:RANK",
     "probe": "memtrial.probes.probe.results:PROBE",
+}
+_COMPARISONS: dict[KindName, str] = {
+    "benchmark": "memtrial.trial.read.compare:compare_trials",
+    "rank": "memtrial.probes.rank.results:compare_rank_folders",
 }
 
 
@@ -23,6 +30,27 @@ def kind_of(path: Place) -> Kind:
 
 def open_results(path: Place) -> Results[Any]:
     return kind_of(path).results(path)
+
+
+def compare_trials(
+    paths: Sequence[Place], force: bool = False, min_drop: float = 0.0
+) -> Comparison:
+    """Compare folders of `run`, or of `rank`, with the first. Given one, compare its systems.
+
+    A regression is a drop that is significant and larger than `min_drop`.
+    """
+    if not paths:
+        raise InputError("name at least one trial to compare.")
+    if not 0 <= min_drop <= 1:
+        raise InputError(f"the least drop is a share from 0 to 1, such as 0.02, not {min_drop}.")
+    first, *others = (kind_of(path).name for path in paths)
+    for path, kind in zip(paths[1:], others, strict=True):
+        if kind != first:
+            raise InputError(f"not comparable: {paths[0]} is a {first}, and {path} is a {kind}.")
+    if first not in _COMPARISONS:
+        raise InputError(f"{paths[0]} was made by memtrial {first}, and has no figure to compare.")
+    comparison: Comparison = resolve_name(_COMPARISONS[first])(paths, force, min_drop)
+    return comparison
 
 
 def open_trial(path: Place) -> Trial | Any:

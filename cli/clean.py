@@ -14,7 +14,9 @@ def clean(
     folder: o.Folder,
     systems: Annotated[
         list[str] | None,
-        typer.Option("-s", "--system", metavar="FILE:CLASS", help="An adapter file to trust."),
+        typer.Option(
+            "-s", "--system", metavar="FILE:CLASS", help="An adapter file or module to trust."
+        ),
     ] = None,
 ) -> None:
     """Drop the stores that a trial kept or left behind. Its results stay."""

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from ..core.errors import InputError
 from .options import Json
 from .streams import write_data
 
@@ -27,15 +28,22 @@ def compare(
     force: Annotated[
         bool, Option("--force", help="Compare across datasets, readers, judges or protocols.")
     ] = False,
+    markdown: Annotated[
+        bool, Option("--markdown", help="Print a short comment for a pull request.")
+    ] = False,
 ) -> None:
     """Compare the systems of one trial, or trials with the first."""
+    from ..kinds import compare_trials
+    from ..report.formats.comment import render_comment
     from ..report.formats.terminal import print_comparison
-    from ..trial.read.compare import compare_trials
 
+    if json and markdown:
+        raise InputError("Choose one of --json and --markdown.")
     comparison = compare_trials(folders, force, min_drop)
     if json:
         write_data(comparison.model_dump_json(indent=2) + "\n")
+    elif markdown:
+        write_data(render_comment(comparison))
     else:
         print_comparison(comparison)
-    worse = comparison.regressions or comparison.outages or comparison.undecided
-    raise Exit(1 if comparison.unverified or (fail_on_regression and worse) else 0)
+    raise Exit(1 if comparison.unverified or (fail_on_regression and comparison.fails) else 0)

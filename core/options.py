@@ -24,7 +24,10 @@ _MODEL = "PROVIDER:MODEL"
 OPTIONS = {
     "dataset": SpecOption(str, "NAME|FILE", "A dataset's name or file. Default: demo."),
     "systems": SpecOption(
-        list[str], "SYSTEM", "A system's name, such as bm25, or file.py:Class.", ("-s", "--system")
+        list[str],
+        "SYSTEM",
+        "A name such as bm25, file.py:Class or package.module:Class.",
+        ("-s", "--system"),
     ),
     "budgets": SpecOption(
         list[int | Literal["vendor"]],

@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    ModelWrapValidatorHandler,
     ValidationError,
     field_validator,
     model_validator,
@@ -42,7 +43,14 @@ StoreLayout = Literal["one", "per-speaker"]
 # A trial writes down an adapter's recommendation of these only where it is another.
 _AS_IF_UNSET = (("stores", "one"), ("own_reader", False))
 SWEEP_FIELDS = {"sweep", "sweep_of", "swept"}
+# How the name of a class that was given to `memtrial.run` begins.
+IN_PYTHON = "<python"
 T = TypeVar("T")
+
+
+def name_of_class(system: type, namesakes: int = 0) -> str:
+    """`namesakes` counts the other classes of its name that come before it in the spec."""
+    return f"{IN_PYTHON}{f' {namesakes + 1}' if namesakes else ''}>:{system.__name__}"
 
 
 def _not_bool(value: object) -> object:
@@ -52,7 +60,7 @@ def _not_bool(value: object) -> object:
 
 
 def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | int | dict) else value
+    return [value] if isinstance(value, str | int | dict | type) else value
 
 
 Count = Annotated[int, BeforeValidator(_not_bool), Field(ge=1, lt=2**31)]
@@ -148,10 +156,26 @@ class SystemSpec(Checked):
     # Set by `import` and `rescore`: what was made elsewhere and is never computed here.
     given: Literal["contexts", "answers", "scores"] | None = None
     given_runs: Count | None = None
+    _class: type | None = None
 
     @classmethod
     def from_text(cls, text: str) -> object:
         return {"name": text}
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _takes_a_class(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        fields = value if isinstance(value, dict) else {"name": value}
+        if not isinstance(system := fields.get("name"), type):
+            return validate(value)
+        entry = validate(fields | {"name": name_of_class(system)})
+        entry._class = system
+        return entry
+
+    @property
+    def system_class(self) -> type | None:
+        """The class, if one was given in place of a name. It is never saved."""
+        return self._class
 
     @model_validator(mode="after")
     def _label_defaults_to_name(self) -> Self:
@@ -175,6 +199,7 @@ class SystemSpec(Checked):
         if not self.sweep:
             return [self]
         fields = self.model_dump(exclude_unset=True, exclude={"sweep"}) | {"label": self.label}
+        fields["name"] = self.system_class or self.name
         try:
             return [self.parse(each, each["label"]) for each in expand(fields, self.sweep)]
         except InputError as error:

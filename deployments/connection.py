@@ -1,9 +1,12 @@
 """Finding the Prefect server that a command should use, or starting a temporary one."""
 
+import atexit
 import logging
 import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -16,6 +19,8 @@ from .server import Server, is_up, prefect_home, running_server
 RETRIES = 3
 log = logging.getLogger("memtrial")
 _started: ContextVar[Server | None] = ContextVar("started", default=None)
+_kept: Server | None = None
+_keeping = threading.Lock()
 
 
 def address_file() -> Path:
@@ -58,8 +63,11 @@ def head_start() -> Iterator[None]:
 
 
 @contextmanager
-def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """`meanwhile` is slow preparation that can be done while a temporary server starts."""
+def connected(meanwhile: Callable[[], None] = lambda: None, keep: bool = False) -> Iterator[None]:
+    """`meanwhile` is slow preparation that can be done while a temporary server starts.
+
+    With `keep`, that server stays for the next call, until the process ends.
+    """
     switch_telemetry_off()
     # Prefect's log goes to its server; the terminal gets the progress and the result.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -69,7 +77,10 @@ def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
             stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
         server = None
         url = (configured_url() if _may_be_configured() else None) or _served()
-        if url is None:
+        if url is None and keep:
+            server = _kept_server()
+            url = server.api_url
+        elif url is None:
             log.info("Starting a temporary Prefect server. `memtrial serve` saves this wait.")
             server = _started.get() or stack.enter_context(running_server())
             url = server.api_url
@@ -79,6 +90,16 @@ def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
             stack.callback(lambda: None if server.death() else flush())
         stack.enter_context(using(url))
         yield
+
+
+def _kept_server() -> Server:
+    global _kept
+    with _keeping:
+        if _kept is None or _kept.death():
+            log.info("Starting a Prefect server, which ends with this process.")
+            _kept = Server(0, temporary=True)
+            atexit.register(_kept.stop)
+        return _kept
 
 
 def using(api_url: str) -> AbstractContextManager[object]:
@@ -110,5 +131,7 @@ def flush() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    APILogWorker.drain_all(timeout=5)
-    EventsWorker.drain_all(timeout=5)
+    # On a thread with an event loop, such as a notebook's, these would only return a coroutine.
+    with ThreadPoolExecutor(1) as thread:
+        for worker in (APILogWorker, EventsWorker):
+            thread.submit(worker.drain_all, timeout=5).result()

@@ -1,5 +1,6 @@
 """Running a trial or a generation from this process, as a Prefect flow run."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from importlib import import_module
@@ -9,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import Stopped
 from ..core.rows import Stage
-from ..core.spec import Spec
+from ..core.text import at_home
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.guard import Guard
 from ..trial.attempt.lifecycle import GRACE
 from ..trial.read.trial import Trial
 from ..trial.setup.prepare import new_folder, prepare
-from ..trial.setup.request import as_request, read_request
 from .connection import connected
+from .given import Source, requested
 
 if TYPE_CHECKING:
     from ..flows.engine.watch import Watch
@@ -28,24 +29,23 @@ SECONDS_TO_END = 3
 
 
 def run(
-    spec: Spec | Mapping[str, Any] | str | Path | None = None,
+    spec: Source = None,
     output: str | Path | None = None,
     *,
     retry_failed: bool = False,
+    **options: Any,
 ) -> Trial:
-    """Run a spec, a spec file or a preset, or resume the trial in `output`.
+    """Run a spec, a spec file, a preset or some systems, or resume the trial in `output`.
 
+    A class can stand wherever a system's name can. `options` are keys of a spec, and override it.
     A failed gate does not raise: see `summary().verified`. Bad input raises `InputError`.
     """
-    if isinstance(spec, Spec):
-        request = as_request(spec)
-    elif isinstance(spec, Mapping):
-        request = as_request(Spec.parse(dict(spec), "spec"))
-    else:
-        request = read_request(str(spec) if spec else None, {})
-    folder = Path(output) if output else new_folder()
-    with prepare(request, folder, retry_failed) as attempt:
-        run_flow("benchmark", {"output": folder, "retry_failed": retry_failed}, attempt)
+    # tqdm says this in a notebook when a library imports it, though no bar is ever drawn.
+    warnings.filterwarnings("ignore", "IProgress not found")
+    folder = at_home(output) if output else new_folder()
+    with requested(spec, options) as request, prepare(request, folder, retry_failed) as attempt:
+        parameters = {"output": folder, "retry_failed": retry_failed}
+        run_flow("benchmark", parameters, attempt, keep_server=True)
     return Trial(folder)
 
 
@@ -54,6 +54,7 @@ def run_flow(
     parameters: Mapping[str, object],
     attempt: Attempt,
     on_progress: Callable[[Stage, int, int], None] = lambda *_: None,
+    keep_server: bool = False,
 ) -> None:
     """Run a deployment's flow on an attempt that has begun. Raises whatever stopped it early.
 
@@ -75,7 +76,7 @@ def run_flow(
 
     resume = f"To resume: memtrial {attempt.metadata.command} -o {attempt.folder.shown}"
     try:
-        with connected(warm_up):
+        with connected(warm_up, keep_server):
             from ..flows.engine.running import reporting_if_lost
             from ..flows.engine.watch import Watch
 

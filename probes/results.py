@@ -19,6 +19,7 @@ from ..report.charts import Plot
 from ..report.formats.export import WRITERS
 from ..report.formats.markdown import bullets, escape, table
 from ..report.formats.terminal import print_grid, say
+from ..report.glance import Glance
 from ..report.grids import Grid
 from ..report.html_base import render
 from ..report.replay_frame import Frame, Hit
@@ -112,6 +113,12 @@ class StoreResults(Results[S]):
         console.print()
         for warning in summary.warnings:
             say(console, f"Warning: {warning}", "yellow")
+
+    def glance(self) -> Glance:
+        summary = self.summary()
+        notes = [*w.failed_gates(summary.gates), *(f"Warning: {t}" for t in summary.warnings)]
+        setting, grid = self.setting(summary), self._grids(summary, brief=True)[0]
+        return Glance(summary.stamp, setting, summary.verdict, grid, notes)
 
     def markdown(self, summary: S) -> str:
         blocks = [

@@ -18,6 +18,7 @@ from .decisions.recommend import recommend
 from .gates import check_gates
 from .irregular import Irregular, failures
 from .leaderboard import (
+    ESTIMATE,
     EXTRACTIVE_SCORE,
     LEAKS,
     against_own_readers,
@@ -273,7 +274,7 @@ class Aggregate:
             not score and f"no {self.headline.title}",
             score is not None and score.mean is None and f"its {self.headline.title} is unknown",
             metric == "score" and tally.extractive > 0 and EXTRACTIVE_SCORE,
-            estimated and "an estimate, not comparable with exact recall",
+            estimated and ESTIMATE,
         )
         return Standing(
             system=tally.system,

@@ -13,6 +13,7 @@ from .summary import Detectable, Headline, Pair, Standing, level_name
 _RUNS_HELP = 0.8
 # It quotes one sentence, so its score follows the order and wording of a context, not its content.
 EXTRACTIVE_SCORE = "the extractive reader's score ranks nothing"
+ESTIMATE = "an estimate, not comparable with exact recall"
 LEAKS = "it returned another conversation's turns"
 
 

@@ -33,7 +33,7 @@ FIGURES = ("coverage", "scores", "leaderboard", "pairs", "blame", "cost", "spent
 def parameters(function):
     """An optional parameter ends with `=`."""
     found = inspect.signature(function).parameters.values()
-    return [p.name + ("" if p.default is p.empty else "=") for p in found]
+    return [p.name + "=" * (p.default is not p.empty or p.kind is p.VAR_KEYWORD) for p in found]
 
 
 def interface():

@@ -14,23 +14,34 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 
-def own_modules(start: Path | str) -> dict[str, Path]:
+def own_modules(start: Path | str, also: str = "") -> dict[str, Path]:
     """The files by module name, from an adapter's file or a module's name.
 
-    Imports inside functions count. Python's library, memtrial and packages from an index do not.
+    Imports inside functions count. Python's library, memtrial and packages from an index do not,
+    but for the package `also`.
     """
     beside = start.resolve().parent if isinstance(start, Path) else None
     found = {start.name: start} if isinstance(start, Path) else {}
     unread = list(_imports(start.read_bytes(), "")) if isinstance(start, Path) else [start]
     seen = set(unread)
     while unread:
-        for name, spec in _along(unread.pop(), beside):
+        for name, spec in _along(unread.pop(), beside, also):
             if name not in found and spec.origin and spec.has_location:
                 found[name] = Path(spec.origin)
                 new = set(_imports(found[name].read_bytes(), spec.parent)) - seen
                 seen |= new
                 unread += new
     return found
+
+
+def is_own(module: str) -> bool:
+    """Whether a module that has been imported is the user's own, as a notebook is."""
+    package = module.partition(".")[0]
+    if package == "memtrial" or package in sys.stdlib_module_names:
+        return False
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in (module, package))
+    place = next(filter(None, files), None)
+    return module == "__main__" or not (place and _is_from_an_index(package, place))
 
 
 def digests(modules: dict[str, Path]) -> dict[str, str]:
@@ -66,10 +77,10 @@ def _imports(source: bytes, package: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _along(dotted: str, beside: Path | None) -> Iterator[tuple[str, ModuleSpec]]:
+def _along(dotted: str, beside: Path | None, also: str) -> Iterator[tuple[str, ModuleSpec]]:
     """A module and the packages that hold it, if they are the user's own."""
     name, *rest = dotted.split(".")
-    spec = _top_level(name, beside)
+    spec = _top_level(name, beside, name == also)
     while spec:
         yield name, spec
         if not rest or not spec.submodule_search_locations:
@@ -81,14 +92,25 @@ def _along(dotted: str, beside: Path | None) -> Iterator[tuple[str, ModuleSpec]]
             spec.name = name
 
 
-def _top_level(name: str, beside: Path | None) -> ModuleSpec | None:
+def _top_level(name: str, beside: Path | None, wanted: bool) -> ModuleSpec | None:
     if not name or name == "memtrial" or name in sys.stdlib_module_names:
         return None
     spec = next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
     place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-    if place and any(map(Path(place).is_relative_to, _site_folders())):
-        return spec if name in _installed_from_source() else None
-    return (PathFinder.find_spec(name, [str(beside)]) if beside else None) or spec
+    if place and _is_from_an_index(name, place) and not wanted:
+        return None
+    if beside and not (place and _is_installed(place)):
+        return PathFinder.find_spec(name, [str(beside)]) or spec
+    return spec or (None if beside else PathFinder.find_spec(name, [str(Path.cwd())]))
+
+
+def _is_installed(place: str) -> bool:
+    return any(map(Path(place).is_relative_to, _site_folders()))
+
+
+@lru_cache(maxsize=4096)
+def _is_from_an_index(package: str, place: str) -> bool:
+    return _is_installed(place) and package not in _installed_from_source()
 
 
 @cache

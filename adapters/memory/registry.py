@@ -5,16 +5,21 @@ import inspect
 import os
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Literal
 
+import psutil
+
 from ...core.digest import digest
 from ...core.errors import InputError, suggest
 from ...core.settings import dotenv, redact, switch_telemetry_off
+from ...core.spec import IN_PYTHON
 from .contract import System
+from .live_code import LiveCode
 from .own_code import digests, own_modules
 
 
@@ -77,6 +82,19 @@ def is_file(name: str) -> bool:
     return ".py:" in name or name.endswith(".py")
 
 
+def is_given_class(name: str) -> bool:
+    return name.startswith(IN_PYTHON)
+
+
+def is_users_code(name: str) -> bool:
+    """Whether it names a file, a module or a class, and not a registered system."""
+    return is_file(name) or ":" in name
+
+
+def _is_module(name: str) -> bool:
+    return ":" in name and not (is_file(name) or is_given_class(name))
+
+
 @dataclass(frozen=True)
 class Loaded:
     """A system's class, and the user's own modules behind it as they were when it was loaded."""
@@ -88,6 +106,7 @@ class Loaded:
 
 
 _loaded: dict[str, Loaded] = {}
+_held: dict[str, Loaded] = {}
 # Each of the user's modules, with its file and digest when it was imported.
 _imported: dict[str, tuple[Path, dict[str, str]]] = {}
 _adapter_folders: set[str] = set()
@@ -95,15 +114,17 @@ _loading = threading.RLock()
 
 
 def load_system(name: str) -> type[System]:
-    """The class for a registered name or for `path/to/file.py:Class`."""
+    """The class for a registered name, `path/to/file.py:Class` or `package.module:Class`."""
     return load(name).system
 
 
 def load(name: str, afresh: bool = False) -> Loaded:
     """Once in a process. With `afresh`, again if its code was edited since."""
     with _loading:
+        if name in _held:
+            return _held[name]
         if name not in _loaded or (afresh and _loaded[name].code != code_on_disk(name)):
-            _forget_stale(_modules_of(name))
+            _forget_stale(_modules_of(name), _is_module(name))
             system = _import(name)
             # Only now, because an adapter may add to sys.path.
             modules = _modules_of(name)
@@ -112,6 +133,25 @@ def load(name: str, afresh: bool = False) -> Loaded:
             )
             _loaded[name] = Loaded(system, modules, digests(modules), file_version(name))
         return _loaded[name]
+
+
+@contextmanager
+def holding(name: str, system: type) -> Iterator[None]:
+    """Let a class of this process be loaded by `name`, for one trial."""
+    switch_telemetry_off()
+    if not issubclass(system, System):
+        raise InputError(f"{system.__name__} is not a subclass of memtrial.System.")
+    _require_methods(system, system.__name__)
+    live = LiveCode(system)
+    loaded = Loaded(system, {}, live.code, None)
+    if _held.setdefault(name, loaded) is not loaded:
+        raise InputError(f"This process is already running a class named {system.__name__}.")
+    try:
+        os.environ.update(dotenv() | dict(os.environ))
+        yield
+    finally:
+        del _held[name]
+        live.note_state()
 
 
 def code_on_disk(name: str) -> dict[str, str]:
@@ -129,16 +169,26 @@ def _modules_of(name: str) -> dict[str, Path]:
     if is_file(name):
         path = Path(name.rpartition(":")[0])
         return own_modules(path) if path.is_file() else {}
+    if _is_module(name):
+        module = name.partition(":")[0]
+        return own_modules(module, also=module.partition(".")[0])
     entry = None if name in BUILT_IN else entries().get(name)
     return own_modules(entry.target.partition(":")[0]) if entry else {}
 
 
-def _forget_stale(modules: dict[str, Path]) -> None:
-    """Have Python read these again if any was edited, or is another adapter's of the same name."""
+def _forget_stale(modules: dict[str, Path], in_doubt_too: bool) -> None:
+    """Have Python read these again if any was edited, or is another adapter's of the same name.
+
+    One that the user's program imported is in doubt if its file has changed since that began.
+    """
     importlib.invalidate_caches()
     now = {module: (path, digests({module: path})) for module, path in modules.items()}
-    if any(
-        _imported.get(module, each) != each for module, each in now.items() if module in sys.modules
+    held = now.keys() & sys.modules.keys()
+    doubted = held - _imported.keys() if in_doubt_too else ()
+    if any(_imported.get(module, now[module]) != now[module] for module in held) or any(
+        # The system knows when a process began only to the second.
+        modules[module].stat().st_mtime > psutil.Process().create_time() - 1
+        for module in doubted
     ):
         for module, path in modules.items():
             sys.modules.pop(module, None)
@@ -151,10 +201,22 @@ def _import(name: str) -> type[System]:
     switch_telemetry_off()
     if name.endswith(".py"):
         raise InputError(f"{name}: name the class too, as in {name}:MyMemory.")
+    if is_given_class(name):
+        raise InputError(
+            f"{name} stands for a class that was given to memtrial.run. Give it the class again, "
+            "or keep the class in a file and name it as file.py:Class."
+        )
     if is_file(name):
         target = name
     elif entry := BUILT_IN.get(name) or entries().get(name):
         target = entry.target
+    elif _is_module(name):
+        if not all(part.isidentifier() for part in name.replace(":", ".", 1).split(".")):
+            raise InputError(f'"{name}" is neither package.module:Class nor file.py:Class.')
+        if name.startswith("__main__:"):
+            raise InputError(f"{name}: give memtrial.run the class itself, not its name.")
+        target = name
+        _make_importable(Path.cwd())
     else:
         hint = suggest(name, entries())
         raise InputError(f'unknown system "{name}".{hint} See memtrial list systems.')
@@ -170,10 +232,22 @@ def _import(name: str) -> type[System]:
     if not (inspect.isclass(found) and issubclass(found, System)):
         hint = "" if found else suggest(class_name, vars(module))
         raise InputError(f'{source} has no subclass of memtrial.System named "{class_name}".{hint}')
-    lacks_search = not (found.can_search() or found.answers_itself())
-    if missing := sorted({*found.__abstractmethods__, *["search"] * lacks_search}):
-        raise InputError(f"{name} must define {' and '.join(missing)}.")
+    _require_methods(found, name)
     return found
+
+
+def _require_methods(system: type[System], name: str) -> None:
+    lacks_search = not (system.can_search() or system.answers_itself())
+    if missing := sorted({*system.__abstractmethods__, *["search"] * lacks_search}):
+        raise InputError(f"{name} must define {' and '.join(missing)}.")
+
+
+def _make_importable(place: Path) -> None:
+    """After what is installed, and before other adapters' folders. Its SDKs find their keys too."""
+    os.environ.update(dotenv() | dict(os.environ))
+    _adapter_folders.add(folder := str(place))
+    others = [at for at, each in enumerate(sys.path) if each in _adapter_folders]
+    sys.path.insert(others[0] if others else len(sys.path), folder)
 
 
 def _run_file(path: Path) -> object:
@@ -181,11 +255,7 @@ def _run_file(path: Path) -> object:
     if not path.is_file() or spec is None or spec.loader is None:
         raise InputError(f"{path}: no such adapter file.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # Its own SDKs find their keys, and as for a script, the files beside it can be imported.
-    os.environ.update(dotenv() | dict(os.environ))
-    _adapter_folders.add(folder := str(path.resolve().parent))
-    others = [at for at, each in enumerate(sys.path) if each in _adapter_folders]
-    sys.path.insert(others[0] if others else len(sys.path), folder)
+    _make_importable(path.resolve().parent)
     # From its source, because a cached compilation can outlive a quick edit.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module

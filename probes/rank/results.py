@@ -1,6 +1,7 @@
 """A folder of `rank`, open for reading."""
 
 import textwrap
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -11,12 +12,15 @@ from ...report.dashboard import as_picture
 from ...report.grids import Grid
 from ...report.html_base import render
 from ...report.replay_frame import Frame
+from ...scoring.decisions.comparison import Comparison
+from ...scoring.decisions.threshold import Figure
 from ...trial.folder.arrow import to_table
 from ...trial.folder.shards import write_atomically
 from ...trial.read.kind import Kind, Place
 from ..results import TEMPLATES, StoreResults, search_frame
 from ..rows import RankRow
 from . import grids
+from .compare import Side, compare_ranks
 from .summary import Measured, RankSummary, summarise_rank
 
 DIFFERING_SHOWN = 8
@@ -30,9 +34,10 @@ class RankResults(StoreResults[RankSummary]):
     def rows(self) -> pa.Table:
         return to_table(RankRow, self.ranks)
 
-    def summary(self, allow_incomplete: bool = False, errata: Place | None = None) -> RankSummary:
+    @cached_property
+    def measured(self) -> list[Measured]:
         filled = {row.system: row for row in self.ingests if row.outcome == "filled"}
-        measured = [
+        return [
             Measured(
                 label,
                 [row for row in self.ranks if row.system == label],
@@ -41,7 +46,15 @@ class RankResults(StoreResults[RankSummary]):
             )
             for label in self._labels
         ]
-        return summarise_rank(self.metadata, self.material, measured, self._spent(), self._resume)
+
+    def summary(self, allow_incomplete: bool = False, errata: Place | None = None) -> RankSummary:
+        spent = self._spent()
+        return summarise_rank(self.metadata, self.material, self.measured, spent, self._resume)
+
+    def figures(self, summary: RankSummary) -> list[Figure]:
+        spec = self.metadata.spec
+        ranked = (s for s in summary.systems if not spec.system(s.system).traits.reference_line)
+        return [Figure(each.system, each.system, "MRR", each.mrr) for each in ranked]
 
     def frames(self) -> list[Frame]:
         lost = [
@@ -74,6 +87,14 @@ def _frame(row: RankRow) -> Frame:
     marks = {row.stale_rank or 0: "stale", row.rank or 0: "answer"}
     place = f"{row.question_id}, repeat {row.repeat}"
     return search_frame(row, place, {"expected": row.reference}, verdict, row.rank != 1, marks)
+
+
+def compare_rank_folders(paths: Sequence[Place], force: bool, min_drop: float) -> Comparison:
+    sides = []
+    for each in map(RankResults, paths):
+        assert each.material.corpus
+        sides.append(Side(str(each.path), each.summary(), each.material.corpus, each.measured))
+    return compare_ranks(sides, force, min_drop)
 
 
 RANK = Kind("rank", ("ingest", "visibility", "rank"), RankResults, "rank on {dataset}")

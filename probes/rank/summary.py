@@ -175,12 +175,14 @@ def _system(measured: Measured, corpus: Corpus, k: int) -> SystemRank:
 
 
 def _spread(values: Values) -> Spread:
-    by_repeat, (low, high) = values.mean(axis=1), _interval(values.mean(axis=0), 0)
+    by_repeat, (low, high) = values.mean(axis=1), interval_over_queries(values.mean(axis=0), 0)
     stddev = round(float(by_repeat.std()), 12)
     return Spread(by_repeat=by_repeat.tolist(), stddev=stddev, ci_low=low, ci_high=high)
 
 
-def _interval(by_query: Values, lowest: float) -> tuple[float, float] | tuple[None, None]:
+def interval_over_queries(
+    by_query: Values, lowest: float
+) -> tuple[float, float] | tuple[None, None]:
     """Repeats ask the same store the same thing, so they add no evidence: a query is the unit."""
     mean = estimate(by_query, np.arange(len(by_query)))
     return mean.interval(lowest) if mean else (None, None)
@@ -198,7 +200,7 @@ def _pairs(measured: Sequence[Measured], corpus: Corpus) -> list[RankPair]:
     p_values = [sign_flip_p(gap) for gap in gaps]
     pairs = []
     for (a, b), gap, p, adjusted in zip(both, gaps, p_values, holm(p_values), strict=True):
-        low, high = _interval(gap, -1)
+        low, high = interval_over_queries(gap, -1)
         differing = [
             Difference(
                 question_id=gold.id,

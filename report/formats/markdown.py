@@ -13,13 +13,19 @@ _MARKUP = re.compile(
     r"[\\`*\[\]|]|(?<![^\W_])_|_(?![^\W_])|~(?![\d.,]+$)|\$(?![\d.,]+$)"
     r"|:(?=//)|(?<=www)\.|^[#+-](?!\d)"
 )
+# GitHub makes these a mention, an address, a reference or an emoji even after a backslash.
+_LINKED = re.compile(
+    r"(?<![A-Za-z0-9])@|@(?=[\w-]*\.)|(?:#|\bGH-)(?=\d)|(?<![A-Za-z0-9]):(?=[\w\\+-]+:)", re.I
+)
+_ZERO_WIDTH_SPACE = "&#8203;"
 
 
 def escape(text: str) -> str:
     """Text that Markdown shows as it is, on one line."""
     text = _MARKUP.sub(r"\\\g<0>", w.printable(text).strip())
     text = re.sub(r"^(\d+)([.)](?: |$))", r"\1\\\2", text)
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return _LINKED.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
 
 
 def render_markdown(summary: Summary) -> str:
@@ -83,10 +89,14 @@ def _records(grid: Grid) -> list[dict[str, str]]:
 
 
 def table(grid: Grid) -> str:
+    return f"## {escape(grid.title)}\n\n{table_lines(grid)}" if grid.rows else ""
+
+
+def table_lines(grid: Grid) -> str:
     rule = ["---" if n < grid.keys else "---:" for n in range(len(grid.header))]
     header, *rows = ([escape(cell) for cell in row] for row in (grid.header, *grid.rows))
     lines = (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-    return f"## {escape(grid.title)}\n\n" + "\n".join(lines) if rows else ""
+    return "\n".join(lines)
 
 
 def bullets(lines: Iterable[str], title: str = "") -> str:

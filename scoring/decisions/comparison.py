@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from pydantic import Field
 
 from ...core.errors import InputError
 from ...core.metadata import Metadata
@@ -40,7 +41,10 @@ class TrialPair(Pair):
     trial_a: str
     trial_b: str
     over_questions: bool = False
-    flipped: list[Flip] = []
+    # The two figures on the questions that are compared.
+    mean_a: float | None = None
+    mean_b: float | None = None
+    flipped: list[Flip] = Field(default_factory=list)
 
     @property
     def lost(self) -> list[Flip]:
@@ -86,10 +90,19 @@ class Comparison(Part):
     verdict: str
     undecided: list[str]
 
+    @property
+    def fails(self) -> bool:
+        """Whether there is a regression, or one could not be ruled out."""
+        return bool(self.regressions or self.outages or self.undecided or self.unverified)
+
+    def is_regression(self, pair: TrialPair) -> bool:
+        whose = ("a", "b", "budget", "trial_b")
+        return any(all(getattr(d, n) == getattr(pair, n) for n in whose) for d in self.regressions)
+
     def moved(self) -> list[TrialPair]:
         """The regressions, and then the other pairs that have flipped questions."""
-        drops = [TrialPair(**dict(drop)) for drop in self.regressions]
-        return [*self.regressions, *(p for p in self.pairs if p.flipped and p not in drops)]
+        others = (pair for pair in self.pairs if pair.flipped and not self.is_regression(pair))
+        return [*self.regressions, *others]
 
     def by_trials(self) -> dict[tuple[str, str], list[TrialPair]]:
         groups: dict[tuple[str, str], list[TrialPair]] = {}
@@ -104,6 +117,15 @@ def differences(a: Summary, b: Summary | Metadata) -> Iterator[str]:
     for name in one:
         if name in other and one[name] != other[name]:
             yield f"{name} ({one[name]} against {other[name]})"
+
+
+def require_comparable(forced: Sequence[str], force: bool) -> None:
+    if forced and not force:
+        raise InputError(f"not comparable: {'; '.join(forced)}. --force compares them anyway.")
+
+
+def forced_stamp(forced: Sequence[str]) -> str | None:
+    return f"NOT COMPARABLE — FORCED: {'; '.join(forced)}" if forced else None
 
 
 def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float = 0.0) -> Comparison:
@@ -134,8 +156,14 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
     for (match, _), plain in zip(tested, family, strict=True):
         side, few = match.trial_b, has_few_conversations(match.change, match.clusters)
         pair = TrialPair(**dict(plain), trial_a=base.name, trial_b=side.name, over_questions=few)
-        if side is not base:
-            pair = pair.model_copy(update={"flipped": _flips(base.sample, match)})
+        both = ~np.isnan(match.change)
+        pair = pair.model_copy(
+            update={
+                "mean_a": float(match.values_a[both].mean()),
+                "mean_b": float(match.values_b[both].mean()),
+                "flipped": [] if side is base else _flips(base.sample, match),
+            }
+        )
         if flaws := list(_flaws(base, match)):
             pairs.append(pair.model_copy(update={"significant": False}))
             undecided += flaws
@@ -165,17 +193,18 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
     undecided = list(dict.fromkeys(undecided))
     outages = [_outage(side, key) for side in others or [base] for key in side.outages]
     warnings += [f"In the baseline, {_outage(base, key)}" for key in base.outages if others]
+    title, names = base.summary.headline.title, [side.name for side in unverified]
     return Comparison(
         pairs=pairs,
         regressions=regressions,
         outages=outages,
-        unverified=[side.name for side in unverified],
+        unverified=names,
         differences=list(forced),
         warnings=list(dict.fromkeys(warnings)),
         metric=base.summary.headline.metric,
         category=base.summary.headline.category,
-        stamp=f"NOT COMPARABLE — FORCED: {'; '.join(forced)}" if forced else None,
-        verdict=_verdict(base, pairs, len(regressions), bool(outages), unverified, undecided),
+        stamp=forced_stamp(forced),
+        verdict=verdict_of(title, pairs, len(regressions), bool(outages), names, undecided),
         undecided=undecided,
     )
 
@@ -264,7 +293,7 @@ def _flips(sample: Sample, match: Match) -> list[Flip]:
             b=match.values_b[n],
         )
         for n in np.argsort(change, kind="stable")
-        if abs(change[n]) >= FLIP
+        if round(abs(change[n]), 12) >= FLIP
     ]
 
 
@@ -276,19 +305,19 @@ def _outage(side: Side, key: Key) -> str:
     return f"{key_name(key)} in {side.name}: {side.outages[key]}."
 
 
-def _verdict(
-    base: Side,
+def verdict_of(
+    title: str,
     pairs: Sequence[TrialPair],
     regressions: int,
     outage: bool,
-    unverified: Sequence[Side],
+    unverified: Sequence[str],
     undecided: Sequence[str],
 ) -> str:
-    parts = [f"{side.name} is not verified, so it is not compared." for side in unverified]
+    parts = [f"{name} is not verified, so it is not compared." for name in unverified]
     if pairs:
         significant = sum(pair.significant for pair in pairs)
         parts.append(
-            f"On {base.summary.headline.title}, significant differences: {significant} of "
+            f"On {title}, significant differences: {significant} of "
             f"{len(pairs)}; regressions: {regressions}."
         )
     if any(pair.over_questions for pair in pairs):

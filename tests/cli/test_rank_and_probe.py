@@ -57,7 +57,7 @@ def test_clean_drops_what_a_probe_left(offline, faulty):
     assert offline("clean", "trial").ok().out == "Dropped 2 stores.\n" and not faulty.stores
 
 
-@pytest.mark.parametrize("command", ["run -o", "plan -o", "probe -o", "rescore", "compare"])
+@pytest.mark.parametrize("command", ["run -o", "plan -o", "probe -o", "rescore"])
 def test_other_commands_refuse_the_folder_of_a_rank(offline, command):
     ranked("bm25", **files())
     assert "was made by memtrial rank" in offline(*command.split(), "trial").ok(2).err

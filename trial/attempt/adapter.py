@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...adapters.memory.contract import Options, System
-from ...adapters.memory.registry import is_file, load
+from ...adapters.memory.registry import is_file, is_given_class, is_users_code, load
 from ...adapters.models.providers import endpoint
 from ...core.errors import InputError, MemtrialError
 from ...core.settings import redact
@@ -48,11 +48,18 @@ class Adapter:
 
 
 def load_adapter(spec: SystemSpec, named: Collection[str], afresh: bool = False) -> Adapter:
-    """A folder may come from anyone, so a file is run only if it is among those `named`."""
-    if is_file(spec.name) and spec.name not in named:
+    """A folder may come from anyone, so the user's code is run only if it is `named`."""
+    if is_given_class(spec.name) and spec.name not in named:
         raise InputError(
-            f'The folder names the adapter file {spec.name} for "{spec.label}". memtrial runs such '
-            "a file only when the command or a spec file names it: add it with -s, if you trust it."
+            f'"{spec.label}" was given to memtrial.run as a class, which no folder holds. Give '
+            "memtrial.run the class again."
+        )
+    if is_users_code(spec.name) and spec.name not in named:
+        what = "file" if is_file(spec.name) else "module"
+        raise InputError(
+            f'The folder names the adapter {what} {spec.name} for "{spec.label}". memtrial runs '
+            f"such a {what} only when the command or a spec file names it: add it with -s, if you "
+            "trust it."
         )
     loaded = load(spec.name, afresh)
     options = loaded.system.Options.parse(spec.options, f"options of {spec.label}")

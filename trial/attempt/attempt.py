@@ -20,7 +20,7 @@ from .models import Models
 
 
 class Terms(BaseModel):
-    """What the command allowed. `adapter_files` are the systems that it named by path."""
+    """What the command allowed. `adapter_files` are the user's own systems that it named."""
 
     stages: tuple[Stage, ...]
     retry_failed: bool = False

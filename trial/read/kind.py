@@ -13,7 +13,10 @@ import pyarrow as pa
 from ...core.errors import InputError
 from ...core.metadata import KindName, Metadata
 from ...core.rows import Stage
+from ...report.glance import Glance
 from ...report.replay_frame import Frame
+from ...report.wording import printable
+from ...scoring.decisions.threshold import Figure
 from ...scoring.summary import Gate
 from ...scoring.views import Connection
 
@@ -69,6 +72,25 @@ class Results(ABC, Generic[S]):
     @abstractmethod
     def picture(self, summary: S, path: Path) -> bytes:
         """The main charts as a PNG or an SVG, as `path` ends."""
+
+    @abstractmethod
+    def glance(self) -> Glance:
+        """The summary in brief."""
+
+    def __repr__(self) -> str:
+        labels = ", ".join(system.label for system in self.metadata.spec.systems)
+        dataset = self.metadata.dataset.name
+        return printable(f"<{type(self).__name__} {self.path}: {labels} on {dataset}>")
+
+    def __str__(self) -> str:
+        return self.glance().text()
+
+    def _repr_html_(self) -> str:
+        return self.glance().html()
+
+    def figures(self, summary: S) -> list[Figure]:
+        """What `--fail-under` applies to."""
+        raise InputError(f"memtrial {self.metadata.command} gives no figure for --fail-under.")
 
     def artifacts(self, summary: S) -> dict[str, str | list[dict[str, str]]]:
         """Markdown and tables for Prefect's UI, by key."""

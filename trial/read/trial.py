@@ -15,9 +15,11 @@ from ...core.rows import QuestionRow, RetrieveRow, Stage
 from ...core.spec import Workload
 from ...core.text import at_home
 from ...report.formats import export, markdown
+from ...report.glance import Glance, glance_at
 from ...report.replay_frame import Frame
 from ...scoring.aggregate import Aggregate
 from ...scoring.decisions.recommend import recommend
+from ...scoring.decisions.threshold import Figure, headline_figures
 from ...scoring.reproduce import SPEC_FILE, needs_file, spec_fields
 from ...scoring.summary import ErrataNote, Recommendation, Summary
 from ...scoring.views import Connection, connect, spec_tables
@@ -173,6 +175,12 @@ class Trial(Results[Summary]):
         from ...report.formats.terminal import print_summary
 
         print_summary(summary)
+
+    def figures(self, summary: Summary) -> list[Figure]:
+        return headline_figures(summary)
+
+    def glance(self) -> Glance:
+        return glance_at(self.summary())
 
     def markdown(self, summary: Summary) -> str:
         return markdown.render_markdown(summary)

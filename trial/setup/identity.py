@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ...adapters.memory.driver import Driver
-from ...adapters.memory.registry import code_on_disk, file_version, is_file, load
+from ...adapters.memory.registry import code_on_disk, file_version, is_users_code, load
 from ...adapters.meter import StoreMeter
 from ...core.errors import CallFailed, InputError, MemtrialError
 from ...core.metadata import Metadata
@@ -92,7 +92,7 @@ class Identities:
 def refuse_shared_module_names(adapters: list[Adapter]) -> None:
     """Python holds one module of a name, so one of two such systems would run the other's code."""
     owners: dict[str, tuple[Path, str]] = {}
-    for spec in (adapter.spec for adapter in adapters if is_file(adapter.spec.name)):
+    for spec in (adapter.spec for adapter in adapters if is_users_code(adapter.spec.name)):
         for module, path in load(spec.name).modules.items():
             first, owner = owners.setdefault(module, (path, spec.label))
             if not module.endswith(".py") and first.read_bytes() != path.read_bytes():

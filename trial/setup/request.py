@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ...adapters.memory.registry import is_file
+from ...adapters.memory.registry import is_file, is_users_code
 from ...core.errors import InputError, suggest
 from ...core.spec import Checked, OneOrMany, Spec
 from ...core.text import at_home, read_text
@@ -43,8 +43,8 @@ class Request:
 
     @property
     def adapter_files(self) -> tuple[str, ...]:
-        """The systems that it names by path. Only these files may be run."""
-        return tuple(system.name for system in self.spec.systems if is_file(system.name))
+        """The systems that it names by file, module or class. Only this code may be run."""
+        return tuple(system.name for system in self.spec.systems if is_users_code(system.name))
 
 
 class _Beginning(Checked):

@@ -1,0 +1,49 @@
+"""A trial at a glance, for `print` and for a notebook."""
+
+import io
+from dataclasses import dataclass
+
+from ..scoring.summary import Summary
+from . import grids
+from . import wording as w
+from .grids import Grid
+
+_WIDTH = 120
+
+
+@dataclass(frozen=True)
+class Glance:
+    stamp: str
+    setting: str
+    verdict: str
+    grid: Grid
+    notes: list[str]
+
+    def text(self) -> str:
+        from rich.console import Console
+
+        from .formats.terminal import print_grid, say
+
+        text = io.StringIO()
+        console = Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False)
+        for line in (self.stamp, self.setting, self.verdict):
+            say(console, line)
+        print_grid(console, self.grid)
+        console.print()
+        for note in self.notes:
+            say(console, note)
+        return text.getvalue().rstrip()
+
+    def html(self) -> str:
+        """A fragment without style sheets or scripts, so that it changes nothing around it."""
+        from .html_base import render
+
+        return render("glance.html", glance=self)
+
+
+def glance_at(summary: Summary) -> Glance:
+    notes = w.failed_gates(summary.gates)
+    notes += w.leaderboard_notes(summary) if summary.leaderboard else []
+    notes += [f"Warning: {warning}" for warning in summary.warnings]
+    stamp = " · ".join([summary.stamp, *summary.labels])
+    return Glance(stamp, w.setting(summary), summary.verdict, grids.leaderboard(summary), notes)
