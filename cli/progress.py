@@ -43,8 +43,8 @@ def _print_moves(source: Path, folder: Path, json: bool) -> None:
     from rich.console import Console
 
     from ..core.errors import InputError
+    from ..kinds import compare_trials
     from ..report.formats.terminal import print_comparison, say
-    from ..trial.read.compare import compare_trials
 
     console = Console(stderr=json)
     console.print()

@@ -1,7 +1,7 @@
 """The errors that memtrial raises on purpose."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 from typing import Literal
 
 # What a failed call to a system showed. `adapters.memory.faults` says whose fault each one is.
@@ -62,5 +62,10 @@ def needs_extra(user: str, extra: str) -> OperatorError:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about a misspelt name, or nothing."""
-    close = get_close_matches(word.lower(), list(known), n=1)
+    names = list(known)
+    close = get_close_matches(word.lower(), names)
+    # Of two that are as close, the one that is listed first.
+    close.sort(
+        key=lambda name: (-SequenceMatcher(None, name, word.lower()).ratio(), names.index(name))
+    )
     return f' Did you mean "{close[0]}"?' if close else ""

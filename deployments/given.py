@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from ..adapters.memory.contract import System
 from ..adapters.memory.registry import holding
 from ..core.errors import InputError
 from ..core.spec import Spec, SystemSpec, name_of_class
-from ..trial.setup.request import Request, as_request, read_request
+from ..trial.setup.request import Request, as_request, read_request, take_beginning
 
 Systems = type[System] | Sequence[type[System] | str | Mapping[str, Any]]
 Source = Spec | Mapping[str, Any] | Systems | str | Path | None
@@ -24,7 +25,9 @@ def requested(source: Source, options: Mapping[str, Any]) -> Iterator[Request]:
         listed = systems if isinstance(systems, list | tuple) else [systems]
         fields["systems"] = [_named(entry, classes) for entry in listed]
     if isinstance(source, Spec | Mapping):
-        request = as_request(Spec.parse(fields, "spec"))
+        beginning = take_beginning(fields, Path(), "spec")
+        is_whole = "from" not in _fields(source)
+        request = replace(as_request(Spec.parse(fields, "spec")), whole=is_whole, **beginning)
     else:
         # Systems alone are like `-s`: a folder supplies the rest.
         file = str(source) if source and isinstance(source, str | Path) else None

@@ -1,7 +1,7 @@
 """Running a trial or a generation from this process, as a Prefect flow run."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from importlib import import_module
 from pathlib import Path
@@ -14,8 +14,9 @@ from ..core.text import at_home
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.guard import Guard
 from ..trial.attempt.lifecycle import GRACE
+from ..trial.carrying.beginning import prepare_from
 from ..trial.read.trial import Trial
-from ..trial.setup.prepare import new_folder, prepare
+from ..trial.setup.prepare import new_folder
 from .connection import connected
 from .given import Source, requested
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 # Beyond the grace for calls in flight, a stopped flow gets this long to tell Prefect.
 SECONDS_TO_END = 3
+Earlier = Trial | str | Path
 
 
 def run(
@@ -33,17 +35,24 @@ def run(
     output: str | Path | None = None,
     *,
     retry_failed: bool = False,
+    from_: Earlier | Sequence[Earlier] = (),
     **options: Any,
 ) -> Trial:
     """Run a spec, a spec file, a preset or some systems, or resume the trial in `output`.
 
     A class can stand wherever a system's name can. `options` are keys of a spec, and override it.
+    `from_` names the trials to begin from, as `--from` does.
     A failed gate does not raise: see `summary().verified`. Bad input raises `InputError`.
     """
     # tqdm says this in a notebook when a library imports it, though no bar is ever drawn.
     warnings.filterwarnings("ignore", "IProgress not found")
     folder = at_home(output) if output else new_folder()
-    with requested(spec, options) as request, prepare(request, folder, retry_failed) as attempt:
+    if earlier := [from_] if isinstance(from_, Earlier) else from_:
+        options["from"] = [each.path if isinstance(each, Trial) else each for each in earlier]
+    with (
+        requested(spec, options) as request,
+        prepare_from(request, folder, retry_failed) as attempt,
+    ):
         parameters = {"output": folder, "retry_failed": retry_failed}
         run_flow("benchmark", parameters, attempt, keep_server=True)
     return Trial(folder)

@@ -47,7 +47,7 @@ def test_developing_a_memory(memtrial):
     first, second = (open_trial(f"results/{n}").summary() for n in ("first", "second"))
     assert "gained" in edited.out and second.metadata.carried_from[0].systems == ["bm25"]
     before, after = (
-        each.score(("Mine", 256), "evidence_recall", "overall") for each in (first, second)
+        each.score(("Mine", 512), "evidence_recall", "overall") for each in (first, second)
     )
     assert after.mean > before.mean
     stores = "SELECT count(DISTINCT store) FROM ingests WHERE system LIKE 'Mine rec%'"

@@ -58,7 +58,7 @@ def cell(tmp_path, prefect_home):
 
 
 def test_the_manuals_notebook_runs_in_a_kernel_on_one_server(model_server, cell):
-    define, trial = MANUAL[:2]
+    define, trial, again = MANUAL[:3]
     assert cell(define) == {}
     shown = cell(trial)
     assert shown.keys() == {"text/html", "text/plain"}, shown
@@ -68,7 +68,9 @@ def test_the_manuals_notebook_runs_in_a_kernel_on_one_server(model_server, cell)
     assert cell(define) == {} and cell(trial) == shown
     cell(define.replace("reverse=True", "reverse=False"))
     assert "the class Overlap was edited" in cell(trial)["error"]
-    edited = cell(f"print(memtrial.run(Overlap, 'edited', dataset={dataset()!r}, **{MODELS}))")
+    assert cell(again) == {}
+    assert "-0." in cell("print(min(p.difference for p in moved.pairs))")["stdout"]
+    edited = cell(f"print(memtrial.run(Overlap, 'other', dataset={dataset()!r}, **{MODELS}))")
     assert edited.keys() == {"stdout"} and "Leaderboard" in edited["stdout"], edited
     assert eval(cell(SERVERS)["stdout"]) == [server]
 
@@ -78,7 +80,7 @@ def test_the_manuals_notebook_runs_in_a_kernel_on_one_server(model_server, cell)
 
 
 def test_the_manuals_test_passes_with_warnings_as_errors(model_server, prefect_home):
-    define, _, test = MANUAL[:3]
+    define, _, _, test = MANUAL[:4]
     with_models = f"""
 def test_a_class_of_its_own(tmp_path):
     class Mine(Overlap):

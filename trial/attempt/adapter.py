@@ -71,6 +71,7 @@ def changed_system(folder: Folder, label: str, change: str) -> InputError:
         f"{label} has changed since it made the results in {folder.shown}: {change}. One label is "
         "one system. To measure it as it is now, and keep what the other systems have paid for, "
         f"run the same command with: --from {shlex.quote(str(folder.shown))} -o NEW"
+        " (in Python, from_= and a new output)"
     )
 
 

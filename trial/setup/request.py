@@ -64,17 +64,18 @@ def read_request(source: str | None, options: Mapping[str, object]) -> Request:
     if source is not None:
         path = _find(source)
         fields = _anchored(_load(path), path.parent)
-        beginning = _take_beginning(fields, path.parent, source)
+        beginning = take_beginning(fields, path.parent, source)
         Spec.parse(fields, source)
     is_whole = source is not None and "sources" not in beginning
     typed = _anchored(dict(options), Path())
-    beginning |= _take_beginning(typed, Path(), "")
+    beginning |= take_beginning(typed, Path(), "")
     is_preset = source is not None and _find(source) in PRESETS.values()
     spec = Spec.parse(fields | typed, "")
     return Request(spec, is_whole, is_preset and "judge" not in options, **beginning)
 
 
-def _take_beginning(fields: dict[str, Any], base: Path, where: str) -> dict[str, Any]:
+def take_beginning(fields: dict[str, Any], base: Path, where: str) -> dict[str, Any]:
+    """Remove `from` and `redo` from a spec's fields, and give them as fields of a request."""
     taken = {"sources": fields.pop("from", None) or (), "redo": fields.pop("redo", None) or ()}
     if isinstance(taken["sources"], Path):
         taken["sources"] = [taken["sources"]]

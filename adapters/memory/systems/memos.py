@@ -82,7 +82,9 @@ class MemOS(Service):
         )
         for batch in batches(messages, self.store.options.turns_per_write):
             made = self.store.retried(partial(write, messages=batch))
-            self.extracted = (self.extracted or 0) + len(made)
+            # A store for one speaker may so far have heard only the other.
+            if made or any(message["role"] == "user" for message in batch):
+                self.extracted = (self.extracted or 0) + len(made)
 
     def settled(self) -> bool:
         reply = self.client.get("/product/scheduler/status", user_id=self.store.name)

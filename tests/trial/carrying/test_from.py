@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from memtrial import About, InputError, MemtrialError, Usage, open_trial
+from memtrial import About, InputError, Memory, MemtrialError, System, Usage, open_trial, run
 from memtrial.core.errors import Stopped
 from memtrial.trial.commands.plan import plan
 from memtrial.trial.setup.prepare import prepare
@@ -292,3 +292,19 @@ def test_a_folder_of_format_1_is_carried_over_as_it_is():
     scores = "SELECT system, budget, run, question_id, prediction, score FROM rows ORDER BY ALL"
     assert open_trial("new").sql(scores) == open_trial("old").sql(scores)
     assert files("old") == before
+
+
+def test_python_begins_from_a_trial_with_a_class_that_was_edited(prefect_server):
+    def version(place):
+        class Mine(System):
+            add = drop = lambda *_: None
+
+            def search(self, query):
+                return [Memory(place)]
+
+        return Mine
+
+    old = run([version("Lyon"), "bm25"], "t", dataset=dataset(1))
+    for name, place, kept in (("same", "Lyon", ["Mine", "bm25"]), ("new", "Graz", ["bm25"])):
+        assert run(version(place), name, from_=old).metadata.carried_from[0].systems == kept
+        assert {row["context"] for row in rows(name, system="Mine")} == {place}
