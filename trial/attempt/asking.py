@@ -158,7 +158,13 @@ class _Asking:
 
     def _keep_copy(self, call: Call, row: CallRow) -> None:
         own = self._asker.new_call_row(call[0])
-        copy = self._replies[call] = replace(row, system=own.system, budget=own.budget, shared=True)
+        copy = self._replies[call] = replace(
+            row,
+            system=own.system,
+            budget=own.budget,
+            conversation_id=own.conversation_id,
+            shared=True,
+        )
         self._asker.journal.append(copy)
 
     def _usable(self, rows: Iterable[CallRow], own: bool) -> dict[Call, CallRow]:

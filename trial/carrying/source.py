@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from ...core.errors import InputError
 from ...core.former_defaults import as_begun
 from ...core.metadata import Metadata
 from ...core.rows import CallRow, IngestRow, QuestionRow, Row, Stage
@@ -25,6 +26,11 @@ class Source:
     def __init__(self, path: Path) -> None:
         self.folder = Folder(path)
         self.metadata = self.folder.metadata()
+        if self.folder.batches():
+            raise InputError(
+                f"{path} waits for a batch, whose calls would be paid for again. "
+                f"Finish it first: memtrial run -o {path}"
+            )
         self.spec = self.metadata.spec
         self.questions = self.folder.questions()
         self.entries = {entry.label: entry for entry in self.spec.systems}

@@ -308,3 +308,11 @@ def test_python_begins_from_a_trial_with_a_class_that_was_edited(prefect_server)
     for name, place, kept in (("same", "Lyon", ["Mine", "bm25"]), ("new", "Graz", ["bm25"])):
         assert run(version(place), name, from_=old).metadata.carried_from[0].systems == kept
         assert {row["context"] for row in rows(name, system="Mine")} == {place}
+
+
+def test_a_trial_that_waits_for_a_batch_is_no_source():
+    work()
+    Path("t/batches").mkdir()
+    Path("t/batches/one.json").write_text("{}")
+    with pytest.raises(InputError, match="waits for a batch"):
+        begin_from()
