@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..core.text import money
 from ..report.wording import duration, plural
 from ..trial.commands.plan import CALL_SECONDS, plan
 from ..trial.setup.request import Request
@@ -27,18 +28,18 @@ def print_plan(request: Request, folder: Path, retry_failed: bool, json: bool) -
     systems = _table("system", "stores to fill", "tokens to ingest", "searches", "ingest cost")
     for s in planned.systems:
         figures = (f"{n:,}" for n in (s.stores, s.tokens, s.searches))
-        systems.add_row(Text(s.system), *figures, _money(s.dollars))
+        systems.add_row(Text(s.system), *figures, money(s.dollars))
     models = _table("model", "calls", "tokens in", "tokens out", "cost")
     for m in planned.models:
         figures = (f"{n:,}" for n in (m.calls, m.input_tokens, m.output_tokens))
-        models.add_row(Text(f"{m.role} {m.model}"), *figures, _money(m.dollars))
+        models.add_row(Text(f"{m.role} {m.model}"), *figures, money(m.dollars))
     for table in (systems, models):
         if table.rows:
             console.print(table, "")
     known = sum(s.dollars or 0 for s in planned.systems) + sum(
         m.dollars or 0 for m in planned.models
     )
-    cost = _money(known) + (" plus what is unknown" if planned.dollars is None else "")
+    cost = money(known) + (" plus what is unknown" if planned.dollars is None else "")
     time = (
         "in batches, which may take a day"
         if planned.batch
@@ -50,7 +51,7 @@ def print_plan(request: Request, folder: Path, retry_failed: bool, json: bool) -
             f"That is the most. It may be settled after {planned.first_look:,} conversations."
         )
     console.print(
-        f"Tokens are characters / 4. A call is taken to last {CALL_SECONDS:g} s, and a system's "
+        f"Tokens are estimated. A call is taken to last {CALL_SECONDS:g} s, and a system's "
         "own cost is unknown, until the folder holds calls to measure. Equal prompts and caching "
         "can make it less. The time allows for rate limits only if you state them."
     )
@@ -62,9 +63,3 @@ def _table(first: str, *figures: str) -> Table:
     for name in figures:
         table.add_column(name, justify="right", no_wrap=True)
     return table
-
-
-def _money(dollars: float | None) -> str:
-    if dollars is None:
-        return "unknown"
-    return f"${dollars:.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"

@@ -1,7 +1,6 @@
 """One go at generating a dataset: the checks before any call, each conversation, and the end."""
 
 import json
-import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -9,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..adapters.models.look_up import check_model, check_setup
+from ..adapters.models.look_up import check_before_trial, check_setup
 from ..adapters.models.pacing.limiter import Limiters
 from ..adapters.models.pool import ModelPool
 from ..adapters.models.providers import endpoint
 from ..core.digest import slug
-from ..core.errors import CallFailed, InputError, OperatorError
+from ..core.errors import InputError, OperatorError
 from ..core.records import Conversation, Question
 from ..core.rows import CallRow
 from ..core.settings import redact
@@ -40,7 +39,6 @@ from .writing import as_questions, write_drafts
 RESUME = "What was paid for is kept: the same command resumes."
 # The options that are keys of a trial's spec.
 _OF_SPEC = ("concurrency", "max_cost")
-log = logging.getLogger("memtrial")
 
 
 def read_options(options: Mapping[str, object]) -> tuple[Request, Spec]:
@@ -68,10 +66,7 @@ def begin_generation(request: Request, spec: Spec) -> Iterator["Generation"]:
     with open_logs(request.logs, request.fields, request.sample) as logs:
         plan = _plan(logs, request, spec)
         for model in request.models:
-            try:
-                check_model(model)
-            except CallFailed as outage:
-                log.warning("%s", outage)
+            check_before_trial(model)
         request.folder.mkdir(parents=True, exist_ok=True)
         pool = ModelPool(spec.concurrency, spec.patience, Limiters(spec))
         with Folder(request.folder).lock(), TemporaryDirectory() as scratch, closing(pool):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...scoring.decisions.comparison import Comparison, Regression, TrialPair
+from ...scoring.summary import level_name
 from .. import wording as w
 from ..grids import Grid
 from .markdown import bullets, escape, table_lines
@@ -44,7 +45,8 @@ def _tables(comparison: Comparison) -> list[str]:
     pairs = comparison.pairs
     by_weight = sorted(pairs, key=lambda p: (not comparison.is_regression(p), -abs(p.difference)))
     shown = {id(pair) for pair in by_weight[:_PAIRS]}
-    header = ["system", "budget", "before", "after", "change", "95% interval", "p (Holm)", ""]
+    interval = f"{level_name(comparison.level)} interval"
+    header = ["system", "budget", "before", "after", "change", interval, "p (Holm)", ""]
     blocks = []
     for (a, b), group in comparison.by_trials().items():
         if rows := [_row(pair, comparison) for pair in group if id(pair) in shown]:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ...scoring.decisions.comparison import Comparison, Regression, TrialPair
-from ...scoring.summary import Recommendation, Summary
+from ...scoring.summary import Recommendation, Summary, level_name
 from .. import decisions, grids, imported
 from .. import wording as w
 from ..grids import Grid
@@ -85,7 +85,8 @@ def print_comparison(comparison: Comparison, console: Console | None = None) -> 
         say(console, comparison.stamp, "bold red")
     say(console, comparison.verdict, "bold")
     for (a, b), pairs in comparison.by_trials().items():
-        print_grid(console, grids.differences(a if a == b else f"a: {a}, b: {b}", pairs))
+        title = a if a == b else f"a: {a}, b: {b}"
+        print_grid(console, grids.differences(title, pairs, level_name(comparison.level)))
     for pair in comparison.moved():
         console.print()
         _print_flips(console, pair)

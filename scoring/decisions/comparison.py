@@ -89,6 +89,8 @@ class Comparison(Part):
     stamp: str | None
     verdict: str
     undecided: list[str]
+    # That of the intervals and tests. A trial that stopped when it was settled has a higher one.
+    level: float = 0.95
 
     @property
     def fails(self) -> bool:
@@ -148,10 +150,11 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
     tested = [(m, found) for m in matched if (found := estimate(m.change, m.clusters))]
     if not tested and not unverified:
         raise InputError("there is nothing to compare: no question is scored on both sides.")
-    pairs, regressions = [], []
+    pairs, regressions, alpha = [], [], min(side.sample.alpha for side in sides)
     family = as_pairs(
         [(match.a, match.b, found) for match, found in tested],
         [gate_p(match.change, match.clusters) for match, _ in tested],
+        alpha,
     )
     for (match, _), plain in zip(tested, family, strict=True):
         side, few = match.trial_b, has_few_conversations(match.change, match.clusters)
@@ -195,6 +198,7 @@ def compare(sides: Sequence[Side], forced: Sequence[str] = (), min_drop: float =
     warnings += [f"In the baseline, {_outage(base, key)}" for key in base.outages if others]
     title, names = base.summary.headline.title, [side.name for side in unverified]
     return Comparison(
+        level=1 - alpha,
         pairs=pairs,
         regressions=regressions,
         outages=outages,

@@ -1,8 +1,8 @@
 """Searching an open store, over all its parts."""
 
 import time
-from itertools import chain, zip_longest
 
+from ...adapters.memory.kit.ranking import take_turns
 from ...core.errors import CallFailed, TimedOut
 from ...core.records import Memory, Query
 from ...core.retry import GivenUp
@@ -26,8 +26,7 @@ def checked_search(store: OpenStore, query: Query) -> tuple[list[Memory], float,
     memories, seconds = results[0][0], sum(seconds for _, seconds in results)
     if len(results) > 1:
         # Scores of different stores can't be compared, so their ranks take turns.
-        in_turn = chain.from_iterable(zip_longest(*(found for found, _ in results)))
-        memories = list(dict.fromkeys(filter(None, in_turn)))
+        memories = list(dict.fromkeys(take_turns(found for found, _ in results)))
     if spec.rerank:
         from ...adapters.models.rerank import rerank
 

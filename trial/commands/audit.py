@@ -199,7 +199,7 @@ def _rate(kind: str, everything: Sequence[_Judged]) -> Rate:
     _, clusters = np.unique([one.case.conversation or "" for one in scored], return_inverse=True)
     found = estimate(np.array(mistakes, dtype=float), clusters)
     low = high = method = None
-    # Where every conversation has the same rate, such as 0, a clustered interval has no width.
+    # Where every answer has the same rate, such as 0, the usual interval has no width.
     if found and (found.standard_error or 0) > 1e-9:
         (low, high), method = found.interval(), "clustered"
     elif found:

@@ -27,7 +27,7 @@ def compare_trials(
         Side(
             str(trial.path),
             summary,
-            read_sample(trial.connection, summaries[0].headline),
+            read_sample(trial.connection, summaries[0].headline, trial.aggregate.alpha),
             {tally.key: tally.outage for tally in trial.aggregate.tallies if tally.outage},
         )
         for trial, summary in zip(trials, summaries, strict=True)

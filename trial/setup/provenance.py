@@ -29,6 +29,7 @@ from ...scoring.protocols.protocol import Protocol
 PACKAGES = (
     *("prefect", "duckdb", "pyarrow", "openai", "anthropic", "bm25s", "nltk", "onnxruntime"),
     *("mem0ai", "zep-cloud", "statewave", "hindsight-client", "letta-client", "supermemory"),
+    *("graphiti-core", "langmem", "memu-py"),
 )
 
 

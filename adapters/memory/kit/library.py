@@ -48,10 +48,10 @@ class LibraryOptions(Options):
 
 
 class Library(System):
-    """Hands the library OpenAI clients whose calls are metered, retried singly and checked.
+    """Such libraries catch a failed call and carry on without that memory.
 
-    Such libraries catch a failed call and carry on without that memory, so a subclass makes
-    every use of its library within `nothing_swallowed`.
+    A subclass therefore makes every use of its library within `nothing_swallowed`, and notes there
+    the first call that fails as `_failure`.
     """
 
     Options: ClassVar[type[Options]] = LibraryOptions
@@ -75,16 +75,35 @@ class Library(System):
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
+        self._writing = False
+        self._failure: Exception | None = None
+        # A file, since another instance may be asked about the store.
+        self._prompt_cut = store.path / "prompt-cut"
+
+    @contextmanager
+    def nothing_swallowed(self, writing: bool = False) -> Iterator[None]:
+        """Raise the first failure of a call, whatever the library made of it."""
+        self._writing, self._failure = writing, None
+        try:
+            yield
+        except Exception:
+            if self._failure is None:
+                raise
+        if self._failure:
+            raise self._failure
+
+
+class LibraryWithClients(Library):
+    """Hands the library OpenAI clients whose calls are metered, retried singly and checked."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self.model: ModelSpec = store.options.model
         self.embedder = ModelSpec(model=store.options.embedder)
         # Sent with every chat request.
         self.extra_settings: Body = {}
         self._http = httpx2.Client(verify=ssl_context(), timeout=None, trust_env=False)
         self._threads = ThreadPoolExecutor(PARALLEL_CALLS, "memtrial-library")
-        self._writing = False
-        self._failure: Exception | None = None
-        # A file, since another instance may be asked about the store.
-        self._prompt_cut = store.path / "prompt-cut"
 
     def client(self, model: ModelSpec) -> openai.AsyncOpenAI:
         """For `self.model` or `self.embedder`. Its requests all go to `_respond`."""
@@ -106,18 +125,6 @@ class Library(System):
     def unreadable(self, reply: object) -> CallFailed:
         reason = f"{type(self).__name__} cannot read its model's reply: {reply!r:.100}"
         return CallFailed(reason, retry=True)
-
-    @contextmanager
-    def nothing_swallowed(self, writing: bool = False) -> Iterator[None]:
-        """Raise the first failure of a call, whatever the library made of it."""
-        self._writing, self._failure = writing, None
-        try:
-            yield
-        except Exception:
-            if self._failure is None:
-                raise
-        if self._failure:
-            raise self._failure
 
     def described(self, version: str, mode: str, *warnings: str) -> About:
         cut = (PROMPT_CUT,) * self._prompt_cut.exists()

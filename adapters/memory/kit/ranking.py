@@ -1,7 +1,7 @@
 """Rankings: merging those that share no score, and doubting one that is empty."""
 
 from collections.abc import Iterable
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 
 from ....core.errors import CallFailed
 from ....core.records import Memory
@@ -10,6 +10,14 @@ from ....core.records import Memory
 def take_turns(rankings: Iterable[Iterable[Memory]]) -> list[Memory]:
     """The first of each ranking, then the second of each, and so on."""
     return [memory for memory in chain(*zip_longest(*rankings)) if memory is not None]
+
+
+def mix_in(extras: Iterable[Memory], ranking: Iterable[Memory], every: int) -> list[Memory]:
+    """One of the extras after every so many of the ranking, so that any cut keeps their ratio."""
+    left, mixed = iter(extras), []
+    for place, memory in enumerate(ranking, 1):
+        mixed += [memory, *islice(left, place % every == 0)]
+    return [*mixed, *left]
 
 
 def swallowed_search(service: str) -> CallFailed:

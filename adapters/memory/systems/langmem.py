@@ -17,7 +17,7 @@ from ...models.providers import endpoint
 from ...models.replies import dig, parse_json
 from ..contract import About, Store
 from ..kit.http import present
-from ..kit.library import TURN_CHARACTERS, Library, keep_log_quiet
+from ..kit.library import TURN_CHARACTERS, LibraryWithClients, keep_log_quiet
 from ..kit.splitting import batches, line, split_turns
 from ..kit.writes import Writes, pack, unpack
 
@@ -70,7 +70,7 @@ class _Vectors(Embeddings):
         raise NotImplementedError
 
 
-class LangMem(Library):
+class LangMem(LibraryWithClients):
     @classmethod
     def check_setup(cls, options: Any) -> None:
         super().check_setup(options)

@@ -17,7 +17,7 @@ from ....core.spec import ModelSpec
 from ...models.bodies import Body
 from ...models.embeddings import TEXTS_PER_REQUEST
 from ..contract import About, Store
-from ..kit.library import ANY_KEY, Library, LibraryOptions, keep_log_quiet
+from ..kit.library import ANY_KEY, LibraryOptions, LibraryWithClients, keep_log_quiet
 from ..kit.splitting import line, turn_batches
 from ..kit.writes import Writes, pack, unpack
 
@@ -48,7 +48,7 @@ class MemUOptions(LibraryOptions):
     checks: bool = False
 
 
-class MemU(Library):
+class MemU(LibraryWithClients):
     Options = MemUOptions
     # Its prompts keep only what the user says.
     stores = "per-speaker"

@@ -23,7 +23,7 @@ from ..kit.blocks import block_memories
 from ..kit.departures import departures
 from ..kit.http import connect, expect, missing_ok, present, raise_refusal
 from ..kit.ledger import Ledger
-from ..kit.ranking import take_turns
+from ..kit.ranking import mix_in, take_turns
 from ..kit.service import Access, Service
 from ..kit.settling import Backlog, Grace, poll
 from ..kit.splitting import batches, line, split_text, split_turns
@@ -168,14 +168,11 @@ class Zep(Service):
         return list(dict.fromkeys(merged))
 
     def _facts_and_entities(self, text: str, count: int, paged: bool) -> list[Memory]:
-        """Mixed, so that any cut keeps their ratio. Both are asked for at once, to time one."""
+        """Both are asked for at once, to time one."""
         with ThreadPoolExecutor(1) as beside:
             nodes = beside.submit(self._entities, text, min(count // FACTS_PER_ENTITY, PAGE_SIZE))
             facts = self._facts(text, count if paged else min(count, PAGE_SIZE), reranker=RERANKER)
-        entities, mixed = iter(nodes.result()), []
-        for group in batches(facts, FACTS_PER_ENTITY):
-            mixed += [*group, *islice(entities, 1)]
-        return [*mixed, *entities][: count if paged else None]
+        return mix_in(nodes.result(), facts, FACTS_PER_ENTITY)[: count if paged else None]
 
     def _entities(self, text: str, count: int) -> list[Memory]:
         """They cite no turns: a person is in most, which would pass for retrieving them."""

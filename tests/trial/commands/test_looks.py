@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from memtrial import InputError, open_trial
+from memtrial import InputError, compare_trials, open_trial
 from memtrial.scoring.decisions.settling import findings
 from memtrial.scoring.leaderboard import rank
 from memtrial.scoring.statistics.looks import alpha_of, plan_looks
@@ -57,6 +57,9 @@ def test_a_clear_gap_stops_at_the_first_look_and_the_report_says_so(memtrial):
     printed = " ".join(memtrial(*command).ok().out.split())
     assert "settled after 10 of 45 conversations, at look 1 of 4: bm25 and window" in printed
     assert "98.75% interval" in printed and "95% interval" not in Path("t/report.html").read_text()
+    compared, [pair] = compare_trials(["t"]), open_trial("t").summary().pairs
+    assert compared.level == 0.9875
+    assert abs(compared.pairs[0].ci_high - compared.pairs[0].ci_low) == pair.ci_high - pair.ci_low
     taken = conversations()
     assert len(taken) == 10 and taken != [f"c{n}" for n in range(1, 11)]
     Path("t/questions.parquet").unlink()

@@ -3,7 +3,6 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
-from itertools import islice
 from typing import Any, Literal
 
 import graphiti_core
@@ -30,8 +29,9 @@ from ....models.replies import parse_json
 from ...contract import About, Store
 from ...kit.departures import departures
 from ...kit.ledger import Ledger
-from ...kit.library import TURN_CHARACTERS, Library, LibraryOptions, keep_log_quiet
-from ...kit.splitting import batches, line, split_turns
+from ...kit.library import TURN_CHARACTERS, LibraryOptions, LibraryWithClients, keep_log_quiet
+from ...kit.ranking import mix_in
+from ...kit.splitting import line, split_turns
 from ...kit.timestamps import from_wire
 from .databases import DATABASES, server_errors
 
@@ -60,7 +60,7 @@ class _Chat(OpenAIGenericClient):
         return {"type": "json_schema", "json_schema": named}
 
 
-class Graphiti(Library):
+class Graphiti(LibraryWithClients):
     Options = GraphitiOptions
 
     @classmethod
@@ -143,10 +143,7 @@ class Graphiti(Library):
             )
         # Entities cite no turns: a person is in most, which would pass for retrieving them.
         entities = (Memory(f"{node.name}: {node.summary}") for node in nodes.nodes if node.summary)
-        mixed: list[Memory] = []
-        for group in batches(map(self._fact, facts.edges), FACTS_PER_ENTITY):
-            mixed += [*group, *islice(entities, 1)]
-        return [*mixed, *entities][: query.top_k]
+        return mix_in(entities, map(self._fact, facts.edges), FACTS_PER_ENTITY)[: query.top_k]
 
     async def memories(self) -> list[Memory]:
         database = self._database

@@ -18,14 +18,12 @@ from pydantic import field_validator
 from .....core.errors import CallFailed, OperatorError
 from .....core.records import ChatSession, Memory, Prompt, Query
 from .....core.spec import Count, ModelSpec
-from ....models import embeddings
 from ....models.bodies import OPENAI_REASONING, reasons_like_openai
-from ....models.look_up import check_setup
-from ....models.providers import endpoint
 from ....models.refusals import Refusal
 from ....models.replies import was_cut
-from ...contract import EXTRACTION_TIMEOUT, About, Store, System
+from ...contract import About, Store
 from ...kit.http import present
+from ...kit.library import ANY_KEY, PROMPT_CUT, Library
 from .benchmark import DATE_IN_TEXT, SearchOptions
 from .losses import complaints, extracted_texts, listener, require_stored
 from .messages import backdated, import_mem0, read_results, writes
@@ -34,10 +32,6 @@ NO_KEYWORDS = "ran without its keyword search: pip install fastembed"
 NO_ENTITIES = (
     "ran without its entity boosts: "
     "pip install 'mem0ai[nlp]' && python -m spacy download en_core_web_sm"
-)
-PROMPT_CUT = (
-    "its model read only a part of the extraction prompt. Give the model a longer context window, "
-    "for Ollama with OLLAMA_CONTEXT_LENGTH."
 )
 
 
@@ -56,26 +50,13 @@ class Mem0Options(SearchOptions):
         return value
 
 
-class Mem0(System):
+class Mem0(Library):
     Options = Mem0Options
-    verbatim = False
-    add_timeout = EXTRACTION_TIMEOUT
     unit = "pair"
 
     @classmethod
-    def inner_models(cls, options: Mem0Options) -> tuple[str, ...]:
-        return options.model.model, options.embedder
-
-    @classmethod
     def check_setup(cls, options: Mem0Options) -> None:
-        check_setup(options.model)
-        embeddings.check_setup(options.embedder)
-        unsendable = _settings(options.model).keys() - {"max_tokens"}
-        if unsendable and endpoint(options.model).speaks == "anthropic":
-            raise OperatorError(
-                f"mem0 cannot send {' or '.join(sorted(unsendable))} to {options.model.model}. "
-                "Leave it out of options.model."
-            )
+        super().check_setup(options)
         if find_spec("spacy") and not find_spec("en_core_web_sm"):
             raise OperatorError(
                 "mem0 would download a spaCy model. Run: python -m spacy download en_core_web_sm"
@@ -85,11 +66,8 @@ class Mem0(System):
         super().__init__(store)
         self._resources = ExitStack()
         self._memory: Any = None
-        self._writing = self._on_a_copy = False
-        self._failure: Exception | None = None
+        self._on_a_copy = False
         self._extracted: list[str] | None = None
-        # A file, since another instance may be asked about the store.
-        self._prompt_cut = store.path / "prompt-cut"
         self._scope = {"user_id": store.name}
         # Loaded here, where it is not timed as a search. Dropping a store needs no key.
         with suppress(OperatorError):
@@ -101,7 +79,7 @@ class Mem0(System):
             self.close()
             raise CallFailed("mem0's store is open elsewhere", retry=True)
         for write in writes(session):
-            with self._nothing_swallowed(writing=True):
+            with self.nothing_swallowed(writing=True):
                 added = memory.add(**backdated(write, session.date), **self._scope)
             if self._extracted is None:
                 raise OperatorError(
@@ -112,7 +90,7 @@ class Mem0(System):
 
     def search(self, query: Query) -> list[Memory]:
         memory, limit = self._load(), present(top_k=self.store.options.limit(query))
-        with self._nothing_swallowed():
+        with self.nothing_swallowed():
             return read_results(memory.search(query.text, filters=self._scope, **limit))
 
     def memories(self) -> list[Memory]:
@@ -209,7 +187,7 @@ class Mem0(System):
 
     def _address(self, model: ModelSpec) -> dict[str, Any]:
         metered = self.store.meter.route(model.model)
-        return {"model": model.name, "api_key": "the meter has it", "openai_base_url": metered}
+        return {"model": model.name, "api_key": ANY_KEY, "openai_base_url": metered}
 
     def _extract(self, create: Callable[..., Any], /, **request: Any) -> Any:
         """mem0 drops settings by the model's name, so those of the spec are added here."""
@@ -245,17 +223,12 @@ class Mem0(System):
             raise
 
     @contextmanager
-    def _nothing_swallowed(self, writing: bool = False) -> Iterator[None]:
+    def nothing_swallowed(self, writing: bool = False) -> Iterator[None]:
         """mem0 logs a failed embedding or insert and carries on without that memory."""
-        self._writing, self._failure, self._extracted = writing, None, None
+        self._extracted = None
         complaints.messages.clear()
-        try:
+        with super().nothing_swallowed(writing):
             yield
-        except Exception:
-            if self._failure is None:
-                raise
-        if self._failure:
-            raise self._failure
         if complaints.messages:
             raise CallFailed(f"mem0 lost data: {complaints.messages[0]}")
 
