@@ -24,6 +24,9 @@ def as_picture(svg: str, path: Path) -> bytes:
     check_ending(path)
     if path.suffix.lower() == ".svg":
         return svg.strip().encode()
-    import vl_convert
+    from font_source_sans_pro import font_files_ttf
+    from resvg_py import svg_to_bytes
 
-    return vl_convert.svg_to_png(svg.strip(), scale=2)
+    # resvg has no font of its own, and on a machine without any it would leave out all text.
+    fonts = [font_files_ttf[name] for name in ("SourceSansPro", "SourceSansProBold")]
+    return svg_to_bytes(svg.strip(), zoom=2, font_files=fonts)

@@ -1,12 +1,15 @@
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import resvg_py
 from typer import Exit
 
 from memtrial import open_trial
 from memtrial.cli.report import report
 from memtrial.core.errors import InputError
+from memtrial.report.dashboard import as_picture
 from tests.report.pages import MARKUP, hostile_trial
 from tests.trials import build_trial
 
@@ -28,6 +31,14 @@ def test_the_dashboard_has_the_figures_and_labels_and_keeps_text_as_text(tmp_pat
     assert all(f"{line.mean:.3f}" in text for line in summary.leaderboard)
     assert f"D{MARKUP}" in text
     assert draw(folder, "new/a.PNG").startswith(b"\x89PNG")
+
+
+def test_the_png_has_its_text_on_a_machine_without_fonts(tmp_path, monkeypatch):
+    bare = partial(resvg_py.svg_to_bytes, skip_system_fonts=True)
+    monkeypatch.setattr(resvg_py, "svg_to_bytes", bare)
+    svg = draw(build_trial(tmp_path / "t", {"a": 1}, conversations=2), "a.svg").decode()
+    texts = (svg, svg.replace("VERIFIED", "REFUSED"), svg.replace("Made with", "Drawn by"))
+    assert len({as_picture(text, Path("a.png")) for text in texts}) == 3
 
 
 def test_the_dashboard_of_an_unverified_trial_has_no_ranking(tmp_path):
