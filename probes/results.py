@@ -127,7 +127,12 @@ class StoreResults(Results[S]):
             f"**{summary.stamp}** · {escape(self.setting(summary))}",
             bullets(w.failed_gates(summary.gates)),
             bullets(summary.warnings, "Warnings"),
-            *map(table, self._grids(summary)),
+            *(
+                block
+                for grid in self._grids(summary)
+                if grid.rows
+                for block in (table(grid), bullets(grid.notes))
+            ),
         ]
         return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -12,6 +12,8 @@ from math import ceil, floor, log, log10
 _MOST_TICKS = 6
 # In percent of a plot's height: the room that a line of text needs.
 _LINE = 6
+# The same for a tag, and in percent of the width, on a phone, for each of its letters.
+_TAG_LINE, _TAG_LETTER = 3.5, 1.8
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,10 @@ class Axis:
 
 @dataclass(frozen=True)
 class Point:
-    """`low` and `high` are the interval of y. No line leads to a point that is `apart`."""
+    """`low` and `high` are the interval of y. No line leads to a point that is `apart`.
+
+    `label` shows on hover, and `tag` beside the point.
+    """
 
     x: float
     y: float
@@ -40,6 +45,7 @@ class Point:
     high: float | None = None
     hollow: bool = False
     apart: bool = False
+    tag: str = ""
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,22 @@ class Plot:
             else:
                 labels.append((value, name))
         return labels
+
+    @property
+    def tags(self) -> list[tuple[int, Point]]:
+        """The points whose tag has room on their right, with their styles."""
+        points = [(series.style, point) for series in self.series for point in series.points]
+
+        def covers(a: Point, b: Point) -> bool:
+            right = self.x.at(b.x) - self.x.at(a.x)
+            level = abs(self.y.at(a.y) - self.y.at(b.y)) < _TAG_LINE
+            return level and 0 <= right < _TAG_LETTER * (len(a.tag) + 1)
+
+        return [
+            (style, point)
+            for style, point in points
+            if point.tag and not any(covers(point, b) for _, b in points if b is not point)
+        ]
 
 
 def short(value: float) -> str:

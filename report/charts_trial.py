@@ -1,7 +1,7 @@
 """What the charts of a trial show. The page and the dashboard both draw these."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from ..scoring.summary import Blame, Cause, Entry, Key, Mean, Pair, Standing, Summary
@@ -98,7 +98,8 @@ def lead_axis(pairs: Sequence[Pair]) -> Axis:
 
 
 def causes(summary: Summary) -> list[Cause]:
-    return [cause for cause in w.CAUSES if any(each.causes[cause] for each in summary.blame)]
+    blames = summary.headline_blame
+    return [cause for cause in w.CAUSES if any(each.causes[cause] for each in blames)]
 
 
 def stack(blame: Blame) -> list[tuple[Cause, float, float]]:
@@ -119,13 +120,14 @@ def against_context(summary: Summary) -> Plot | None:
     if not shown:
         return None
     places = {each.key: sizes[each.key] for each in shown}
+    names = {key: f"{w.count(size)} tokens" for key, size in places.items()}
     lines = [(s.mean or 0, s.system) for s in board if s.reference]
     lines += [(summary.chance, "chance")] if summary.chance else []
     return Plot(
         f"{_sentence(summary.headline.title)} against context size",
         charts.logarithmic("mean context delivered, tokens (log scale)", [*places.values()], 2),
         charts.shares(summary.headline.title),
-        _series(summary, places, {key: f"{w.count(size)} tokens" for key, size in places.items()}),
+        _series(summary, places, names, lambda budget: budget == "vendor"),
         levels=[(value, f"{name} {w.share(value)}") for value, name in lines],
         note=_note(summary, shown, measured, "no context was delivered or recorded"),
     )
@@ -151,19 +153,30 @@ def against_cost(summary: Summary) -> Plot | None:
         if shown := [each for each in board if totals.get(each.key)]:
             places = {each.key: totals[each.key] for each in shown}
             title = f"ingest and queries of one run, {measure} (log scale)"
+            names = {key: name(total) for key, total in places.items()}
+            series = _series(summary, places, names, lambda budget: budget != w.NOTHING)
             return Plot(
                 f"{_sentence(summary.headline.title)} against cost",
                 charts.logarithmic(title, [*places.values()], name=tick),
                 charts.shares(summary.headline.title),
-                _series(summary, places, {key: name(total) for key, total in places.items()}),
+                [*map(_named_with_budgets, series)],
                 note=_note(summary, shown, board, "the cost is zero, unknown or not metered"),
             )
     return None
 
 
 def _series(
-    summary: Summary, places: Mapping[Key, float], names: Mapping[Key, str]
+    summary: Summary,
+    places: Mapping[Key, float],
+    names: Mapping[Key, str],
+    is_tag: Callable[[str], bool],
 ) -> list[Series]:
+    """In a trial with several budgets, `is_tag` chooses those to write beside their points."""
+
+    def tag(entry: Entry) -> str:
+        budget = w.budget_name(summary, entry)
+        return budget if summary.metadata.spec.budgets[1:] and is_tag(budget) else ""
+
     series = []
     for system, style in styles(summary).items():
         own = [s for s in summary.leaderboard if s.system == system and s.key in places]
@@ -171,11 +184,12 @@ def _series(
             Point(
                 places[s.key],
                 s.mean or 0,
-                f"{w.entry_name(s)}: {'~' * s.estimate}{w.share(s.mean)}, {names[s.key]}",
+                f"{w.full_name(summary, s)}: {'~' * s.estimate}{w.share(s.mean)}, {names[s.key]}",
                 s.ci_low,
                 s.ci_high,
                 hollow=s.rank is None,
                 apart=s.budget is None,
+                tag=tag(s),
             )
             for s in own
         ]
@@ -185,8 +199,14 @@ def _series(
     return series
 
 
+def _named_with_budgets(series: Series) -> Series:
+    """From left to right, because a crowded point goes without its tag."""
+    tags = [point.tag for point in sorted(series.points, key=lambda point: point.x) if point.tag]
+    return replace(series, name=f"{series.name} at {', '.join(tags)}") if tags else series
+
+
 def _note(summary: Summary, shown: Sequence[Standing], wanted: Sequence[Standing], why: str) -> str:
-    missing = ", ".join(w.entry_name(each) for each in wanted if each not in shown)
+    missing = ", ".join(w.full_name(summary, each) for each in wanted if each not in shown)
     notes = (
         any(each.ci_low is not None for each in shown)
         and f"Whiskers are {summary.level_name} intervals.",

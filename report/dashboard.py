@@ -1,6 +1,5 @@
 """The report's main charts as one picture, for a slide or a README."""
 
-import textwrap
 from pathlib import Path
 
 from ..core.errors import InputError
@@ -11,7 +10,7 @@ from .html_base import render
 
 def render_dashboard(summary: Summary, path: Path) -> bytes:
     """A PNG or an SVG, as `path` ends."""
-    svg = render("dashboard.svg", s=summary, shown=charts_trial, wrap=textwrap.wrap)
+    svg = render("dashboard.svg", s=summary, shown=charts_trial)
     return as_picture(svg, path)
 
 

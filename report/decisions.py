@@ -16,6 +16,11 @@ def workload(advice: Recommendation) -> str:
     return f"For {volume} with {each}{''.join(f', {limit}' for limit in limits if limit)}."
 
 
+def choice(summary: Summary, advice: Recommendation) -> str:
+    chosen = next(each for each in advice.candidates if each.key == (advice.choice, advice.budget))
+    return w.full_name(summary, chosen)
+
+
 def candidates(summary: Summary, advice: Recommendation) -> Grid:
     def outcome(each: Candidate) -> str:
         if each.key == (advice.choice, advice.budget):
@@ -31,7 +36,13 @@ def candidates(summary: Summary, advice: Recommendation) -> Grid:
         for each in sorted(advice.candidates, key=lambda each: -each.score)
     ]
     header = ["system", "budget", "finding", summary.headline.metric.rpartition("_")[2]]
-    return Grid("Candidates", [*header, "against the best", "search p95", "a month"], rows, keys=3)
+    header += ["against the best", "search p95", "a month"]
+    note = (
+        f"Against the best is the {summary.level_name} interval of the difference from the best "
+        "entry within your limits. A finding allows for the number of comparisons, so it can be "
+        "more cautious than its interval. 19 searches in 20 took no longer than p95."
+    )
+    return Grid("Candidates", header, rows, keys=3, notes=[note], tones={"chosen": "chosen"})
 
 
 def agreement(summary: Summary) -> list[str]:
@@ -66,7 +77,11 @@ def judges_alone(summary: Summary) -> Grid:
         for s in (summary.leaderboard if judges else ())
     ]
     header = ["system", "budget", *(each.judge for each in judges)]
-    return Grid("Score and rank under each judge alone", header, rows)
+    notes = [
+        "The table gives the score and, in brackets, the rank under each judge alone.",
+        "Kappa is 1 if the judges always agree, and 0 if they agree no more than by chance.",
+    ]
+    return Grid("Score and rank under each judge alone", header, rows, notes=notes)
 
 
 def _kappa(value: float | None) -> str:

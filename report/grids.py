@@ -1,8 +1,8 @@
 """The tables of the terminal and Markdown reports, as plain text cells."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ..scoring.graders.grader import FIGURES
 from ..scoring.summary import Cost, Entry, Pair, Summary
@@ -12,12 +12,17 @@ from . import wording as w
 
 @dataclass(frozen=True)
 class Grid:
-    """The first `keys` columns say whose row it is; the rest are figures."""
+    """The first `keys` columns say whose row it is; the rest are figures.
+
+    `notes` explain its terms. On a page, `tones` gives a CSS class to cells by their text.
+    """
 
     title: str
     header: list[str]
     rows: list[list[str]]
     keys: int = 2
+    notes: Sequence[str] = ()
+    tones: Mapping[str, str] = field(default_factory=dict)
 
 
 def leaderboard(summary: Summary) -> Grid:
@@ -139,10 +144,10 @@ def blame(summary: Summary) -> Grid:
             w.count(each.wrong),
             *("~" * each.estimate + w.count(each.causes[cause]) for cause in causes),
         ]
-        for each in (summary.blame if causes else ())
+        for each in (summary.headline_blame if causes else ())
     ]
-    header = ["system", "budget", "wrong", *(w.CAUSES[cause] for cause in causes)]
-    return Grid("Why answers were wrong: rows over all runs", header, rows)
+    header = ["system", "budget", w.miss_name(summary), *(w.CAUSES[cause] for cause in causes)]
+    return Grid(f"{w.blame_title(summary)}: rows over all runs", header, rows)
 
 
 def cost(summary: Summary) -> Grid:

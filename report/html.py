@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..scoring.summary import Cause, Recommendation, Summary
+from ..scoring.summary import Cause, Entry, Recommendation, Summary
 from ..scoring.views import Connection
 from . import charts_trial, decisions, grids, imported, sweeps
 from . import wording as w
@@ -51,8 +51,8 @@ def _payback(summary: Summary) -> dict[str, Any] | None:
     styles = charts_trial.styles(summary)
     entries = [
         {
-            "system": w.printable(cost.system),
-            "budget": cost.budget,
+            "name": w.printable(w.full_name(summary, cost)),
+            "budget": _budget(summary, cost),
             "colour": styles[cost.system],
             "accuracy": cost.accuracy,
             "dollars": [cost.ingest_dollars_per_conversation, cost.query_dollars_per_question],
@@ -61,12 +61,24 @@ def _payback(summary: Summary) -> dict[str, Any] | None:
         }
         for cost in costs
     ]
+    largest_first = sorted(costs, key=lambda cost: -(cost.budget or 0))
+    budgets = dict.fromkeys(_budget(summary, cost) for cost in largest_first)
+    names = {cost.key: w.full_name(summary, cost) for cost in summary.cost}
     return {
         "entries": entries,
-        "budgets": sorted({cost.budget for cost in costs if cost.budget}, reverse=True),
+        "budgets": list(filter(None, budgets)),
+        "findings": [
+            (e, _budget(summary, e), names[e.key], names[e.baseline, e.baseline_budget])
+            for e in summary.break_even
+        ],
         "priced": any(
             cost.query_dollars_per_question or cost.ingest_dollars_per_conversation
             for cost in costs
         ),
         "questions": max(round(summary.questions / summary.conversations), 1),
     }
+
+
+def _budget(summary: Summary, entry: Entry) -> str:
+    """Empty for an entry that takes none, which is shown at every budget."""
+    return w.budget_name(summary, entry).replace(w.NOTHING, "")

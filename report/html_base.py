@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from . import charts, wording
+from . import charts, lettering, wording
 
 _TEMPLATES = Path(__file__).parent / "templates"
 # UTF-8 cannot hold the first, nor XML the others.
@@ -30,7 +30,7 @@ def _environment(folder: Path) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(w=wording, charts=charts, asset=_asset)
+    environment.globals.update(w=wording, charts=charts, lettering=lettering, asset=_asset)
     return environment
 
 

@@ -4,6 +4,12 @@ from ..scoring.summary import Summary
 from . import wording as w
 from .grids import Grid
 
+_MEANINGS = {
+    "stated": "Stated is the publisher's own figure.",
+    "without errata": "Without errata leaves out the questions whose answer key is wrong.",
+    "words": "Words is the mean length of an answer.",
+}
+
 
 def grid(summary: Summary) -> Grid:
     """Only columns that hold something."""
@@ -19,7 +25,8 @@ def grid(summary: Summary) -> Grid:
     }
     columns = {name: cells for name, cells in columns.items() if set(cells) - {w.NOTHING}}
     rows = [[line.system, *cells] for line, *cells in zip(lines, *columns.values(), strict=True)]
-    return Grid("Imported answers", ["system", *columns], rows, keys=1)
+    meanings = [text for name, text in _MEANINGS.items() if name in columns]
+    return Grid("Imported answers", ["system", *columns], rows, keys=1, notes=[" ".join(meanings)])
 
 
 def notes(summary: Summary) -> list[str]:

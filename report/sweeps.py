@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from math import ceil
 
 from pydantic import JsonValue
 
 from ..core.spec import SystemSpec
 from ..core.sweeps import key_name, setting_names, value_name
 from ..scoring.summary import Summary
-from ..scoring.summary import key_name as entry_name
 from . import charts
 from . import wording as w
 from .charts import Axis, Plot, Point, Series
+from .lettering import width
 
 _MOST_TICKS = 8
-_LONGEST_TICK = 16
+# In letters: the width of a plot on a phone.
+_ROOM = 42
 
 
 def plots(summary: Summary) -> Iterator[Plot]:
@@ -26,12 +28,14 @@ def plots(summary: Summary) -> Iterator[Plot]:
     for (label, key), entries in sweeps.items():
         values = _in_order([entry.swept[key] for entry in entries])
         if len(values) > 1 and (series := _series(summary, entries, key, values)):
+            axis, spelled = _axis(key_name(key), values)
+            note = f"The values are spaced evenly. Whiskers are {summary.level_name} intervals."
             yield Plot(
                 f"{label}: {summary.headline.title} against {key_name(key)}",
-                _axis(key_name(key), values),
+                axis,
                 charts.shares(summary.headline.title),
                 series,
-                note=f"The values are spaced evenly. Whiskers are {summary.level_name} intervals.",
+                note=note + spelled,
             )
 
 
@@ -41,10 +45,13 @@ def _in_order(values: Sequence[JsonValue]) -> list[str]:
     return list(dict.fromkeys(map(value_name, (*numbers, *values))))
 
 
-def _axis(title: str, values: Sequence[str]) -> Axis:
-    short = [v if len(v) <= _LONGEST_TICK else f"…{v[1 - _LONGEST_TICK :]}" for v in values]
-    ticks = list(enumerate(short))[:: -(-len(values) // _MOST_TICKS)]
-    return Axis(title, -0.5, len(values) - 0.5, ticks)
+def _axis(title: str, values: Sequence[str]) -> tuple[Axis, str]:
+    """Values that are too long for a phone's axis are numbered, and spelled out in a note."""
+    step, note = ceil(len(values) / _MOST_TICKS), ""
+    if max(map(width, values)) * len(values[::step]) > _ROOM:
+        note = " " + ", ".join(f"#{n} is {value}" for n, value in enumerate(values, 1)) + "."
+        values = [f"#{n}" for n in range(1, len(values) + 1)]
+    return Axis(title, -0.5, len(values) - 0.5, list(enumerate(values))[::step]), note
 
 
 def _series(
@@ -55,8 +62,9 @@ def _series(
     for each in summary.leaderboard:
         if (entry := by_label.get(each.system)) and each.mean is not None:
             others = setting_names({k: v for k, v in entry.swept.items() if k != key})
-            name = entry_name((f"{entry.sweep_of} {others}".strip(), each.budget))
-            text = f"{w.entry_name(each)}: {'~' * each.estimate}{w.share(each.mean)}"
+            own = w.full_name(summary, each)
+            name = f"{entry.sweep_of} {others}".strip() + own.removeprefix(each.system)
+            text = f"{own}: {'~' * each.estimate}{w.share(each.mean)}"
             place = values.index(value_name(entry.swept[key]))
             hollow = each.rank is None
             lines[name].append(Point(place, each.mean, text, each.ci_low, each.ci_high, hollow))

@@ -124,6 +124,21 @@ def budget_name(summary: Summary, entry: Entry) -> str:
     return str(entry.budget or ("vendor" if shipped else NOTHING))
 
 
+def full_name(summary: Summary, entry: Entry) -> str:
+    """With its budget, also where that is the vendor's."""
+    vendor = budget_name(summary, entry) == "vendor"
+    return f"{entry.system} at vendor budget" if vendor else entry_name(entry)
+
+
+def blame_title(summary: Summary) -> str:
+    return "Why evidence was missed" if summary.by_recall else "Why answers were wrong"
+
+
+def miss_name(summary: Summary) -> str:
+    """What a row that falls short is called."""
+    return "missed" if summary.by_recall else "wrong"
+
+
 def rank_name(summary: Summary, standing: Standing) -> str:
     if standing.rank is None:
         return "ref" if standing.reference else NOTHING

@@ -232,7 +232,12 @@ class Aggregate:
                 for tally in self.tallies
                 if tally.retrieved and tally.system not in self.own_readers
             ],
-            "blame": _blame(self.tallies, self.systems),
+            "blame": [
+                self._blame(tally.system, tally.budget, tally.scored, tally.blame)
+                for tally in self.tallies
+                if tally.scored
+            ],
+            "evidence_blame": [] if by_score else self._evidence_blame(),
             "agreement": agreement[0] if agreement else None,
             "panel": panel_of(self.connection, self.spec, board, self.sample if by_score else None),
             "cost": costs,
@@ -247,6 +252,22 @@ class Aggregate:
                 if tally.retrieve_p50 is not None or tally.reader_p50 is not None
             ],
         }
+
+    def _blame(
+        self, system: str, budget: int | None, rows: int, causes: Mapping[str, int]
+    ) -> Blame:
+        return Blame(
+            system=system,
+            budget=budget,
+            rows=rows,
+            wrong=sum(causes.values()),
+            causes={cause: causes.get(cause, 0) for cause in get_args(Cause)},
+            estimate=self.systems[system].rewrites,
+        )
+
+    def _evidence_blame(self) -> list[Blame]:
+        found = query(self.connection, "evidence_blame", category=self.headline.category)
+        return [self._blame(**row) for row in found]
 
     def _imported(self, board: Sequence[Standing]) -> list[ImportedAnswers]:
         """In the leaderboard's order."""
@@ -286,21 +307,6 @@ class Aggregate:
             ci_low=score.ci_low if score else None,
             ci_high=score.ci_high if score else None,
         )
-
-
-def _blame(tallies: Sequence[Tally], systems: Mapping[str, SystemTally]) -> list[Blame]:
-    return [
-        Blame(
-            system=tally.system,
-            budget=tally.budget,
-            rows=tally.scored,
-            wrong=sum(tally.blame.values()),
-            causes={cause: tally.blame.get(cause, 0) for cause in get_args(Cause)},
-            estimate=systems[tally.system].rewrites,
-        )
-        for tally in tallies
-        if tally.scored
-    ]
 
 
 def _describe(system: SystemSpec, tally: SystemTally) -> SystemInfo:

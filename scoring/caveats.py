@@ -12,6 +12,8 @@ from .summary import Standing, entry_name, some
 from .tallies import MAX_FAILED, Adjustment, CallTally, SystemTally, Tally
 
 MOST_QUOTED = 240
+# A subset with fewer questions than this shows that a trial runs, and little more.
+SMOKE = 100
 _SEARCHED = ("matches", "everything")
 # A closed-book score this far above chance is more than guessing usually gives.
 MEMORISED = 0.2
@@ -39,7 +41,8 @@ def labels(
     if (settling := metadata.settling) and settling.outcome:
         yield f"until settled: {conversations:,} of {settling.looks[-1]:,} conversations"
     elif narrowed and questions < dataset.questions:
-        yield f"smoke: {questions:,} of {dataset.questions:,} questions"
+        size = "smoke" if questions < SMOKE else "subset"
+        yield f"{size}: {questions:,} of {dataset.questions:,} questions"
     if "vendor" in spec.budgets:
         yield "vendor budgets: not an equal-cost comparison"
     if any(system.traits.imported for system in spec.systems):
@@ -91,7 +94,7 @@ def warnings(
             yield (
                 f"{label} could not drop {system.undropped:,} of its stores, which may still hold "
                 "the conversations. Run memtrial clean on this folder. One of the errors: "
-                f"{_shortened(system.a_drop_error or '')}"
+                f"{shortened(system.a_drop_error or '')}"
             )
         whole = all(tally.completed == tally.rows for tally in own)
         stores = conversations * own[0].runs
@@ -157,7 +160,7 @@ def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:
     if failed := sum(tally.errors.values()):
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(tally.errors.items()))
         again = "" if system.given else " Resume with --retry-failed to ask again."
-        example = f" One of the errors: {_shortened(tally.an_error)}" if tally.an_error else ""
+        example = f" One of the errors: {shortened(tally.an_error)}" if tally.an_error else ""
         yield (
             f"{name} failed on {failed:,} of {tally.rows:,} rows ({kinds}), scored 0."
             f"{outcome}{again}{example}"
@@ -185,10 +188,10 @@ def _about_entry(tally: Tally, metadata: Metadata) -> Iterator[str]:
         )
 
 
-def _shortened(error: str) -> str:
-    """Without its middle, because the end says where it was raised."""
+def shortened(text: str) -> str:
+    """Without its middle, because the end of an error says where it was raised."""
     half = MOST_QUOTED // 2
-    return error if len(error) <= MOST_QUOTED else f"{error[:half]}…{error[-half:]}"
+    return text if len(text) <= MOST_QUOTED else f"{text[:half]}…{text[-half:]}"
 
 
 def _model(name: str) -> str:

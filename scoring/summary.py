@@ -166,7 +166,10 @@ class ContextSize(Entry):
 
 
 class Blame(Entry):
-    """Rows, over all runs, that scored below one half, by cause. Every cause is a key."""
+    """Rows, over all runs, that scored below one half, by cause. Every cause is a key.
+
+    In `evidence_blame`, they are the headline's rows whose evidence did not all reach the reader.
+    """
 
     rows: int
     wrong: int
@@ -326,6 +329,8 @@ class Summary(Part):
     detectable: list[Detectable] = []
     context: list[ContextSize] = []
     blame: list[Blame] = []
+    # Only where evidence recall is the headline.
+    evidence_blame: list[Blame] = []
     agreement: Agreement | None = None
     cost: list[Cost] = []
     break_even: list[BreakEven] = []
@@ -374,6 +379,16 @@ class Summary(Part):
     @property
     def level_name(self) -> str:
         return level_name(self.level)
+
+    @property
+    def by_recall(self) -> bool:
+        """Whether evidence recall ranks the trial, and not the score of its answers."""
+        return self.headline.metric == "evidence_recall"
+
+    @property
+    def headline_blame(self) -> list[Blame]:
+        """The blame that explains the ranked figure."""
+        return self.evidence_blame if self.by_recall else self.blame
 
     @property
     def has_calls(self) -> bool:

@@ -40,7 +40,7 @@ class ProbeResults(StoreResults[ProbeSummary]):
         return f"Probes: {summary.metadata.dataset.name}."
 
     def _grids(self, summary: ProbeSummary, brief: bool = False) -> list[Grid]:
-        return grids(summary)
+        return grids(summary, brief)
 
 
 def _frame(row: ProbeRow) -> Frame:

@@ -27,6 +27,7 @@ class ProbeResult(Part):
     statements: list[str]
     standing: list[str]
     error: str | None
+    queries: list[str] = []
 
 
 class SystemVerdict(Part):
@@ -82,11 +83,11 @@ def summarise_probes(
     )
     by_kind = {
         "fabrication": [
-            gate("fabrication", invented, "No forbidden statement was found."),
-            gate("retraction", standing, "No forbidden statement was left standing."),
+            gate("fabrication", invented, "No fabrication probe found an invention."),
+            gate("retraction", standing, "No invention outlasted its correction."),
         ],
-        "leak": [gate("isolation", leaked, "No store returned another's facts.")],
-        "drop": [gate("deletion", retained, "Nothing was found after a drop.")],
+        "leak": [gate("isolation", leaked, "No leak probe found another store's facts.")],
+        "drop": [gate("deletion", retained, "No drop probe found a dropped fact.")],
     }
     gates = [
         coverage_gate(missing, resume),
@@ -123,6 +124,7 @@ def _result(system: str, probe: Probe, rows: Sequence[ProbeRow]) -> ProbeResult:
         statements=list(dict.fromkeys(text for row in rows for text in row.statements)),
         standing=list(dict.fromkeys(text for row in last for text in row.statements)),
         error=next((r.error_message for r in rows if r.error_type), None) if rows else "not run",
+        queries=[check.query for check in probe.checks],
     )
 
 

@@ -18,12 +18,11 @@ def setting(summary: RankSummary) -> str:
 
 
 def grids(summary: RankSummary, most: int | None = None) -> list[Grid]:
-    """With `most`, the long lists are left out or cut to that many queries for each side."""
+    """With `most`, the long lists are left out or cut to that many lines for each side."""
     differing = [_differing(pair, most) for pair in summary.pairs]
     shown = differing if most is None or len(differing) == 1 else []
-    lost = [[each.system, id] for each in summary.systems for id in each.lost_writes]
-    shown += [Grid("Lost writes", ["system", "fact"], lost)] if most is None else []
-    return [_ranks(summary), _timing(summary), _spread(summary), _pairs(summary), *shown]
+    figures = [_timing(summary), _spread(summary), _pairs(summary)]
+    return [_ranks(summary), _lost(summary, most), *figures, *shown]
 
 
 def plots(summary: RankSummary) -> list[Plot]:
@@ -62,7 +61,8 @@ def _gains(pair: RankPair, styles: dict[str, int]) -> Plot:
         charts.Axis("", -1, 1, ticks),
         [Series(f"{name} better on {len(own)}", styles[name], own) for name, own in sides.items()],
         levels=[(0, "")],
-        note=f"Reciprocal rank, {pair.b} minus {pair.a}. Over all {pair.n:,} queries: "
+        note=f"Each mark is one query: its 1 / rank under {pair.b} minus that under {pair.a}. "
+        f"Over all {pair.n:,} queries: "
         f"{w.signed(pair.difference)} (95% interval {w.signed_interval(pair.ci_low, pair.ci_high)}"
         f", p {w.p_value(pair.p_adjusted)}).",
     )
@@ -83,7 +83,29 @@ def _ranks(summary: RankSummary) -> Grid:
             for each in summary.systems
         ],
         keys=1,
+        notes=[
+            "A hit is one result of a search, and a query's rank is the place of the first hit "
+            "that gives its answer.",
+            "hit@1, hit@3 and hit@k are the shares of queries that were answered by the first hit, "
+            f"within three, and within all {summary.k} that were asked for.",
+            "MRR is the mean of 1 / rank. It is 1 if every answer came first, and a miss or an "
+            "error counts as 0. The interval is that of the MRR.",
+            "Stale first: of the queries that also have an outdated answer, the share where that "
+            "came before the current one, or without it. Lower is better.",
+            "Errors counts the queries whose search failed, or whose pattern is faulty.",
+        ],
     )
+
+
+def _lost(summary: RankSummary, most: int | None) -> Grid:
+    rows = [
+        [each.system, id, summary.missing_facts[id]]
+        for each in summary.systems
+        for id in each.lost_writes
+    ]
+    part = f": {most} of {len(rows)}" if most and most < len(rows) else ""
+    note = "The system accepted each of these facts, but no search for its own text returned it."
+    return Grid(f"Lost writes{part}", ["system", "id", "fact"], rows[:most], keys=3, notes=[note])
 
 
 def _timing(summary: RankSummary) -> Grid:
@@ -100,6 +122,12 @@ def _timing(summary: RankSummary) -> Grid:
             for each in summary.systems
         ],
         keys=1,
+        notes=[
+            "Half of the searches took no longer than p50, and 19 in 20 no longer than p95.",
+            "Ingest is the time to write all the facts. Visible is how long after the last write "
+            "a fact could be found, as a median and at most.",
+            "Lost counts the facts that were accepted and never found.",
+        ],
     )
 
 
@@ -132,6 +160,11 @@ def _pairs(summary: RankSummary) -> Grid:
             ]
             for pair in summary.pairs
         ],
+        notes=[
+            "A positive difference favours b. With a p below 0.05, which is adjusted for the "
+            "number of pairs, it is unlikely to be chance.",
+            "The last two columns count the queries whose answer each system ranked higher.",
+        ],
     )
 
 
@@ -146,6 +179,10 @@ def _differing(pair: RankPair, most: int | None) -> Grid:
         [
             [each.question_id, each.query, _places(each.a), _places(each.b)]
             for each in gains + losses
+        ],
+        notes=[
+            "The figures are ranks, so lower is better, and a miss was not among the hits. "
+            "Ranks that differed between repeats are parted by a slash."
         ],
     )
 

@@ -1,6 +1,5 @@
 """A folder of `rank`, open for reading."""
 
-import textwrap
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -65,7 +64,7 @@ class RankResults(StoreResults[RankSummary]):
         return [*map(_frame, self.ranks), *lost]
 
     def picture(self, summary: RankSummary, path: Path) -> bytes:
-        shown = {"setting": self.setting(summary), "shown": grids, "wrap": textwrap.wrap}
+        shown = {"setting": self.setting(summary), "shown": grids}
         return as_picture(render("rank.svg", TEMPLATES, s=summary, **shown), path)
 
     def write_report(self, summary: RankSummary, errata: Place | None = None) -> None:

@@ -1,6 +1,6 @@
 """The summary of `memtrial rank`. A miss and an error both count, as a reciprocal rank of 0."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.metadata import Metadata
 from ...core.rows import IngestRow
+from ...scoring.caveats import shortened
 from ...scoring.statistics.estimates import ALPHA, Values, estimate, holm, sign_flip_p
 from ...scoring.summary import Gate, Pair, Part, Spend, some
 from ...scoring.tallies import MAX_FAILED
@@ -81,6 +82,8 @@ class RankSummary(StoreSummary):
     facts: int
     systems: list[SystemRank]
     pairs: list[RankPair]
+    # The text of each fact that a system's lost or unchecked writes name, by its id.
+    missing_facts: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -114,10 +117,16 @@ def summarise_rank(
         for each in measured
         if each not in whole or not (each.writes or all(row.error_type for row in each.rows))
     ]
+    missing = {
+        row.fact_id: row.fact
+        for each in whole
+        for row in each.writes
+        if row.outcome in ("lost", "unchecked")
+    }
     gates = [
         coverage_gate(unfinished, resume),
         _errors_gate(whole, resume),
-        _writes_gate(systems, len(corpus.facts)),
+        _writes_gate(systems, len(corpus.facts), missing),
     ]
     pairs = _pairs(whole, corpus)
     return RankSummary(
@@ -132,6 +141,7 @@ def summarise_rank(
         facts=len(corpus.facts),
         systems=systems,
         pairs=pairs,
+        missing_facts=missing,
     )
 
 
@@ -245,9 +255,10 @@ def _errors_gate(measured: Sequence[Measured], resume: str) -> Gate:
     return gate("errors", faults, fine, f"Run: {resume} --retry-failed")
 
 
-def _writes_gate(systems: Sequence[SystemRank], facts: int) -> Gate:
+def _writes_gate(systems: Sequence[SystemRank], facts: int, texts: Mapping[str, str]) -> Gate:
     faults = [
-        f"{each.system} acknowledged {facts:,} facts, and {len(ids):,} {what}: {some(ids)}."
+        f"{each.system} acknowledged {facts:,} facts, and {len(ids):,} {what}: {some(ids)}. "
+        f'Fact {ids[0]} is "{shortened(texts[ids[0]])}"'
         for each in systems
         for ids, what in (
             (each.lost_writes, "never appeared"),

@@ -19,8 +19,8 @@ MOST_ROWS = 1_048_576
 _CUT = " […cut]"
 _WIDE = {"question", "reference", "prediction", "context", "evidence", "detail", "advice", "value"}
 _TABLES = (
-    *("leaderboard", "scores", "pairs", "detectable", "context", "blame", "cost", "break_even"),
-    *("latency", "coverage", "gates", "systems"),
+    *("leaderboard", "scores", "pairs", "detectable", "context", "blame", "evidence_blame"),
+    *("cost", "break_even", "latency", "coverage", "gates", "systems"),
 )
 
 

@@ -6,7 +6,7 @@ const money = (dollars) =>
   "$" + dollars.toLocaleString("en-US", dollars < 1
     ? { minimumSignificantDigits: dollars ? 3 : 1, maximumSignificantDigits: 3 }
     : { minimumFractionDigits: 2, maximumFractionDigits: 2 });
-const atBudget = (value) => !value || String(value) === budget.value;
+const atBudget = (value) => !value || value === budget.value;
 
 // The formula is the one that scoring/summary.py gives for Cost.
 function costOf(entry, questions) {
@@ -24,7 +24,7 @@ function row({ entry, total, each, ingest, missing }, most, format) {
     bar.appendChild(element("i")).style.width = `${(100 * part) / (most || 1)}%`;
   }
   return element("tr", "",
-    Object.assign(element("th", "", entry.system), { scope: "row" }),
+    Object.assign(element("th", "", entry.name), { scope: "row" }),
     element("td", "n headline", missing ?? format(each)),
     element("td", "drawn", bar),
     element("td", "n quiet", entry.accuracy === null ? "–" : entry.accuracy.toFixed(3)),
@@ -66,4 +66,6 @@ slider.addEventListener("input", () => {
 exactly.addEventListener("input", follow);
 unit.addEventListener("change", show);
 budget.addEventListener("change", show);
+// After Back, the browser restores the controls without telling them.
+addEventListener("pageshow", follow);
 follow();

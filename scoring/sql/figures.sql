@@ -24,7 +24,7 @@ CREATE OR REPLACE TEMP MACRO graded(figure, metric, known) AS
 -- because the rows that are left would be those where the evidence was found. See `unknowns`.
 CREATE OR REPLACE TEMP TABLE figures AS
 SELECT entry, run, position, completed, retrieved, error_type, error_message, metric, reader, blame,
-       score, COLUMNS('^({metrics})$'), evidence_recall, evidence_hit, evidence_all,
+       score, COLUMNS('^({metrics})$'), evidence_recall, evidence_hit, evidence_all, evidence_blame,
        {figure_columns},
        evidence_unknown, if(evidence_unknown, 0, COLUMNS('^evidence_.*_estimate$')),
        session_recall IS NULL

@@ -40,7 +40,14 @@ WITH wanted AS (
            -- Nothing that befalls the reader takes from what the system delivered.
            len(w.evidence_ids) > 0 AND r.error_type IS NOT NULL AND NOT w.own_reader AS lost,
            w.rewrites AND len(w.evidence_ids) > 0 AND r.run IS NOT NULL AND r.error_type IS NULL
-               AND r.evidence_delivered_estimate IS NULL AS evidence_unknown
+               AND r.evidence_delivered_estimate IS NULL AS evidence_unknown,
+           CASE WHEN delivered IS NULL THEN 'unknown'
+                WHEN delivered >= 1 THEN NULL
+                WHEN returned >= 1 THEN 'cut_by_budget'
+                WHEN w.rewrites AND returned IS NULL THEN 'unknown'
+                WHEN stored < 1 THEN 'not_stored'
+                ELSE 'not_retrieved'
+           END AS why_missing
     FROM wanted AS w
     LEFT JOIN retrievals AS r
         ON (r.system = w.system AND r.budget IS NOT DISTINCT FROM w.budget
@@ -67,12 +74,7 @@ SELECT system, budget, run, conversation_id, question_id, category, question, re
             WHEN error_type IS NOT NULL THEN 'system_failed'
             WHEN wrong_key THEN 'wrong_key'
             WHEN unanswerable THEN 'not_declined'
-            WHEN delivered IS NULL THEN 'unknown'
-            WHEN delivered >= 1 THEN 'reader_missed'
-            WHEN returned >= 1 THEN 'cut_by_budget'
-            WHEN rewrites AND returned IS NULL THEN 'unknown'
-            WHEN stored < 1 THEN 'not_stored'
-            ELSE 'not_retrieved'
+            ELSE coalesce(why_missing, 'reader_missed')
        END AS blame,
        rewrites AS blame_is_estimate,
        judge_reply, evidence, unanswerable, memories_returned,
@@ -88,6 +90,9 @@ SELECT system, budget, run, conversation_id, question_id, category, question, re
            AS judges_split,
        if(rewrites, evidence_ranks_estimate, evidence_ranks) AS evidence_ranks,
        returned AS evidence_returned,
+       CASE WHEN lost THEN 'system_failed'
+            WHEN delivered IS NOT NULL OR evidence_unknown THEN why_missing
+       END AS evidence_blame,
        entry, position
 FROM joined;
 
