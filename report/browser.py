@@ -21,6 +21,7 @@ import numpy as np
 import pyarrow as pa
 from markupsafe import Markup
 
+from ..core.spec import OWN_VERDICT
 from ..scoring.summary import Coverage, Summary
 from ..scoring.views import Connection
 from . import wording as w
@@ -43,7 +44,8 @@ WHERE place % $step = 0
 """
 _ROWS = f"""
 SELECT (number * $runs + run - 1) * $entries + entry AS slot,
-       score, metric, blame, judges_split AS split, context_tokens AS tokens,
+       score, metric, if($by_recall, evidence_blame, blame) AS blame,
+       judges_split AS split, context_tokens AS tokens,
        coalesce(evidence_recall, evidence_recall_estimate) AS recall,
        prediction AS answer, judge_reply AS reply,
        nullif(concat_ws(': ', error_type, error_message), '') AS error,
@@ -51,6 +53,17 @@ SELECT (number * $runs + run - 1) * $entries + entry AS slot,
 FROM rows JOIN (SELECT position, number FROM browsed) USING (position)
 WHERE run <= $runs
 """
+# Where a row's score comes from, by its metric. Any other grader goes by its name.
+_SCORED_BY = {
+    **{name: f"by {title}" for name, title in w.METRICS.items()},
+    **dict.fromkeys(("judge", "refusal_judge", "three_way"), "from the judge"),
+    "rubric": "from the judge, by a rubric",
+    "tau_norm": "for the order of the events",
+    "choice": "for the choice that was made",
+    "imported": "as given in the imported file",
+    "system_failed": "because of the error",
+    OWN_VERDICT: "by your own verdict",
+}
 
 
 @dataclass(frozen=True)
@@ -74,8 +87,9 @@ def browse(summary: Summary, connection: Connection, contexts: Contexts) -> Brow
     step = ceil(summary.questions / max(MOST_ROWS // len(entries), 1))
     connection.execute(_QUESTIONS, {"step": step})
     questions = connection.sql("FROM browsed ORDER BY number").to_arrow_table().to_pylist()
-    shape, ids = {"runs": runs, "entries": len(entries)}, [q["question_id"] for q in questions]
-    rows = _read_rows(connection, shape, len(ids) * runs * len(entries))
+    ids = [question["question_id"] for question in questions]
+    asked = {"runs": runs, "entries": len(entries), "by_recall": summary.by_recall}
+    rows = _read_rows(connection, asked, len(ids) * runs * len(entries))
 
     keys = [entry.key for entry in entries]
     passes = {
@@ -103,7 +117,7 @@ def browse(summary: Summary, connection: Connection, contexts: Contexts) -> Brow
         "questions": [_question(question, categories) for question in questions],
         "entries": [
             {
-                "name": w.printable(w.entry_name(each)),
+                "name": w.printable(w.full_name(summary, each)),
                 "system": systems.index(each.system),
                 "budget": choices.index(name) if (name := budgets[each.key]) in choices else None,
                 "estimate": each.system in rewriters,
@@ -113,13 +127,15 @@ def browse(summary: Summary, connection: Connection, contexts: Contexts) -> Brow
         "runs": runs,
         "rows": rows,
         "causes": w.CAUSES,
+        "by_recall": summary.by_recall,
+        "scored_by": _SCORED_BY,
     }
     return Browser(
         holds=_holds(runs, all_runs, step, step * context_step),
         categories=categories,
         systems=systems,
         budgets=choices,
-        entries=[w.entry_name(each) for each in entries],
+        entries=[w.full_name(summary, each) for each in entries],
         runs=runs,
         data={
             "rows": _pack(json.dumps(document, separators=(",", ":")).encode()),
@@ -135,8 +151,8 @@ def _question(row: dict[str, Any], categories: list[str]) -> dict[str, Any]:
     return {"id": row["question_id"], "text": row["question"], "category_number": number, **same}
 
 
-def _read_rows(connection: Connection, shape: dict[str, int], slots: int) -> dict[str, list[Any]]:
-    table = connection.sql(_ROWS, params=shape).to_arrow_table()
+def _read_rows(connection: Connection, asked: dict[str, int], slots: int) -> dict[str, list[Any]]:
+    table = connection.sql(_ROWS, params=asked).to_arrow_table()
     # A system that was imported with fewer runs leaves slots empty.
     places = np.full(slots, -1)
     places[table["slot"].to_numpy()] = np.arange(len(table))

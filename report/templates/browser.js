@@ -10,7 +10,8 @@ async function unpack(name) {
 }
 
 // The layout of the data is described in report/browser.py.
-const { questions, entries, runs, rows, causes } = await (await unpack("rows")).json();
+const { questions, entries, runs, rows, causes, by_recall: byRecall, scored_by: scoredBy } =
+  await (await unpack("rows")).json();
 const rowOf = (question, entry, run) => (question * runs + run) * entries.length + entry;
 
 let contexts;
@@ -24,9 +25,20 @@ async function readContexts() {
   };
 }
 
+// An outcome is that of the figure that ranks the trial.
+const [figures, enough] = byRecall ? [rows.recall, 1] : [rows.score, 0.5];
 const outcomeOf = (row) =>
-  rows.score[row] === null ? "unscored" : rows.score[row] >= 0.5 ? "right" : "wrong";
+  figures[row] === null ? "unscored" : figures[row] >= enough ? "right" : "wrong";
+const NAMES = byRecall
+  ? { right: "evidence found", wrong: "evidence missed", unscored: "no recall" }
+  : { right: "right", wrong: "wrong", unscored: "no verdict" };
 const LOOKS = { right: ["good", "✓"], wrong: ["bad", "✗"], unscored: ["quiet", "?"] };
+
+// A search ignores case and accents, and takes words in any order and "a phrase" as it stands.
+const plain = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase();
+const termsOf = (text) =>
+  Array.from(plain(text).matchAll(/["“]([^"”]+)["”]|[^\s"“”]+/g), ([word, phrase]) => phrase ?? word);
+const searched = questions.map((each) => plain([each.id, each.text, each.reference].join("\n")));
 
 function readFilters() {
   const number = (name) => (control(name).value === "" ? null : Number(control(name).value));
@@ -40,11 +52,11 @@ function readFilters() {
   // With a pair chosen, the others are shown only on request, and blame is about B.
   const shown = [...new Set(pair.length === 2 && system === null ? pair : [...pair, ...chosen])];
   const blamed = system === null && wrong !== null ? [wrong] : chosen;
-  const text = control("text").value.trim().toLowerCase();
-  return { category, run, right, wrong, shown, blamed, text, blame: control("blame").value };
+  const terms = termsOf(control("text").value);
+  return { category, run, right, wrong, shown, blamed, terms, blame: control("blame").value };
 }
 
-function matches(n, { category, run, right, wrong, blamed, text, blame }) {
+function matches(n, { category, run, right, wrong, blamed, terms, blame }) {
   const question = questions[n];
   const fits = (row) => blame === "evidence"
     ? rows.recall[row] !== null && rows.recall[row] < 1
@@ -54,7 +66,7 @@ function matches(n, { category, run, right, wrong, blamed, text, blame }) {
     && (right === null || outcomeOf(rowOf(n, right, run)) === "right")
     && (wrong === null || outcomeOf(rowOf(n, wrong, run)) === "wrong")
     && (!blame || blamed.some((entry) => fits(rowOf(n, entry, run))))
-    && [question.id, question.text, question.reference].some((t) => t.toLowerCase().includes(text));
+    && terms.every((term) => searched[n].includes(term));
 }
 
 function facts(pairs) {
@@ -74,15 +86,15 @@ function listLines(lines, evidence) {
 function card(question, entry, row, context) {
   const outcome = outcomeOf(row), score = rows.score[row], recall = rows.recall[row];
   const about = entry.estimate ? " (estimate)" : "";
-  const verdict = score === null
-    ? (rows.metric[row] ? "no verdict" : "not run yet")
-    : `${outcome}, ${Number(score.toFixed(3))} by ${rows.metric[row]}`;
+  const metric = rows.metric[row], source = scoredBy[metric] ?? `by ${metric}`;
+  const verdict = outcome === "unscored" && !metric ? "not run yet" : NAMES[outcome];
   const tokens = rows.tokens[row];
   const held = context ? listLines(context, question.evidence) : "Not held in this page.";
   return element("article", "card",
     element("h3", "", entry.name, " ", element("small", LOOKS[outcome][0], verdict)),
     facts([
       ["Answer", rows.answer[row] === "" ? element("i", "quiet", "empty") : rows.answer[row]],
+      ["Score", score === null ? null : `${Number(score.toFixed(3))}, ${source}`],
       ["Error", rows.error[row]],
       ["Judge's reply", rows.reply[row]],
       [`Blame${about}`, causes[rows.blame[row]] ?? null],
@@ -114,7 +126,7 @@ function item(n, filters) {
   const question = questions[n];
   const marks = filters.shown.map((entry) => {
     const outcome = outcomeOf(rowOf(n, entry, filters.run));
-    const title = `${entries[entry].name}: ${outcome}`;
+    const title = `${entries[entry].name}: ${NAMES[outcome]}`;
     return Object.assign(element("span", ...LOOKS[outcome]), { title, role: "img" });
   });
   const details = element("details", "question", element("summary", "",
@@ -142,12 +154,21 @@ function show(wanted) {
   byId("next").disabled = page + 1 >= pages;
 }
 
+// The new page is read from its top, by eye and by keyboard.
+function turn(pages) {
+  show(page + pages);
+  byId("matches").focus({ preventScroll: true });
+  byId("matches").scrollIntoView();
+}
+
 // Start with the largest budget, which the verdict is about.
 control("budget").options[1]?.setAttribute("selected", "");
 form.addEventListener("input", () => show(0));
 form.addEventListener("submit", (event) => event.preventDefault());
 // A form is reset only after this event.
 form.addEventListener("reset", () => setTimeout(show, 0, 0));
-byId("previous").addEventListener("click", () => show(page - 1));
-byId("next").addEventListener("click", () => show(page + 1));
+byId("previous").addEventListener("click", () => turn(-1));
+byId("next").addEventListener("click", () => turn(1));
+// After Back, the browser restores the filters without telling them.
+addEventListener("pageshow", (event) => event.persisted || show(0));
 show(0);

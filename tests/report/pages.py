@@ -29,6 +29,28 @@ def hostile_trial(path):
     return build_trial(path, skills, questions=questions, edit=edit, dataset=f"D{MARKUP}")
 
 
+LONG = "AcmeMemoryEnterpriseEditionWithGraphRerankerV2"
+LABELS = [
+    LONG,
+    LONG.replace("Edition", "Xdition"),
+    "長期記憶システム評価用の改良版ベクトル検索エンジン第二版",
+]
+
+
+def crowded_trial(path):
+    """Nine systems, some with long labels, at a budget and the vendor's, in 14 categories."""
+    questions = [
+        replace(q, category=f"category_number_{q.position % 14}", unanswerable=False)
+        for q in make_questions(2, 14)
+    ]
+    systems = [{"name": "bm25", "label": label} for label in LABELS]
+    systems += ["toy", "window", "full", {"name": "bm25", "sweep": {"top_k": [1, 5, 20, 50]}}]
+    skills = dict.fromkeys([*LABELS, "toy", "window", "full"], 0.6)
+    skills |= {f"bm25 top_k={k}": 0.3 + k / 100 for k in (1, 5, 20, 50)}
+    spec = {"budgets": [512, "vendor"], "workload": {"conversations": 100, "questions": 20}}
+    return build_trial(path, skills, questions=questions, systems=systems, **spec)
+
+
 def page_of(trial, allow_incomplete=False):
     trial = trial if isinstance(trial, Trial) else open_trial(trial)
     return trial.page(trial.summary(allow_incomplete))

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memtrial.report import charts
+from memtrial.report import charts, lettering
 
 
 @given(st.lists(st.integers(-(10**9), 10**9).map(lambda n: n / 10**5), max_size=5))
@@ -32,6 +32,24 @@ def test_ticks_are_short_and_true():
         "-0.2",
     ]
     assert [*map(charts.dollars, (0, 0.003, 0.1, 5))] == ["$0", "$0.003", "$0.10", "$5"]
+
+
+@given(st.text("aW記 -", max_size=80), st.integers(2, 30))
+def test_wrapping_keeps_every_character_within_the_width(text, most):
+    lines = lettering.wrap(text, most)
+    assert "".join(lines).replace(" ", "") == text.replace(" ", "")
+    assert all(lettering.width(line) <= most for line in lines)
+
+
+def test_a_wide_character_takes_the_room_of_two_letters():
+    assert lettering.wrap("記憶検索 one two", 7) == ["記憶検", "索 one", "two"]
+
+
+def test_a_tag_that_would_cover_another_point_is_left_out():
+    places = {"crowded": (0.5, 0.5), "last": (0.52, 0.5), "above": (0.5, 0.7)}
+    points = [charts.Point(*place, "", tag=tag) for tag, place in places.items()]
+    plot = charts.Plot("", charts.shares(), charts.shares(), [charts.Series("", 0, points)])
+    assert [point.tag for _, point in plot.tags] == ["last", "above"]
 
 
 def test_levels_that_would_overlap_share_a_label():

@@ -1,15 +1,22 @@
+import io
+import re
+from collections import Counter
+from dataclasses import replace
 from datetime import datetime
+from unicodedata import normalize
 
 import pytest
 from playwright.sync_api import expect
+from pypdf import PdfReader
 
 from memtrial import open_trial
 from memtrial.report import wording as w
 from memtrial.report.history import Night, render_history
-from tests.report.pages import MARKUP, hostile_trial
-from tests.trials import build_trial, write_report
+from tests.report.pages import LONG, MARKUP, crowded_trial, hostile_trial
+from tests.trials import build_trial, make_questions, write_report
 
 pytestmark = pytest.mark.slow
+A4_POINTS = 595
 
 
 @pytest.fixture(scope="module")
@@ -17,6 +24,12 @@ def trial(tmp_path_factory):
     path = build_trial(tmp_path_factory.mktemp("t"), runs=2, budgets=[512, 2048])
     write_report(path)
     return open_trial(path)
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    write_report(path := crowded_trial(tmp_path_factory.mktemp("crowded")))
+    return path
 
 
 def visit(page, path):
@@ -40,19 +53,19 @@ def test_the_slider_shows_where_ingest_pays_back(page, trial):
 
     def paid_back():
         order = names.all_inner_texts()
-        cheaper = order.index("toy") < order.index("bm25")
+        cheaper = order.index("toy at 2048") < order.index("bm25 at 2048")
         assert cheaper == ("paid back" in finding.inner_text())
         return cheaper
 
     page.get_by_role("slider").press("Home")
     assert not paid_back()
     page.get_by_role("slider").press("End")
-    expect(page.get_by_label("Exactly")).to_have_value("100000")
+    expect(page.get_by_label("Questions, exactly")).to_have_value("100000")
     assert paid_back()
     for unit, first in (("dollars", even.by_dollars_per_correct), ("tokens", even.by_tokens)):
         page.get_by_label("Cost in").select_option(unit)
         for questions in (first - 1, first):
-            page.get_by_label("Exactly").fill(str(questions))
+            page.get_by_label("Questions, exactly").fill(str(questions))
             assert paid_back() == (questions == first)
 
 
@@ -84,6 +97,12 @@ def test_the_filters_find_the_questions_that_sql_finds(page, trial):
     page.get_by_role("button", name="Clear").click()
     page.fill("#filter-text", "DAY 10")
     check("question LIKE '%day 10%'")
+    page.fill("#filter-text", "10 ÀNA  where")
+    check("question LIKE '%day 10%'")
+    page.fill("#filter-text", 'lisbon "day 1"')
+    check("question LIKE '%day 1%' AND reference = 'Lisbon'")
+    page.fill("#filter-text", '"1 day"')
+    expect(page.locator("#matches")).to_contain_text("0 of 60")
     page.fill("#filter-text", "")
     page.select_option("#filter-right", label="toy at 2048")
     page.select_option("#filter-wrong", label="bm25 at 512")
@@ -107,6 +126,106 @@ def test_the_filters_find_the_questions_that_sql_finds(page, trial):
     ranked = card.locator("dt:text('Where the evidence ranked') + dd")
     expect(ranked).to_have_text(frame.details["evidence"])
     assert requests == [(trial.path / "report.html").as_uri()]
+
+
+def test_a_printed_page_holds_every_column_and_every_folded_table(page, crowded):
+    visit(page, crowded)
+    cells = page.locator("th, td, summary:not(.question *), details pre").all_text_contents()
+    printed = []
+
+    def keep(text, place, line, font, size):
+        """A PDF also holds text that lies beyond the edge of the paper."""
+        if line[4] * place[0] + place[4] < A4_POINTS:
+            printed.append(text)
+
+    for sheet in PdfReader(io.BytesIO(page.pdf(format="A4"))).pages:
+        sheet.extract_text(visitor_text=keep)
+    text = normalize("NFKC", "".join("".join(printed).split()))
+    wanted = Counter("".join(cell.split()) for cell in cells if re.fullmatch("[ -~\n–]+", cell))
+    assert {"Costofonerun", "judgefailed", "category-number-13", "Thewholespec", LONG} <= set(
+        wanted
+    )
+    assert not [cell for cell, times in wanted.items() if text.count(cell) < times]
+
+
+def test_on_a_phone_a_long_label_is_whole_and_leaves_room_for_figures(page, crowded):
+    page.set_viewport_size({"width": 390, "height": 800})
+    visit(page, crowded)
+    labels = page.locator("tbody :is(th, td):visible", has_text=LONG).evaluate_all(
+        "all => all.map((cell) => [cell.offsetWidth, cell.scrollWidth - cell.clientWidth])"
+    )
+    assert len(labels) > 10
+    assert all(width < 390 / 2 and not beyond for width, beyond in labels)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_payback_names_each_entry_once_with_its_budget(page, crowded):
+    visit(page, crowded)
+    for choice, name in (("512", "512"), ("vendor", "vendor budget")):
+        page.select_option("#payback-budget", choice)
+        names = page.locator("#payback-rows th").all_inner_texts()
+        assert len(set(names)) == len(names) == 10
+        assert all(each == "full" or each.endswith(f" at {name}") for each in names)
+        findings = page.locator("#payback-findings li:visible").all_inner_texts()
+        assert all(each.startswith(f"toy at {name} against ") for each in findings)
+        assert any(f"against window at {name}:" in each for each in findings)
+
+
+def test_after_back_the_controls_and_what_they_show_agree(page, trial):
+    visit(page, trial.path)
+    page.fill("#payback-questions", "5000")
+    page.select_option("#payback-unit", "tokens")
+    page.select_option("#payback-budget", "512")
+    page.fill("#filter-text", "day 10")
+    shown = page.locator("#payback-rows, #payback-findings, #matches")
+    before = shown.all_inner_texts()
+    page.goto(trial.path.joinpath("report.json").as_uri())
+    page.go_back()
+    expect(page.locator("#payback-questions")).to_have_value("5000")
+    expect(shown).to_have_text(before, use_inner_text=True)
+
+
+def test_next_leads_to_the_top_of_the_new_page(page, trial):
+    page.set_viewport_size({"width": 390, "height": 600})
+    visit(page, trial.path)
+    for button in ("Next", "Next", "Next", "Previous"):
+        page.get_by_role("button", name=button).press("Enter")
+        first = page.locator(".question summary").first
+        expect(first).to_be_in_viewport()
+        page.keyboard.press("Tab")
+        expect(first).to_be_focused()
+
+
+def test_ranked_by_recall_the_browser_compares_evidence_and_not_answers(page, tmp_path):
+    def edit(case):
+        case.judge.score = float(case.unit.system == "none")
+
+    models = {"reader": None, "judge": None}
+    write_report(build_trial(tmp_path, {"none": 0, "bm25": 0.7}, edit=edit, **models))
+    visit(page, tmp_path)
+    page.get_by_label("A found the evidence").select_option(label="bm25 at 2048")
+    page.get_by_label("B missed it").select_option(label="none")
+    page.select_option("#filter-blame", label="not retrieved")
+    found = len(open_trial(tmp_path).sql("FROM rows WHERE evidence_recall = 1"))
+    expect(page.locator("#matches b")).to_have_text(f"{found} of 60 questions.")
+    page.locator(".question summary").first.click()
+    expect(page.locator(".card h3 small")).to_have_text(["evidence found", "evidence missed"])
+    expect(page.locator("dt:text-is('Score') + dd")).to_have_text(["0, by F1", "1, by F1"])
+
+
+def test_a_card_says_in_words_where_its_score_comes_from(page, tmp_path):
+    metrics = {"a": "imported", "b": "judge", "c": "user_verdict"}
+
+    def edit(case):
+        case.judge = replace(case.judge, score=1.0, metric=metrics[case.unit.system])
+
+    skills = dict.fromkeys(metrics, 1)
+    write_report(build_trial(tmp_path, skills, questions=make_questions(2, 1), edit=edit))
+    visit(page, tmp_path)
+    page.locator(".question summary").first.click()
+    expect(page.locator("dt:text-is('Score') + dd")).to_have_text(
+        ["1, as given in the imported file", "1, from the judge", "1, by your own verdict"]
+    )
 
 
 def test_hostile_text_is_shown_as_text_and_fits_a_phone(page, tmp_path):

@@ -10,7 +10,7 @@ from memtrial import open_trial
 from memtrial.cli.report import report
 from memtrial.core.errors import InputError
 from memtrial.report.dashboard import as_picture
-from tests.report.pages import MARKUP, hostile_trial
+from tests.report.pages import LABELS, MARKUP, crowded_trial, hostile_trial
 from tests.trials import build_trial
 
 
@@ -31,6 +31,16 @@ def test_the_dashboard_has_the_figures_and_labels_and_keeps_text_as_text(tmp_pat
     assert all(f"{line.mean:.3f}" in text for line in summary.leaderboard)
     assert f"D{MARKUP}" in text
     assert draw(folder, "new/a.PNG").startswith(b"\x89PNG")
+
+
+def test_every_label_is_whole_and_ends_before_its_figure_and_has_a_mark_of_its_own(tmp_path):
+    svg = ElementTree.fromstring(draw(crowded_trial(tmp_path / "t"), "a.svg"))
+    lines = [text.text for text in svg.findall("{*}text[@x='76']")]
+    assert all("".join(lines).count(label) == 2 for label in LABELS)
+    # A wide character is as wide as the font is high, and a figure begins at 315.
+    assert all(76 + 13.5 * sum(not c.isascii() for c in line) < 315 for line in lines)
+    marks = {(path.get("class").split()[0], path.get("d")) for path in svg.iterfind(".//{*}path")}
+    assert len(marks) == 10
 
 
 def test_the_png_has_its_text_on_a_machine_without_fonts(tmp_path, monkeypatch):

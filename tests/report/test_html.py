@@ -1,7 +1,7 @@
 import pytest
 
 from memtrial import open_trial
-from memtrial.report import charts_trial
+from memtrial.report import charts_trial, sweeps
 from memtrial.report import wording as w
 from tests.report.pages import MARKUP, Parsed, hostile_trial, page_of
 from tests.trials import build_trial, write_report
@@ -31,6 +31,8 @@ def test_a_full_trial_has_every_section_and_every_link_leads_to_one(rich):
     ]
     places = {f"#{attributes.get('id')}" for _, attributes in page.tags} | {"data:,"}
     assert {a.get("href") or a.get("src") for _, a in page.tags} - {None} <= places
+    linked = [a["href"][1:] for tag, a in page.tags if tag == "a"]
+    assert set(page.sections) - {"top"} <= set(linked)
 
 
 def test_estimates_are_marked(rich):
@@ -59,8 +61,45 @@ def test_plots_use_the_measured_size_and_the_cost_without_the_judge(rich):
     assert [point.x for point in toy.points] == [512 // 3, 2048 // 3]
     assert {name.split()[0] for _, name in plot.levels} == {"none", "full", "oracle"}
     cost = next(each for each in summary.cost if each.key == ("toy", 512))
-    toy = next(s for s in charts_trial.against_cost(summary).series if s.name == "toy")
+    toy = next(s for s in charts_trial.against_cost(summary).series if s.name.startswith("toy"))
     assert toy.points[0].x == pytest.approx(cost.ingest.dollars + cost.reader.dollars)
+
+
+def test_the_cost_chart_names_budgets_without_hovering(rich):
+    summary, page = rich
+    assert "toy at 512, 2048" in page.sections["cost"]
+    tags = [point.tag for _, point in charts_trial.against_cost(summary).tags]
+    assert set(tags) == {"512", "2048"}
+    assert sum(a.get("class", "").startswith("tag ") for _, a in page.tags) == len(tags)
+
+
+def test_ranked_by_recall_the_blame_explains_recall_and_not_the_answers(tmp_path):
+    def edit(case):
+        case.judge.score = float(case.unit.system == "none")
+        if (case.unit.system, case.question.position) == ("bm25", 0):
+            case.fail("timeout")
+
+    skills = {"none": 0, "bm25": 0.6, "toy": 0.5, "oracle": 1}
+    summary = write_report(build_trial(tmp_path, skills, reader=None, judge=None, edit=edit))
+    blames = {each.system: each for each in summary.evidence_blame}
+    for line in summary.leaderboard:
+        assert blames[line.system].wrong / blames[line.system].rows == pytest.approx(1 - line.mean)
+    causes = {name: {c for c, n in each.causes.items() if n} for name, each in blames.items()}
+    assert causes["bm25"] == {"system_failed", "not_retrieved", "cut_by_budget"}
+    assert "not_stored" in causes["toy"]
+    shown = Parsed((tmp_path / "report.html").read_text(encoding="utf-8")).sections["blame"]
+    assert "none 100.0%" in shown and "oracle 0.0%" in shown and "reader missed" not in shown
+    assert "| none | – | 48 |" in (tmp_path / "report.md").read_text(encoding="utf-8")
+
+
+def test_a_sweep_spells_out_values_that_are_too_long_for_its_axis(tmp_path):
+    models = [f"{maker}/sentence-embedder-large-v2" for maker in ("north", "south")]
+    systems = [{"name": "dense", "sweep": {"options.model": models}}]
+    skills = {f"dense model={model}": 0.5 for model in models}
+    trial = open_trial(build_trial(tmp_path, skills, systems=systems, conversations=2))
+    [plot] = sweeps.plots(trial.summary())
+    assert [name for _, name in plot.x.ticks] == ["#1", "#2"]
+    assert f"#1 is {models[0]}, #2 is {models[1]}." in plot.note
 
 
 def test_a_free_trial_is_labelled_and_has_no_empty_sections(tmp_path):

@@ -186,6 +186,22 @@ def test_what_could_mislead_is_warned_of(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("categories", "label"),
+    [
+        (["non_adversarial"], []),
+        (["single_hop", "multi_hop", "temporal", "open_domain"], ["subset: 120 of 150 questions"]),
+    ],
+)
+def test_a_large_part_of_a_dataset_is_no_smoke_test(tmp_path, categories, label):
+    asked = [question for question in make_questions(3, 50) if not question.unanswerable]
+    folder = Folder(build_trial(tmp_path, {"a": 0.5}, questions=asked, categories=categories))
+    metadata = folder.metadata()
+    metadata.dataset.questions = 150
+    folder.save_metadata(metadata)
+    assert open_trial(tmp_path).summary().labels == ["directional: one run", *label]
+
+
 def test_a_spec_that_options_cannot_say_is_reproduced_from_a_file(tmp_path):
     system = {"name": "bm25", "label": "short", "top_k": 3}
     trial = open_trial(build_trial(tmp_path, {"short": 0.5}, systems=[system], conversations=2))
