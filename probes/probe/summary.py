@@ -27,7 +27,7 @@ class ProbeResult(Part):
     statements: list[str]
     standing: list[str]
     error: str | None
-    queries: list[str] = []
+    queries: list[str]
 
 
 class SystemVerdict(Part):

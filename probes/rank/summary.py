@@ -83,7 +83,7 @@ class RankSummary(StoreSummary):
     systems: list[SystemRank]
     pairs: list[RankPair]
     # The text of each fact that a system's lost or unchecked writes name, by its id.
-    missing_facts: dict[str, str] = {}
+    missing_facts: dict[str, str]
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,8 @@ def hostile_trial(path):
 
 
 LONG = "AcmeMemoryEnterpriseEditionWithGraphRerankerV2"
-LABELS = [
-    LONG,
-    LONG.replace("Edition", "Xdition"),
-    "長期記憶システム評価用の改良版ベクトル検索エンジン第二版",
-]
+JAPANESE = "長期記憶システム評価用の改良版ベクトル検索エンジン第二版"
+LABELS = [LONG, LONG.replace("Edition", "Xdition"), JAPANESE]
 
 
 def crowded_trial(path):

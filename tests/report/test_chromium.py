@@ -12,7 +12,7 @@ from pypdf import PdfReader
 from memtrial import open_trial
 from memtrial.report import wording as w
 from memtrial.report.history import Night, render_history
-from tests.report.pages import LONG, MARKUP, crowded_trial, hostile_trial
+from tests.report.pages import JAPANESE, LONG, MARKUP, crowded_trial, hostile_trial
 from tests.trials import build_trial, make_questions, write_report
 
 pytestmark = pytest.mark.slow
@@ -130,7 +130,9 @@ def test_the_filters_find_the_questions_that_sql_finds(page, trial):
 
 def test_a_printed_page_holds_every_column_and_every_folded_table(page, crowded):
     visit(page, crowded)
-    cells = page.locator("th, td, summary:not(.question *), details pre").all_text_contents()
+    cells = page.locator(
+        "th, td:not(.drawn), summary:not(.question *), details pre"
+    ).all_text_contents()
     printed = []
 
     def keep(text, place, line, font, size):
@@ -141,11 +143,9 @@ def test_a_printed_page_holds_every_column_and_every_folded_table(page, crowded)
     for sheet in PdfReader(io.BytesIO(page.pdf(format="A4"))).pages:
         sheet.extract_text(visitor_text=keep)
     text = normalize("NFKC", "".join("".join(printed).split()))
-    wanted = Counter("".join(cell.split()) for cell in cells if re.fullmatch("[ -~\n–]+", cell))
-    assert {"Costofonerun", "judgefailed", "category-number-13", "Thewholespec", LONG} <= set(
-        wanted
-    )
-    assert not [cell for cell, times in wanted.items() if text.count(cell) < times]
+    wanted = Counter(word for word in " ".join(cells).split() if not set(word) & set(JAPANESE))
+    assert {"Cost", "completed", "category-number-13", '"dataset":', LONG} <= set(wanted)
+    assert not [word for word, times in wanted.items() if text.count(word) < times]
 
 
 def test_on_a_phone_a_long_label_is_whole_and_leaves_room_for_figures(page, crowded):
