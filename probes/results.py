@@ -15,14 +15,14 @@ from ..core.errors import InputError
 from ..core.rows import IngestRow, Stage
 from ..core.text import at_home
 from ..report import wording as w
-from ..report.charts import Plot
+from ..report.drawing.charts import Plot
 from ..report.formats.export import WRITERS
 from ..report.formats.markdown import bullets, escape, table
 from ..report.formats.terminal import print_grid, say
 from ..report.glance import Glance
-from ..report.grids import Grid
 from ..report.html_base import render
 from ..report.replay_frame import Frame, Hit
+from ..report.tables.grids import Grid
 from ..scoring.pricing.cost import NOT_METERED, spend
 from ..scoring.pricing.prices import cost_of_call, prices_of
 from ..scoring.summary import Spend

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..core.errors import InputError
 from ..scoring.summary import Summary
-from . import charts_trial
+from .drawing import charts_trial
 from .html_base import render
 
 

@@ -4,9 +4,9 @@ import io
 from dataclasses import dataclass
 
 from ..scoring.summary import Summary
-from . import grids
 from . import wording as w
-from .grids import Grid
+from .tables import grids
+from .tables.grids import Grid
 
 _WIDTH = 120
 

@@ -9,9 +9,9 @@ from typing import Literal
 from urllib.parse import quote
 
 from ..scoring.summary import Key, Standing, Summary
-from . import charts, charts_trial
 from . import wording as w
-from .charts import Axis, Plot, Point, Series
+from .drawing import charts, charts_trial
+from .drawing.charts import Axis, Plot, Point, Series
 from .html_base import render
 
 _DATES_SHOWN = 4

@@ -4,10 +4,11 @@ from typing import Any
 
 from ..scoring.summary import Cause, Entry, Recommendation, Summary
 from ..scoring.views import Connection
-from . import charts_trial, decisions, grids, imported, sweeps
 from . import wording as w
 from .browser import Contexts, browse
+from .drawing import charts_trial, sweeps
 from .html_base import render
+from .tables import decisions, grids, imported
 
 MEANINGS: dict[Cause, str] = {
     "system_failed": "The system or the reader gave an error.",

@@ -7,7 +7,8 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from . import charts, lettering, wording
+from . import wording
+from .drawing import charts, lettering
 
 _TEMPLATES = Path(__file__).parent / "templates"
 # UTF-8 cannot hold the first, nor XML the others.

@@ -1,6 +1,6 @@
 """The tables of `probe`, which every format shares."""
 
-from ...report.grids import Grid
+from ...report.tables.grids import Grid
 from ..records import ProbeKind
 from ..rows import Verdict
 from .summary import ProbeSummary

@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from ...core.errors import InputError
-from ...report.grids import Grid
 from ...report.replay_frame import Frame
+from ...report.tables.grids import Grid
 from ...trial.folder.arrow import to_table
 from ...trial.read.kind import Kind, Place
 from ..results import StoreResults, search_frame

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ...report import charts
 from ...report import wording as w
-from ...report.charts import Plot, Point, Series
-from ...report.grids import Grid
+from ...report.drawing import charts
+from ...report.drawing.charts import Plot, Point, Series
+from ...report.tables.grids import Grid
 from .summary import RankPair, RankSummary
 
 

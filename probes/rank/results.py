@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ...report.charts import Plot
 from ...report.dashboard import as_picture
-from ...report.grids import Grid
+from ...report.drawing.charts import Plot
 from ...report.html_base import render
 from ...report.replay_frame import Frame
+from ...report.tables.grids import Grid
 from ...scoring.decisions.comparison import Comparison
 from ...scoring.decisions.threshold import Figure
 from ...trial.folder.arrow import to_table

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...scoring.decisions.comparison import Comparison, Regression, TrialPair
 from ...scoring.summary import level_name
 from .. import wording as w
-from ..grids import Grid
+from ..tables.grids import Grid
 from .markdown import bullets, escape, table_lines
 
 _PAIRS = 20

@@ -1,9 +1,9 @@
 """The leaderboard and the categories as booktabs tables, for a paper."""
 
 from ...scoring.summary import Summary
-from .. import grids
 from .. import wording as w
-from ..grids import Grid
+from ..tables import grids
+from ..tables.grids import Grid
 
 _ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}

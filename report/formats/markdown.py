@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from ...scoring.summary import Summary
-from .. import decisions, grids, imported
 from .. import wording as w
-from ..grids import Grid
+from ..tables import decisions, grids, imported
+from ..tables.grids import Grid
 
 # Inline markup, an underscore at the edge of a word, and what would become a link or a block.
 _MARKUP = re.compile(

@@ -10,9 +10,9 @@ from rich.text import Text
 
 from ...scoring.decisions.comparison import Comparison, Regression, TrialPair
 from ...scoring.summary import Recommendation, Summary, level_name
-from .. import decisions, grids, imported
 from .. import wording as w
-from ..grids import Grid
+from ..tables import decisions, grids, imported
+from ..tables.grids import Grid
 
 _PROSE_WIDTH = 100
 _FLIPS_SHOWN = 5

@@ -10,8 +10,8 @@ import pyarrow as pa
 from xlsxwriter import Workbook
 
 from ...scoring.summary import Part, Summary
-from .. import decisions
 from .. import wording as w
+from ..tables import decisions
 
 # Excel's limits. It counts a cell's length in UTF-16 units, and a sheet's rows with the header.
 LONGEST_CELL = 32_767

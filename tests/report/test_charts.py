@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memtrial.report import charts, lettering
+from memtrial.report.drawing import charts, lettering
 
 
 @given(st.lists(st.integers(-(10**9), 10**9).map(lambda n: n / 10**5), max_size=5))

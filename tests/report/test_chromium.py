@@ -1,5 +1,4 @@
 import io
-import re
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from memtrial import Memory, open_trial
-from memtrial.report import grids
+from memtrial.report.tables import grids
 from tests.running import adapter, conversation, notebook, rows, work
 from tests.trials import build_trial
 

@@ -3,7 +3,7 @@
 import pytest
 
 from memtrial.data.datasets import open_dataset
-from memtrial.report import grids
+from memtrial.report.tables import grids
 from tests.data.samples import save
 from tests.running import conversation, rows, work
 

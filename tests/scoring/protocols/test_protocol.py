@@ -12,7 +12,7 @@ from memtrial.core.errors import InputError
 from memtrial.core.records import Question
 from memtrial.core.spec import Spec
 from memtrial.data.datasets.registry import load_benchmark
-from memtrial.report import grids
+from memtrial.report.tables import grids
 from memtrial.scoring.protocols import upstream
 from memtrial.scoring.protocols.definitions import PROTOCOLS
 from memtrial.scoring.protocols.protocol import load_protocol

@@ -6,11 +6,11 @@ from math import ceil
 
 from pydantic import JsonValue
 
-from ..core.spec import SystemSpec
-from ..core.sweeps import key_name, setting_names, value_name
-from ..scoring.summary import Summary
+from ...core.spec import SystemSpec
+from ...core.sweeps import key_name, setting_names, value_name
+from ...scoring.summary import Summary
+from .. import wording as w
 from . import charts
-from . import wording as w
 from .charts import Axis, Plot, Point, Series
 from .lettering import width
 

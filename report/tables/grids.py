@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..scoring.graders.grader import FIGURES
-from ..scoring.summary import Cost, Entry, Pair, Summary
-from . import charts_trial
-from . import wording as w
+from ...scoring.graders.grader import FIGURES
+from ...scoring.summary import Cost, Entry, Pair, Summary
+from .. import wording as w
+from ..drawing import charts_trial
 
 
 @dataclass(frozen=True)

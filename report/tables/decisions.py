@@ -1,7 +1,7 @@
 """The recommendation and the panel, as sentences and tables."""
 
-from ..scoring.summary import Candidate, Recommendation, Summary
-from . import wording as w
+from ...scoring.summary import Candidate, Recommendation, Summary
+from .. import wording as w
 from .grids import Grid
 
 

@@ -1,7 +1,7 @@
 """The table of answers that were made elsewhere, and what their publishers state."""
 
-from ..scoring.summary import Summary
-from . import wording as w
+from ...scoring.summary import Summary
+from .. import wording as w
 from .grids import Grid
 
 _MEANINGS = {

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from ..scoring.summary import Blame, Cause, Entry, Key, Mean, Pair, Standing, Summary
+from ...scoring.summary import Blame, Cause, Entry, Key, Mean, Pair, Standing, Summary
+from .. import wording as w
 from . import charts
-from . import wording as w
 from .charts import Axis, Plot, Point, Series
 
 

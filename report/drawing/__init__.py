@@ -1,0 +1,1 @@
+"""Charts as plain data, which the templates draw for the pages and the pictures."""

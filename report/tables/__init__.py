@@ -1,0 +1,1 @@
+"""Tables as plain text cells, which every format shares."""
