@@ -3,6 +3,7 @@
 Under an older Python, test_memu.py runs MemU's share of this file in a newer one.
 """
 
+import asyncio
 import json
 import re
 from collections import Counter
@@ -11,6 +12,7 @@ from datetime import datetime
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -235,3 +237,18 @@ def test_memu_gives_its_summaries_room_in_a_budget_and_says_who_the_user_is(tmp_
     assert all(memory.text.startswith("(user: Ann) ") for memory in found)
     assert [bool(memory.source_ids) for memory in found[:14]].count(False) == 2
     assert len(found) == 256 // 8 + 2
+
+
+def test_kuzu_is_closed_only_once_its_queries_have_ended(tmp_path):
+    from memtrial.adapters.memory.systems.graphiti.databases import Kuzu
+
+    async def close_under_a_query():
+        database = Kuzu(SimpleNamespace(path=tmp_path))
+        slow = "UNWIND range(1, 3000) AS a UNWIND range(1, 3000) AS b RETURN sum(a % b) AS total"
+        query = asyncio.create_task(database.driver.execute_query(slow))
+        await asyncio.sleep(0.02)
+        await database.close()
+        return await query
+
+    with pytest.raises(RuntimeError, match="database is closed"):
+        asyncio.run(close_under_a_query())

@@ -79,6 +79,8 @@ class Kuzu(Database):
         self.driver.client = kuzu.AsyncConnection(self.driver.db, max_concurrent_queries=1)
 
     def _disconnect(self) -> None:
+        # A failed search leaves its other queries running, and closing under one is a segfault.
+        self.driver.client.executor.shutdown(cancel_futures=True)
         self.driver.client.close()
         self.driver.db.close()
 
