@@ -30,6 +30,10 @@ class Stopped(MemtrialError):
     """The trial stopped early and can be resumed."""
 
 
+class CapReached(Stopped):
+    """The trial has spent what it may, so only a higher cap lets it go on."""
+
+
 class CallFailed(Exception):
     """One call to a model or a system failed. It becomes a failure row, not a stop."""
 

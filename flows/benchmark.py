@@ -1,21 +1,28 @@
 """The benchmark flow."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any
 
-from prefect import State, flow
+from prefect import Flow, State, flow
+from prefect.states import Completed
 
 from ..core.options import OPTIONS
+from ..core.spec import Spec
 from ..tasks.answer import answer
 from ..tasks.ingest import ingest
 from ..tasks.judge import judge
 from ..tasks.retrieve import retrieve
 from ..trial.attempt.attempt import Attempt
 from ..trial.carrying.beginning import prepare_from
-from ..trial.setup.request import read_request
+from ..trial.commands.plan import plan as plan_trial
+from ..trial.commands.plan import plan_attempt
+from ..trial.setup.request import Request, read_request
 from .aggregate import aggregate
-from .engine.form import form, output_folder
+from .engine.form import form, output_folder, require_filled
 from .engine.lanes import Lanes, Step
+from .engine.page import page
 from .engine.running import run_attempt
 
 
@@ -23,36 +30,74 @@ def steps(attempt: Attempt) -> list[Step]:
     lanes = Lanes(attempt)
     for unit in attempt.checklist.units():  # system x run x conversation
         found = lanes.stores(unit.system).chain(ingest, retrieve, on=unit)
-        for tier in attempt.checklist.tiers(
-            unit
-        ):  # budget, and entries that search the same stores
+        # budget, and entries that search the same stores
+        for tier in attempt.checklist.tiers(unit):
             found.then(answer, tier).then(judge, tier)
     return lanes.first_steps
 
 
-@flow(name="benchmark", flow_run_name=lambda: f"benchmark {output_folder()}", persist_result=False)
-# Parameters can be given by position, so the options that came later stand last.
-@form("spec", *list(OPTIONS)[:14], "output", "retry_failed", "from_folders", "redo", *OPTIONS)
-def benchmark(
+def run_steps(prepare: Callable[[], AbstractContextManager[Attempt]]) -> State[Any]:
+    """Run an attempt, and log its plan before anything is spent."""
+
+    @contextmanager
+    def planned() -> Iterator[Attempt]:
+        with prepare() as attempt:
+            page().log.info("%s", plan_attempt(attempt).describe())
+            yield attempt
+
+    return run_attempt(planned, steps, aggregate)
+
+
+def _benchmark(
     spec: str | None = None,
     output: str | None = None,
     retry_failed: bool = False,
     from_folders: list[str] | None = None,
     redo: list[str] | None = None,
+    plan: bool = False,
     **options: Any,
 ) -> State[Any]:
     """Run a trial, or resume the one in the output folder.
 
     Args:
         spec: A preset's name or a YAML spec on the worker. The other fields override it.
-        output: The results folder. Default: a new one under results/.
+            If empty, it is the spec of the trial in output or from_folders.
+        output: The results folder. Name an earlier run's to resume it without paying again.
+            If empty, a new one under results/.
         retry_failed: Ask again where a system itself failed.
-        from_folders: Earlier trials to begin from. All that still holds is carried over.
+        from_folders: Earlier trials to begin from. All that still holds is carried over, and with
+            one of them the run ends by showing what moved.
         redo: The labels of systems that are not to be carried over, though they seem unchanged.
+        plan: Only say what the trial would still cost. Nothing is spent or written.
     """
 
+    def read() -> Request:
+        for system in options.get("systems", ()):
+            require_filled("systems", system, '{"system": "mem0"}')
+        return read_request(spec or None, options | {"from": from_folders, "redo": redo})
+
     def begin() -> AbstractContextManager[Attempt]:
-        request = read_request(spec or None, options | {"from": from_folders, "redo": redo})
+        sources.extend((request := read()).sources)
         return prepare_from(request, output_folder(), retry_failed)
 
-    return run_attempt(begin, steps, aggregate)
+    if plan:
+        planned = plan_trial(read(), output_folder(), retry_failed)
+        return Completed(name="Planned", message=planned.describe())
+    sources: list[Path] = []
+    state = run_steps(begin)
+    if len(sources) == 1 and state.is_completed():
+        page().show_comparison(sources[0], output_folder())
+    return state
+
+
+def _with_form(defaults: Spec | str) -> Flow[..., State[Any]]:
+    # Parameters can be given by position, so the options that came later stand last.
+    fields = ("spec", *list(OPTIONS)[:14], "output", "retry_failed", "from_folders", "redo")
+    return flow(
+        name="benchmark", flow_run_name=lambda: f"benchmark {output_folder()}", persist_result=False
+    )(form(*fields, "plan", *OPTIONS, defaults=defaults)(_benchmark))
+
+
+# One flow, with a form for each deployment that states its own defaults.
+benchmark = _with_form(Spec())
+smoke, tiers, public = map(_with_form, ("smoke", "tiers", "public"))

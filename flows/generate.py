@@ -5,24 +5,23 @@ from contextvars import ContextVar
 from typing import Any
 
 from prefect import State, flow, get_run_logger, task
-from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture, wait
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from ..core.errors import MemtrialError, Stopped
+from ..core.errors import CapReached, MemtrialError, Stopped
 from ..core.settings import redact
-from ..generating.generation import RESUME, Generation, begin_generation, read_options
+from ..generating.generation import RESUME, Generation, begin_generation, plan_only, read_options
 from ..generating.summary import NOTHING_KEPT, describe_plan, describe_summary
-from ..tasks.as_prefect import error_of
+from ..tasks.as_prefect import error_of, quieten
 from .engine.form import form
+from .engine.page import failed, page
 from .engine.secrets import load_secret_blocks
-from .engine.watch import Watch, best_effort
+from .engine.watch import Watch
 
 CONVERSATIONS_AT_ONCE = 8
-SECONDS_FOR_ARTIFACTS = 10
 # Is told how many conversations are done, and how many there are.
 OnProgress = Callable[[int, int], None]
 # A command reads the logs before it calls the flow, so that bad input waits for no server.
@@ -55,6 +54,7 @@ def generate(
     tries: int | None = None,
     window: int | None = None,
     max_tokens: int | None = None,
+    plan: bool = False,
     **options: Any,
 ) -> State[Any]:
     """Write a dataset of checked questions from chat logs.
@@ -79,16 +79,21 @@ def generate(
         tries: The most drafts for each question. Default: 3.
         window: The most tokens of history in one prompt. Default: 3000.
         max_tokens: The token cap of each reply.
+        plan: Only say what it would take and cost. Nothing is sent or written.
+        concurrency: The most calls in flight per provider. Default: 16.
     """
     try:
         if begun := begun_by_command.get(None):
             return _run(*begun)
         load_secret_blocks()
-        request, settings = read_options(flow_run.get_parameters())
+        fields = {k: v for k, v in flow_run.get_parameters().items() if k != "plan"}
+        request, settings = read_options(fields)
+        if plan:
+            return Completed(name="Planned", message=describe_plan(plan_only(request, settings)))
         with begin_generation(request, settings) as generation, Watch() as watch:
             return _run(generation, lambda *_: None, watch)
     except MemtrialError as error:
-        return Failed(message=str(error), data=error)
+        return failed(error)
 
 
 def _run(generation: Generation, on_progress: OnProgress, watch: Watch) -> State[Any]:
@@ -97,7 +102,7 @@ def _run(generation: Generation, on_progress: OnProgress, watch: Watch) -> State
         _write_all(generation, on_progress, watch)
     summary = generation.finish()
     text = "\n".join(f"    {line}" for line in describe_summary(summary).splitlines())
-    best_effort(lambda: create_markdown_artifact(text, key="yield")).join(SECONDS_FOR_ARTIFACTS)
+    page().publish({"yield": text})
     if not summary.kept:
         return Failed(message=NOTHING_KEPT)
     return Completed(message=f"Kept {summary.kept} of {summary.drafted} drafts in {summary.output}")
@@ -117,6 +122,7 @@ def _write_all(generation: Generation, on_progress: OnProgress, watch: Watch) ->
             generation.guard.stop()
             return Failed(message=str(stop), data=stop)
 
+    quieten("write")
     stops: list[BaseException] = []
     total, begun = len(generation.logs.users), 0
     running: set[PrefectFuture[Any]] = set()
@@ -137,4 +143,5 @@ def _write_all(generation: Generation, on_progress: OnProgress, watch: Watch) ->
             generation.guard.stop()
             raise
     if stops:
+        page().retry_helps = not isinstance(stops[0], CapReached)
         raise Stopped(f"{stops[0]} {RESUME}") if isinstance(stops[0], Stopped) else stops[0]

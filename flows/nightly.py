@@ -1,34 +1,54 @@
 """The nightly flow: a fresh trial, compared with a baseline."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
+from prefect.client.schemas.objects import FlowRun
 from prefect.events import emit_event
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
 from ..core.errors import MemtrialError
-from ..trial.commands.nights import check_night, close_night
+from ..core.settings import redact
+from ..trial.commands.nights import NightVerdict, check_night, close_night, is_open, open_night
 from ..trial.setup.prepare import prepare
 from ..trial.setup.request import read_request
-from .aggregate import aggregate
-from .benchmark import steps
-from .engine.form import form, own_folder
-from .engine.running import run_attempt
+from .benchmark import run_steps
+from .engine.form import folder_of, form, own_folder
+from .engine.page import failed, page
 
+OUTPUT = "results/nightly"
 EVENTS = {"regressed": "memtrial.regression", "outage": "memtrial.outage"}
 STATES = {"regressed": "Regression", "outage": "Outage"}
 
 
-@flow(name="nightly", flow_run_name=lambda: f"nightly {own_folder().name}", persist_result=False)
+def _close_if_cut_short(_flow: object, run: FlowRun, state: State[Any]) -> None:
+    """A night that crashed or was cancelled. If its process is gone, the runner calls this."""
+    date = run.expected_start_time or datetime.now(UTC)
+    folder = Path(run.parameters.get("output") or OUTPUT) / folder_of(run.id, date).name
+    if is_open(folder):
+        cause = f"The run ended as {state.name}. {state.message or ''}".strip()
+        _announce(folder, close_night(folder, date, cause, None, 0))
+
+
+@flow(
+    name="nightly",
+    flow_run_name=lambda: f"nightly {own_folder().name}",
+    persist_result=False,
+    on_crashed=[_close_if_cut_short],
+    on_cancellation=[_close_if_cut_short],
+)
 @form(
     *("spec", "output", "baseline", "min_drop", "dataset", "systems", "reader", "judge"),
     *("max_cost", "tokens_per_minute", "requests_per_minute", "batch", "panel"),
+    *("until_settled", "margin"),
+    defaults="nightly",
 )
 def nightly(
     spec: str = "nightly",
-    output: str = "results/nightly",
+    output: str = OUTPUT,
     baseline: str | None = None,
     min_drop: float = 0.02,
     **options: Any,
@@ -40,27 +60,42 @@ def nightly(
         output: The folder that holds a trial for each night, and history.html.
         baseline: A trial to compare with. Default: the last verified night that did not regress.
         min_drop: A drop counts only if it is significant and larger than this.
-        dataset: Overrides the spec's dataset.
-        systems: Overrides the spec's systems.
-        reader: Overrides the spec's reader, as PROVIDER:MODEL.
-        judge: Overrides the spec's judge, as PROVIDER:MODEL.
         max_cost: The most US dollars that a night may spend. A paid nightly needs it.
+        until_settled: Add conversations only until the ranking is settled. A night is then compared
+            on the questions that it shares with its baseline, so a small drop may go unseen.
     """
-    folder, pinned = Path(output) / own_folder().name, Path(baseline) if baseline else None
+    folder = Path(output or OUTPUT) / own_folder().name
+    date, pinned = flow_run.get_scheduled_start_time(), Path(baseline) if baseline else None
+    # Retry is how a night is mended, so it asks again where a system was down.
+    is_retry = flow_run.get_run_count() > 1
     try:
+        open_night(folder, date)
         request = read_request(spec, options)
         check_night(request, folder, pinned, min_drop)
-        trial = run_attempt(lambda: prepare(request, folder), steps, aggregate)
-        failure = None if trial.is_completed() else trial.message
-        night = close_night(folder, flow_run.get_scheduled_start_time(), failure, pinned, min_drop)
-    except MemtrialError as error:
-        return Failed(message=str(error), data=error)
+        trial = run_steps(lambda: prepare(request, folder, retry_failed=is_retry))
+        failure = None if trial.is_completed() else page().advise(trial.message or "It failed.")
+        night = close_night(folder, date, failure, pinned, min_drop)
+    except (MemtrialError, OSError) as error:
+        night = close_night(folder, date, page().advise(failed(error).message or ""), None, 0)
+    except Exception as error:
+        _announce(folder, close_night(folder, date, redact(f"memtrial failed: {error!r}"), None, 0))
+        raise
+    _announce(folder, night)
+    if night.baseline:
+        page().show_comparison(Path(night.baseline), folder, min_drop)
+    if (history := folder.parent / "history.html").is_file():
+        link = page().link("history", history)
+        page().publish({"history": link}, link)
     if night.status == "verified":
         return Completed(message=night.message)
-    emit_event(
-        EVENTS[night.status],
-        {"prefect.resource.id": f"memtrial.night.{folder.name}"},
-        payload={"folder": str(folder), "baseline": night.baseline, "message": night.message},
-    )
     name = STATES[night.status]
     return Failed(name=name, message=f"{name}: {night.message}")
+
+
+def _announce(folder: Path, night: NightVerdict) -> None:
+    if night.status in EVENTS:
+        emit_event(
+            EVENTS[night.status],
+            {"prefect.resource.id": f"memtrial.night.{folder.name}"},
+            payload={"folder": str(folder), "baseline": night.baseline, "message": night.message},
+        )

@@ -41,7 +41,8 @@ def probe(
         spec: A YAML spec on the worker, for systems with options.
         probes: Probe files on the worker, or names of bundled probes. Default: all bundled ones.
         wait: Seconds that a deletion may take. Default: 30.
-        output: The results folder. Default: a new one under results/.
+        output: The results folder. Name an earlier run's to resume it.
+            Default: a new one under results/.
         retry_failed: Try again where a probe ended in an error.
     """
 

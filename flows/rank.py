@@ -48,7 +48,8 @@ def rank(
         k: Hits for each query. Default: 10.
         repeat: How often to ask every query, on one ingest. Default: 1.
         wait: Seconds without a new fact appearing, after which the rest are lost. Default: 30.
-        output: The results folder. Default: a new one under results/.
+        output: The results folder. Name an earlier run's to resume it.
+            Default: a new one under results/.
         retry_failed: Try again where a system itself failed.
     """
     files = [Path(name) if name else None for name in (corpus, gold)]

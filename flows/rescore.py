@@ -7,10 +7,8 @@ from prefect import State, flow
 
 from ..trial.commands.finishing import Finishing
 from ..trial.commands.rescore import prepare_rescore
-from .aggregate import aggregate
-from .benchmark import steps
+from .benchmark import run_steps
 from .engine.form import form
-from .engine.running import run_attempt
 
 
 @flow(name="rescore", flow_run_name="rescore {folder}", persist_result=False)
@@ -35,14 +33,17 @@ def rescore(
         judge: Another judge, as PROVIDER:MODEL. Needs an output folder.
         protocol: Another protocol. Needs an output folder.
         reader: Another reader for the stored contexts. Needs an output folder.
-        output: A new folder to replay into. The original is left as it is.
-        fallback_judge: PROVIDER:MODEL that judges only the rows without a verdict.
+        output: A new folder to replay into, which leaves the trial as it is. If empty, the trial
+            is finished in place.
+        max_cost: Stop once the folder's calls have cost this many US dollars. If empty, the
+            trial's own cap holds in place, and a new folder has none.
+        panel: Further judges, each as PROVIDER:MODEL. Needs an output folder.
+        fallback_judge: PROVIDER:MODEL that judges only the rows without a verdict, in place.
         verdicts: A file on the worker with your own verdicts: system, question_id and score.
-        set_aside: Ids of questions to leave out for every system.
-        put_back: Ids of questions that were set aside, to count again.
+            Works in place.
+        set_aside: Ids of questions to leave out for every system, in place.
+        put_back: Ids of questions that were set aside, to count again, in place.
     """
     new, own = (Path(name) if name else None for name in (output, verdicts))
     finishing = Finishing(fallback_judge, own, set_aside or (), put_back or ())
-    return run_attempt(
-        lambda: prepare_rescore(Path(folder), options, new, finishing), steps, aggregate
-    )
+    return run_steps(lambda: prepare_rescore(Path(folder), options, new, finishing))

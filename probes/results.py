@@ -120,6 +120,9 @@ class StoreResults(Results[S]):
         setting, grid = self.setting(summary), self._grids(summary, brief=True)[0]
         return Glance(summary.stamp, setting, summary.verdict, grid, notes)
 
+    def main_grids(self, summary: S) -> list[Grid]:
+        return list(self._grids(summary, brief=True))
+
     def markdown(self, summary: S) -> str:
         blocks = [
             f"# memtrial {summary.metadata.kind}",

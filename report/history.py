@@ -19,25 +19,31 @@ _DATES_SHOWN = 4
 
 @dataclass(frozen=True)
 class Night:
-    """`name` is the night's folder, which lies beside the page."""
+    """`name` is the night's folder, which lies beside the page.
+
+    `message` says what regressed or failed. A night that stopped early may have no summary.
+    """
 
     name: str
     date: datetime
     status: Literal["verified", "regressed", "outage"]
-    summary: Summary
+    summary: Summary | None
+    message: str = ""
+    has_report: bool = True
 
     @property
-    def link(self) -> str:
-        return f"{quote(self.name, safe='')}/report.html"
+    def link(self) -> str | None:
+        return f"{quote(self.name, safe='')}/report.html" if self.has_report else None
 
 
 def render_history(nights: Sequence[Night]) -> str:
     nights = sorted(nights, key=lambda night: night.date.timestamp())
     changed = _changed(nights)
-    styles = charts_trial.styles(*(night.summary for night in nights))
+    summaries = [night.summary for night in nights if night.summary]
+    styles = charts_trial.styles(*summaries)
     tiers: dict[str, dict[Key, int]] = {}
-    for night in reversed(nights):
-        for tier in charts_trial.tiers(night.summary):
+    for summary in reversed(summaries):
+        for tier in charts_trial.tiers(summary):
             own = {each.key: styles[each.system] for each in tier.standings}
             tiers[tier.title] = own | tiers.get(tier.title, {})
     plots = {title: _plots(nights, entries, changed) for title, entries in tiers.items()}
@@ -59,7 +65,7 @@ def _changed(nights: Sequence[Night]) -> set[int]:
             ),
         )
         for n, night in enumerate(nights)
-        if (s := night.summary).leaderboard
+        if (s := night.summary) and s.leaderboard
     ]
     return {n for (_, before), (n, after) in pairwise(settings) if before != after}
 
@@ -83,7 +89,7 @@ def _plots(nights: Sequence[Night], entries: Mapping[Key, int], changed: set[int
         y = charts.linear("", (point.y for each in lines for point in each.points), tick)
         return Plot(title, x, y, lines, flags=flags)
 
-    titles = dict.fromkeys(n.summary.headline.title for n in nights if n.summary.leaderboard)
+    titles = dict.fromkeys(s.headline.title for n in nights if (s := n.summary) and s.leaderboard)
     plots = [
         Plot(", then ".join(titles), x, charts.shares(), series(_score, w.share), flags=flags),
         from_zero("ingest and queries of one run", series(_cost, w.money), charts.dollars),
@@ -105,6 +111,8 @@ def _points(
     """No line crosses a gap or a change of setting, or leads to a system's outage."""
     points: list[Point] = []
     for n, night in enumerate(nights):
+        if night.summary is None:
+            continue
         standing = next((each for each in night.summary.leaderboard if each.key == key), None)
         if standing is None or (value := figure(night.summary, standing)) is None:
             continue

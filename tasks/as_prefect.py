@@ -1,9 +1,10 @@
 """A stage as a Prefect task. The shard is the cache, so Prefect itself keeps no result."""
 
+import logging
 from functools import cache
 from typing import Any
 
-from prefect import State, Task, task
+from prefect import State, Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
 from prefect.states import Completed, Failed
@@ -18,6 +19,7 @@ from .outcome import Work
 RETRY_DELAY = 1
 # The state of a task that is to run again once the next batch has ended.
 WAITING = "Waiting"
+_quiet_tasks: set[str] = set()
 
 
 class Incomplete(Exception):
@@ -29,6 +31,19 @@ def error_of(state: State[Any]) -> BaseException | None:
     has_data = state.is_final() and state.data is not None
     result = state.result(raise_on_failure=False) if has_data else None
     return result if isinstance(result, BaseException) else None
+
+
+def quieten(name: str) -> None:
+    """Keep Prefect's own lines about these tasks out of the log, but for unexpected errors."""
+    _quiet_tasks.add(name)
+    logging.getLogger("prefect.task_runs").addFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    if record.module != "task_engine" or getattr(record, "task_name", None) not in _quiet_tasks:
+        return True
+    error = record.exc_info[1] if record.exc_info else None
+    return isinstance(error, Exception) and not isinstance(error, Incomplete)
 
 
 def _worth_retrying(_task: object, _run: object, state: State[Any]) -> bool:
@@ -56,6 +71,8 @@ def as_task(work: Work) -> Task[..., State[Any]]:
     def run_stage(
         folder: str, attempt: str, system: str, run: int, group: str, budget: int | None
     ) -> State[Any]:
+        # Here, because the task may run in another process.
+        quieten(stage)
         again = task_run.get_run_count() > 1
         try:
             joined = join(folder, attempt)
@@ -71,6 +88,8 @@ def as_task(work: Work) -> Task[..., State[Any]]:
         if outcome.retry and not again:
             raise Incomplete(outcome.failure)
         if outcome.failure:
+            if again:
+                get_run_logger().warning("%s", outcome.failure)
             return Failed(message=outcome.failure, data=Incomplete(outcome.failure))
         return Completed(name="Cached" if outcome.cached else "Completed")
 

@@ -6,10 +6,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from prefect import State, get_run_logger
-from prefect.states import Failed
 
 from ...core.computing import short_pauses
-from ...core.errors import MemtrialError, Stopped
+from ...core.errors import CapReached, MemtrialError, Stopped
 from ...kinds import open_results
 from ...report.progress_lines import Lines
 from ...tasks.as_prefect import error_of
@@ -17,6 +16,7 @@ from ...trial.attempt.attempt import Attempt
 from ...trial.attempt.lifecycle import finish
 from ...trial.commands.looks import rounds
 from .lanes import Step, without_finished
+from .page import failed, page
 from .progress import OnProgress, Progress
 from .runners import task_runner
 from .scheduler import Scheduler
@@ -35,7 +35,7 @@ def run_attempt(
     """Failed tasks do not stop the others, and aggregation always runs: the gates decide."""
 
     def run(attempt: Attempt, on_progress: OnProgress, watch: Watch) -> State[Any]:
-        stop = None
+        stop, page().folder = None, str(attempt.folder.shown)
         try:
             with short_pauses(), task_runner(attempt) as runner, watch.requests():
                 every = steps(attempt)
@@ -48,10 +48,11 @@ def run_attempt(
             raise
         except MemtrialError as error:
             stop = error
+            page().retry_helps = not isinstance(error, CapReached)
         with watch.requests():
             gates = aggregate(str(attempt.folder.shown), return_state=True)
         if stop:
-            return Failed(message=str(stop), data=stop)
+            return failed(stop)
         return State(type=gates.type, message=gates.message, data=error_of(gates))
 
     if begun := begun_by_command.get(None):
@@ -61,7 +62,7 @@ def run_attempt(
         with prepare() as attempt, Watch() as watch, reporting_if_lost(attempt, watch):
             return run(attempt, Lines(get_run_logger().info).show, watch)
     except MemtrialError as error:
-        return Failed(message=str(error), data=error)
+        return failed(error)
 
 
 @contextmanager

@@ -25,6 +25,15 @@ def own_server_environment(home):
     return kept | {"PREFECT_HOME": str(home)}
 
 
+def open_ui(chromium, api):
+    """A page of Prefect's UI, tall enough for a whole log: it draws only what is in view."""
+    size = {"width": 1280, "height": 1800}
+    page = chromium.new_page(base_url=api.url.removesuffix("/api"), viewport=size)
+    # Drawing a run's timeline without a graphics card takes longer than the trial.
+    page.route("**/graph-v2*", lambda route: route.abort())
+    return page
+
+
 class Api:
     def __init__(self, url):
         self.url = url
@@ -75,6 +84,27 @@ class Api:
             return sum(task["state_type"] in FINAL for task in tasks) >= count and tasks
 
         return until(recorded, pause=0.3)
+
+    def patch(self, path, body):
+        return self._request("PATCH", path, json=body)
+
+    def automations(self):
+        return {each["name"]: each for each in self.post("/automations/filter")}
+
+    def artifacts(self, id):
+        found = self.post("/artifacts/filter", {"flow_runs": {"id": {"any_": [id]}}})
+        return {each["key"]: each for each in found}
+
+    def log(self, id):
+        """The lines of a flow run that has ended, once the last of them has arrived."""
+        last = self.get(f"/flow_runs/{id}")["state"]["message"]
+
+        def lines():
+            query = {"logs": {"flow_run_id": {"any_": [id]}}, "sort": "TIMESTAMP_ASC"}
+            found = [line["message"] for line in self.post("/logs/filter", query)]
+            return last in found and found
+
+        return until(lines, 30, pause=0.3)
 
     def emit(self, event, payload):
         body = {"id": str(uuid4()), "occurred": datetime.now(UTC).isoformat(), "event": event}

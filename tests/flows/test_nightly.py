@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.commands import until
+from tests.deployments.operating import Api
 from tests.running import work
 from tests.servers.memory import Fault
 
@@ -41,6 +43,7 @@ def test_each_night_is_compared_with_the_last_good_one(night, rest):
     assert [verdict["status"] for _, verdict in later] == ["outage", "regressed", "verified"]
     assert {verdict["baseline"] for _, verdict in later} == {str(first)}
     history = Path("nights/history.html").read_text()
+    assert "rest at 2048 in nights/" in history and "HTTP 400" in history
     assert all(f"{folder.name}/report.html" in history for folder, _ in verdicts())
 
     pinned = night(baseline=str(first))
@@ -51,6 +54,15 @@ def test_every_night_asks_again_and_the_same_scores_do_not_alarm(night, rest, mo
     for nights in (1, 2):
         assert night(reader="openai:gpt-4o-mini", max_cost=1, min_drop=0).is_completed()
         assert len(model_server.calls) == nights * 6 * 8
+
+
+def test_a_night_that_cannot_begin_is_in_the_history_and_emits_an_event(night, prefect_server):
+    Path("night.yaml").unlink()
+    assert night().name == "Outage"
+    assert "no spec file or preset" in Path("nights/history.html").read_text()
+    ((folder, _),) = verdicts()
+    events = Api(prefect_server).events
+    assert until(lambda: str(folder) in [e["payload"]["folder"] for e in events("memtrial.outage")])
 
 
 def test_a_paid_nightly_needs_a_cost_cap(night, rest, model_server):

@@ -54,6 +54,15 @@ def test_a_hostile_name_stays_text_and_a_relative_link(nights):
     assert not [a for tag, a in page.tags if tag == "img" or (tag == "a" and ":" in a["href"])]
 
 
+def test_history_says_what_happened_also_in_a_night_without_a_trial(nights):
+    fell = replace(nights[1], message="a at 2048 is 0.800 below night-1.")
+    gone = Night("night-5", datetime(2026, 3, 5, tzinfo=UTC), "outage", None, MARKUP, False)
+    page = Parsed(render_history([nights[0], fell, gone]))
+    assert "3 nights to 2026-03-05, with 1 regression and 1 outage." in page.text
+    assert fell.message in page.sections["nights"] and MARKUP in page.sections["nights"]
+    assert not [a for tag, a in page.tags if tag == "img" or "night-5" in a.get("href", "")]
+
+
 def test_history_needs_no_figures(nights):
     assert "No night has run yet" in render_history([])
     assert "1 outage" in render_history([nights[2]])

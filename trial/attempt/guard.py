@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...core.errors import Stopped
+from ...core.errors import CapReached, Stopped
 from ...core.rows import CallRow
 from ...scoring.pricing.prices import Prices, cost_of_call, price_of
 
@@ -60,7 +60,7 @@ class Guard:
             )
         spent, price = self._spent(), price_of(model, self._prices) if model else None
         if spent >= self._max_cost and (spent or (price and price.input + price.output)):
-            raise Stopped(
+            raise CapReached(
                 f"Stopped at the cost cap: ${spent:.4f} spent of ${self._max_cost:g}. "
                 "Resume with a higher --max-cost."
             )

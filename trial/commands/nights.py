@@ -13,6 +13,7 @@ from ...report.history import Night, render_history
 from ...scoring.decisions.comparison import Regression, differences
 from ...scoring.pricing.prices import price_of
 from ...scoring.summary import Summary
+from ...scoring.tallies import Tally
 from ..attempt.adapter import load_adapter
 from ..folder.layout import Folder
 from ..folder.shards import write_atomically
@@ -20,6 +21,9 @@ from ..read.compare import compare_trials
 from ..read.trial import Trial
 from ..setup.request import Request
 from ..setup.resolve import resolve
+
+# What the history says of a night until it is closed, and for ever if its machine goes down.
+NOT_ENDED = "The night began and has not ended. If its run is no longer going, press Retry."
 
 
 class NightVerdict(BaseModel):
@@ -56,28 +60,58 @@ def _check_baseline(baseline: Path, tonight: Metadata) -> None:
         raise InputError(f"The baseline {baseline} is not comparable: it differs in {found}.")
 
 
+def open_night(folder: Path, date: datetime) -> None:
+    """Enter the night as an outage, so that it is in the history however it ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _save(folder, NightVerdict(date=date, status="outage", message=NOT_ENDED))
+
+
+def is_open(folder: Path) -> bool:
+    """Whether the night is still without a verdict."""
+    try:
+        return _verdict(folder).message == NOT_ENDED
+    except (OSError, ValueError):
+        return True
+
+
 def close_night(
     folder: Path, date: datetime, failure: str | None, pinned: Path | None, min_drop: float
 ) -> NightVerdict:
-    """Record the night's verdict and redraw the history. `failure`: why it is not verified."""
+    """Record the night's verdict and redraw the history. `failure`: why it is not verified.
+
+    A night that can't be recorded is an outage.
+    """
     if failure:
         verdict = NightVerdict(date=date, status="outage", message=failure)
     else:
         verdict = _compared(folder, date, pinned, min_drop)
-    if Folder(folder).is_trial():
-        write_atomically(folder / "night.json", verdict.model_dump_json(indent=2).encode())
-        write_atomically(
-            folder.parent / "history.html", render_history(_nights(folder.parent)).encode()
-        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _save(folder, verdict)
+        history = render_history(_nights(folder.parent))
+        write_atomically(folder.parent / "history.html", history.encode())
+    except OSError as error:
+        verdict.status = "outage" if verdict.status == "verified" else verdict.status
+        verdict.message += f" The history in {folder.parent} was not written: {error.strerror}."
     return verdict
+
+
+def _save(folder: Path, verdict: NightVerdict) -> None:
+    write_atomically(folder / "night.json", verdict.model_dump_json(indent=2).encode())
+
+
+def _verdict(folder: Path) -> NightVerdict:
+    return NightVerdict.model_validate_json((folder / "night.json").read_bytes())
 
 
 def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float) -> NightVerdict:
     trial = Trial(folder)
     tonight = trial.summary()
-    outages = [f"{t.system}: {t.outage}." for t in trial.aggregate.tallies if t.outage]
-    good = [n for n in _nights(folder.parent) if n.status == "verified" and n.date < date]
-    comparable = [folder.parent / n.name for n in good if not _differences(n.summary, tonight)]
+    outages = [_outage(tally) for tally in trial.aggregate.tallies if tally.outage]
+    outages += ["Press Retry to ask again."] if outages else []
+    earlier = (n for n in _nights(folder.parent) if n.status == "verified" and n.date < date)
+    good = [(folder.parent / night.name, night.summary) for night in earlier if night.summary]
+    comparable = [path for path, summary in good if not _differences(summary, tonight)]
     baseline = pinned or (comparable[-1] if comparable else None)
     verdict = NightVerdict(date=date, status="verified", message="No comparable night came before.")
     if baseline:
@@ -91,7 +125,7 @@ def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float
         if comparison.undecided:
             outages.append(f"{verdict.message} To accept tonight, pin it once as the baseline.")
     elif good:
-        changed = ", ".join(_differences(good[-1].summary, tonight))
+        changed = ", ".join(_differences(good[-1][1], tonight))
         verdict.message += f" Nothing was compared: the last good night differs in {changed}."
     if verdict.regressions:
         verdict.status = "regressed"
@@ -101,25 +135,33 @@ def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float
     return verdict
 
 
+def _outage(tally: Tally) -> str:
+    cause = f" One of the errors: {tally.an_error[:200].rstrip('.')}." if tally.an_error else ""
+    return f"{tally.system}: {tally.outage}.{cause}"
+
+
 def _differences(before: Summary, tonight: Summary) -> list[str]:
     shared = {s.key for s in before.leaderboard} & {s.key for s in tonight.leaderboard}
     return [*differences(before, tonight), *([] if shared else ["its systems and budgets"])]
 
 
-def _summary(night: Path) -> Summary:
+def _summary(night: Path) -> Summary | None:
     """The saved one, which is quicker. A baseline must not be lost with its report."""
-    try:
+    with suppress(OSError, ValueError):
         return Summary.model_validate_json((night / "report.json").read_bytes())
-    except (OSError, ValueError):
+    with suppress(OSError, ValueError, InputError):
         return Trial(night).summary()
+    return None
 
 
 def _nights(history: Path) -> list[Night]:
-    """Oldest first. A night that lost its files is left out."""
+    """Oldest first. A night that lost its verdict is left out."""
     nights = []
-    for path in history.glob("*/night.json"):
-        with suppress(OSError, ValueError, InputError):
-            verdict = NightVerdict.model_validate_json(path.read_bytes())
-            summary = _summary(path.parent)
-            nights.append(Night(path.parent.name, verdict.date, verdict.status, summary))
+    for folder in (path.parent for path in history.glob("*/night.json")):
+        with suppress(OSError, ValueError):
+            said, has_report = _verdict(folder), (folder / "report.html").is_file()
+            summary = _summary(folder)
+            nights.append(
+                Night(folder.name, said.date, said.status, summary, said.message, has_report)
+            )
     return sorted(nights, key=lambda night: night.date)

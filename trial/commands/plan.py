@@ -17,6 +17,7 @@ from ...core.records import Prompt
 from ...core.rows import AnswerRow, CallRow, JudgeRow, QuestionRow, RetrieveRow, Stage
 from ...core.spec import ModelSpec, SystemSpec
 from ...data.datasets import open_dataset
+from ...report.wording import money, plural
 from ...scoring.pricing.prices import (
     FREE,
     cost_of_call,
@@ -27,6 +28,7 @@ from ...scoring.pricing.prices import (
 )
 from ..attempt.adapter import load_adapter
 from ..attempt.asking import Call, call_of
+from ..attempt.attempt import Attempt
 from ..attempt.calls.submitted import Batch
 from ..carrying.beginning import carried
 from ..folder.journal import Journal, journalled
@@ -78,6 +80,26 @@ class Plan(BaseModel):
     batch: bool = False
     # With `until_settled`: the fewest conversations that it may take. The rest is for all of them.
     first_look: int | None = None
+    max_cost: float | None = None
+
+    def describe(self) -> str:
+        """For a log: a line for the whole, and one for each part that is not free."""
+
+        def cost(dollars: float | None) -> str:
+            return "an unknown cost" if dollars is None else f"about {money(dollars)}"
+
+        parts = {
+            f"{m.role} {m.model}, {plural(m.calls, 'call')}": m.dollars for m in self.models
+        } | {f"{s.system}, {plural(s.stores, 'store')} to fill": s.dollars for s in self.systems}
+        paid = {name: dollars for name, dollars in parts.items() if dollars != 0}
+        size = f"Plan: {plural(self.questions, 'question')}, {plural(self.rows, 'row')}."
+        if not paid:
+            return f"{size} What is left to do is free."
+        known = sum(dollars or 0 for dollars in paid.values())
+        total = money(known) + (" plus what is unknown" if self.dollars is None else "")
+        cap = "There is no cap." if self.max_cost is None else f"The cap is ${self.max_cost:g}."
+        whole = f"{size} What is left costs about {total}. {cap}"
+        return "\n".join([whole, *(f"  {name}: {cost(each)}" for name, each in paid.items())])
 
 
 def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
@@ -89,18 +111,33 @@ def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
             return _plan(resolve(resume, Folder(path)), request.sources, retry_failed)
 
 
+def plan_attempt(attempt: Attempt) -> Plan:
+    """What an attempt that has just begun is going to take."""
+    folder, terms = attempt.folder, attempt.terms
+    trial = Resolved(folder, attempt.metadata, folder.questions(), terms.adapter_files)
+    return _count(trial, _Planner(trial, (), attempt.checklist))
+
+
 def _plan(trial: Resolved, sources: Sequence[Path], retry_failed: bool) -> Plan:
-    planner = _Planner(trial, sources, retry_failed)
+    fillers = find_fillers(trial.metadata, trial.adapter_files)
+    checklist = Checklist(
+        trial.folder, trial.metadata, trial.groups, BENCHMARK.stages, retry_failed, fillers
+    )
+    spec, models = trial.metadata.spec, list(filter(None, trial.protocol.roles.values()))
+    if spec.max_cost is not None:
+        require_prices((model.model for model in models), spec.prices)
+    require_prompts_fit(trial)
+    for model in models if spec.batch else ():
+        require_batches(model, ask_server=False)
+    return _count(trial, _Planner(trial, sources, checklist))
+
+
+def _count(trial: Resolved, planner: "_Planner") -> Plan:
     spec, protocol = trial.metadata.spec, trial.protocol
     systems = [
         planner.ingest(system) for system in as_begun(trial.metadata).systems if not system.given
     ]
     roles = protocol.roles
-    if spec.max_cost is not None:
-        require_prices((model.model for model in roles.values() if model), spec.prices)
-    require_prompts_fit(trial)
-    for model in filter(None, roles.values() if spec.batch else ()):
-        require_batches(model, ask_server=False)
     every = list(planner.checklist.all_tiers())
     for unit in every if any(roles.values()) else ():
         planner.count_calls(unit)
@@ -116,6 +153,7 @@ def _plan(trial: Resolved, sources: Sequence[Path], retry_failed: bool) -> Plan:
         dollars=None if None in costs else sum(cost or 0 for cost in costs),
         seconds=_seconds(models),
         batch=spec.batch,
+        max_cost=spec.max_cost,
         first_look=settling.looks[0] if (settling := trial.metadata.settling) else None,
     )
 
@@ -129,12 +167,9 @@ def _seconds(models: list[ModelPlan]) -> float:
 
 
 class _Planner:
-    def __init__(self, trial: Resolved, sources: Sequence[Path], retry_failed: bool) -> None:
+    def __init__(self, trial: Resolved, sources: Sequence[Path], checklist: Checklist) -> None:
         self._trial, self._folders = trial, [trial.folder, *map(Folder, sources)]
-        fillers = find_fillers(trial.metadata, trial.adapter_files)
-        self.checklist = Checklist(
-            trial.folder, trial.metadata, trial.groups, BENCHMARK.stages, retry_failed, fillers
-        )
+        self.checklist = checklist
         self._spec, self._prices = as_begun(trial.metadata), prices_of(trial.metadata)
         self._submitted: dict[tuple[str, Unit], list[CallRow]] = defaultdict(list)
         for request in (

@@ -15,6 +15,7 @@ from ...core.metadata import KindName, Metadata
 from ...core.rows import Stage
 from ...report.glance import Glance
 from ...report.replay_frame import Frame
+from ...report.tables.grids import Grid
 from ...report.wording import printable
 from ...scoring.decisions.threshold import Figure
 from ...scoring.summary import Gate
@@ -30,6 +31,10 @@ class AnySummary(Protocol):
     def verdict(self) -> str: ...
     @property
     def gates(self) -> Sequence[Gate]: ...
+    @property
+    def stamp(self) -> str: ...
+    @property
+    def warnings(self) -> Sequence[str]: ...
     def model_dump_json(self, *, indent: int) -> str: ...
 
 
@@ -91,6 +96,10 @@ class Results(ABC, Generic[S]):
     def figures(self, summary: S) -> list[Figure]:
         """What `--fail-under` applies to."""
         raise InputError(f"memtrial {self.metadata.command} gives no figure for --fail-under.")
+
+    @abstractmethod
+    def main_grids(self, summary: S) -> list[Grid]:
+        """The tables that say how the trial came out, for a log."""
 
     def artifacts(self, summary: S) -> dict[str, str | list[dict[str, str]]]:
         """Markdown and tables for Prefect's UI, by key."""

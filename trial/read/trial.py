@@ -17,6 +17,7 @@ from ...core.text import at_home
 from ...report.formats import export, markdown
 from ...report.glance import Glance, glance_at
 from ...report.replay_frame import Frame
+from ...report.tables import grids
 from ...scoring.aggregate import Aggregate
 from ...scoring.decisions.recommend import recommend
 from ...scoring.decisions.threshold import Figure, headline_figures
@@ -189,6 +190,9 @@ class Trial(Results[Summary]):
         from ...report.dashboard import render_dashboard
 
         return render_dashboard(summary, path)
+
+    def main_grids(self, summary: Summary) -> list[grids.Grid]:
+        return [grids.leaderboard(summary)]
 
     def artifacts(self, summary: Summary) -> dict[str, str | list[dict[str, str]]]:
         return {

@@ -1,0 +1,186 @@
+"""A flow run's page in Prefect's UI: its log, its artifacts and the message that it ends with."""
+
+import io
+import json
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from pathlib import Path
+from typing import Any, ParamSpec
+
+from prefect import State, get_run_logger
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.runtime import deployment, flow_run
+from prefect.states import Failed
+from rich.console import Console
+
+from ...core.errors import InputError, MemtrialError, OperatorError
+from ...core.settings import redact
+from ...report.formats.comment import render_comment
+from ...report.formats.markdown import escape
+from ...report.formats.terminal import print_grid
+from ...trial.read.compare import compare_trials
+from ...trial.read.kind import AnySummary, Results
+from .advice import for_the_ui
+from .links import link_to
+from .watch import ServerLost, best_effort
+
+P = ParamSpec("P")
+SECONDS_FOR_ARTIFACTS = 10
+# The characters that fit on a line of the UI's log.
+LOG_WIDTH = 75
+_current: ContextVar["Page"] = ContextVar("page")
+# The flow runs whose end needs no line from Prefect, since the page has said how they ended.
+_ended: set[str] = set()
+
+
+class Page:
+    """Of the run that was started. Its subflows write here too, where the operator looks."""
+
+    def __init__(self) -> None:
+        self.log = get_run_logger()
+        # The folder that the run works in, and whether the same parameters could get further.
+        self.folder: str | None = None
+        self.retry_helps = True
+        self.has_deployment = deployment.get_id() is not None
+        self._id, self._flow = flow_run.get_id(), str(flow_run.get_flow_name())
+
+    def advise(self, text: str) -> str:
+        """The text, with its advice worded for where the run was started."""
+        if not self.has_deployment:
+            return text
+        return for_the_ui(text, self._flow, self.folder, self.retry_helps)
+
+    def show_results(self, results: Results[Any], summary: AnySummary) -> None:
+        """The main table and a link to the report, both in the log and as artifacts."""
+        console = Console(file=(tables := io.StringIO()), width=LOG_WIDTH, color_system=None)
+        for grid in results.main_grids(summary):
+            print_grid(console, grid)
+        if shown := tables.getvalue().strip():
+            self.log.info("%s: %s", summary.stamp, shown)
+        for warning in summary.warnings:
+            self.log.warning("%s", self.advise(warning))
+        link = self.link("report", results.report_path(summary))
+        self.publish(results.artifacts(summary), link)
+
+    def show_comparison(self, before: Path, after: Path, min_drop: float = 0) -> None:
+        try:
+            comparison = compare_trials([before, after], force=True, min_drop=min_drop)
+        except InputError as error:
+            self.log.warning("Not compared with %s: %s", before, self.advise(str(error)))
+            return
+        lines = filter(None, (comparison.stamp, comparison.verdict))
+        self.log.info("What moved against %s: %s", before, " ".join(lines))
+        about = f"What moved against {escape(str(before))}"
+        self.publish({"comparison": render_comment(comparison)}, about)
+
+    def link(self, name: str, page: Path) -> str:
+        """Log where a page is, and give that as Markdown."""
+        url = link_to(page)
+        self.log.info("The %s: %s", name, f"{url} (the file {page})" if url else page)
+        return f"[Open the {name}]({url})" if url else f"The {name} is {escape(str(page))}"
+
+    def publish(self, artifacts: Mapping[str, str | list[dict[str, str]]], about: str = "") -> None:
+        """Markdown and tables, by key. `about` is Markdown for the card of each."""
+
+        def create(key: str, content: str | list[dict[str, str]]) -> ArtifactCreate:
+            if isinstance(content, str):
+                # An indented line is code, such as the command that reproduces a trial.
+                lines = (x if x.startswith("    ") else self.advise(x) for x in content.split("\n"))
+                kind, data = "markdown", "\n".join(lines)
+            else:
+                kind, data = "table", json.dumps(content)
+            return ArtifactCreate(
+                type=kind, key=key, data=data, description=about, flow_run_id=self._id
+            )
+
+        def send() -> None:
+            with get_client(sync_client=True) as client:
+                for key, content in artifacts.items():
+                    if content:
+                        client.create_artifact(create(key, content))
+
+        best_effort(send).join(SECONDS_FOR_ARTIFACTS)
+
+
+def page() -> Page:
+    return _current.get()
+
+
+def with_page(body: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
+    """Give a flow its page. An expected failure then ends it with its cause and no traceback."""
+
+    # Dask pickles this with every task, so it must not refer to the context variable itself.
+    @wraps(body)
+    def run(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
+        return _run(lambda: body(*args, **kwargs))
+
+    return run
+
+
+def _run(body: Callable[[], State[Any]]) -> State[Any]:
+    is_subflow = _current.get(None) is not None
+    with _opened() as opened:
+        try:
+            state = body()
+        except ServerLost:
+            raise
+        except (MemtrialError, OSError) as error:
+            state = failed(error)
+        if not is_subflow:
+            state.message = opened.advise(state.message or "")
+            level = logging.INFO if state.is_completed() else logging.ERROR
+            opened.log.log(level, "%s", state.message)
+            _ended.add(str(flow_run.get_id()))
+    return state
+
+
+def failed(error: MemtrialError | OSError) -> State[Any]:
+    message = str(error)
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        message = redact(f"{place}{error.strerror or error}.")
+    if isinstance(error, OperatorError) and page().has_deployment and "esume" not in message:
+        message += " Then press Retry."
+    return Failed(message=message, data=error)
+
+
+@contextmanager
+def _opened() -> Iterator[Page]:
+    if outer := _current.get(None):
+        yield outer
+        return
+    token = _current.set(opened := Page())
+    # A command prints these lines itself. A deployment's run has only its page.
+    own, forward = logging.getLogger("memtrial"), _Forward(opened)
+    if opened.has_deployment:
+        own.setLevel(logging.INFO)
+        own.addHandler(forward)
+    try:
+        yield opened
+    finally:
+        own.removeHandler(forward)
+        _current.reset(token)
+
+
+class _Forward(logging.Handler):
+    def __init__(self, to: Page) -> None:
+        super().__init__()
+        self._page = to
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._page.log.log(record.levelno, "%s", self._page.advise(record.getMessage()))
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Prefect repeats a run's last message, and in a deployment's run adds a traceback to it."""
+    has_ended = getattr(record, "flow_run_id", None) in _ended
+    return not (
+        has_ended and str(record.msg).startswith(("Finished in state", "Engine execution exited"))
+    )
+
+
+logging.getLogger("prefect.flow_runs").addFilter(_is_news)
