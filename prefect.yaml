@@ -1,4 +1,4 @@
-# The deployments, for `prefect deploy --all` and for `memtrial serve`.
+# The deployments, for `memtrial serve` and for `prefect deploy --all`.
 name: memtrial
 # memtrial is installed on the worker, so there is no code to pull.
 pull: []
@@ -12,13 +12,13 @@ definitions:
 
 deployments:
   - name: adhoc
-    description: Any trial. With no parameter, the offline demo.
+    description: Any trial. As shipped, the free demo.
     entrypoint: memtrial.flows.benchmark.benchmark
     work_pool: *pool
 
   - name: smoke
     description: 20 LoCoMo questions with a paid reader and judge, to see that everything works.
-    entrypoint: memtrial.flows.benchmark.benchmark
+    entrypoint: memtrial.flows.benchmark.smoke
     parameters: { spec: smoke }
     work_pool: *pool
     triggers:
@@ -27,18 +27,18 @@ deployments:
         expect: [memtrial.system.released]
         parameters:
           systems:
-            - "{{ event.payload.system }}"
+            - "{{ event.payload.system | default('', true) | string }}"
 
   - name: tiers
-    description: LoCoMo at budgets of 512 to 4096 tokens, with a paid reader and judge.
-    entrypoint: memtrial.flows.benchmark.benchmark
-    parameters: { spec: tiers }
+    description: LoCoMo at budgets of 512 to 4096 tokens, with a paid reader and judge. About $60.
+    entrypoint: memtrial.flows.benchmark.tiers
+    parameters: { spec: tiers, max_cost: 100 }
     work_pool: *pool
 
   - name: public
-    description: LoCoMo at four budgets and ten runs, with a paid reader and judge. Plan it first.
-    entrypoint: memtrial.flows.benchmark.benchmark
-    parameters: { spec: public }
+    description: LoCoMo at four budgets and ten runs, with a paid reader and judge. About $1,000.
+    entrypoint: memtrial.flows.benchmark.public
+    parameters: { spec: public, max_cost: 1200 }
     work_pool: *pool
 
   - name: nightly
@@ -58,10 +58,10 @@ deployments:
         name: Aggregate a changed trial
         expect: [memtrial.trial.changed]
         parameters:
-          folder: "{{ event.payload.folder }}"
+          folder: "{{ event.payload.folder | default('', true) | string }}"
 
   - name: rescore
-    description: Ask for a trial's missing verdicts, or replay it with other models.
+    description: Finish a trial that lacks verdicts, or replay it with other models.
     entrypoint: memtrial.flows.rescore.rescore
     work_pool: *pool
 

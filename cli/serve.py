@@ -7,11 +7,20 @@ from typer import Option
 from .streams import write_data
 
 
-def serve(port: Annotated[int, Option(metavar="N", help="The server's port.")] = 4200) -> None:
-    """Start Prefect's server and UI on loopback, with every deployment.
+def serve(
+    port: Annotated[int, Option(metavar="N", help="The server's port.")] = 4200,
+    report_port: Annotated[
+        int | None,
+        Option(metavar="N", help="The port for reports. Default: the last one, or a free one."),
+    ] = None,
+) -> None:
+    """Start Prefect's server and UI on loopback, with every deployment and the runs' reports.
 
     If PREFECT_API_URL names a server, the deployments are served from that one.
     """
     from ..deployments.serve import serve
 
-    serve(port, lambda url: write_data(f"memtrial is serving at {url} (Ctrl-C stops it)\n"))
+    def ready(url: str) -> None:
+        write_data(f"memtrial is serving at {url} (Ctrl-C stops it)\n")
+
+    serve(port, ready, report_port)

@@ -9,11 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
-from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
-
-import yaml
+from typing import TYPE_CHECKING
 
 from ..core.errors import InputError, Stopped
 from ..core.settings import redact, switch_telemetry_off
@@ -21,16 +17,14 @@ from .connection import address_file, configured_url, dotenv_suits_prefect, flus
 from .server import Server, running_server
 
 if TYPE_CHECKING:
-    from prefect.deployments.runner import RunnerDeployment
     from prefect.runner import Runner
 
-DEFINITION = Path(__file__).parents[1] / "prefect.yaml"
 SECONDS_BETWEEN_POLLS = 2
 SECONDS_TO_STOP = 40
 log = logging.getLogger("memtrial")
 
 
-def serve(port: int, ready: Callable[[str], None]) -> None:
+def serve(port: int, ready: Callable[[str], None], report_port: int | None = None) -> None:
     """Until Ctrl-C or SIGTERM. `ready` gets the UI's address once every deployment exists."""
     if not dotenv_suits_prefect():
         raise InputError(".env: Prefect's own processes can read it only as UTF-8. Save it so.")
@@ -45,24 +39,32 @@ def serve(port: int, ready: Callable[[str], None]) -> None:
             api_url = server.api_url
             address_file().write_text(api_url, encoding="utf-8")
             stack.callback(address_file().unlink, missing_ok=True)
+        from .report_server import serving_reports
+
+        reports = stack.enter_context(serving_reports(report_port))
+        log.info("Runs link to their reports at %s.", reports)
         _run_deployments(api_url, server, ready)
-
-
-def deployments() -> "list[RunnerDeployment]":
-    entries = yaml.safe_load(DEFINITION.read_text(encoding="utf-8"))["deployments"]
-    return [_deployment(**entry) for entry in entries]
 
 
 def _run_deployments(api_url: str, server: Server | None, ready: Callable[[str], None]) -> None:
     from prefect.runner import Runner
     from prefect.settings import get_current_settings
 
+    from .definitions import deployments
+    from .registering import register
+
     def death() -> str | None:
         return server.death() if server else None
 
     with using(api_url):
-        runner = Runner("memtrial", query_seconds=SECONDS_BETWEEN_POLLS, prefetch_seconds=2)
-        for deployment in deployments():
+        # Pausing at the end would hide, at the next start, what the operator had paused.
+        runner = Runner(
+            "memtrial",
+            query_seconds=SECONDS_BETWEEN_POLLS,
+            prefetch_seconds=2,
+            pause_on_shutdown=False,
+        )
+        for deployment in register(deployments()):
             runner.add_deployment(deployment)
         stop = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -104,23 +106,3 @@ async def _run_until(
             break
     with suppress(asyncio.CancelledError):
         await running
-
-
-def _deployment(
-    entrypoint: str,
-    work_pool: object,
-    schedules: list[dict[str, Any]] | None = None,
-    concurrency_limit: dict[str, Any] | None = None,
-    **rest: Any,
-) -> "RunnerDeployment":
-    from prefect.client.schemas.objects import ConcurrencyLimitConfig
-    from prefect.schedules import Schedule
-    from prefect.types.entrypoint import EntrypointType
-
-    deployment: RunnerDeployment = resolve_name(entrypoint).to_deployment(
-        entrypoint_type=EntrypointType.MODULE_PATH,
-        schedules=[Schedule(**schedule) for schedule in schedules] if schedules else None,
-        concurrency_limit=concurrency_limit and ConcurrencyLimitConfig(**concurrency_limit),
-        **rest,
-    )
-    return deployment

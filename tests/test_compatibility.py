@@ -19,7 +19,7 @@ from memtrial.cli.app import app
 from memtrial.core.spec import ModelSpec, Patience, SystemSpec
 from memtrial.data.datasets import open_dataset
 from memtrial.data.datasets.registry import named_datasets
-from memtrial.deployments.serve import deployments
+from memtrial.deployments.definitions import deployments
 from memtrial.scoring.protocols.definitions import PROTOCOLS
 from memtrial.trial.setup.request import PRESETS
 from tests.released_fields import fields

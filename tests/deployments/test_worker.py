@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.commands import ROOT, start, until
-from tests.deployments.operating import MODELS, Api, prefect, states_by_stage
+from tests.deployments.operating import MODELS, Api, open_ui, prefect, states_by_stage
 from tests.servers.memory import Fault as RestFault
 from tests.servers.memory import RestServer
 from tests.servers.models import Fault, ModelServer
@@ -90,6 +90,8 @@ def test_every_deployment_exists_with_flat_described_parameters(site):
             assert field["description"]
             assert "$ref" not in json.dumps(field)
             assert not name.endswith(("key", "token"))
+    smoke = deployments["benchmark/smoke"]["parameter_openapi_schema"]["properties"]
+    assert "locomo" in smoke["dataset"]["description"]
     nightly = deployments["nightly/nightly"]
     assert nightly["schedules"][0]["schedule"]["cron"] == "0 2 * * *"
     assert nightly["global_concurrency_limit"]["limit"] == 1
@@ -106,11 +108,11 @@ def test_the_documented_command_runs_a_trial_and_the_dashboard_tells_its_story(s
     judge, answer = (tasks[f"{stage} bm25 conv-26 1024 run 2"] for stage in ("judge", "answer"))
     assert set(judge["tags"]) == {"judge", "bm25"}
     assert [each["id"] for each in judge["task_inputs"]["wait_for"]] == [answer["id"]]
-    artifacts = site.api.post("/artifacts/filter", {"sort": "CREATED_DESC"})
-    assert {"leaderboard", "coverage"} <= {artifact["key"] for artifact in artifacts}
-    assert [a["data"] for a in artifacts if a["flow_run_id"] == run["id"]] == [100]
-    logs = site.api.post("/logs/filter", {"logs": {"flow_run_id": {"any_": [run["id"]]}}})
-    assert len(logs) < 40
+    artifacts = site.api.artifacts(run["id"])
+    assert artifacts.keys() == {"leaderboard", "coverage", "report", None}
+    assert artifacts[None]["data"] == 100
+    log = site.api.log(run["id"])
+    assert len(log) < 15 and "Finished in state" not in str(log)
 
 
 def test_retry_in_the_dashboard_asks_only_for_the_missing_verdicts(site, chromium):
@@ -121,17 +123,23 @@ def test_retry_in_the_dashboard_asks_only_for_the_missing_verdicts(site, chromiu
     id = site.api.launch("benchmark/adhoc", **SMALL, **MODELS)
     failed = site.api.ended(id)
     assert failed["type"] == "FAILED"
-    assert "Gate" in failed["message"] and "rescore" in failed["message"]
+    assert "Press Retry" in failed["message"] and "HTTP 400" in failed["message"]
+    assert "memtrial " not in failed["message"] and "--" not in failed["message"]
     first = site.api.tasks(id, 8)
     assert states_by_stage(first)["judge", "Failed"] == 1
     folder = site.api.get(f"/flow_runs/{id}")["name"].removeprefix("benchmark ")
     assert not site.report(folder)["verified"]
+    log = site.api.log(id)
+    assert sum("of its verdicts failed" in line for line in log) == 1
+    assert "Traceback" not in str(log)
 
     site.models.fault = lambda _: None
-    page = chromium.new_page()
-    page.goto(f"{site.api.url.removesuffix('/api')}/runs/flow-run/{id}")
+    page = open_ui(chromium, site.api)
+    page.goto(f"/runs/flow-run/{id}")
     page.get_by_role("button", name="Retry").first.click()
     page.get_by_role("dialog").get_by_role("button", name="Retry").click()
+    until(lambda: site.api.get(f"/flow_runs/{id}")["state_type"] != "FAILED", pause=0.3)
+    page.close()
     assert site.api.ended(id, attempt=2)["type"] == "COMPLETED"
     second = [task for task in site.api.tasks(id, 16) if task["flow_run_run_count"] == 2]
     assert states_by_stage(second) == {
@@ -165,6 +173,7 @@ def test_cancel_stops_new_calls(site):
     assert len(site.models.calls) <= calls + 4
 
 
+@pytest.mark.long
 def test_events_start_a_smoke_trial_and_an_aggregation(site, locomo):
     site.api.emit("memtrial.system.released", {"system": "rest"})
     (run,) = until(lambda: site.api.runs_of("benchmark/smoke"))

@@ -1,0 +1,50 @@
+import pytest
+import typer
+
+from memtrial.cli.app import app
+from memtrial.deployments.definitions import deployments
+
+FIELDS = {"source": "spec", "from_": "from_folders"}
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return {each.name: each for each in deployments()}
+
+
+def form(deployment):
+    fields = deployment._parameter_openapi_schema.properties
+    return {name: field["description"] for name, field in fields.items()}
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        *(("run", name) for name in ("adhoc", "smoke", "tiers", "public")),
+        *((name, name) for name in ("rescore", "rank", "probe", "generate")),
+    ],
+)
+def test_every_option_of_a_command_is_a_field_of_its_form(shipped, command, name):
+    options = {each.name for each in typer.main.get_command(app).commands[command].params}
+    fields = {FIELDS.get(each, each) for each in options - {"json", "chart"}}
+    assert fields <= form(shipped[name]).keys()
+
+
+def test_a_form_states_the_defaults_of_its_own_deployment(shipped):
+    adhoc, public, nightly = (form(shipped[name]) for name in ("adhoc", "public", "nightly"))
+    assert "demo" in adhoc["dataset"] and "free" in adhoc["reader"]
+    assert "locomo" in public["dataset"] and "claude-haiku-4-5" in public["reader"]
+    assert public["budgets"].endswith("512, 1024, 2048, 4096.") and public["runs"].endswith("10.")
+    assert nightly["systems"].endswith("window, bm25, bm25-context.")
+    for name in ("smoke", "tiers", "public"):
+        said = " ".join(form(shipped[name]).values())
+        assert "demo" not in said and "free" not in said and f"preset {name}:" in said
+
+
+def test_the_dear_deployments_have_a_cap(shipped):
+    assert all(shipped[name].parameters["max_cost"] for name in ("tiers", "public"))
+
+
+def test_a_night_is_never_begun_from_another_trial(shipped):
+    fields = form(shipped["nightly"]).keys()
+    assert {"until_settled", "margin"} <= fields and not {"from_folders", "redo"} & fields
