@@ -9,6 +9,7 @@ import sys
 import typer
 
 from .. import __version__
+from ..core.computing import GC_THRESHOLDS
 from ..core.errors import MemtrialError
 from .audit import audit_judge
 from .check import check
@@ -74,8 +75,7 @@ def _root(version: bool = typer.Option(False, "--version", help="Print the versi
 
 
 def main() -> None:
-    # Most objects come from imports and stay, so it is waste to look for garbage often.
-    gc.set_threshold(100_000, 20, 20)
+    gc.set_threshold(*GC_THRESHOLDS)
     atexit.register(gc.freeze)
     # Arrow's own allocator keeps memory for each thread, and a trial has dozens.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

@@ -1,36 +1,25 @@
-"""Keeping the harness's own computing out of the way of the calls that it times."""
+"""Keeping the harness's own computing out of the times that it measures."""
 
 import gc
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# Held around pure computation. Python runs one thread at a time anyway; this way a thread whose
-# reply has arrived waits behind one busy thread and not behind dozens, which would be timed as the
-# system's latency.
+# Held around pure computation. Python runs one thread at a time anyway; this way a search waits
+# behind one busy thread and not behind dozens, which would be timed as the system's latency.
 computing = threading.RLock()
-# Set while the loop that makes the model calls has nothing to do.
-calls_idle = threading.Event()
-calls_idle.set()
-
-
-def give_way() -> None:
-    """Wait while replies are being handled: a thread that is computing halves the call rate."""
-    if not calls_idle.is_set():
-        calls_idle.wait(0.01)
+# Most objects come from imports and stay, so it is waste to look for garbage often.
+GC_THRESHOLDS = (100_000, 20, 20)
 
 
 @contextmanager
-def short_pauses() -> Iterator[None]:
-    """Switch threads sooner, and spare the garbage collector everything that is imported."""
-    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
-    sys.setswitchinterval(0.001)
+def seldom_collecting() -> Iterator[None]:
+    """Collect garbage seldom, and pass over all that exists by now."""
+    thresholds = gc.get_threshold()
     gc.freeze()
-    gc.set_threshold(100_000, *thresholds[1:])
+    gc.set_threshold(*GC_THRESHOLDS)
     try:
         yield
     finally:
         gc.set_threshold(*thresholds)
         gc.unfreeze()
-        sys.setswitchinterval(interval)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..core.errors import Stopped
 from ..core.rows import Stage
 from ..core.text import at_home
+from ..tasks import side_processes
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.guard import Guard
 from ..trial.attempt.lifecycle import GRACE
@@ -71,7 +72,8 @@ def run_flow(
     """
 
     def warm_up() -> None:
-        for module in (f"..flows.{name}", "..report.html", "scipy.special"):
+        side_processes.start(attempt)
+        for module in (f"..flows.{name}", "..report.html", "scipy.special", "nltk.stem"):
             import_module(module, __package__)
         if attempt.metadata.models:
             for model in filter(None, (attempt.protocol.reader, attempt.protocol.judge)):

@@ -15,6 +15,7 @@ from ..trial.attempt.calls.outbox import WaitsForBatch
 from ..trial.attempt.lifecycle import join
 from ..trial.folder.layout import Unit
 from .outcome import Work
+from .side_processes import perform
 
 RETRY_DELAY = 1
 # The state of a task that is to run again once the next batch has ended.
@@ -77,7 +78,7 @@ def as_task(work: Work) -> Task[..., State[Any]]:
         try:
             joined = join(folder, attempt)
             joined.guard.check_running()
-            outcome = work(joined, Unit(system, run, group, budget), again)
+            outcome = perform(work, joined, Unit(system, run, group, budget), again)
         except WaitsForBatch:
             return Completed(name=WAITING, message="Its calls wait for a batch.")
         except MemtrialError as error:

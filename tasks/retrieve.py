@@ -59,20 +59,18 @@ def _search_conversation(
     record = stores.latest()[conversation_id]
     early, failures = found_early(stores, record), []
     at_end: Searches = {}
-    for tier, questions in searches.items():
-        for question in questions:
-            id = question.question_id
-            if row := early.get((tier, id)):
-                found[tier][id] = row
-                failures += [CallFailed(row.error_message or "")] if row.error_type else []
-            elif record.row.outcome == "failed":
-                why = record.row.error_type, record.row.error_message
-                found[tier][id] = failed_row(tier, id, *why)
-            elif question.after:
-                lost = stores.early_rows(record)
-                raise Stopped(f"{lost} is missing or damaged. Resume to fill a new store.")
-            else:
-                at_end.setdefault(tier, []).append(question)
+    for tier, question in ((tier, q) for tier, questions in searches.items() for q in questions):
+        id = question.question_id
+        if row := early.get((tier, id)):
+            found[tier][id] = row
+            failures += [CallFailed(row.error_message or "")] if row.error_type else []
+        elif record.row.outcome == "failed":
+            found[tier][id] = failed_row(tier, id, record.row.error_type, record.row.error_message)
+        elif question.after:
+            lost = stores.early_rows(record)
+            raise Stopped(f"{lost} is missing or damaged. Resume to fill a new store.")
+        else:
+            at_end.setdefault(tier, []).append(question)
     if not at_end:
         return failures
     conversation = stores.attempt.conversations.read(conversation_id)

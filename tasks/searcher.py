@@ -4,7 +4,7 @@ import time
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
-from ..core.computing import computing, give_way
+from ..core.computing import computing
 from ..core.errors import CallFailed, TimedOut
 from ..core.records import Conversation, Memory
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
@@ -67,8 +67,10 @@ class Searcher:
             cited = any(question.evidence_ids for each in searches.values() for question in each)
             is_listed = cited and not store.adapter.spec.own_reader
             self._contexts.note_listing(_listing(store) if is_listed else None)
+            # A reranker takes long, and lets other threads run meanwhile.
+            only_computes = store.adapter.system.instant and not store.adapter.spec.rerank
             for tier, questions in searches.items():
-                with computing if store.adapter.system.instant else nullcontext():
+                with computing if only_computes else nullcontext():
                     found[tier] = self._rows(store, tier, questions, again)
             if self._progress[label].has_answered:
                 store.note_after_searches()
@@ -83,7 +85,6 @@ class Searcher:
         breaker = self._stores.attempt.health.searches[spec.label]
         own_answers = OwnAnswers(self._stores, tier) if spec.own_reader else None
         for question in map(QuestionRow.as_question, questions):
-            give_way()
             store.attribute(tier.budget, question.id)
             query = self._blinded.query(spec, question, tier.budget, spec.top_k)
             try:

@@ -100,7 +100,7 @@ class Client:
     ) -> Reply | _Refused:
         connection, started = self.connection, time.monotonic()
         response = await connection.post(connection.chat_route, body, self.bodies.headers)
-        on_headers(response.headers)
+        on_headers(dict(response.headers.items()))
         if response.is_success:
             content = parse_json(response.content)
             if reply := self.read(content, prompt, body, time.monotonic() - started):

@@ -30,13 +30,16 @@ class Connection:
         self._module, self._response_type = import_module(self.at.speaks), httpx2.Response
         http = "DefaultAioHttpClient" if connections else "DefaultAsyncHttpxClient"
         limits = httpx2.Limits(max_connections=connections)
+        self._http = getattr(self._module, http)(limits=limits, verify=ssl_context())
+        # By route and headers: a request that the SDK has built, and that succeeded.
+        self._built: dict[tuple[object, ...], httpx2.Request] = {}
         self.sdk = _sdk_client(
             self._module,
             model,
             self.at,
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            http_client=getattr(self._module, http)(limits=limits, verify=ssl_context()),
+            http_client=self._http,
         )
 
     @property
@@ -47,14 +50,14 @@ class Connection:
         self, route: str, body: Mapping[str, Any], headers: Mapping[str, str] | None = None
     ) -> "httpx2.Response":
         """The response, whatever its status. Raises `CallFailed` if there is none."""
-        # Bedrock's client moves the model from the body to the route, so it needs the fields.
-        reshapes = self.model.provider == "bedrock" and route == "/v1/messages"
-        content = {"body": dict(body)} if reshapes else {"content": json.dumps(body).encode()}
-        options = {"headers": {"Content-Type": "application/json", **(headers or {})}}
+        kind = (route, *(headers or {}).items())
         try:
-            response: httpx2.Response = await self.sdk.post(
-                route, cast_to=self._response_type, options=options, **content
-            )
+            if earlier := self._built.get(kind):
+                return await self._post_like(earlier, body)
+            response = await self._post_by_sdk(route, body, headers or {})
+            # Bedrock signs each request.
+            if self.model.provider != "bedrock" and not response.history:
+                self._built[kind] = response.request
         except self._module.APIStatusError as error:
             response = error.response
         except Exception as error:
@@ -63,6 +66,34 @@ class Connection:
                 raise OperatorError(redact(f"{self.model.model}: {cause}")) from None
             # Besides their own connection errors, the SDKs let some of aiohttp's through.
             raise unreachable(self.model.model, self.at.base_url, cause) from None
+        return response
+
+    async def _post_by_sdk(
+        self, route: str, body: Mapping[str, Any], headers: Mapping[str, str]
+    ) -> "httpx2.Response":
+        # Bedrock's client moves the model from the body to the route, so it needs the fields.
+        reshapes = self.model.provider == "bedrock" and route == "/v1/messages"
+        content = {"body": dict(body)} if reshapes else {"content": json.dumps(body).encode()}
+        options = {"headers": {"Content-Type": "application/json", **headers}}
+        response: httpx2.Response = await self.sdk.post(
+            route, cast_to=self._response_type, options=options, **content
+        )
+        return response
+
+    async def _post_like(
+        self, earlier: "httpx2.Request", body: Mapping[str, Any]
+    ) -> "httpx2.Response":
+        """With an earlier request's address and headers, which are a third of a call's CPU."""
+        content = json.dumps(body).encode()
+        request = type(earlier)(
+            "POST",
+            earlier.url,
+            headers=earlier.headers,
+            content=content,
+            extensions=earlier.extensions,
+        )
+        request.headers["Content-Length"] = str(len(content))
+        response: httpx2.Response = await self._http.send(request)
         return response
 
     async def close(self) -> None:

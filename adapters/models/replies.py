@@ -125,9 +125,11 @@ def read_reply(body: Any, prompt: Prompt, model: str, seconds: float) -> Reply |
 def was_cut(prompt: Prompt, reported: int | None) -> bool:
     """Whether the provider read fewer tokens than the prompt can have under any tokenizer."""
     text = f"{prompt.system or ''} {prompt.user}"
-    if reported is None or len(text.encode(errors="replace")) < SHORTEST_CUT_BYTES:
+    size = len(text.encode(errors="replace"))
+    if reported is None or size < SHORTEST_CUT_BYTES:
         return False
-    return reported < fewest_tokens(text)
+    # A fifth of the bytes is never less than the fewest tokens, and far quicker to count.
+    return reported < size / 5 and reported < fewest_tokens(text)
 
 
 def fewest_tokens(text: str) -> float:

@@ -9,6 +9,7 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from ...core.digest import digest
 from ...core.errors import InputError, needs_extra
+from ...tasks import side_processes
 from ...trial.attempt.attempt import Attempt
 from ...trial.attempt.lifecycle import share
 from ...trial.folder.layout import Unit
@@ -23,6 +24,7 @@ MOST_THREADS = 4096
 @contextmanager
 def task_runner(attempt: Attempt) -> Iterator[TaskRunner[Any]]:
     if attempt.spec.dask is None:
+        side_processes.start(attempt)
         with ThreadPoolTaskRunner[Any](max_workers=MOST_THREADS) as threads:
             yield threads
     else:

@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect import State, get_run_logger
 
-from ...core.computing import short_pauses
+from ...core.computing import seldom_collecting
 from ...core.errors import CapReached, MemtrialError, Stopped
 from ...kinds import open_results
 from ...report.progress_lines import Lines
@@ -37,7 +37,7 @@ def run_attempt(
     def run(attempt: Attempt, on_progress: OnProgress, watch: Watch) -> State[Any]:
         stop, page().folder = None, str(attempt.folder.shown)
         try:
-            with short_pauses(), task_runner(attempt) as runner, watch.requests():
+            with seldom_collecting(), task_runner(attempt) as runner, watch.requests():
                 every = steps(attempt)
                 for groups in rounds(attempt):
                     left = without_finished(attempt, [s for s in every if s.unit.group in groups])

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ...core.language.reasoning import readings
 
@@ -68,6 +69,7 @@ _OF_A_PART = re.compile(rf"\b(?:the (?!answer|response|{_KEY})\w+ is|nothing[\w 
 _SECOND_THOUGHT = re.compile(r"(?:[.!?]\s|\n)(?:but|wait|however|actually|hmm|no,)(?!\w)", re.I)
 
 
+@lru_cache(maxsize=1024)
 def read_verdict(reply: str, labels: Labels) -> bool | None:
     """Whether the judge accepts. None if the reply is empty, hedged or can be read two ways."""
     verdicts = {_read(text, labels) for text in readings(reply)}

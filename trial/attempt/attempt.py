@@ -1,5 +1,6 @@
 """An attempt: one go at finishing a trial, and what its tasks share within a process."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 from pydantic import BaseModel
@@ -29,6 +30,8 @@ class Terms(BaseModel):
     services: tuple[str, ...] = ()
     # Those whose stores live in their instances, and so in one process.
     in_memory: tuple[str, ...] = ()
+    # The built-in ones that do nothing but compute, which any process can do.
+    computing: tuple[str, ...] = ()
     # By label: the entry whose stores it searches, since the two differ only in how they search.
     fillers: dict[str, str] = {}
     # The addresses of the Dask workers.
@@ -61,6 +64,7 @@ class Attempt:
         self.outbox = Outbox(self.work / "outbox")
         # The stores that live in this process, by name.
         self.in_memory: dict[str, Instances] = {}
+        self.on_leaving: list[Callable[[], None]] = []
 
     @cached_property
     def protocol(self) -> Protocol:

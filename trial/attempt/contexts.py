@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ...core.computing import computing, give_way
+from ...core.computing import computing
 from ...core.language.context import Context, fit
 from ...core.memo import Memo
 from ...core.records import Conversation, Memory, Question
@@ -54,7 +54,6 @@ class Contexts:
                 context = fit(memories, unit.budget, self._by_script)
                 counts = self._counts(memories)
                 for question, _, seconds, over_top_k in same:
-                    give_way()
                     row = context_row(unit, question, memories, context, self._evidence)
                     stored = self._stored_evidence(question)
                     rows[question.id] = replace(

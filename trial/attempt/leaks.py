@@ -11,7 +11,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ...core.computing import give_way
 from ...core.language.context import one_line
 from ...core.language.words import terms
 from ...core.records import Conversation
@@ -32,7 +31,6 @@ class Fingerprints:
     def __init__(self, conversations: Iterable[Conversation]) -> None:
         hashes = array("q")
         for conversation in conversations:
-            give_way()
             for session in conversation.sessions:
                 for turn in session.turns:
                     longest = max(_PHRASE_END.split(turn.text[:READ_CHARACTERS]), key=len)

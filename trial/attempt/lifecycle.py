@@ -54,6 +54,11 @@ def share(attempt: Attempt, workers: Sequence[str]) -> None:
             "Dask workers. Raise it, or use fewer workers."
         )
     attempt.terms.workers = tuple(workers)
+    publish_terms(attempt)
+
+
+def publish_terms(attempt: Attempt) -> None:
+    """Another process needs them to join."""
     (attempt.work / "terms.json").write_text(attempt.terms.model_dump_json(), encoding="utf-8")
 
 
@@ -87,6 +92,8 @@ def finish(attempt: Attempt) -> None:
 def leave(attempt: Attempt) -> None:
     """Abandon this process's calls in flight, and its stores in memory."""
     _joined.pop(attempt.id, None)
+    while attempt.on_leaving:
+        attempt.on_leaving.pop()()
     while attempt.in_memory:
         attempt.in_memory.popitem()[1].close()
     attempt.models.close()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from ...adapters.memory.kit.service import Service
+from ...adapters.memory.registry import BUILT_IN
 from ...adapters.models.look_up import check_before_trial, check_setup, require_batches
 from ...core.errors import InputError
 from ...core.former_defaults import as_begun
@@ -110,6 +111,8 @@ def _check_systems(trial: Resolved, checklist: Checklist, terms: Terms) -> set[s
             for model in adapter.models_to_look_up():
                 check_before_trial(model)
             terms.in_memory += (label,) if adapter.system.in_memory is True else ()
+            computes = adapter.system.instant and system.name in BUILT_IN and not system.rerank
+            terms.computing += (label,) if computes else ()
             is_service = issubclass(adapter.system, Service) and label not in terms.fillers
             terms.services += (label,) if is_service else ()
         # A system that has never filled a store may be mended, if its failures are tried again.

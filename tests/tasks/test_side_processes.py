@@ -1,0 +1,106 @@
+"""Computing in other processes changes no row, and a reranker holds up no other system."""
+
+import gc
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from memtrial.adapters.memory.registry import load_system
+from memtrial.adapters.models import rerank
+from memtrial.core.computing import GC_THRESHOLDS, seldom_collecting
+from memtrial.core.errors import Stopped
+from memtrial.tasks import side_processes
+from memtrial.tasks.ingest import ingest
+from memtrial.tasks.retrieve import retrieve
+from memtrial.trial.setup.prepare import prepare
+from memtrial.trial.setup.request import read_request
+from tests.running import MODELS, adapter, notebook, results, rows, spec_file, work
+
+
+@pytest.fixture(autouse=True)
+def for_any_size(monkeypatch):
+    monkeypatch.setattr(side_processes, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(side_processes, "MOST_PROCESSES", 1)
+
+
+def started():
+    return [p for p in psutil.Process().children() if "side_processes" in " ".join(p.cmdline())]
+
+
+def begun(**spec):
+    return prepare(read_request(spec_file(**spec), {}), Path("t"))
+
+
+@pytest.mark.slow
+def test_baselines_run_elsewhere_with_the_same_rows_and_a_users_system_stays(
+    memtrial, model_server, monkeypatch
+):
+    spec = {"systems": ["bm25", adapter(notebook())], "reader": MODELS["reader"]}
+    work("here", **spec)
+    monkeypatch.setattr(load_system("bm25"), "search", lambda *_: 1 / 0)
+    memtrial("run", "spec.yaml", "-o", "t").ok()
+    assert results() == results("here") and not started()
+
+
+def test_a_process_that_dies_stops_the_trial_and_writes_no_zero():
+    with begun() as attempt:
+        side_processes.start(attempt)
+        [process] = started()
+        process.kill()
+        with pytest.raises(Stopped, match="died"):
+            side_processes.perform(ingest, attempt, next(attempt.checklist.units()), False)
+    assert {row["error_type"] for row in rows()} == {None}
+
+
+def test_another_system_is_searched_while_a_reranker_works(monkeypatch):
+    reranking, searched = threading.Event(), threading.Event()
+
+    def waiting(model, query, memories):
+        reranking.set()
+        assert searched.wait(20)
+        return memories
+
+    monkeypatch.setattr(rerank, "check_setup", lambda model: None)
+    monkeypatch.setattr(rerank, "rerank", waiting)
+    with begun(systems=[{"name": "bm25", "rerank": "slow"}, "window"], limit=1) as attempt:
+        reranked, other = attempt.checklist.units()
+        ingest(attempt, reranked), ingest(attempt, other)
+        with ThreadPoolExecutor() as pool:
+            outcome = pool.submit(retrieve, attempt, reranked)
+            assert reranking.wait(20)
+            retrieve(attempt, other)
+            searched.set()
+            assert outcome.result().failure is None
+
+
+def test_searches_that_only_compute_take_turns_so_that_none_is_timed_for_another():
+    class Slow(notebook()):
+        instant, inside, most = True, [], []
+
+        def search(self, query):
+            self.inside.append(query)
+            time.sleep(0.01)
+            self.most.append(len(self.inside))
+            self.inside.pop()
+            return []
+
+    with begun(systems=[adapter(Slow)]) as attempt:
+        units = list(attempt.checklist.units())
+        for unit in units:
+            ingest(attempt, unit)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda unit: retrieve(attempt, unit), units))
+    assert set(Slow.most) == {1}
+
+
+def test_a_users_process_gets_its_garbage_collector_back():
+    before = gc.get_threshold()
+    gc.set_threshold(701, 11, 11)
+    with seldom_collecting():
+        assert gc.get_threshold() == GC_THRESHOLDS and gc.get_freeze_count()
+    assert gc.get_threshold() == (701, 11, 11) and not gc.get_freeze_count()
+    gc.set_threshold(*before)
