@@ -11,24 +11,24 @@ import typer
 from .. import __version__
 from ..core.computing import GC_THRESHOLDS
 from ..core.errors import MemtrialError
-from .audit import audit_judge
-from .check import check
-from .clean import clean
-from .compare import compare
+from .commands.audit import audit_judge
+from .commands.check import check
+from .commands.clean import clean
+from .commands.compare import compare
+from .commands.export import export
+from .commands.generate import generate
+from .commands.importing import import_
+from .commands.listing import listing
+from .commands.probe import probe
+from .commands.rank import rank
+from .commands.recommend import recommend
+from .commands.replay import replay
+from .commands.report import report
+from .commands.rescore import rescore
+from .commands.run import run
+from .commands.serve import serve
+from .commands.sql import sql
 from .exiting import exit_within, report_sudden_ends
-from .export import export
-from .generate import generate
-from .importing import import_
-from .listing import listing
-from .probe import probe
-from .rank import rank
-from .recommend import recommend
-from .replay import replay
-from .report import report
-from .rescore import rescore
-from .run import run
-from .serve import serve
-from .sql import sql
 from .streams import runs_adapters, take_over_streams
 
 # How long Prefect and adapters get to tidy up once a command has ended, and once it has failed.

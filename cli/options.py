@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_origin
 
 from typer import Argument, Option
 
-from ..core.options import OPTIONS, with_options
+from ..core.spec.options import OPTIONS, with_options
 
 RATE_LIMITS = ("tokens_per_minute", "requests_per_minute")
 Folder = Annotated[Path, Argument(metavar="DIR", help="A trial's results folder.")]

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from ..core.errors import InputError
 from ..core.rows import ErrorType
-from .datasets.own_names import CONVERSATION, GOLD
+from .datasets.own.names import CONVERSATION, GOLD
 from .io.cells import unescape_formula
 from .io.fields import Row, quoted
 from .io.files import kind_of

@@ -8,8 +8,8 @@ from typing import Any
 from prefect import Flow, State, flow
 from prefect.states import Completed
 
-from ..core.options import OPTIONS
 from ..core.spec import Spec
+from ..core.spec.options import OPTIONS
 from ..tasks.answer import answer
 from ..tasks.ingest import ingest
 from ..tasks.judge import judge

@@ -6,7 +6,7 @@ from datetime import datetime
 from ..core.language.reasoning import without_reasoning
 from ..core.records import Prompt, Question
 from ..core.spec import ModelSpec, Spec
-from ..data.datasets.own import OWN
+from ..data.datasets.own.benchmark import OWN
 from ..scoring.metrics.refusal import declines
 from ..scoring.protocols.protocol import load_protocol
 from .calls import Calls, Said

@@ -19,7 +19,7 @@ from ..core.rows import CallRow
 from ..core.settings import redact
 from ..core.spec import ModelSpec, Spec
 from ..core.text import at_home
-from ..data.datasets.own_note import generated_note
+from ..data.datasets.own.note import generated_note
 from ..data.io.files import sha256_of
 from ..data.logs.reading import Logs, open_logs
 from ..scoring.pricing.prices import cost_of_call, require_prices

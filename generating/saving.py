@@ -9,7 +9,7 @@ from typing import IO, Any
 from ..core.errors import InputError
 from ..core.language.context import as_memories, render
 from ..core.records import Conversation
-from ..data.datasets.own_names import DATASET_NOTE, EVIDENCE_TEXT, TEXT_CONTINUED
+from ..data.datasets.own.names import DATASET_NOTE, EVIDENCE_TEXT, TEXT_CONTINUED
 from ..data.io.spreadsheets import MAX_WORKBOOK_BYTES
 from ..data.logs.reading import Found
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from ..core.errors import CallFailed
 from ..core.records import Memory
 from ..trial.attempt.blinding import Blinded
-from ..trial.attempt.open_store import OpenStore
-from ..trial.attempt.searching import search_by_own_text
+from ..trial.attempt.stores.open_store import OpenStore
+from ..trial.attempt.stores.searching import search_by_own_text
 from .attribution import Attribution
 from .records import Fact
 

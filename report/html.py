@@ -6,7 +6,7 @@ from ..scoring.summary import Cause, Entry, Recommendation, Summary
 from ..scoring.views import Connection
 from . import wording as w
 from .browser import Contexts, browse
-from .drawing import charts_trial, sweeps
+from .drawing import charts_trial, sweep_plots
 from .html_base import render
 from .tables import decisions, grids, imported
 
@@ -31,7 +31,7 @@ def render_html(summary: Summary, connection: Connection, contexts: Contexts) ->
         grids=grids,
         decisions=decisions,
         imported=imported,
-        sweeps=list(sweeps.plots(summary)),
+        sweeps=list(sweep_plots.plots(summary)),
         meanings=MEANINGS,
         payback=_payback(summary),
         browser=browse(summary, connection, contexts),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
 from ..core.spec import Spec
-from ..data.datasets.own_note import generated_label
+from ..data.datasets.own.note import generated_label
 from ..data.datasets.registry import benchmark_of
 from .pricing.prices import price_of, prices_of
 from .summary import Standing, entry_name, some

@@ -12,9 +12,9 @@ from ..core.settings import redact
 from ..trial.attempt.adapter import changed_system, versions_differ
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.blinding import Blinded
-from ..trial.attempt.dropping import drop
-from ..trial.attempt.open_store import OpenStore
-from ..trial.attempt.stores import StoreRecord, Stores
+from ..trial.attempt.stores.dropping import drop
+from ..trial.attempt.stores.open_store import OpenStore
+from ..trial.attempt.stores.unit_stores import StoreRecord, Stores
 from ..trial.folder.layout import Unit
 from ..trial.status import Searches, by_system, conversations_of
 from .cut_offs import CutOffs, has_run_ahead

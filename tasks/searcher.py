@@ -9,10 +9,10 @@ from ..core.errors import CallFailed, TimedOut
 from ..core.records import Conversation, Memory
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
 from ..trial.attempt.blinding import Blinded
-from ..trial.attempt.contexts import Contexts, Result
-from ..trial.attempt.open_store import OpenStore
-from ..trial.attempt.searching import checked_search, error_type_of
-from ..trial.attempt.stores import StoreRecord, Stores
+from ..trial.attempt.contexts.context_rows import Contexts, Result
+from ..trial.attempt.stores.open_store import OpenStore
+from ..trial.attempt.stores.searching import checked_search, error_type_of
+from ..trial.attempt.stores.unit_stores import StoreRecord, Stores
 from ..trial.folder.layout import Unit
 from ..trial.status import Searches, by_system
 from .own_answers import OwnAnswers

@@ -18,7 +18,7 @@ from ..io.reading import read_objects
 from ..speakers import prompt_turns
 from .benchmark import Layout
 from .cut_offs import with_cut_off
-from .own_tables import read_conversations, with_sibling
+from .own.two_tables import read_conversations, with_sibling
 from .registry import BENCHMARKS, load_benchmark
 
 log = logging.getLogger("memtrial")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .benchmark import Source
 from .locomo import LOCOMO
-from .own import OWN
+from .own.benchmark import OWN
 
 _SUMMARY = "Bundled, model-written conversations with questions in LoCoMo's five categories"
 DEMO = replace(

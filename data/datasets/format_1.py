@@ -8,7 +8,7 @@ from ..io.dates import DATE, Dates
 from ..io.fields import Row, quoted
 from ..io.ignored import fields_read, rows_read
 from .dataset import Dataset
-from .own import OWN
+from .own.benchmark import OWN
 
 _DATE = ("date", "timestamp", "datetime", "date_time", "session_date", "question_date")
 _NAMES = (

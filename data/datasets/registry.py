@@ -8,7 +8,7 @@ from .benchmark import Benchmark, Source
 
 # Where a record fits two equally well, the earlier one reads it.
 BENCHMARKS = {
-    "own": "memtrial.data.datasets.own:OWN",
+    "own": "memtrial.data.datasets.own.benchmark:OWN",
     "demo": "memtrial.data.datasets.demo:DEMO",
     "locomo": "memtrial.data.datasets.locomo:LOCOMO",
     "longmemeval": "memtrial.data.datasets.longmemeval:LONGMEMEVAL",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from ..datasets import own_names
+from ..datasets.own import names as own_names
 from ..io.fields import Row, field_name
 from ..io.jsonfile import embedded_json
 

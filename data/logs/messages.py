@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from ..datasets.own_names import SPEAKER, TEXT
+from ..datasets.own.names import SPEAKER, TEXT
 from ..io.dates import DATE, Dates
 from ..io.fields import Row, quoted
 from ..speakers import ASSISTANT, PROMPT, USER

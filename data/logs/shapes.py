@@ -6,8 +6,8 @@ from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
-from ..datasets import own_names as names
-from ..datasets.own_tables import join_continued_text
+from ..datasets.own import names as names
+from ..datasets.own.two_tables import join_continued_text
 from ..io.dates import Dates, dates_in
 from ..io.fields import Row, field_name
 from ..io.files import kind_of

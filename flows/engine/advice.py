@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from ...adapters.memory.registry import entries
-from ...core.options import OPTIONS
+from ...core.spec.options import OPTIONS
 from ...data.datasets.registry import named_datasets
 from ...scoring.protocols.definitions import PROTOCOLS
 from ...trial.setup.request import PRESETS

@@ -10,8 +10,8 @@ from prefect import State
 from prefect.runtime import flow_run
 
 from ...core.errors import InputError
-from ...core.options import OPTIONS, with_options
 from ...core.spec import Spec
+from ...core.spec.options import OPTIONS, with_options
 from ...trial.setup.prepare import new_folder
 from ...trial.setup.request import read_request
 from .page import with_page

@@ -7,8 +7,8 @@ from typing import cast
 from ...core.rows import Stage
 from ...tasks.outcome import Work
 from ...trial.attempt.attempt import Attempt
-from ...trial.attempt.dropping import left_to_drop
-from ...trial.attempt.stores import Stores
+from ...trial.attempt.stores.dropping import left_to_drop
+from ...trial.attempt.stores.unit_stores import Stores
 from ...trial.folder.layout import Unit
 
 WIDEST_MODEL_LANE = 32

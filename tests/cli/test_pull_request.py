@@ -15,6 +15,8 @@ from tests.commands import ROOT
 from tests.report.pages import Parsed
 from tests.trials import build_trial, make_questions
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = (
     "@octocat é@org/team #12 GH-7 a/b#3 me@example.com :tada: <img src=x> | [a](https://example.com)"
     " www.example.com `c`\n# $x$"
@@ -113,7 +115,6 @@ def test_a_trial_without_a_figure_to_hold_does_not_pass(offline, trial):
     assert "Could not tell" in result.err and "Passed" not in result.err
 
 
-@pytest.mark.slow
 def test_the_manuals_workflow_fails_a_change_that_loses_recall(prefect_server):
     [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/pull-requests.md").read_text(), re.S)
     workflow = yaml.safe_load(text)

@@ -16,6 +16,8 @@ from tests.data.datasets.test_longmemeval import RECORD
 from tests.data.samples import QUESTIONS, TURNS, as_csv, conversations, read, save, save_workbook
 from tests.running import resume, rows, work
 
+pytestmark = pytest.mark.slow
+
 ASKED = "question,answer\nWhy?,So\n"
 
 

@@ -2,7 +2,8 @@ import pytest
 
 from memtrial import open_trial
 from memtrial.report import wording as w
-from memtrial.report.drawing import charts_trial, sweeps
+from memtrial.report.drawing import charts_trial
+from memtrial.report.drawing import sweep_plots as sweeps
 from tests.report.pages import MARKUP, Parsed, hostile_trial, page_of
 from tests.trials import build_trial, write_report
 

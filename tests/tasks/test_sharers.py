@@ -22,6 +22,8 @@ from tests.running import (
     work,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def tunable(**traits):
     class Tunable(notebook()):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from memtrial.adapters.memory.registry import load_system
-from memtrial.adapters.models import rerank
+from memtrial.adapters.models.encoders import rerank
 from memtrial.core.computing import GC_THRESHOLDS, seldom_collecting
 from memtrial.core.errors import Stopped
 from memtrial.tasks import side_processes

@@ -42,7 +42,7 @@ class Adapter:
             reason = redact(f"{type(error).__name__}: {error}")
             raise InputError(f"check_setup() of {self.spec.label} failed: {reason}") from None
         if self.spec.rerank:
-            from ...adapters.models.rerank import check_setup
+            from ...adapters.models.encoders.rerank import check_setup
 
             check_setup(self.spec.rerank)
 

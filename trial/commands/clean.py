@@ -6,9 +6,9 @@ from pathlib import Path
 from ...core.errors import CallFailed, InputError
 from ..attempt.adapter import load_adapter
 from ..attempt.attempt import Terms
-from ..attempt.dropping import drop
 from ..attempt.lifecycle import begin_attempt
-from ..attempt.stores import Stores
+from ..attempt.stores.dropping import drop
+from ..attempt.stores.unit_stores import Stores
 from ..folder.layout import Folder
 from ..setup.request import read_request
 

@@ -13,7 +13,7 @@ from ...core.metadata import Claim, KnownErrata
 from ...core.records import Memory, Question
 from ...core.rows import AnswerRow, RetrieveRow
 from ...core.spec import Spec, SystemSpec
-from ...core.traits import IMPORTED
+from ...core.spec.traits import IMPORTED
 from ...data.datasets.registry import benchmark_of
 from ...data.errata import credit_for, published_errata, read_errata
 from ...data.imported import Entry, Imported, put, read_imported
@@ -23,7 +23,7 @@ from ...data.matching import match_questions, mismatch
 from ...data.published.catalogue import published
 from ...scoring.metrics.evidence import Evidence
 from ..attempt.attempt import Attempt, Terms
-from ..attempt.contexts import context_row
+from ..attempt.contexts.context_rows import context_row
 from ..folder.layout import Folder, Unit
 from ..folder.saving import save_answers, save_contexts
 from ..folder.shards import read_shard, read_stamp

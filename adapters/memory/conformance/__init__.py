@@ -5,7 +5,7 @@ from typing import Any
 
 from ....core.settings import switch_telemetry_off
 from ....core.spec import Patience
-from ....core.traits import ORDINARY, OWN_READER, traits_of
+from ....core.spec.traits import ORDINARY, OWN_READER, traits_of
 from ..contract import System
 from ..registry import load_system
 from .examination import examine

@@ -11,7 +11,7 @@ from ....core.errors import CallFailed, OperatorError
 from ....core.language.reasoning import without_reasoning
 from ....core.records import ChatSession, EvidenceQuery, Memory, Query
 from ....core.spec import IngestUnit, Patience, Roles, StoreLayout
-from ....core.traits import Traits
+from ....core.spec.traits import Traits
 from ..contract import About, Meter, Options, System
 from ..driver import Driver
 from ..kit.ranking import take_turns

@@ -17,8 +17,8 @@ from ....core.errors import CallFailed, OperatorError
 from ....core.records import Prompt
 from ....core.spec import ModelSpec
 from ....core.trust import ssl_context
-from ...models import embeddings
 from ...models.bodies import OPENAI_REASONING, Body, reasons_like_openai
+from ...models.encoders import embeddings
 from ...models.look_up import check_setup
 from ...models.providers import endpoint
 from ...models.refusals import Refusal

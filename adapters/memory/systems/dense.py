@@ -11,8 +11,8 @@ from pydantic import ConfigDict, Field
 
 from ....core.language.context import as_memories, render
 from ....core.records import ChatSession
-from ...models import embeddings
-from ...models.embeddings import EndpointEmbedder, LocalEmbedder, Pooling, Vectors
+from ...models.encoders import embeddings
+from ...models.encoders.embeddings import EndpointEmbedder, LocalEmbedder, Pooling, Vectors
 from ..contract import About, Options, SearchOnly
 from ..kit.http import connect
 from ..kit.splitting import split_text

@@ -15,7 +15,7 @@ from ....core.language.context import fit, spell_date
 from ....core.records import ChatSession, Memory, Query, Turn
 from ....core.spec import ModelSpec
 from ...models.bodies import Body
-from ...models.embeddings import TEXTS_PER_REQUEST
+from ...models.encoders.embeddings import TEXTS_PER_REQUEST
 from ..contract import About, Store
 from ..kit.library import ANY_KEY, LibraryOptions, LibraryWithClients, keep_log_quiet
 from ..kit.splitting import line, turn_batches

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from memtrial.adapters.models.rerank import check_setup, rerank
+from memtrial.adapters.models.encoders.rerank import check_setup, rerank
 from memtrial.core.errors import OperatorError
 from memtrial.core.records import Memory
 

@@ -16,6 +16,8 @@ from tests.running import dataset, paid, rows, spec_file, work, work_through
 from tests.servers.models import Fault
 from tests.trials import write_report
 
+pytestmark = pytest.mark.slow
+
 SPEC = {"reader": "openai:reader", "judge": "openai:judge-kind", "systems": ["bm25", "window"]}
 PANEL = ["openai:judge-harsh", "anthropic:judge-picky"]
 
@@ -120,7 +122,6 @@ def test_a_repeated_judge_keeps_the_last_and_says_so(offline):
     assert "Add more with --panel" in result.err
 
 
-@pytest.mark.slow
 def test_the_question_browser_finds_the_rows_on_which_they_split(page):
     write_report(work(panel=PANEL[1:], **SPEC).path)
     page.goto(Path("t/report.html").resolve().as_uri())
@@ -129,7 +130,6 @@ def test_the_question_browser_finds_the_rows_on_which_they_split(page):
     assert "3 of 6 questions" in page.inner_text("#matches")
 
 
-@pytest.mark.slow
 def test_import_and_rescore_take_a_panel(memtrial):
     Path("mine.jsonl").write_text(json.dumps({"question_id": "c1-q0", "hypothesis": "Lyon"}))
     first = ("--dataset", dataset(1, 2), "--category", "single_hop", "--judge", SPEC["judge"])

@@ -91,7 +91,7 @@ def test_one_system_runs_twice_under_labels_and_top_k_is_enforced():
     name = adapter(system := notebook())
     trial = work(systems=[{"name": name, "label": "A", "top_k": 2}, {"name": name, "label": "B"}])
     assert {(row["system"], row["memories"]) for row in rows()} == {("A", 2), ("B", 6)}
-    assert len(system.filled()) == 4
+    assert len(system.filled()) == 2
     assert [each.knobs.get("top_k") for each in trial.summary().systems] == [2, None]
 
 

@@ -8,6 +8,8 @@ from memtrial import About, Memory, OperatorError, System
 from tests.commands import finish, start
 from tests.running import PRICES, adapter, dataset, errors, resume, rows, work
 
+pytestmark = pytest.mark.slow
+
 
 def plain_list():
     class PlainList(System):
@@ -105,7 +107,6 @@ def test_calls_through_the_meter_count_without_a_flag(model_server, when, says, 
         assert (cost.ingest.calls, cost.retrieve.calls) == ((6, 0) if when == "add" else (0, 6))
 
 
-@pytest.mark.slow
 @pytest.mark.long
 def test_a_store_in_memory_is_searched_by_the_dask_worker_that_filled_it(prefect_server):
     Path("mine.py").write_text(

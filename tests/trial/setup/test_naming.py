@@ -11,6 +11,8 @@ from memtrial.deployments.given import requested
 from memtrial.trial.setup.prepare import prepare
 from tests.running import dataset, notebook, resume, rows, spec_file, work, work_through
 
+pytestmark = pytest.mark.slow
+
 NAME = "mylib.adapter:Mine"
 MINE = """
 import memtrial
@@ -110,7 +112,6 @@ def test_a_wrong_name_is_explained(offline, name, message):
     assert message in offline("plan", "-s", name).ok(2).err
 
 
-@pytest.mark.slow
 def test_every_command_takes_a_module(memtrial):
     Path("mylib/adapter.py").write_text(
         "from memtrial.adapters.memory.systems.bm25 import BM25\nclass Mine(BM25): pass"

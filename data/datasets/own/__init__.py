@@ -1,0 +1,1 @@
+"""memtrial's own format, for the user's conversations and the demo."""

@@ -1,0 +1,1 @@
+"""A trial's stores: their records, and opening, searching and dropping them."""
