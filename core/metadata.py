@@ -9,6 +9,7 @@ from .spec import ListPrice, Spec
 
 FORMAT_VERSION = 2
 KindName = Literal["benchmark", "rank", "probe"]
+Recommendable = Literal["stores", "own_reader"]
 
 
 class DatasetInfo(BaseModel):
@@ -97,6 +98,8 @@ class Metadata(BaseModel):
     attempts: list[AttemptInfo] = []
     # By label: a digest of each of the user's own files behind that system.
     code: dict[str, dict[str, str]] = {}
+    # By label: the keys of an entry that were left open, and hold its adapter's recommendation.
+    recommended: dict[str, list[Recommendable]] = {}
     # The list prices of the trial's models, from the day on which each was first used.
     prices: dict[str, ListPrice | None] = {}
     # The first conversation of each group, where the selection alone does not give them.

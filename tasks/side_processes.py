@@ -71,7 +71,7 @@ class _Processes:
     def __init__(self, count: int) -> None:
         command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
         options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         # In a group of their own, Ctrl-C reaches them only as the attempt's stop.
         self._all = [subprocess.Popen(command, process_group=0, **options) for _ in range(count)]
         self._idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
@@ -86,7 +86,7 @@ class _Processes:
             pickle.dump((work, str(attempt.folder.path), attempt.id, unit, again), process.stdin)
             process.stdin.flush()
             result: Outcome | Exception = pickle.load(process.stdout)
-        except (EOFError, ValueError, BrokenPipeError):
+        except (EOFError, ValueError, BrokenPipeError, pickle.UnpicklingError):
             raise Stopped(
                 f"The process that was working on {unit.system} died, perhaps for want of memory. "
                 "What is written is safe: resume."

@@ -1,6 +1,7 @@
 """Computing in other processes changes no row, and a reranker holds up no other system."""
 
 import gc
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +47,9 @@ def test_baselines_run_elsewhere_with_the_same_rows_and_a_users_system_stays(
     assert results() == results("here") and not started()
 
 
-def test_a_process_that_dies_stops_the_trial_and_writes_no_zero():
+def test_a_process_that_dies_stops_the_trial_and_writes_no_zero(monkeypatch):
+    # Users add a Path there, which Python passes over.
+    monkeypatch.setattr(sys, "path", [*sys.path, Path("mine")])
     with begun() as attempt:
         side_processes.start(attempt)
         [process] = started()

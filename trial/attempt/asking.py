@@ -1,6 +1,6 @@
 """Asking a reader or a judge so that no reply is paid for twice."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from os.path import commonprefix
@@ -47,9 +47,6 @@ def ask_for(
         return CallRow(stage=stage, **unit.whose(id), conversation_id=conversations[id], model="")
 
     journal = Journal(attempt.folder.journal(stage, unit))
-    not_asked = attempt.checklist.not_asked(unit)
-    left_out = {call: CallFailed("not asked") for call in prompts if call[0] in not_asked}
-    prompts = {call: prompt for call, prompt in prompts.items() if call not in left_out}
     takes_cut = stage != "judge" or attempt.protocol.cuts_verdicts(model)
     name = task_name(stage, unit)
     asker = Asker(
@@ -62,8 +59,9 @@ def ask_for(
         _sharing(attempt, stage, unit),
         (attempt.outbox, name, unit) if attempt.spec.batch else None,
         partial(attempt.activity.replies.__setitem__, name),
+        attempt.checklist.not_asked(unit),
     )
-    return asker.ask(model, prompts, retry_rejected=not again) | left_out
+    return asker.ask(model, prompts, retry_rejected=not again)
 
 
 def task_name(stage: Stage, unit: Unit) -> str:
@@ -89,7 +87,8 @@ class Asker:
 
     `takes_cut` says whether a reply that reached its token cap is of any use. With `batch`, which
     is an outbox and the task's name and unit, calls are posted there instead of being made.
-    `on_reply` is told how many prompts have one so far.
+    `on_reply` is told how many prompts have one so far. The questions that are `not_asked` get only
+    a reply that is already in the journal.
     """
 
     pool: ModelPool
@@ -101,6 +100,7 @@ class Asker:
     sharing: Sharing | None = None
     batch: tuple[Outbox, str, Unit] | None = None
     on_reply: Callable[[int], None] = lambda count: None
+    not_asked: Collection[str] = ()
 
     def ask(
         self, model: ModelSpec, prompts: Mapping[Call, Prompt], retry_rejected: bool = True
@@ -130,6 +130,8 @@ class _Asking:
     def replies(self) -> Replies:
         asker = self._asker
         self._replies |= self._usable(asker.journal.read(), own=True)
+        left_out = (call for call in self._missing() if call[0] in asker.not_asked)
+        self._replies |= dict.fromkeys(left_out, CallFailed("not asked"))
         while self._missing():
             if asker.sharing:
                 self._send_unclaimed(asker.sharing)

@@ -43,6 +43,12 @@ def carried(request: Request, path: Path) -> Iterator[Request]:
         metadata = folder.metadata()
         if [each.trial for each in metadata.carried_from] != [s.metadata.id for s in sources]:
             raise InputError(f"{path} holds another trial. Choose a new folder with -o.")
+        for label in request.redo:
+            if any(label in each.systems for each in metadata.carried_from):
+                raise InputError(
+                    f"{path} has already carried {label} over. For --redo, choose a new folder "
+                    "with -o."
+                )
         yield as_resume(request, metadata.spec.systems)
 
 

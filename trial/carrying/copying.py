@@ -109,12 +109,23 @@ class _Copy:
             self._journal("judge", tier, self._judges_calls(source, tier), ids)
 
         answers = source.rows("answer", tier, AnswerRow, self._questions)
+        is_judged_alike = is_graded_alike and judges(source.metadata) == judges(self._metadata)
+        self._own_verdicts(source, tier, ids & _ids(answers), is_judged_alike)
         if len(answers) < len(self._questions) or (missing and not has_answers_given):
             return False
         upstream = save_answers(self._folder, tier, answers, key("answer", tier), upstream.digest)
-        if not (is_graded_alike and judges(source.metadata) == judges(self._metadata)):
-            return False
-        return self._verdicts(source, tier, answers, upstream) and not upstream.failed
+        is_judged = is_judged_alike and self._verdicts(source, tier, answers, upstream)
+        return is_judged and not upstream.failed
+
+    def _own_verdicts(
+        self, source: Source, tier: Unit, ids: set[str], is_judged_alike: bool
+    ) -> None:
+        """Keep the user's, of these answers. Another judge is only compared with them."""
+        self.verdicts += (
+            each if is_judged_alike else each.model_copy(update={"only_compared": True})
+            for each in source.spec.verdicts
+            if each.row[:3] == (tier.system, tier.budget, tier.run) and each.question_id in ids
+        )
 
     def _verdicts(
         self, source: Source, tier: Unit, answers: list[AnswerRow], upstream: Stamp
@@ -127,10 +138,6 @@ class _Copy:
         failed = sum(row.score is None for row in rows)
         stamp = Stamp(self._checklist.key("judge", tier), upstream.digest, failed=failed)
         write_shard(self._folder.shard("judge", tier), JudgeRow, rows, stamp)
-        whose, ids = (tier.system, tier.budget, tier.run), _ids(rows)
-        self.verdicts += (
-            v for v in source.spec.verdicts if v.row[:3] == whose and v.question_id in ids
-        )
         return not failed
 
     def _judges_calls(self, source: Source, tier: Unit) -> Iterator[CallRow]:

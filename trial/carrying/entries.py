@@ -27,11 +27,8 @@ def chosen_entries(held: Sequence[SystemSpec], request: Request) -> list[SystemS
         return list(held)
     chosen = [each for asked in request.spec.systems for each in _meant(asked, held, request)]
     labels = [each.label for each in held]
-    if request.whole or not all(
-        each.name in request.adapter_files and each.label in labels for each in chosen
-    ):
-        return chosen
-    return list({each.label: each for each in (*held, *chosen)}.values())
+    is_own = all(each.name in request.adapter_files and each.label in labels for each in chosen)
+    return _once(*held, *chosen) if is_own and not request.whole else _once(*chosen)
 
 
 def as_resume(request: Request, held: Sequence[SystemSpec]) -> Request:
@@ -40,9 +37,14 @@ def as_resume(request: Request, held: Sequence[SystemSpec]) -> Request:
     if request.labels and not request.whole:
         meant = (each for asked in spec.systems for each in _meant(asked, held, request))
         fields = {name: getattr(spec, name) for name in spec.model_fields_set - {"systems"}}
-        named = [each for each in meant if each.name in names]
+        named = _once(*(each for each in meant if each.name in names))
         spec = Spec.parse(fields | ({"systems": named} if named else {}), "")
     return replace(request, spec=spec, sources=(), redo=())
+
+
+def _once(*entries: SystemSpec) -> list[SystemSpec]:
+    """The last entry of each label. A bare name may stand for one that is also written out."""
+    return list({each.label: each for each in entries}.values())
 
 
 def _meant(asked: SystemSpec, held: Sequence[SystemSpec], request: Request) -> list[SystemSpec]:
@@ -63,7 +65,7 @@ def holds(entry: SystemSpec, source: Source, request: Request, is_checked: bool)
     old = source.entries.get(label)
     if not old or label in request.redo or as_recorded(entry, old).identity != old.identity:
         return False
-    if entry.given:
+    if entry.given and (entry.traits.imported or not is_named(entry, request)):
         return True
     if known.is_mixed(label) or "filled" not in known.outcomes(label):
         return False
@@ -84,6 +86,11 @@ def holds(entry: SystemSpec, source: Source, request: Request, is_checked: bool)
             *(label, shlex.quote(label)),
         )
     return True
+
+
+def to_measure(entry: SystemSpec) -> SystemSpec:
+    """The entry of a system whose rows do not hold. One that was replayed is run again."""
+    return entry if entry.traits.imported else entry.model_copy(update={"given": None})
 
 
 def is_named(entry: SystemSpec, request: Request) -> bool:

@@ -11,18 +11,18 @@ from ...core.rows import QuestionRow
 from ...core.spec import Spec, SystemSpec
 from ...data.datasets import Dataset, open_dataset
 from ...data.datasets.registry import benchmark_of
-from ...scoring.protocols.protocol import load_protocol
+from ...scoring.protocols.protocol import Protocol, load_protocol
 from ..folder.layout import Folder
 from ..setup.changes import overrides
 from ..setup.ordering import arranged
 from ..setup.provenance import describe, new_metadata, protocol_info
-from ..setup.recommended import as_recorded, with_recommendations
+from ..setup.recommended import as_recorded, recommended_keys, with_recommendations
 from ..setup.request import Request
 from ..setup.resolve import Resolved, require_same_reading
 from ..setup.selection import select
 from .comparable import SELECTION, conditions, require_comparable, require_one_meaning
-from .entries import chosen_entries, holds, is_named
-from .source import Source
+from .entries import chosen_entries, holds, is_named, to_measure
+from .source import Source, grading
 
 # By label: the sources whose rows are that system's.
 Holders = dict[str, list[Source]]
@@ -32,7 +32,7 @@ def merge(sources: Sequence[Source], request: Request, folder: Folder) -> tuple[
     """Writes nothing. The dataset is read only if the questions are not those of a source."""
     require_comparable(sources, Spec.model_fields if request.whole else _typed(request))
     spec = _merged_spec(sources, request)
-    metadata, questions = _selected(sources, request, spec)
+    metadata, protocol, questions = _selected(sources, request, spec)
     same_data = [
         each for each in sources if each.metadata.dataset.sha256 == metadata.dataset.sha256
     ]
@@ -46,14 +46,16 @@ def merge(sources: Sequence[Source], request: Request, folder: Folder) -> tuple[
     systems = tuple(
         as_recorded(entry, holders[entry.label][0].entries[entry.label])
         if entry.label in holders
-        else entry
+        else to_measure(entry)
         for entry in spec.systems
     )
     ids = {row.question_id for row in questions}
     aside = tuple(id for id in spec.set_aside if id in ids)
-    spec = spec.model_copy(update={"systems": systems, "set_aside": aside})
-    metadata.spec = with_recommendations(spec, holders, questions, request.adapter_files)
+    held = spec.model_copy(update={"systems": systems, "set_aside": aside})
+    metadata.spec = with_recommendations(held, holders, questions, request.adapter_files)
+    metadata.recommended = recommended_keys(spec, metadata.spec)
     _inherit(metadata, sources, holders)
+    metadata = _described(metadata, protocol, sources[0].metadata)
     return Resolved(folder, metadata, questions, request.adapter_files), holders
 
 
@@ -69,7 +71,7 @@ def _merged_spec(sources: Sequence[Source], request: Request) -> Spec:
         fields |= {key: getattr(source.spec, key) for key in keys}
         fields |= {k: fields.get(k, {}) | getattr(source.spec, k) for k in ("prices", "fees")}
     fields["set_aside"] = tuple(dict.fromkeys(id for each in sources for id in each.spec.set_aside))
-    held = {each.label: each for source in reversed(sources) for each in source.spec.systems}
+    held = {each.label: each for source in reversed(sources) for each in source.as_asked()}
     in_order = dict.fromkeys(label for source in sources for label in source.entries)
     systems = _checked(chosen_entries([held[label] for label in in_order], request), request)
     fields["fees"] = {k: v for k, v in fields["fees"].items() if k in {s.label for s in systems}}
@@ -98,7 +100,7 @@ def _checked(entries: list[SystemSpec], request: Request) -> tuple[SystemSpec, .
 
 def _selected(
     sources: Sequence[Source], request: Request, spec: Spec
-) -> tuple[Metadata, list[QuestionRow]]:
+) -> tuple[Metadata, Protocol, list[QuestionRow]]:
     first = sources[0].metadata
     dataset = _dataset_if_in_doubt(sources, request, spec)
     is_same = dataset is None or dataset.sha256 == first.dataset.sha256
@@ -119,7 +121,16 @@ def _selected(
         require_same_reading(sources[0].folder, metadata, dataset, whole=True)
         selection = select(dataset, spec, protocol.counts, not all(s.given for s in spec.systems))
         metadata.dataset, questions = selection.dataset, arranged(selection.questions, metadata)
-    return describe(spec, metadata.dataset, protocol, metadata), questions
+    return metadata, protocol, questions
+
+
+def _described(metadata: Metadata, protocol: Protocol, first: Metadata) -> Metadata:
+    """With its models' settings. A replay's reader may have answered under another protocol."""
+    if metadata.replay_of and metadata.spec.reader == first.spec.reader:
+        metadata.models = dict(first.models)
+        if grading(metadata) == grading(first):
+            metadata.protocol.departures = first.protocol.departures
+    return describe(metadata.spec, metadata.dataset, protocol, metadata)
 
 
 def _dataset_if_in_doubt(sources: Sequence[Source], request: Request, spec: Spec) -> Dataset | None:

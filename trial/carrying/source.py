@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...core.errors import InputError
-from ...core.former_defaults import as_begun
+from ...core.former_defaults import as_begun, as_chosen
 from ...core.metadata import Metadata
 from ...core.rows import CallRow, IngestRow, QuestionRow, Row, Stage
 from ...core.spec import SystemSpec
@@ -43,6 +43,14 @@ class Source:
     @cached_property
     def identities(self) -> Identities:
         return Identities(self.folder, self.metadata)
+
+    def as_asked(self) -> list[SystemSpec]:
+        """Its entries, without what their adapters recommended."""
+        left_open = self.metadata.recommended
+        return [
+            entry.model_copy(update=dict.fromkeys(left_open.get(entry.label, ())))
+            for entry in as_chosen(self.metadata).systems
+        ]
 
     def as_run(self, label: str) -> SystemSpec:
         """Its entry, with the defaults of the format that it began in."""

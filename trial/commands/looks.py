@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Collection, Iterator
+from itertools import product
+from typing import get_args
 
-from ...core.rows import QuestionRow
+from ...core.rows import QuestionRow, Stage
 from ...scoring.decisions.settling import findings
 from ...scoring.summary import level_name, some
 from ..attempt.attempt import Attempt
+from ..folder.layout import tiers, units
 from ..read.trial import Trial
 
 log = logging.getLogger("memtrial")
@@ -40,9 +43,19 @@ def rounds(attempt: Attempt) -> Iterator[Collection[str]]:
         if not open_points or look + 1 == len(settling.looks):
             said = some(open_points or [words for _, words in found]) or "no system is ranked"
             settling.outcome = _outcome(settling.looks, look, not open_points, said, summary.level)
+            _remove_carried(attempt, attempt.groups.keys() - groups)
             attempt.folder.save_questions(taken)
             return
         log.info("After %d conversations, %s.", settling.looks[look], some(open_points))
+
+
+def _remove_carried(attempt: Attempt, groups: Collection[str]) -> None:
+    """Remove what `--from` brought for groups that were not taken, so that no cost counts it."""
+    folder, spec = attempt.folder, attempt.spec
+    for unit in units(spec, groups if attempt.metadata.carried_from else ()):
+        for stage, each in product(get_args(Stage), {unit, *tiers(spec, unit)}):
+            folder.shard(stage, each).unlink(missing_ok=True)
+            folder.journal(stage, each).unlink(missing_ok=True)
 
 
 def _of_first(conversations: int, rows: list[QuestionRow]) -> list[QuestionRow]:

@@ -109,6 +109,7 @@ def _resolve_copy(source: Folder, new: Folder, request: Request, rereads: bool) 
         metadata.settling = old.settling.model_copy(update={"outcome": stopped})
     metadata.prices = dict(old.prices)
     metadata.claims, metadata.errata = old.claims, old.errata
+    metadata.code, metadata.recommended = old.code, old.recommended
     if not rereads:
         metadata.models |= {role: sent for role, sent in old.models.items() if role == "reader"}
     if protocol.name != old.protocol.name:

@@ -4,15 +4,17 @@ A report loads no adapter, and a resume must go on as the trial began.
 """
 
 from collections.abc import Collection, Sequence
+from typing import get_args
 
 from ...adapters.memory.contract import System
 from ...core.errors import InputError
+from ...core.metadata import Recommendable
 from ...core.rows import QuestionRow
 from ...core.spec import Spec, SystemSpec
 from ...data.speakers import ASSISTANT, PROMPT
 from ..attempt.adapter import load_adapter
 
-RECORDED = ("stores", "own_reader")
+RECORDED: tuple[Recommendable, ...] = get_args(Recommendable)
 
 
 def as_recorded(asked: SystemSpec, recorded: SystemSpec) -> SystemSpec:
@@ -30,6 +32,15 @@ def with_recommendations(
         for system in spec.systems
     )
     return spec.model_copy(update={"systems": systems})
+
+
+def recommended_keys(asked: Spec, recorded: Spec) -> dict[str, list[Recommendable]]:
+    """By label, the keys that were left open and have been filled in."""
+    found = {
+        one.label: [key for key in RECORDED if getattr(one, key) != getattr(other, key)]
+        for one, other in zip(asked.systems, recorded.systems, strict=True)
+    }
+    return {label: keys for label, keys in found.items() if keys}
 
 
 def with_own_reader(entry: SystemSpec, system: type[System]) -> SystemSpec:

@@ -19,7 +19,7 @@ from ..folder.shards import read_stamp
 from .changes import difference, extend, has_replied, refuse
 from .ordering import arranged, grown
 from .provenance import describe
-from .recommended import with_recommendations
+from .recommended import recommended_keys, with_recommendations
 from .request import Request
 from .selection import select
 
@@ -48,9 +48,9 @@ class Resolved:
 def resolve(request: Request, folder: Folder) -> Resolved:
     trial = _resumed(request, folder) if folder.is_trial() else _begun(request, folder)
     begun = [system.label for system in folder.metadata().spec.systems] if folder.is_trial() else []
-    trial.metadata.spec = with_recommendations(
-        trial.metadata.spec, begun, trial.questions, request.adapter_files
-    )
+    asked = trial.metadata.spec
+    trial.metadata.spec = with_recommendations(asked, begun, trial.questions, request.adapter_files)
+    trial.metadata.recommended |= recommended_keys(asked, trial.metadata.spec)
     labels = [system.label for system in trial.metadata.spec.systems]
     for label in sorted(trial.metadata.spec.fees.keys() - set(labels)):
         raise InputError(f'fees: no system is labelled "{label}".{suggest(label, labels)}')
