@@ -7,9 +7,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parents[1]
 MEMTRIAL = (sys.executable, "-P", "-m", "memtrial")
@@ -17,7 +20,7 @@ MEMTRIAL = (sys.executable, "-P", "-m", "memtrial")
 
 @dataclass(frozen=True)
 class Measured:
-    """`megabytes` is the peak memory of the largest process."""
+    """`megabytes` is the peak memory of the command and its side processes together."""
 
     seconds: float
     megabytes: float
@@ -27,12 +30,26 @@ def measure(*command: object) -> Measured:
     with tempfile.TemporaryFile() as output:
         started = time.monotonic()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - started
+        with ThreadPoolExecutor(1) as pool:
+            together = pool.submit(_peak_together, psutil.Process(process.pid))
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.monotonic() - started
         if status:
             output.seek(0)
             sys.exit(f"{command} failed:\n{output.read().decode()[-3000:]}")
-    return Measured(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    largest = usage.ru_maxrss * (1 if sys.platform == "darwin" else 2**10)
+    return Measured(seconds, max(largest, together.result()) / 2**20)
+
+
+def _peak_together(process: psutil.Process) -> int:
+    """In resident bytes, sampled twice a second. Prefect's server is left out."""
+    peak = 0
+    while process.is_running():
+        with suppress(psutil.Error):
+            side = [p for p in process.children() if "side_processes" in " ".join(p.cmdline())]
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *side)))
+        time.sleep(0.5)
+    return peak
 
 
 @contextmanager
