@@ -62,7 +62,7 @@ def test_the_manuals_notebook_runs_in_a_kernel_on_one_server(model_server, cell)
     assert cell(define) == {}
     shown = cell(trial)
     assert shown.keys() == {"text/html", "text/plain"}, shown
-    assert "<td>Overlap</td>" in shown["text/html"] and "Overlap, bm25" in shown["text/plain"]
+    assert ">Overlap</td>" in shown["text/html"] and "Overlap, bm25" in shown["text/plain"]
     [server] = eval(cell(SERVERS)["stdout"])
 
     assert cell(define) == {} and cell(trial) == shown
