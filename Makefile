@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 # uv installs in seconds where pip takes minutes. It uses the system's certificates and pip's index.
 export UV_SYSTEM_CERTS ?= 1
+# uv leaves compiling to the first import. With no cache, each command compiles Prefect again.
+unexport PYTHONDONTWRITEBYTECODE
 INDEX = $(or $(PIP_INDEX_URL),$(shell "$(BIN)/pip" config get global.index-url 2>/dev/null))
 INSTALL = "$(BIN)/uv" pip install -q -p .venv $(addprefix --default-index ,$(INDEX)) -c requirements.lock
 # mypy and import-linter need the package's folder to be called memtrial.

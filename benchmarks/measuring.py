@@ -54,9 +54,10 @@ def _peak_together(process: psutil.Process) -> int:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """A working folder with its own Prefect database."""
+    """A working folder with its own Prefect database, and Python's bytecode cache on."""
     with tempfile.TemporaryDirectory() as folder:
-        os.environ.pop("PREFECT_API_URL", None)
+        for name in ("PREFECT_API_URL", "PYTHONDONTWRITEBYTECODE"):
+            os.environ.pop(name, None)
         os.environ["PREFECT_HOME"] = f"{folder}/prefect"
         yield Path(folder)
 
