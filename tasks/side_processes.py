@@ -38,7 +38,12 @@ def start(attempt: Attempt) -> None:
             # The calls keep a core of their own.
             cores = (os.cpu_count() or 1) - bool(attempt.metadata.models)
             _running[attempt.id] = _Processes(max(1, min(cores, MOST_PROCESSES)))
-            attempt.on_leaving.append(lambda: _running.pop(attempt.id).close())
+            attempt.on_leaving.append(lambda: stop(attempt))
+
+
+def stop(attempt: Attempt) -> None:
+    if processes := _running.pop(attempt.id, None):
+        processes.close()
 
 
 def perform(work: Work, attempt: Attempt, unit: Unit, again: bool) -> Outcome:

@@ -27,6 +27,8 @@ def task_runner(attempt: Attempt) -> Iterator[TaskRunner[Any]]:
         side_processes.start(attempt)
         with ThreadPoolTaskRunner[Any](max_workers=MOST_THREADS) as threads:
             yield threads
+        # Aggregation comes next, and needs the memory.
+        side_processes.stop(attempt)
     else:
         with _dask(attempt, attempt.spec.dask) as cluster:
             yield cluster

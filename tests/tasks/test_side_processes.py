@@ -14,6 +14,7 @@ from memtrial.adapters.memory.registry import load_system
 from memtrial.adapters.models.encoders import rerank
 from memtrial.core.computing import GC_THRESHOLDS, seldom_collecting
 from memtrial.core.errors import Stopped
+from memtrial.flows.engine.runners import task_runner
 from memtrial.tasks import side_processes
 from memtrial.tasks.ingest import ingest
 from memtrial.tasks.retrieve import retrieve
@@ -57,6 +58,13 @@ def test_a_process_that_dies_stops_the_trial_and_writes_no_zero(monkeypatch):
         with pytest.raises(Stopped, match="died"):
             side_processes.perform(ingest, attempt, next(attempt.checklist.units()), False)
     assert {row["error_type"] for row in rows()} == {None}
+
+
+def test_the_processes_end_with_the_tasks_and_leave_their_memory_to_aggregation():
+    with begun() as attempt:
+        with task_runner(attempt):
+            assert started()
+        assert not started()
 
 
 def test_another_system_is_searched_while_a_reranker_works(monkeypatch):
