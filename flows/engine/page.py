@@ -56,7 +56,9 @@ class Page:
 
     def show_results(self, results: Results[Any], summary: AnySummary) -> None:
         """The main table and a link to the report, both in the log and as artifacts."""
-        console = Console(file=(tables := io.StringIO()), width=LOG_WIDTH, color_system=None)
+        tables = io.StringIO()
+        # In a notebook, rich would show the tables there and write nothing to the file.
+        console = Console(file=tables, width=LOG_WIDTH, color_system=None, force_jupyter=False)
         for grid in results.main_grids(summary):
             print_grid(console, grid)
         if shown := tables.getvalue().strip():
