@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from tests.commands import SuiteServer, run_command
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 switch_telemetry_off()
+# A shell's background job ignores SIGINT, and so would the processes that tests stop with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No test may reach a real service with the developer's own keys.
 OUTSIDE = re.compile(

@@ -51,10 +51,7 @@ def clean_run(model_server):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_new_calls_and_loses_no_reply(clean_run, model_server, stop):
     model_server.latency = 0.3
-    # A suite that runs as a shell's background job ignores SIGINT, and would pass that on.
-    process = start(
-        "run", "spec.yaml", "-o", "t", preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL)
-    )
+    process = start("run", "spec.yaml", "-o", "t")
     until(lambda: model_server.count >= 4)
     process.send_signal(stop)
     sent = time.time()
