@@ -20,12 +20,9 @@ class Glance:
     notes: list[str]
 
     def text(self) -> str:
-        from rich.console import Console
+        from .formats.terminal import print_grid, say, text_console
 
-        from .formats.terminal import print_grid, say
-
-        text = io.StringIO()
-        console = Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False)
+        console = text_console(text := io.StringIO(), _WIDTH)
         for line in (self.stamp, self.setting, self.verdict):
             say(console, line)
         print_grid(console, self.grid)

@@ -15,13 +15,12 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.runtime import deployment, flow_run
 from prefect.states import Failed
-from rich.console import Console
 
 from ...core.errors import InputError, MemtrialError, OperatorError
 from ...core.settings import redact
 from ...report.formats.comment import render_comment
 from ...report.formats.markdown import escape
-from ...report.formats.terminal import print_grid
+from ...report.formats.terminal import print_grid, text_console
 from ...trial.read.compare import compare_trials
 from ...trial.read.kind import AnySummary, Results
 from .advice import for_the_ui
@@ -56,9 +55,7 @@ class Page:
 
     def show_results(self, results: Results[Any], summary: AnySummary) -> None:
         """The main table and a link to the report, both in the log and as artifacts."""
-        tables = io.StringIO()
-        # In a notebook, rich would show the tables there and write nothing to the file.
-        console = Console(file=tables, width=LOG_WIDTH, color_system=None, force_jupyter=False)
+        console = text_console(tables := io.StringIO(), LOG_WIDTH)
         for grid in results.main_grids(summary):
             print_grid(console, grid)
         if shown := tables.getvalue().strip():

@@ -1,5 +1,6 @@
 """The summary in a terminal. Text is never read as markup, and no name or number is cut."""
 
+import io
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +18,11 @@ from ..tables.grids import Grid
 _PROSE_WIDTH = 100
 _FLIPS_SHOWN = 5
 _LOSSES_OF_A_REGRESSION = 25
+
+
+def text_console(text: io.StringIO, width: int) -> Console:
+    """A console that writes plain text there, also in a notebook, where rich would display it."""
+    return Console(file=text, width=width, color_system=None, force_jupyter=False)
 
 
 def print_summary(summary: Summary, console: Console | None = None) -> None:
