@@ -104,12 +104,3 @@ def storable(text: str) -> str:
 def for_terminal(text: str, stand_in: str = " ") -> str:
     """A server's error message or a file's name must not steer the terminal."""
     return "".join(character if character.isprintable() else stand_in for character in text)
-
-
-def money(dollars: float | None) -> str:
-    """Cents, or three significant digits below a dollar, so that no cost reads as zero."""
-    if dollars is None:
-        return "unknown"
-    if not 0 < dollars < 1:
-        return f"${dollars:,.2f}" if dollars else "$0"
-    return f"${dollars:.{2 - int(f'{dollars:.2e}'.partition('e')[2])}f}"

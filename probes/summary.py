@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from ..core.metadata import Metadata
 from ..core.rows import IngestRow
+from ..core.wording import some
 from ..scoring.gates import versions_gate
-from ..scoring.summary import Gate, Part, Spend, some
+from ..scoring.summary import Gate, Part, Spend
 
 
 class StoreSummary(Part):

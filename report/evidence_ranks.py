@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..scoring.summary import some
+from ..core.wording import some
 from .wording import plural
 
 # What `describe_ranks` reads of the view `rows`.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ..core.text import money as money
+from ..core.wording import money as money
 from ..scoring import metrics
 from ..scoring.graders.grader import FIGURES
 from ..scoring.summary import Cause, Entry, Gate, Mean, Spend, Standing, Summary

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.metadata import Metadata
 from ..core.spec import Spec
+from ..core.wording import some
 from ..data.datasets.own.note import generated_label
 from ..data.datasets.registry import benchmark_of
 from .pricing.prices import price_of, prices_of
-from .summary import Standing, entry_name, some
+from .summary import Standing, entry_name
 from .tallies import MAX_FAILED, Adjustment, CallTally, SystemTally, Tally
 
 MOST_QUOTED = 240

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from ..core.metadata import Metadata
-from .summary import Entry, entry_name, some
+from ..core.wording import some
+from .summary import Entry, entry_name
 from .tallies import Tally
 from .views import Connection, query, read_sql
 

@@ -4,7 +4,6 @@ Its JSON is `report --json`. An entry is a system at a budget; `budget` is None 
 a system that takes none. Scores and shares lie in 0..1, and None always means "no figure", never 0.
 """
 
-from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
@@ -12,7 +11,6 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from ..core.metadata import Metadata
 from ..core.spec import Spec, Workload
 
-MOST_NAMED = 8
 Key = tuple[str, int | None]
 Cause = Literal[
     "system_failed",
@@ -42,12 +40,6 @@ class Entry(Part):
 def key_name(key: Key) -> str:
     system, budget = key
     return f"{system} at {budget}" if budget else system
-
-
-def some(names: Sequence[str]) -> str:
-    """The first few names, and how many more there are."""
-    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
 
 
 def level_name(level: float) -> str:

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ...core.text import money
+from ...core.wording import money
 from ...report.wording import duration, plural
 from ...trial.commands.plan import CALL_SECONDS, plan
 from ...trial.setup.request import Request

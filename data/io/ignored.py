@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from ...core.errors import InputError
+from ...core.wording import some
 from .fields import Asked, Row, quoted
 
 log = logging.getLogger("memtrial")
@@ -39,9 +40,8 @@ class Ignored:
         if self._misspelt:
             raise self._misspelt
         if names := list(self._names):
-            more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
-            listed = ", ".join(names[:MOST_NAMED])
-            log.warning("%s: these columns or fields were ignored: %s%s.", source, listed, more)
+            listed = some(names, MOST_NAMED)
+            log.warning("%s: these columns or fields were ignored: %s.", source, listed)
 
 
 def rows_read(value: object) -> Iterator[Row]:

@@ -5,7 +5,8 @@ from typing import get_args
 
 from ...core.metadata import Metadata
 from ...core.rows import IngestRow
-from ...scoring.summary import Part, Spend, some
+from ...core.wording import some
+from ...scoring.summary import Part, Spend
 from ..records import Probe, ProbeKind
 from ..rows import ProbeRow, Verdict
 from ..summary import StoreSummary, coverage_gate, gate, handicaps, version_gates

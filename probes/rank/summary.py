@@ -8,9 +8,10 @@ import numpy as np
 
 from ...core.metadata import Metadata
 from ...core.rows import IngestRow
+from ...core.wording import some
 from ...scoring.caveats import shortened
 from ...scoring.statistics.estimates import ALPHA, Values, estimate, holm, sign_flip_p
-from ...scoring.summary import Gate, Pair, Part, Spend, some
+from ...scoring.summary import Gate, Pair, Part, Spend
 from ...scoring.tallies import MAX_FAILED
 from ..patterns import facts_giving
 from ..records import Corpus, Material

@@ -5,18 +5,9 @@ from dataclasses import dataclass
 from math import ceil, floor
 
 from ...core.spec import Fees, Workload
-from ...core.text import money
+from ...core.wording import money, some
 from ..statistics.sample import Sample, as_pairs
-from ..summary import (
-    Candidate,
-    Cost,
-    Recommendation,
-    Standing,
-    Summary,
-    entry_name,
-    level_name,
-    some,
-)
+from ..summary import Candidate, Cost, Recommendation, Standing, Summary, entry_name, level_name
 
 _STATE_FEES = "State a hosted system's fees, or a model's price, in the spec"
 

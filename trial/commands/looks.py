@@ -6,8 +6,9 @@ from itertools import product
 from typing import get_args
 
 from ...core.rows import QuestionRow, Stage
+from ...core.wording import some
 from ...scoring.decisions.settling import findings
-from ...scoring.summary import level_name, some
+from ...scoring.summary import level_name
 from ..attempt.attempt import Attempt
 from ..folder.layout import tiers, units
 from ..read.trial import Trial
