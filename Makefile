@@ -9,7 +9,7 @@ INSTALL = "$(BIN)/uv" pip install -q -p .venv $(addprefix --default-index ,$(IND
 # mypy and import-linter need the package's folder to be called memtrial.
 LINKED = d=$$(mktemp -d) && trap 'rm -r "$$d"' EXIT && ln -s "$(CURDIR)" "$$d/memtrial" && cd "$$d"
 
-.PHONY: demo test test-slow test-long lint types imports check lock
+.PHONY: demo test test-slow test-long services lint types imports check lock
 
 demo: .venv/core
 	"$(BIN)/memtrial" run
@@ -17,11 +17,16 @@ demo: .venv/core
 test: .venv/installed
 	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile
 
-test-slow: .venv/installed
+test-slow: services
 	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile -m "(slow or live) and not long"
 
-test-long: .venv/installed
+test-long: services
 	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile -m long
+
+# All that the slow tests need, since no test may download.
+services: .venv/installed
+	for name in ollama postgres hindsight letta memu mcp models; do \
+		bash tests/live/services/$$name.sh install || exit; done
 
 check: lint types imports
 

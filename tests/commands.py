@@ -72,6 +72,11 @@ def until(condition, seconds=120, pause=0.05):
     return value
 
 
+def python_path(*folders):
+    """A PYTHONPATH that begins with these folders."""
+    return os.pathsep.join(map(str, filter(None, [*folders, os.environ.get("PYTHONPATH")])))
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

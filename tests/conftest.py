@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,8 @@ from memtrial.adapters.memory.loader import TELEMETRY_OFF
 from memtrial.core import host
 from memtrial.deployments.server import PREFECT_TELEMETRY_OFF
 from tests.browser import chromium, page  # noqa: F401
-from tests.commands import SuiteServer, run_command
+from tests.commands import SuiteServer, python_path, run_command
+from tests.loopback import sitecustomize as loopback
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -28,6 +30,8 @@ for name in filter(OUTSIDE.match, list(os.environ)):
     del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["PYTHONPATH"] = python_path(Path(loopback.__file__).parent)
 PUBLIC_DATA = (
     os.environ.get("MEMTRIAL_TEST_DATA") and Path(os.environ["MEMTRIAL_TEST_DATA"]).resolve()
 )
@@ -40,6 +44,14 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     # A test may load a system outside a trial, and so leave its loader open.
     for changes in list(host._in_force):
         changes.undo()
+
+
+@pytest.fixture(autouse=True)
+def on_loopback_only(pytestconfig):
+    """Fails a test that has tried to reach another host, itself or in a Python that it started."""
+    yield
+    tried = pytestconfig.stash[TRIED].read()
+    assert not tried, f"The test tried to leave loopback:\n{tried}"
 
 
 @pytest.fixture(scope="session")
@@ -60,9 +72,13 @@ def model_server(monkeypatch):
 
 
 SERVER = pytest.StashKey[SuiteServer]()
+TRIED = pytest.StashKey()
 
 
 def pytest_configure(config):
+    tried = config.stash[TRIED] = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
+    os.environ[loopback.NOTES] = tried.name
+    config.add_cleanup(tried.close)
     server = config.stash[SERVER] = SuiteServer(owned=not hasattr(config, "workerinput"))
     config.add_cleanup(server.stop)
     if server.owned and config.getoption("numprocesses", None):

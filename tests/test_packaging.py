@@ -18,6 +18,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = PROJECT["tool"]["setuptools"]["packages"]
 LAYERS = PROJECT["tool"]["importlinter"]["contracts"][0]["layers"]
 FOLDERS = set(re.findall(r"\w+", " ".join(LAYERS))) - {"kinds"}
+OFFLINE = ("-q", "--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check")
 FILES = [
     path.relative_to(ROOT)
     for folder in FOLDERS
@@ -63,10 +64,10 @@ def test_the_lock_file_holds_every_dependency_and_no_address():
 def install(source, folder):
     """A new environment that borrows the dependencies but not the checkout."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
-    subprocess.run([*pip, "install", "-q", "--no-deps", source], check=True)
     packages = next(folder.glob("lib/*/site-packages"))
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    pip = [folder / "bin" / "python", "-m", "pip", "install", "--ignore-installed"]
+    subprocess.run([*pip, *OFFLINE, source], check=True)
     assert (packages / "memtrial" / "py.typed").exists()
     assert not (packages / "memtrial" / "tests").exists()
 
@@ -87,7 +88,7 @@ def clone(tmp_path):
 def test_an_installed_wheel_runs_the_demo_with_no_server_and_serves(
     clone, tmp_path, prefect_server, monkeypatch
 ):
-    wheel = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, clone]
+    wheel = [sys.executable, "-m", "pip", "wheel", *OFFLINE, "-w", tmp_path, clone]
     subprocess.run(wheel, check=True)
     memtrial = install(next(tmp_path.glob("*.whl")), tmp_path / "venv")
     for name in [name for name in os.environ if name.startswith("PREFECT_")]:

@@ -4,16 +4,14 @@ import pytest
 from memtrial.core.errors import OperatorError
 from memtrial.trial.commands.conformance import check_conformance
 from tests.adapters.memory.stores import CAT, ScratchStore
-from tests.live.trials import run_conv_26
+from tests.running import dataset, rows, work
 
-pytestmark = [pytest.mark.live, pytest.mark.long]
+pytestmark = pytest.mark.live
 
 
-def test_part_of_conv_26_runs_end_to_end(letta, memtrial, public_data, tmp_path):
-    rows = run_conv_26(memtrial, public_data, tmp_path / "trial", "letta", "--questions", 20)
-    assert len(rows) == 20
-    # Exact recall is known only for a system that quotes the turns.
-    assert any(row["evidence_recall"] == 1 for row in rows)
+def test_a_short_trial_finds_the_evidence_and_leaves_no_archive(letta):
+    assert work(systems=["letta"], dataset=dataset(1)).summary().verified
+    assert "[1 March 2024 10:30] Ann: On trip0 of c1 I visited Lyon." in rows()[0]["context"]
     assert httpx.get(f"{letta}/v1/archives/").json() == []
 
 

@@ -1,24 +1,13 @@
 """The four real MCP servers, on a tiny history. basic-memory has the stand-in for its model."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 from memtrial import OperatorError, check_conformance
 from memtrial.adapters.memory.loader import load_system
-from tests.live.conftest import SERVICES
 from tests.probes.trials import probed
 from tests.running import dataset, rows, work
 
 pytestmark = pytest.mark.live
-
-
-@pytest.fixture(scope="module", autouse=True)
-def installed():
-    env = os.environ | {"MEMTRIAL_PYTHON": sys.executable}
-    subprocess.run(["bash", SERVICES / "mcp.sh", "install"], env=env, check=True)
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,8 @@ pytestmark = pytest.mark.live
 
 @pytest.mark.long
 def test_conv_26_runs_end_to_end_with_every_call_metered(
-    model_server, memtrial, public_data, tmp_path, monkeypatch
+    model_server, memtrial, public_data, tmp_path
 ):
-    # Where fastembed is installed, mem0 would download its files.
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     model_server.reply = extract
     folder = tmp_path / "trial"
     assert len(run_conv_26(memtrial, public_data, folder, "mem0")) == 199

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands import ROOT, Result
-from tests.live.conftest import SERVICES
+from tests.commands import ROOT, Result, python_path
 
 pytestmark = pytest.mark.live
 
@@ -16,14 +15,13 @@ pytestmark = pytest.mark.live
 @pytest.fixture
 def python(tmp_path):
     """Runs a module under that Python, by default outside the checkout."""
-    subprocess.run(["bash", SERVICES / "memu.sh", "install"], check=True)
     home = os.environ.get("MEMTRIAL_LIVE_HOME") or Path.home() / ".cache" / "memtrial-live"
     (path := tmp_path / "path").mkdir()
     (path / "memtrial").symlink_to(ROOT)
 
     def run(*arguments, cwd=None):
         command = [Path(home) / "memu" / "bin" / "python", "-P", "-m", *arguments]
-        env = os.environ | {"PYTHONPATH": str(path)}
+        env = os.environ | {"PYTHONPATH": python_path(path)}
         done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True)
         return Result(done.returncode, done.stdout, done.stderr)
 

@@ -23,8 +23,7 @@ def assert_sound(system, server, folder):
     assert probed(PORTS, system=system, wait=6).probes[0].verdict == "fabricated"
 
 
-def test_mem0_is_ranked_and_probed(model_server, tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+def test_mem0_is_ranked_and_probed(model_server, tmp_path):
     model_server.reply = extract
     assert_sound("mem0", model_server, tmp_path)
 

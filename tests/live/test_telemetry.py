@@ -7,23 +7,16 @@ import sys
 import pytest
 
 from memtrial.adapters.memory.loader import TELEMETRY_OFF
-from tests.commands import ROOT
+from tests.commands import ROOT, python_path
 from tests.servers.extraction import extract
 
 pytestmark = pytest.mark.live
 
 # In a process of its own, because Graphiti reports nothing once pytest is imported. PostHog is a
-# stand-in, LangSmith's address is on loopback, and any other connection is refused.
+# stand-in, and LangSmith's address is on loopback.
 PROGRAM = """
 import logging, os, pathlib, sys, unittest.mock
 
-def only_loopback(event, arguments):
-    if event == "socket.getaddrinfo" and arguments[0] not in ("127.0.0.1", "localhost", None):
-        os._exit(3)
-    if event == "socket.connect" and arguments[1][0] not in ("127.0.0.1", "::1"):
-        os._exit(3)
-
-sys.addaudithook(only_loopback)
 posthog = unittest.mock.MagicMock()
 sys.modules.update(posthog=posthog, fastembed=None, spacy=None)
 name = sys.argv[1]
@@ -52,7 +45,7 @@ def test_nothing_is_reported_and_the_programs_settings_stay(name, model_server, 
     model_server.reply = extract
     env = {key: value for key, value in os.environ.items() if key not in TELEMETRY_OFF} | {
         "HOME": str(tmp_path),
-        "PYTHONPATH": os.pathsep.join([*filter(None, [os.environ.get("PYTHONPATH")]), str(ROOT)]),
+        "PYTHONPATH": python_path(ROOT),
         "LANGSMITH_TRACING": "true",
         "LANGSMITH_ENDPOINT": f"{model_server.url}/langsmith",
     }

@@ -4,7 +4,6 @@ import logging
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,6 +13,7 @@ from memtrial.core.records import Query
 from memtrial.trial.commands.conformance import check_conformance
 from tests.adapters.memory.driving import former, handicaps
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
+from tests.commands import ROOT, python_path
 from tests.servers.extraction import extract
 from tests.servers.models import Fault
 
@@ -224,8 +224,7 @@ def test_nothing_is_written_outside_the_store(server, tmp_path):
         "from tests.adapters.memory.stores import CAT, ScratchStore\n"
         "assert ScratchStore('mem0', pathlib.Path('stores')).fill(CAT).memories()"
     )
-    root = str(Path(__file__).parents[4])
-    places = {"HOME": str(home), "TMPDIR": str(home), "PYTHONPATH": root}
+    places = {"HOME": str(home), "TMPDIR": str(home), "PYTHONPATH": python_path(ROOT)}
     subprocess.run([sys.executable, "-c", script], env=os.environ | places, check=True)
     assert [path.name for path in tmp_path.glob("home/*")] == []
     assert {path.name for path in tmp_path.iterdir()} == {"home", "stores"}
