@@ -23,9 +23,13 @@ SIDE_PROCESS = re.compile("loky|resource_tracker")
 
 @dataclass(frozen=True)
 class Measured:
-    """`megabytes` is the peak memory of the command and its side processes together."""
+    """`megabytes` is the peak memory of the command and its side processes together.
+
+    `cpu_seconds` includes every process that the command started and waited for.
+    """
 
     seconds: float
+    cpu_seconds: float
     megabytes: float
 
 
@@ -41,7 +45,8 @@ def measure(*command: object) -> Measured:
             output.seek(0)
             sys.exit(f"{command} failed:\n{output.read().decode()[-3000:]}")
     largest = usage.ru_maxrss * (1 if sys.platform == "darwin" else 2**10)
-    return Measured(seconds, max(largest, together.result()) / 2**20)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Measured(seconds, cpu_seconds, max(largest, together.result()) / 2**20)
 
 
 def _peak_together(process: psutil.Process) -> int:
