@@ -6,19 +6,17 @@ A new one is a subclass of `Grader`, and a line in `GRADERS`.
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, pairwise
+from itertools import chain
 from statistics import fmean, median_low
 from string import ascii_lowercase
 from typing import ClassVar, Protocol
-
-import regex
 
 from ..core.errors import CallFailed, InputError
 from ..core.records import Prompt, Question
 from ..core.rows import JudgeRow
 from .judge_replies import YES_NO, field_values, read_verdict
-from .metrics import METRICS, fama, pairs_in_order, same_answer, tau_norm
-from .typed_answers import is_right
+from .metrics import METRICS, fama, pairs_in_order, tau_norm
+from .typed_answers import chosen_letter, is_right, passes_letter_rule
 
 # The part of a grader that makes only one call.
 WHOLE = ""
@@ -151,6 +149,15 @@ _LIST_ITEM = re.compile(r"^[\s*#]*(?:\d+[.):]|[-*•])[\s*].*", re.MULTILINE)
 _BETWEEN_CLAUSES = re.compile(
     r"[,;:.!?](?:\s|$)|[，；。、→]|[-=]>|\s\(?\d+\)\s|\b(?:and|then|before|followed by)\b"
 )
+# "Before B, A" names the later event first, and so does "B after A".
+_BEFORE = re.compile(r"(?:^|(?<=[.!?] ))Before (?!th(?:at|is),)([^,.;]+), ([^,.;]+)")
+
+
+def _clauses(line: str) -> list[str]:
+    """The clauses of a line that say something, in the order in which they say it happened."""
+    mentioned = _BETWEEN_CLAUSES.split(_BEFORE.sub(r"\2, \1", line))
+    happened = (clause for each in mentioned for clause in reversed(each.split(" after ")))
+    return [clause for clause in happened if any(map(str.isalpha, clause))]
 
 
 class EventOrder(Rubric):
@@ -164,8 +171,7 @@ class EventOrder(Rubric):
         """The lines to match, each with its clauses. A list with a line for each event has none."""
         if len(listed := _LIST_ITEM.findall(answer.text)) >= len(_rubric_items(question)):
             return {line: [] for line in listed}
-        split = {line: _BETWEEN_CLAUSES.split(line) for line in answer.text.split("\n")}
-        said = {line: [c for c in split[line] if any(map(str.isalpha, c))] for line in split}
+        said = {line: _clauses(line) for line in answer.text.split("\n")}
         return {line: clauses if clauses[1:] else [] for line, clauses in said.items()}
 
     def value(self, question: Question, answer: Answer, take: Callable[[str], str | None]) -> float:
@@ -222,67 +228,16 @@ class TauNorm(EventOrder):
         return tau_norm(list(items.values()), given)
 
 
-_FINAL_ANSWER = "<final_answer>"
-# A letter in brackets, or one that begins a line or is called a choice, and is no English word.
-_LETTER = regex.compile(
-    r"""(?<!\w)[(\[](?P<letter>[a-z])[)\]]
-    | (?<=(?:^|[:>]|\b(?:option|choice|reply|letter|answer\ is|choose|pick|go\ with|or|and))
-        [\s*"`]*)
-        \b(?P<letter>(?![ai]\ (?!(?:is|or|and|fits|seems|because)\b))[a-z])
-        (?![\w'’]|[-./]\w)""",
-    regex.VERBOSE | regex.IGNORECASE | regex.MULTILINE,
-)
-_DECIDES = re.compile(r"(answer|choice|choose|pick|go with|best)(\W+(is|would be|option))*\W*$")
-_RULED_OUT = re.compile(
-    r"(\b(not|cannot|unable|neither|nor|unlike|than|whether)|n['’]t)\b[^,.;:\n]*$"
-)
-_IS_WRONG = re.compile(r"\W*((is|does|would)(n['’]t| not)|is (wrong|incorrect|poor))")
-_HEDGE = re.compile(r"\W*((or|and|maybe|perhaps|possibly|option)\W+)*")
-
-
 class Choice(Grader):
     """Multiple choice: right if the choice that the answer makes is the right one."""
 
     needs_judge = False
 
     def score(self, question: Question, answer: Answer, parts: Mapping[str, float]) -> Score:
-        offered, right = ascii_lowercase[: len(question.choices)], _right_letter(question)
-        if not self.judging.has_letter_rule:
-            return Score(float(chosen_letter(question.choices, answer.text) == right))
-        texts = (answer.text.rpartition(_FINAL_ANSWER)[2], answer.text)
-        return Score(float(any(_letters(text, offered) == {right} for text in texts)))
-
-
-def chosen_letter(choices: Sequence[str], reply: str) -> str | None:
-    """The letter that a reply decides on last, or else the only one that it names or spells out.
-
-    Only what follows the last marker counts, if anything does. A refusal or a hedge gives None.
-    """
-    head, marker, tail = reply.lower().replace("</final_answer>", "").rpartition(_FINAL_ANSWER)
-    said = tail if re.search(r"\w", tail) else head
-    text = f"answer: {said}" if marker and said is tail else said
-    offered = dict(zip(ascii_lowercase, choices, strict=False))
-    named = [
-        found
-        for found in _LETTER.finditer(text)
-        if found["letter"] in offered
-        and not _RULED_OUT.search(text[: found.start()][-80:])
-        and not _IS_WRONG.match(text, found.end())
-    ]
-    for found, following in reversed(list(pairwise([*named, None]))):
-        if found and _DECIDES.search(text[: found.start()][-80:]):
-            rival = following if following and following["letter"] != found["letter"] else None
-            is_hedged = rival and _HEDGE.fullmatch(text, found.end(), rival.start())
-            return None if is_hedged else str(found["letter"])
-    letters = {str(found["letter"]) for found in named}
-    letters = letters or {letter for letter, each in offered.items() if same_answer(each, said)}
-    return letters.pop() if len(letters) == 1 else None
-
-
-def _letters(text: str, offered: str) -> set[str]:
-    """PersonaMem's rule: the letters in parentheses or else those that stand alone, as "a" does."""
-    text = text.lower()
-    return set(re.findall(rf"\(([{offered}])\)", text) or re.findall(rf"\b[{offered}]\b", text))
+        right = _right_letter(question)
+        if self.judging.has_letter_rule:
+            return Score(float(passes_letter_rule(question.choices, answer.text, right)))
+        return Score(float(chosen_letter(question.choices, answer.text) == right))
 
 
 def _right_letter(question: Question) -> str:

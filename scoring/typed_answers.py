@@ -1,11 +1,20 @@
-"""Grading a short answer by its type, with no judge. One that offers several values is wrong."""
+"""Reading an answer without a judge: as a choice, a name, a number, a date or a set.
+
+One that offers several values is wrong.
+"""
 
 import re
+from collections.abc import Sequence
 from datetime import date
+from itertools import pairwise
+from string import ascii_lowercase
+
+import regex
 
 from ..core.context import MONTHS
 from ..core.records import Question
 from ..core.words import STOP_WORDS
+from .metrics import same_answer
 
 _MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in MONTHS)
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
@@ -28,18 +37,61 @@ _DECLINES = re.compile(
 )
 # A capital marks a name, except where it opens a sentence that goes on.
 _OPENING = re.compile(r"(?:^|(?<=[.!?\n]))\W*[A-Z]\w*(?=:| (?!and\b)[a-z])")
-_NO_NAMES = STOP_WORDS | {
-    "dr",
-    "mr",
-    "mrs",
-    "ms",
-    "yes",
-    "now",
-    "since",
-    "currently",
-    "sorry",
-    "unknown",
-}
+_TITLES = {"dr", "mr", "mrs", "ms"}
+_NO_NAMES = STOP_WORDS | _TITLES | {"yes", "now", "since", "currently", "sorry", "unknown"}
+
+_FINAL_ANSWER = "<final_answer>"
+# A letter in brackets, or one that begins a line or is called a choice, and is no English word.
+_LETTER = regex.compile(
+    r"""(?<!\w)[(\[](?P<letter>[a-z])[)\]]
+    | (?<=(?:^|[:>]|\b(?:option|choice|reply|letter|answer\ is|choose|pick|go\ with|or|and))
+        [\s*"`]*)
+        \b(?P<letter>(?![ai]\ (?!(?:is|or|and|fits|seems|because)\b))[a-z])
+        (?![\w'’]|[-./]\w)""",
+    regex.VERBOSE | regex.IGNORECASE | regex.MULTILINE,
+)
+_DECIDES = re.compile(r"(answer|choice|choose|pick|go with|best)(\W+(is|would be|option))*\W*$")
+_RULED_OUT = re.compile(
+    r"(\b(not|cannot|unable|neither|nor|unlike|than|whether)|n['’]t)\b[^,.;:\n]*$"
+)
+_IS_WRONG = re.compile(r"\W*((is|does|would)(n['’]t| not)|is (wrong|incorrect|poor))")
+_HEDGE = re.compile(r"\W*((or|and|maybe|perhaps|possibly|option)\W+)*")
+
+
+def chosen_letter(choices: Sequence[str], reply: str) -> str | None:
+    """The letter that a reply decides on last, or else the only one that it names or spells out.
+
+    Only what follows the last marker counts, if anything does. A refusal or a hedge gives None.
+    """
+    head, marker, tail = reply.lower().replace("</final_answer>", "").rpartition(_FINAL_ANSWER)
+    said = tail if re.search(r"\w", tail) else head
+    text = f"answer: {said}" if marker and said is tail else said
+    offered = dict(zip(ascii_lowercase, choices, strict=False))
+    named = [
+        found
+        for found in _LETTER.finditer(text)
+        if found["letter"] in offered
+        and not _RULED_OUT.search(text[: found.start()][-80:])
+        and not _IS_WRONG.match(text, found.end())
+    ]
+    for found, following in reversed(list(pairwise([*named, None]))):
+        if found and _DECIDES.search(text[: found.start()][-80:]):
+            rival = following if following and following["letter"] != found["letter"] else None
+            is_hedged = rival and _HEDGE.fullmatch(text, found.end(), rival.start())
+            return None if is_hedged else str(found["letter"])
+    letters = {str(found["letter"]) for found in named}
+    letters = letters or {letter for letter, each in offered.items() if same_answer(each, said)}
+    return letters.pop() if len(letters) == 1 else None
+
+
+def passes_letter_rule(choices: Sequence[str], reply: str, right: str) -> bool:
+    """PersonaMem's rule: the letters in parentheses or else those that stand alone, as "a" does."""
+    offered = ascii_lowercase[: len(choices)]
+    return any(
+        set(re.findall(rf"\(([{offered}])\)", text) or re.findall(rf"\b[{offered}]\b", text))
+        == {right}
+        for text in (reply.rpartition(_FINAL_ANSWER)[2].lower(), reply.lower())
+    )
 
 
 def is_right(question: Question, answer: str) -> bool:

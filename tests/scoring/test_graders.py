@@ -57,6 +57,12 @@ def test_event_order_gives_the_official_tau_norm_with_the_rubrics_mean_beside_it
         *("First {}, then {} and at last {}.", "{}. Next {}. Next {}.", "{} -> {} -> {}"),
         *("Here:\r\n{}; {}\r\n{}", "(1) {} (2) {} (3) {}", "{}，{}，{}。", "{} before {} then {}"),
         "It ends with C:\n**1.** {}\n**2.** {}\n**3.** {}",
+        *("{2} came after {1} after {0}.", "Before {1}, {0}. Then {2}."),
+        *(
+            "{0}, then {2} soon after {1}",
+            "Soon after {}, {}; after that, {}.",
+            "{} and after it {}; {}",
+        ),
     ],
 )
 def test_the_order_of_events_scores_the_same_in_any_layout(layout):
