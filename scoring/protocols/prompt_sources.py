@@ -7,7 +7,7 @@ import ast
 import hashlib
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -23,18 +23,15 @@ from ...core.settings import variable
 from ...core.text import at_home
 from ...data.io.downloads import Pin, fetch, pinned
 from ...data.io.files import sha256_of
+from .definitions import TABLE
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _DATED = re.compile(rf"\[(\d\d?) ({'|'.join(MONTHS)}) (\d{{1,4}})( \d\d:\d\d)?\]")
-VARIABLES = {
-    "reader": ("question", "context", "date", "last_date", "speakers"),
-    "closed_book": ("question", "date"),
-    "judge": ("question", "reference", "prediction", "category", "date", "rubric"),
-}
-REQUIRED = {
-    "reader": ("question", "context"),
-    "closed_book": ("question",),
-    "judge": ("prediction",),
+# For each role, the variables that a template must use, and the others that it may.
+_VARIABLES = {
+    "reader": (("question", "context"), ("date", "last_date", "speakers")),
+    "closed_book": (("question",), ("date",)),
+    "judge": (("prediction",), ("question", "reference", "category", "date", "rubric")),
 }
 _TAG = re.compile(r"<(?=[\s/]*(?:question|reference|answer|memories)\b)", re.IGNORECASE)
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
@@ -66,8 +63,8 @@ class Template:
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
-        role = name if name in VARIABLES else "judge"
-        self._variables = VARIABLES[role]
+        required, optional = _VARIABLES.get(name, _VARIABLES["judge"])
+        self._variables = required + optional
         try:
             used = meta.find_undeclared_variables(_JINJA.parse(text))
             self._template = _JINJA.from_string(text)
@@ -78,7 +75,7 @@ class Template:
         for slot in sorted(used.difference(self._variables)):
             hint = suggest(slot, self._variables) or f" Known: {', '.join(self._variables)}."
             raise InputError(f'prompts.{name}: unknown variable "{slot}".{hint}')
-        for slot in REQUIRED[role]:
+        for slot in required:
             if slot not in used:
                 raise InputError(f"prompts.{name}: the template must use {{{{ {slot} }}}}.")
         day = datetime(2024, 1, 1)
@@ -99,14 +96,17 @@ class Template:
 
 @dataclass(frozen=True)
 class Upstream:
-    """A published prompt. `fill` takes the strings that `holders` name, then the slots.
+    """A published prompt: a template, perhaps after a system message.
 
-    `holders` says for each variable which of the strings assigned to it is meant, in source order.
+    `holders` names their variables, and which string assigned to each is meant, in source order.
+    `tags` gives the slot for each <name> in the template. Without them, `fill` is one of `_FILLS`.
     """
 
     pin: Pin
     holders: Mapping[str, int]
-    fill: Callable[..., Prompt]
+    tags: Mapping[str, str] | None = None
+    fill: str = "formatted"
+    json: bool = False
 
     @property
     def digest(self) -> str:
@@ -115,9 +115,10 @@ class Upstream:
     def load(self) -> Render:
         path = _locate(self.pin)
         tree = ast.parse(path.read_bytes())
-        return partial(
-            self.fill, *(_assigned(tree, *holder, path) for holder in self.holders.items())
-        )
+        *first, template = (_assigned(tree, *holder, path) for holder in self.holders.items())
+        system = first[0] if first else None
+        fill = partial(_tagged, self.tags) if self.tags else _FILLS[self.fill]
+        return lambda slots: Prompt(fill(template, slots), system, json=self.json)
 
 
 def _locate(pin: Pin) -> Path:
@@ -167,43 +168,21 @@ def _text_of(node: ast.expr) -> str | None:
     return None
 
 
-def _with_slots(template: str, **values: str) -> str:
-    """Fill each <name> in one pass, so that a slot's name in an answer stays text."""
-    return re.sub(f"<({'|'.join(values)})>", lambda slot: values[slot[1]], template)
+def _tagged(tags: Mapping[str, str], template: str, slots: Slots) -> str:
+    """Fill each <name> in one pass, so that a tag in an answer stays text."""
+    return re.sub(f"<({'|'.join(tags)})>", lambda tag: getattr(slots, tags[tag[1]]), template)
 
 
-def _beam_reader(template: str, slots: Slots) -> Prompt:
-    return Prompt(_with_slots(template, context=slots.context, question=slots.question))
+def _formatted(template: str, slots: Slots) -> str:
+    """Fill a format string. Each upstream has its own names for the slots, or only an order."""
+    names = {"question": slots.question, "context": slots.context}
+    names |= dict.fromkeys(("answer", "gold_answer", "reference_answer"), slots.reference)
+    names |= dict.fromkeys(("response", "generated_answer"), slots.prediction)
+    names["key_memory_points"] = "\n".join(slots.rubric)
+    return template.format(slots.question, slots.reference, slots.prediction, **names)
 
 
-def _beam_judge(template: str, slots: Slots) -> Prompt:
-    return Prompt(_with_slots(template, rubric_item=slots.reference, llm_response=slots.prediction))
-
-
-def _beam_same_event(system: str, template: str, slots: Slots) -> Prompt:
-    text = _with_slots(template, first_paragraph=slots.reference, second_paragraph=slots.prediction)
-    return Prompt(text, system)
-
-
-def _memora_reader(system: str, template: str, slots: Slots) -> Prompt:
-    return Prompt(_with_slots(template, question=slots.question, memory_text=slots.context), system)
-
-
-def _memora_judge(system: str, template: str, slots: Slots) -> Prompt:
-    text = _with_slots(template, generated_answer=slots.prediction, eval_question=slots.reference)
-    return Prompt(text, system)
-
-
-def _by_name(template: str, slots: Slots, json: bool = False) -> Prompt:
-    """Fill a format string. Each upstream has its own names for the slots."""
-    references = dict.fromkeys(("answer", "gold_answer", "reference_answer"), slots.reference)
-    predictions = dict.fromkeys(("response", "generated_answer"), slots.prediction)
-    rubric = "\n".join(slots.rubric)
-    asked = {"question": slots.question, "context": slots.context, "key_memory_points": rubric}
-    return Prompt(template.format(**asked, **references, **predictions), json=json)
-
-
-def _mem0_reader(template: str, slots: Slots) -> Prompt:
+def _mem0_reader(template: str, slots: Slots) -> str:
     values = {
         "speaker_1_user_id": " and ".join(slots.speakers) or "(all)",
         "speaker_1_memories": slots.context or "[]",
@@ -211,36 +190,29 @@ def _mem0_reader(template: str, slots: Slots) -> Prompt:
         "speaker_2_memories": "[]",
         "question": slots.question,
     }
-    return Prompt(re.sub(r"\{\{\s*(\w+)\s*\}\}", lambda slot: values[slot[1]], template))
+    return re.sub(r"\{\{\s*(\w+)\s*\}\}", lambda slot: values[slot[1]], template)
 
 
-def _mem0_2026_reader(template: str, slots: Slots) -> Prompt:
-    text = template.format(
+def _mem0_2026_reader(template: str, slots: Slots) -> str:
+    return template.format(
         memories="\n".join(sorted(slots.context.split("\n"), key=_date_of)) or "(none)",
         question=slots.question,
         reference_date=_day(slots.last_date or slots.date),
         question_date=_day(slots.date or slots.last_date),
     )
-    return Prompt(text)
 
 
-def _mem0_2026_judge(system: str, template: str, slots: Slots) -> Prompt:
-    reference = slots.reference
+def _mem0_2026_judge(template: str, slots: Slots) -> str:
     if slots.category == "open_domain":
-        reference = reference.partition(";")[0].strip()
+        slots = replace(slots, reference=slots.reference.partition(";")[0].strip())
     plain = template.format(evidence_section="", evidence_rule="", evidence_wrong_clause="")
-    text = plain.format(question=slots.question, answer=reference, response=slots.prediction)
-    return Prompt(text, system, json=True)
+    return _formatted(plain, slots)
 
 
-def _longmemeval_reader(template: str, slots: Slots) -> Prompt:
+def _longmemeval_reader(template: str, slots: Slots) -> str:
     date = slots.date or slots.last_date
     today = f"{date:%Y/%m/%d} ({_WEEKDAYS[date.weekday()][:3]}) {date:%H:%M}" if date else "unknown"
-    return Prompt(template.format(slots.context, today, slots.question))
-
-
-def _longmemeval_judge(template: str, slots: Slots) -> Prompt:
-    return Prompt(template.format(slots.question, slots.reference, slots.prediction))
+    return template.format(slots.context, today, slots.question)
 
 
 def _day(date: datetime | None) -> str:
@@ -255,42 +227,14 @@ def _date_of(line: str) -> tuple[int, int, int, str]:
     return 0, 0, 0, ""
 
 
-_MEM0_READER = pinned("mem0-prompts.py")
-_MEM0_JUDGE = pinned("mem0-llm_judge.py")
-_MEM0_2026_LOCOMO = pinned("mem0-2026-locomo-prompts.py")
-_MEM0_2026_LONGMEMEVAL = pinned("mem0-2026-longmemeval-prompts.py")
-_LONGMEMEVAL_READER = pinned("longmemeval-run_generation.py")
-_LONGMEMEVAL_JUDGE = pinned("longmemeval-evaluate_qa.py")
-_BEAM_PROMPTS = pinned("beam-prompts.py")
-_BEAM_METRICS = pinned("beam-compute_metrics.py")
-_HALUMEM_READER = pinned("halumem-prompts.py")
-_HALUMEM_JUDGE = pinned("halumem-eval_tools.py")
-_MEMORA = pinned("memora-memory_to_answer.py")
-_GENERATION = {"ANSWER_GENERATION_PROMPT": 0}
+_FILLS = {
+    "formatted": _formatted,
+    "mem0_reader": _mem0_reader,
+    "mem0_2026_reader": _mem0_2026_reader,
+    "mem0_2026_judge": _mem0_2026_judge,
+    "longmemeval_reader": _longmemeval_reader,
+}
 PROMPTS = {
-    "mem0/reader": Upstream(_MEM0_READER, {"ANSWER_PROMPT": 0}, _mem0_reader),
-    "mem0/judge": Upstream(_MEM0_JUDGE, {"ACCURACY_PROMPT": 0}, partial(_by_name, json=True)),
-    "mem0-2026/reader": Upstream(_MEM0_2026_LOCOMO, _GENERATION, _mem0_2026_reader),
-    "mem0-2026/judge": Upstream(
-        _MEM0_2026_LOCOMO, {"JUDGE_SYSTEM_PROMPT": 0, "_JUDGE_TEMPLATE": 0}, _mem0_2026_judge
-    ),
-    "mem0-2026/longmemeval-reader": Upstream(
-        _MEM0_2026_LONGMEMEVAL, _GENERATION, _mem0_2026_reader
-    ),
-    "mem0-2026/longmemeval-judge": Upstream(_MEM0_2026_LONGMEMEVAL, {"JUDGE_PROMPT": 0}, _by_name),
-    # The step-by-step prompt, which upstream's script uses by default.
-    "longmemeval/reader": Upstream(
-        _LONGMEMEVAL_READER, {"answer_prompt_template": 1}, _longmemeval_reader
-    ),
-    **{
-        f"longmemeval/{name}": Upstream(_LONGMEMEVAL_JUDGE, {"template": n}, _longmemeval_judge)
-        for n, name in enumerate(("general", "temporal", "update", "preference", "abstention"))
-    },
-    "beam/reader": Upstream(_BEAM_PROMPTS, {"answer_generation_for_rag": 0}, _beam_reader),
-    "beam/judge": Upstream(_BEAM_PROMPTS, {"unified_llm_judge_base_prompt": 0}, _beam_judge),
-    "beam/same-event": Upstream(_BEAM_METRICS, {"system_msg": 0, "user_msg": 0}, _beam_same_event),
-    "halumem/reader": Upstream(_HALUMEM_READER, {"PROMPT_MEMZERO": 0}, _by_name),
-    "halumem/judge": Upstream(_HALUMEM_JUDGE, {"EVALUATION_PROMPT_FOR_QUESTION": 0}, _by_name),
-    "memora/reader": Upstream(_MEMORA, {"system_prompt": 0, "user_prompt": 0}, _memora_reader),
-    "memora/judge": Upstream(_MEMORA, {"system_prompt": 1, "user_prompt": 1}, _memora_judge),
+    name: Upstream(pinned(fields.pop("file")), **fields)
+    for name, fields in TABLE["published"].items()
 }

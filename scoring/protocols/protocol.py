@@ -17,19 +17,16 @@ from ...core.spec import ModelSpec, Spec
 from ...data.datasets.benchmark import Benchmark, benchmark_of
 from ...data.datasets.locomo import LOCOMO
 from ..graders import GRADERS, Grader
-from ..judge_replies import Labels, read_verdict
+from ..judge_replies import CORRECTNESS, REFUSAL, YES_NO, Labels, read_verdict
 from ..metrics import LOCOMO_METRICS, is_error_message, locomo_exact, measure
 from .definitions import PROTOCOLS, Definition, Sampling
-from .prompt_sources import PROMPTS, Render, Slots, Template, Upstream
+from .prompt_sources import PROMPTS, Slots, Template, Upstream
 
-JUDGED = ("judge", "refusal_judge")
 _OWN_PROMPTS = Path(__file__).parent / "prompts"
 # A small cap empties the reply of a model that thinks first, so only these are sent one.
 _NEVER_THINKS = re.compile(r"[:/](?:chat)?gpt-[34]")
 _END_OF_THINKING = re.compile(r"[<\[]/mem_thinking[>\]]")
 _ANY_REFERENCE = "Each line is a whole reference. An answer needs to match only one of them."
-
-
 # Says how the model in a role is used otherwise than upstream.
 Compare = Callable[[str, ModelSpec, Sampling], Iterator[str]]
 
@@ -71,15 +68,14 @@ class Protocol:
         self.reader = _with_cap(_reader_of(spec), definition.reader)
         self.judge = _with_cap(spec.judge, definition.judge)
         self.panel = [each for model in spec.panel if (each := _with_cap(model, definition.judge))]
-        self._definition = definition
-        self._spec = spec
-        self._for_formulas = definition.for_formulas or benchmark.for_formulas
+        self._definition, self._spec = definition, spec
+        self._for_formulas = (LOCOMO if definition.has_locomo_formulas else benchmark).for_formulas
         self._grader = cache(lambda name: GRADERS[name](name, self))
         for key in sorted(spec.prompts.keys() - definition.prompts.keys()):
             hint = suggest(key, definition.prompts) or f" It has: {', '.join(definition.prompts)}."
             raise InputError(f'prompts: the protocol {name} has no prompt "{key}".{hint}')
         self._sources = {key: self._source(key) for key in definition.prompts}
-        self._loaded: dict[str, Render] = {}
+        self._prompt = cache(lambda key: self._sources[key].load())
 
     @property
     def roles(self) -> dict[str, ModelSpec | None]:
@@ -91,9 +87,24 @@ class Protocol:
     def prompt_hashes(self) -> dict[str, str]:
         return {key: source.digest for key, source in self._sources.items()}
 
-    def departures(self, compare: Compare) -> list[str]:
+    def departures(self, compare: Compare) -> Iterator[str]:
         """How the trial departs from what the protocol's authors did."""
-        return [*self._definition.departures, *self._changes(compare)]
+        definition = self._definition
+        for each in definition.departures:
+            yield each if isinstance(each, str) else " ".join(each)
+        for key in sorted(self._spec.prompts):
+            yield f'The prompt "{key}" is the user\'s own.'
+        for category, metric in sorted(self._spec.metrics.items()):
+            if metric != (usual := definition.metrics.get(category, definition.metric)):
+                yield f"{category} is scored by {metric}, not by {usual}."
+        if not any(source in PROMPTS for source in definition.prompts.values()):
+            return
+        if self.judge is None:
+            yield "No judge was named, so this protocol's judge prompts are not used."
+        else:
+            yield from compare("judge", self.judge, definition.judge)
+        if self.reader:
+            yield from compare("reader", self.reader, definition.reader)
 
     def counts(self, question: Question) -> bool:
         return self._definition.counts_unanswerable or not question.unanswerable
@@ -151,12 +162,13 @@ class Protocol:
 
     def judge_prompt(self, question: Question, prediction: str) -> Prompt | None:
         metric = self.grader(question).name
-        if metric not in JUDGED:
+        if metric not in ("judge", "refusal_judge"):
             return None
         key = f"{metric}.{question.category}"
         key = key if key in self._sources else metric
         # Published prompts and the user's go as they are.
-        is_ours = self._is_ours(key)
+        is_users = key in self._spec.prompts or metric in self._spec.prompts
+        is_ours = isinstance(self._sources[key], Template) and not is_users
         reference = " OR ".join(question.references)
         if is_ours and question.alternatives:
             reference = "\n- ".join((_ANY_REFERENCE, *question.references))
@@ -184,11 +196,8 @@ class Protocol:
         return definition.verdict_comes_first and judge.max_tokens == definition.judge.max_tokens
 
     def _labels(self, question: Question) -> Labels:
-        return self._definition.refusal_labels if question.unanswerable else self._definition.labels
-
-    def _is_ours(self, key: str) -> bool:
-        users = {key, key.partition(".")[0]} & self._spec.prompts.keys()
-        return not users and isinstance(self._sources[key], Template)
+        ours = REFUSAL if question.unanswerable else CORRECTNESS
+        return YES_NO if self._definition.says_yes_or_no else ours
 
     def _source(self, key: str) -> Template | Upstream:
         # The user's `judge` also stands for each `judge.CATEGORY` that they do not give.
@@ -201,28 +210,6 @@ class Protocol:
         if self.rules < RULES and source == "strict.jinja":
             source = "strict-0.2.jinja"
         return _own_template(key, source)
-
-    def _changes(self, compare: Compare) -> Iterator[str]:
-        """How the spec departs from the protocol."""
-        definition = self._definition
-        for key in sorted(self._spec.prompts):
-            yield f'The prompt "{key}" is the user\'s own.'
-        for category, metric in sorted(self._spec.metrics.items()):
-            if metric != (usual := definition.metrics.get(category, definition.metric)):
-                yield f"{category} is scored by {metric}, not by {usual}."
-        if not any(source in PROMPTS for source in definition.prompts.values()):
-            return
-        if self.judge is None:
-            yield "No judge was named, so this protocol's judge prompts are not used."
-        else:
-            yield from compare("judge", self.judge, definition.judge)
-        if self.reader:
-            yield from compare("reader", self.reader, definition.reader)
-
-    def _prompt(self, key: str) -> Render:
-        if key not in self._loaded:
-            self._loaded[key] = self._sources[key].load()
-        return self._loaded[key]
 
 
 @cache
