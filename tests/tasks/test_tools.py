@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -226,6 +227,19 @@ def test_a_model_writes_an_mcp_store_and_reads_it_with_the_servers_tools(two_hop
     assert "no such tool" in refusal and found.startswith("Ann's sister {Odile} lives in Ghent.")
     (cost,) = trial.summary().cost
     assert (cost.ingest.calls, cost.reader.calls) == (2, 2)
+
+
+def test_a_raw_reply_hides_the_day_of_the_ingest_and_no_other():
+    now = datetime.now(UTC)
+    own = [now.isoformat(), f"{now:%Y-%m-%d %H:%M:%S}", f"{now:%Y/%m/%d}", f"{now:%b %d, %Y}"]
+    own += [f"{now:%Y-%m-%dT%H:%M:%S}Z", f"{now.timestamp():.3f}", f"{now.timestamp() * 1e3:.0f}"]
+    planned = f"{now:%d %B %Y}"
+    others = [planned, "2023-05-08T13:56:00", f"{now + timedelta(30):%Y-%m-%d}", "2024-13-45"]
+    others += ["4155550123", "12 Angry 1957"]
+    with driven("mcp", chat(f"The wedding is on {planned}."), **NOTES) as store:
+        reply = {"content": [{"type": "text", "text": f"at {each}."} for each in own + others]}
+        found, _ = store.call_tool("add_note", {"text": f"REPLY {json.dumps(reply)}"}, writes=True)
+    assert [each.text[3:-1] for each in found] == ["(no date)"] * len(own) + others
 
 
 def test_files_are_listed_grepped_and_read_and_nothing_else_is(monkeypatch):

@@ -1,11 +1,18 @@
-"""Tools that memtrial describes itself, each as the class of its arguments."""
+"""What memtrial itself tells a model that reads or writes a store: its tools and its prompts."""
 
+from functools import cache
+from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from jinja2 import Template
+from pydantic import BaseModel, Field, ValidationError
 
+from ....core.digest import digest
 from ....core.errors import BadCall
 from ....core.records import Tool
+from ....core.spec import Spec, SystemSpec
+
+PROMPTS = Path(__file__).parents[1] / "prompts"
 
 
 class Arguments(BaseModel):
@@ -24,3 +31,34 @@ class Arguments(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             raise BadCall(f"{problem['loc'][0]}: {problem['msg']}") from None
+
+
+class Search(Arguments):
+    """Search the memories of the earlier conversations. The best matches come first."""
+
+    query: str = Field(pattern=r"\S")
+    limit: int = Field(10, ge=1, description="The most memories to return.")
+
+
+@cache
+def template(name: str) -> Any:
+    """The macros of a file in `prompts/`, as attributes."""
+    return Template(_source(name)).module
+
+
+def prompt_digests(spec: Spec, entry: SystemSpec) -> dict[str, str]:
+    """By name, those of the templates that the entry is read or written with."""
+    is_used = {
+        "reading": spec.tool_calls_of(entry),
+        "steps": spec.tool_calls_of(entry) or entry.model_writes,
+        "writing": entry.model_writes,
+        "summary": entry.traits.is_summary,
+    }
+    texts = {name: _source(name) for name, used in is_used.items() if used}
+    if "reading" in texts:
+        texts["reading"] += str(Search.tool())
+    return {name: digest(text) for name, text in texts.items()}
+
+
+def _source(name: str) -> str:
+    return (PROMPTS / f"{name}.jinja").read_text(encoding="utf-8")

@@ -14,7 +14,7 @@ from ....core.context import as_memories, fit, render
 from ....core.errors import BadCall, InputError
 from ....core.records import ChatSession, Memory, Prompt, Query, Tool
 from ..contract import About, System
-from ..kit.tools import Arguments
+from ..kit.tools import Arguments, template
 
 VERSION = "0.1.0"
 # Seconds of computing for one pattern.
@@ -23,22 +23,6 @@ GREP_SECONDS = 2
 MOST_REPEATS = 10_000
 # The tokens of a summary under the `vendor` budget.
 SHIPPED_TOKENS = 2048
-SUMMARY_PROMPT = """\
-You keep a running summary of a long conversation. Later, questions about the conversation will be \
-answered from the summary alone.
-
-<summary>
-{summary}
-</summary>
-
-<new_messages>
-{messages}
-</new_messages>
-
-Rewrite the summary so that it also covers the new messages. Keep names, numbers and dates, and \
-who said or did what. Turn "yesterday" and the like into dates. Where something has changed, say \
-what holds now and since when. Write one fact on each line, and at most {words} words in all: the \
-rest is cut off. Reply with the summary alone."""
 
 
 class List(Arguments):
@@ -165,7 +149,7 @@ class Summary(_LocalFiles):
         summary, messages = fit(self.memories(), None).text, fit(as_memories([session]), None).text
         # Names and dates take more tokens than most words do.
         words = int(0.6 * (budget or SHIPPED_TOKENS))
-        return Prompt(SUMMARY_PROMPT.format(summary=summary, messages=messages, words=words))
+        return Prompt(template("summary").prompt(summary, messages, words))
 
     def keep_writing(self, session: ChatSession, budget: int | None, reply: str) -> None:
         kept = fit(map(Memory, filter(str.strip, reply.splitlines())), budget or SHIPPED_TOKENS)
