@@ -5,12 +5,13 @@ import gc
 import logging
 import os
 import sys
+from collections.abc import Callable
 
 import typer
 
 from .. import __version__
 from ..core.computing import collect_garbage_seldom
-from ..core.errors import MemtrialError, describe_os_error
+from ..core.errors import InputError, MemtrialError, describe_os_error
 from .process import exit_within, report_sudden_ends, runs_adapters, take_over_streams
 from .result_commands import compare, export, recommend, replay, report, sql
 from .setup_commands import audit_judge, check, clean, listing, serve
@@ -28,29 +29,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(help="Run a trial, or resume the one in DIR. With no argument: the offline demo.")(
-    runs_adapters(run)
-)
-app.command("plan", help="Say what `run` would take: calls, dollars and time. Free.")(
-    runs_adapters(run)
-)
-app.command()(generate)
-app.command()(synthesize)
-app.command()(report)
-app.command()(runs_adapters(rescore))
-app.command()(compare)
-app.command()(recommend)
+_RUN = "Run a trial, or resume the one in DIR. With no argument: the offline demo."
+_PLAN = "Say what `run` would take: calls, dollars and time. Free."
+app.command("run", help=_RUN)(runs_adapters(run))
+app.command("plan", help=_PLAN)(runs_adapters(run))
 app.command("import")(runs_adapters(import_))
-app.command()(export)
-app.command()(sql)
-app.command()(runs_adapters(serve))
-app.command()(runs_adapters(check))
-app.command()(runs_adapters(rank))
-app.command()(runs_adapters(probe))
-app.command()(replay)
-app.command("audit-judge")(audit_judge)
+command: Callable[..., None]
+for command in (rescore, rank, probe, check, clean, serve):
+    app.command()(runs_adapters(command))
+for command in (report, compare, recommend, export, sql, replay, generate, synthesize, audit_judge):
+    app.command()(command)
 app.command("list")(listing)
-app.command()(runs_adapters(clean))
 
 
 @app.callback(invoke_without_command=True)
@@ -71,27 +60,20 @@ def main() -> None:
         report_sudden_ends()
         # Otherwise Prefect prints every failure to send its log.
         logging.raiseExceptions = False
-    status, seconds = _run_command()
-    if own_process:
-        exit_within(seconds, status)
-    sys.exit(status)
-
-
-def _run_command() -> tuple[int, float]:
-    """The exit status, and the seconds that exiting may take."""
     log = logging.getLogger("memtrial")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    status, seconds = 0, EXIT_SECONDS
     try:
         app(prog_name="memtrial")
     except SystemExit as exit:
         if not isinstance(exit.code, int):
             raise
-        return exit.code, EXIT_SECONDS
-    except MemtrialError as error:
+        status = exit.code
+    except (MemtrialError, OSError) as cause:
+        error = InputError(describe_os_error(cause)) if isinstance(cause, OSError) else cause
         print(f"memtrial: {error}", file=sys.stderr)
-        return error.exit_status, EXIT_SECONDS_AFTER_ERROR
-    except OSError as error:
-        print(f"memtrial: {describe_os_error(error)}", file=sys.stderr)
-        return 2, EXIT_SECONDS_AFTER_ERROR
-    return 0, EXIT_SECONDS
+        status, seconds = error.exit_status, EXIT_SECONDS_AFTER_ERROR
+    if own_process:
+        exit_within(seconds, status)
+    sys.exit(status)

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Declaring a command's options, and those that several commands share."""
 
 import sys
 from collections.abc import Callable
@@ -13,6 +13,16 @@ from ..core.spec.options import Parameter, Parameters, with_parameters
 Folder = Annotated[Path, Argument(metavar="DIR", help="A trial's results folder.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Output = Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="The results folder.")]
+SYSTEM = ("-s", "--system")
+
+
+def option(metavar: str, help: str, *flags: str, default: object = None, **limits: Any) -> Any:
+    """`flags` are needed only where they are not the parameter's name."""
+    return Option(default, *flags, metavar=metavar, help=help, **limits)
+
+
+def switch(flag: str, help: str) -> Any:
+    return Option(False, flag, help=help)
 
 
 def takes(parameters: Parameters) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -4,7 +4,6 @@ The streams take any text, outlast a closed pipe and keep data clean. The proces
 silence, and never after an endless wait.
 """
 
-import codecs
 import errno
 import faulthandler
 import io
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
 STDOUT, STDERR = 1, 2
 # Windows reports a closed pipe as EINVAL.
 _READER_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EINVAL)
-# One character for one, so that columns stay in line.
-_PLAIN = str.maketrans("\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}\N{MULTIPLICATION SIGN}", "---x")
 _exit_at_once = os._exit
 # The standard output of a command for which `sys.stdout` leads to standard error.
 _output: ContextVar[TextIO] = ContextVar("output")
@@ -36,7 +33,6 @@ _output: ContextVar[TextIO] = ContextVar("output")
 def take_over_streams() -> None:
     """Replace the standard streams, for a command in a process of its own."""
     _fill_closed_descriptors()
-    codecs.register_error("memtrial", _spell_out)
     sys.stdout = _Text(os.dup(STDOUT), like=sys.stdout)
     sys.stderr = _Text(STDERR, like=sys.stderr)
     if hasattr(select, "poll") and stat.S_ISFIFO(os.fstat(STDERR).st_mode):
@@ -119,14 +115,8 @@ class _Descriptor(io.RawIOBase):
 class _Text(io.TextIOWrapper):
     def __init__(self, number: int, like: TextIO | None) -> None:
         raw: Any = _Descriptor(number)
-        super().__init__(raw, like.encoding if like else None, "memtrial", write_through=True)
-
-
-def _spell_out(error: UnicodeError) -> tuple[str, int]:
-    """What the encoding lacks becomes a plain dash or an escape."""
-    assert isinstance(error, UnicodeEncodeError)
-    text = error.object[error.start : error.end].translate(_PLAIN)
-    return text.encode("ascii", "backslashreplace").decode(), error.end
+        encoding = like.encoding if like else None
+        super().__init__(raw, encoding, "backslashreplace", write_through=True)
 
 
 def _fill_closed_descriptors() -> None:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -91,18 +92,21 @@ def _print_moves(source: Path, folder: Path, json: bool) -> None:
 
 
 def run_with_progress(
-    flow: str, parameters: Mapping[str, object], prepared: "AbstractContextManager[Attempt]"
+    flow: str, fields: Mapping[str, object], begun: "AbstractContextManager[Attempt]"
 ) -> Path:
     interrupt_on_sigterm()
     from ..deployments.local import run_flow
+    from ..flows.beginning import note_own_code
 
-    with prepared as attempt, _showing_progress() as show:
-        run_flow(flow, parameters, attempt, show)
+    with begun as attempt, showing_progress() as show:
+        note_own_code(attempt, fields)
+        finish = attempt.metadata.how_to_finish(attempt.folder.shown)
+        run_flow(flow, fields, attempt, replace(finish, lead_in="To resume"), show)
     return attempt.folder.shown
 
 
 @contextmanager
-def _showing_progress() -> Iterator[Callable[..., None]]:
+def showing_progress() -> Iterator[Callable[..., None]]:
     """Gives what shows a stage's progress: as a bar on a terminal, and elsewhere as lines."""
     if not sys.stderr.isatty():
         yield ProgressLines(lambda line: print(line, file=sys.stderr, flush=True)).show

@@ -1,49 +1,39 @@
 """The commands that read a results folder: report, compare, recommend, export, sql and replay."""
+# ruff: noqa: B008
 
+import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from typer import Argument, Exit, Option
 
 from ..core.errors import InputError, needs_extra
-from .options import Folder, Json
+from .options import SYSTEM, Folder, Json, option, switch
 from .process import printing_result, write_data, write_json
+
+if TYPE_CHECKING:
+    from ..trial.read.results import Results
+
+ExportFormat = Literal["jsonl", "csv", "xlsx", "longmemeval"]
 
 
 def report(
     folder: Folder,
     json: Json = False,
-    markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
-    allow_incomplete: Annotated[
-        bool, Option("--allow-incomplete", help="Show the figures, unranked, if a gate fails.")
-    ] = False,
-    without_errata: Annotated[
-        bool, Option("--without-errata", help="Leave out questions whose answer key is wrong.")
-    ] = False,
-    errata: Annotated[
-        Path | None, Option(metavar="FILE", help="Leave out these, not LoCoMo's pinned list.")
-    ] = None,
-    dashboard: Annotated[
-        Path | None, Option(metavar="FILE", help="Also draw the main charts, as .png or .svg.")
-    ] = None,
-    latex: Annotated[bool, Option("--latex", help="Print booktabs tables for a paper.")] = False,
-    fail_under: Annotated[
-        float | None,
-        Option(metavar="SHARE", help="Exit 1 unless every system's headline figure reaches this."),
-    ] = None,
-    systems: Annotated[
-        list[str] | None,
-        Option("-s", "--system", metavar="LABEL", help="Hold only these systems to --fail-under."),
-    ] = None,
+    markdown: bool = switch("--markdown", "Print Markdown."),
+    incomplete: bool = switch("--allow-incomplete", "Show the figures, unranked, if a gate fails."),
+    without_errata: bool = switch("--without-errata", "Leave out questions with a wrong key."),
+    errata: Path | None = option("FILE", "Leave out these, not LoCoMo's pinned list."),
+    dashboard: Path | None = option("FILE", "Also draw the main charts, as .png or .svg."),
+    latex: bool = switch("--latex", "Print booktabs tables for a paper."),
+    fail_under: float | None = option("SHARE", "Exit 1 unless every headline figure reaches this."),
+    systems: list[str] | None = option("LABEL", "Hold only these to --fail-under.", *SYSTEM),
 ) -> None:
     """Aggregate a trial and render its report."""
     from ..kinds import open_results
-    from ..report.latex import latex_tables
-    from ..report.terminal import print_page
     from ..report.wording import printable
     from ..scoring.gates import hold_to
-    from ..trial.read.results import as_json
     from ..trial.read.trial import Trial
 
     if latex and (json or markdown):
@@ -58,61 +48,55 @@ def report(
         from ..data.corrections import published_errata
 
         errata = published_errata(trial.metadata.dataset)
-    summary = trial.summary(allow_incomplete, errata)
-    findings = []
+    summary, findings = trial.summary(incomplete, errata), []
     if fail_under is not None:
         findings = hold_to(fail_under, trial.figures(summary), summary.verified, systems or ())
-    try:
-        if not trial.has_report(summary):
-            trial.write_report(summary, errata)
-        saved = f"Report: {trial.report_path(summary)}"
-    except OSError as error:
-        saved = f"The report was not saved in {folder}: {error.strerror}."
-    if dashboard:
-        _save_picture(dashboard, trial.picture(summary, dashboard))
-    if latex:
-        write_data(latex_tables(trial.as_page(summary)))
-    elif json or markdown:
-        write_data(as_json(summary) if json else trial.markdown(summary))
-    else:
-        with printing_result():
-            print_page(trial.as_page(summary))
-    print(f"\n{saved}", file=sys.stderr)
+    format = "latex" if latex else "json" if json else "markdown" if markdown else "terminal"
+    save_and_print(trial, summary, format, dashboard, errata)
     for finding in findings:
         print(printable(finding.text), file=sys.stderr)
     raise Exit(0 if summary.verified and all(finding.passed for finding in findings) else 1)
 
 
-def _save_picture(path: Path, picture: bytes) -> None:
+def save_and_print(
+    trial: "Results[Any]", summary: Any, format: str, chart: Path | None, errata: Path | None = None
+) -> None:
+    from ..report.latex import latex_tables
+    from ..report.terminal import print_page
     from ..trial.folder.shards import write_atomically
 
     try:
-        write_atomically(path, picture)
+        if not trial.has_report(summary):
+            trial.write_report(summary, errata)
+        saved = f"Report: {trial.report_path(summary)}"
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Name another file.") from None
+        saved = f"The report was not saved in {trial.path}: {error.strerror}."
+    if chart:
+        try:
+            write_atomically(chart, trial.picture(summary, chart))
+        except OSError as error:
+            raise InputError(f"{chart}: {error.strerror}. Name another file.") from None
+    if format == "terminal":
+        with printing_result():
+            print_page(trial.as_page(summary))
+    elif format == "json":
+        write_json(summary)
+    elif format == "latex":
+        write_data(latex_tables(trial.as_page(summary)))
+    else:
+        write_data(trial.markdown(summary))
+    print(f"\n{saved}", file=sys.stderr)
 
 
 def compare(
-    folders: Annotated[
-        list[Path], Argument(metavar="DIR...", help="Results folders. The first is the baseline.")
-    ],
+    folders: list[Path] = Argument(metavar="DIR...", help="Trials. The first is the baseline."),
     json: Json = False,
-    fail_on_regression: Annotated[
-        bool,
-        Option(
-            "--fail-on-regression",
-            help="Exit 1 on a significant drop, an outage, or if it can't tell.",
-        ),
-    ] = False,
-    min_drop: Annotated[
-        float, Option(metavar="SHARE", help="A regression must also exceed this, such as 0.02.")
-    ] = 0.0,
-    force: Annotated[
-        bool, Option("--force", help="Compare across datasets, readers, judges or protocols.")
-    ] = False,
-    markdown: Annotated[
-        bool, Option("--markdown", help="Print a short comment for a pull request.")
-    ] = False,
+    fail_on_regression: bool = switch(
+        "--fail-on-regression", "Exit 1 on a significant drop, an outage, or if it can't tell."
+    ),
+    min_drop: float = option("SHARE", "A regression must exceed this, such as 0.02.", default=0.0),
+    force: bool = switch("--force", "Compare across datasets, readers, judges or protocols."),
+    markdown: bool = switch("--markdown", "Print a short comment for a pull request."),
 ) -> None:
     """Compare the systems of one trial, or trials with the first."""
     from ..kinds import compare_trials
@@ -132,19 +116,11 @@ def compare(
 
 def recommend(
     folder: Folder,
-    conversations: Annotated[int | None, Option(metavar="N", help="How many a month.")] = None,
-    questions: Annotated[
-        float | None, Option(metavar="N", help="How many about each conversation.")
-    ] = None,
-    max_latency: Annotated[
-        float | None, Option(metavar="SECONDS", help="The most that 19 searches in 20 may take.")
-    ] = None,
-    max_monthly: Annotated[
-        float | None, Option(metavar="USD", help="The most that it may cost a month.")
-    ] = None,
-    length: Annotated[
-        int | None, Option(metavar="TOKENS", help="Of your histories, if the trial has several.")
-    ] = None,
+    conversations: int | None = option("N", "How many a month."),
+    questions: float | None = option("N", "How many about each conversation."),
+    max_latency: float | None = option("SECONDS", "The most that 19 searches in 20 may take."),
+    max_monthly: float | None = option("USD", "The most that it may cost a month."),
+    length: int | None = option("TOKENS", "Of your histories, if the trial has several."),
     json: Json = False,
 ) -> None:
     """Say which system to take for a workload. What you leave out comes from the trial's spec."""
@@ -169,18 +145,11 @@ def recommend(
 
 def export(
     folder: Folder,
-    format: Annotated[
-        Literal["jsonl", "csv", "xlsx", "longmemeval"] | None,
-        Option(help="[default: as FILE ends, or jsonl]"),
-    ] = None,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE", help="[default: standard output]")
-    ] = None,
-    system: Annotated[
-        str | None, Option("-s", "--system", metavar="SYSTEM", help="Only this system.")
-    ] = None,
-    budget: Annotated[str | None, Option(metavar="N|vendor", help="Only this budget.")] = None,
-    run: Annotated[int | None, Option(metavar="N", help="Only this run.")] = None,
+    format: ExportFormat | None = Option(None, help="[default: as FILE ends, or jsonl]"),
+    output: Path | None = option("FILE", "[default: standard output]", "-o", "--output"),
+    system: str | None = option("SYSTEM", "Only this system.", *SYSTEM),
+    budget: str | None = option("N|vendor", "Only this budget."),
+    run: int | None = option("N", "Only this run."),
 ) -> None:
     """Write a row for each question, system, budget and run."""
     from ..kinds import open_results
@@ -199,9 +168,9 @@ def export(
 
 def sql(
     folder: Folder,
-    query: Annotated[str, Argument(metavar="QUERY", help='Such as "FROM rows LIMIT 5".')],
-    json: Annotated[bool, Option("--json", help="Print a line of JSON for each row.")] = False,
-    csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    query: str = Argument(metavar="QUERY", help='Such as "FROM rows LIMIT 5".'),
+    json: bool = switch("--json", "Print a line of JSON for each row."),
+    csv: bool = switch("--csv", "Print CSV."),
 ) -> None:
     """Query a trial with DuckDB: rows, calls, questions and more."""
     from ..kinds import open_results
@@ -219,10 +188,11 @@ def replay(folder: Folder) -> None:
     """Step through a trial in the terminal: query, hits, answer, verdict and latency."""
     from ..kinds import open_results
 
+    typed = shlex.quote(str(folder))
     if not (frames := open_results(folder).frames()):
-        raise InputError(f"{folder} has no finished rows yet. See: memtrial report {folder}")
+        raise InputError(f"{folder} has no finished rows yet. See: memtrial report {typed}")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise InputError(f"replay needs a terminal. For the rows as data: memtrial export {folder}")
+        raise InputError(f"replay needs a terminal. For the rows as data: memtrial export {typed}")
     try:
         from ..report.replay import Replay
     except ImportError:

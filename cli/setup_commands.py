@@ -1,20 +1,23 @@
 """The commands that look after a set-up: check, audit-judge, list, clean and serve."""
+# ruff: noqa: B008
 
 import json
+import shlex
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
 from ..core.errors import InputError, suggest
 from ..core.spec.options import SPEC, of_spec
 from ..core.text import for_terminal
 from . import options as o
+from .options import option
 from .process import interrupt_on_sigterm, printing_result, write_data, write_json
 
 if TYPE_CHECKING:
@@ -58,19 +61,12 @@ _AUDIT_LABELS = {
 
 @o.takes(of_spec("protocol", "concurrency", "max_cost"))
 def audit_judge(
-    judge: Annotated[str, Option(metavar="PROVIDER:MODEL", help="The judge to audit.")],
+    judge: str = option("PROVIDER:MODEL", "The judge to audit.", default=...),
     as_json: o.Json = False,
     output: o.Output = None,
-    limit: Annotated[
-        int | None, Option(metavar="N", min=1, help="Only a fixed sample of N questions.")
-    ] = None,
-    repeat: Annotated[
-        int, Option(metavar="N", min=1, max=100, help="How often each answer is judged.")
-    ] = 3,
-    data: Annotated[
-        str | None,
-        Option(metavar="DIR|bundled", help="Holds wrong-vague.json and wrong-specific.json."),
-    ] = None,
+    limit: int | None = option("N", "Only a fixed sample of N questions.", min=1),
+    repeat: int = option("N", "How often each answer is judged.", default=3, min=1, max=100),
+    data: str | None = option("DIR|bundled", "Holds wrong-vague.json and wrong-specific.json."),
     **options: object,
 ) -> None:
     """Measure how often a judge accepts wrong answers and rejects right ones."""
@@ -92,7 +88,8 @@ def audit_judge(
     if result.failed:
         print(
             f"memtrial: {result.failed} verdicts failed and are in no rate. The first: "
-            f"{result.first_failure}\nRepeat the command with -o {result.folder} to ask for them.",
+            f"{result.first_failure}\nTo ask for them, repeat the command with: -o "
+            + shlex.quote(str(result.folder)),
             file=sys.stderr,
         )
         raise Exit(1)
@@ -116,42 +113,29 @@ def _audit_as_text(result: "Audit") -> str:
     return "\n".join([*lines, "", result.note, f"Every verdict: {result.folder}/verdicts.jsonl"])
 
 
-Lines = Iterator[tuple[str, ...]]
+LISTS = ("systems", "datasets", "published", "presets", "protocols", "trials")
+Line = tuple[str, ...]
 
 
-def _systems() -> Lines:
+def _lists() -> dict[str, Iterator[Line]]:
     from ..adapters.memory.registry import entries
-
-    yield from ((name, entry.tested, entry.summary) for name, entry in entries().items())
-
-
-def _datasets() -> Lines:
     from ..data.datasets.benchmark import named_datasets
-
-    yield from ((name, source.summary) for name, (_, source) in named_datasets().items())
-
-
-def _published() -> Lines:
     from ..data.published_answers import PUBLISHED
-
-    for name, each in PUBLISHED.items():
-        models = f"reader {each.reader}, judge {each.judge}"
-        yield name, f"{each.system}; {models}; {each.repository} ({each.licence})"
-
-
-def _presets() -> Lines:
+    from ..scoring.protocols.definitions import PROTOCOLS
     from ..trial.setup.request import PRESETS, describe_preset
 
-    yield from ((name, describe_preset(name)) for name in PRESETS)
+    origin = "{0.system}; reader {0.reader}, judge {0.judge}; {0.repository} ({0.licence})"
+    return {
+        "systems": ((name, entry.tested, entry.summary) for name, entry in entries().items()),
+        "datasets": ((name, source.summary) for name, (_, source) in named_datasets().items()),
+        "published": ((name, origin.format(each)) for name, each in PUBLISHED.items()),
+        "presets": ((name, describe_preset(name)) for name in PRESETS),
+        "protocols": ((name, protocol.summary) for name, protocol in PROTOCOLS.items()),
+        "trials": _trials(),
+    }
 
 
-def _protocols() -> Lines:
-    from ..scoring.protocols.definitions import PROTOCOLS
-
-    yield from ((name, protocol.summary) for name, protocol in PROTOCOLS.items())
-
-
-def _trials() -> Lines:
+def _trials() -> Iterator[Line]:
     from ..kinds import kind_of
     from ..trial.folder.folder import Folder
 
@@ -169,25 +153,13 @@ def _trials() -> Lines:
             yield str(folder.path), status[folder.was_verified()], f"{title}: {systems}"
 
 
-LISTS: dict[str, Callable[[], Lines]] = {
-    "systems": _systems,
-    "datasets": _datasets,
-    "published": _published,
-    "presets": _presets,
-    "protocols": _protocols,
-    "trials": _trials,
-}
-
-
-def listing(
-    kind: Annotated[str | None, Argument(metavar=f"[{'|'.join(LISTS)}]")] = None,
-) -> None:
+def listing(kind: Annotated[str | None, Argument(metavar=f"[{'|'.join(LISTS)}]")] = None) -> None:
     """List what exists. Trials are looked for under results/."""
     if kind and kind not in LISTS:
         hint = suggest(kind, LISTS) or f" Choose from: {', '.join(LISTS)}."
         raise InputError(f'There is no list of "{kind}".{hint}')
     for name in [kind] if kind else LISTS:
-        lines = [[for_terminal(cell, "?") for cell in line] for line in LISTS[name]()]
+        lines = [[for_terminal(cell, "?") for cell in line] for line in _lists()[name]]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         if not kind and lines:
             print(f"{name}:")
@@ -198,12 +170,7 @@ def listing(
 
 def clean(
     folder: o.Folder,
-    systems: Annotated[
-        list[str] | None,
-        Option(
-            "-s", "--system", metavar="FILE:CLASS", help="An adapter file, module or mcp to trust."
-        ),
-    ] = None,
+    systems: list[str] | None = option("FILE:CLASS", "An adapter or mcp to trust.", *o.SYSTEM),
 ) -> None:
     """Drop the stores that a trial kept or left behind. Its results stay."""
     from ..trial.commands.clean import clean
@@ -217,11 +184,8 @@ def clean(
 
 
 def serve(
-    port: Annotated[int, Option(metavar="N", help="The server's port.")] = 4200,
-    report_port: Annotated[
-        int | None,
-        Option(metavar="N", help="The port for reports. Default: the last one, or a free one."),
-    ] = None,
+    port: int = option("N", "The server's port.", default=4200),
+    report_port: int | None = option("N", "The port for reports. Default: the last one."),
 ) -> None:
     """Start Prefect's server and UI on loopback, with every deployment and the runs' reports.
 
@@ -233,7 +197,5 @@ def serve(
     interrupt_on_sigterm()
     from ..deployments.serve import serve
 
-    def ready(url: str) -> None:
-        write_data(f"memtrial is serving at {url} (Ctrl-C stops it)\n")
-
-    serve(port, ready, report_port)
+    ready = "memtrial is serving at {} (Ctrl-C stops it)\n"
+    serve(port, lambda url: write_data(ready.format(url)), report_port)

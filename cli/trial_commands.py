@@ -1,20 +1,22 @@
 """The commands that make trials and datasets: run, rescore, import, rank, generate and the like."""
+# ruff: noqa: B008
 
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from shlex import quote
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Context, Exit
 
-from ..core.errors import InputError
+from ..core.errors import InputError, MemtrialError
+from ..core.remedy import Command
 from ..core.spec.options import GENERATE, MODELS, PROBE, RANK, RESCORE, RUN, SPENDING, of_spec
 from ..core.text import at_home
 from . import options as o
+from .options import option, switch
 from .process import interrupt_on_sigterm, write_json
-from .result_commands import report
+from .result_commands import save_and_print
 
 
 @o.takes(RUN)
@@ -22,26 +24,25 @@ def run(context: Context, *, json: o.Json = False, **fields: Any) -> None:
     from ..deployments.connection import head_start
 
     if context.info_name == "run":
-        context.with_resource(head_start())
+        head_start()
 
     from ..flows.beginning import benchmark_request
     from ..trial.setup.from_trials import prepare_from
     from .progress import print_plan, run_and_report
 
-    request, folder = benchmark_request(fields), _choose_folder(fields)
+    asked = benchmark_request(fields), _with_output(fields)["output"], fields["retry_failed"]
     if context.info_name == "plan":
-        print_plan(request, folder, fields["retry_failed"], json)
-        return
-    prepared = prepare_from(request, folder, fields["retry_failed"])
-    run_and_report("benchmark", fields, prepared, json, request.sources)
+        print_plan(*asked, json)
+    else:
+        run_and_report("benchmark", fields, prepare_from(*asked), json, asked[0].sources)
 
 
-def _choose_folder(fields: dict[str, Any]) -> Path:
+def _with_output(fields: dict[str, Any]) -> dict[str, Any]:
     """Set the field `output` to a new folder, unless it names one."""
     from ..trial.setup.prepare import new_folder
 
-    folder = fields["output"] = fields["output"] or new_folder()
-    return Path(folder)
+    fields["output"] = fields["output"] or new_folder()
+    return fields
 
 
 @o.takes(RESCORE)
@@ -59,33 +60,15 @@ def rescore(*, json: o.Json = False, **fields: Any) -> None:
 
 @o.takes(of_spec("limit", "offset", "questions", "categories") | MODELS | SPENDING)
 def import_(
-    file: Annotated[
-        Path | None,
-        Argument(metavar="FILE", help="JSONL, JSON, CSV or xlsx rows, or a harness's results."),
-    ] = None,
-    system: Annotated[
-        str | None, Option("-s", "--system", metavar="NAME", help="The name that the report shows.")
-    ] = None,
-    published: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="Instead of a file: see memtrial list published. Repeatable."),
-    ] = None,
-    dataset: Annotated[
-        str | None, Option(metavar="NAME|FILE", help="Where the questions come from.")
-    ] = None,
+    file: Path | None = Argument(None, help="JSONL, JSON, CSV or xlsx, or a harness's results."),
+    system: str | None = option("NAME", "The name that the report shows.", *o.SYSTEM),
+    published: list[str] | None = option("NAME", "Repeatable. See memtrial list published."),
+    dataset: str | None = option("NAME|FILE", "Where the questions come from."),
     output: o.Output = None,
-    keep_scores: Annotated[
-        bool, Option("--keep-scores", help="Keep the file's verdicts instead of judging.")
-    ] = False,
-    top_k: Annotated[
-        int | None, Option(min=1, metavar="N", help="Of Mem0's results, those from N memories.")
-    ] = None,
-    claimed: Annotated[
-        float | None, Option(metavar="X", help="The score that the file's publisher states.")
-    ] = None,
-    claimed_by: Annotated[
-        str | None, Option(metavar="SOURCE", help="Where it is stated, such as an address.")
-    ] = None,
+    keep_scores: bool = switch("--keep-scores", "Keep the file's verdicts instead of judging."),
+    top_k: int | None = option("N", "Of Mem0's results, those from N memories.", min=1),
+    claimed: float | None = option("X", "The score that the file's publisher states."),
+    claimed_by: str | None = option("SOURCE", "Where it is stated, such as an address."),
     json: o.Json = False,
     **options: object,
 ) -> None:
@@ -125,15 +108,13 @@ def import_(
             run_and_report("benchmark", {"output": folder}, nullcontext(attempt), json)
             return
         run_inline(attempt)
-    report(folder, json)
+    _report(folder, json)
 
 
 @o.takes(RANK)
 def rank(
     *,
-    chart: Annotated[
-        Path | None, Option(metavar="FILE", help="Also draw the charts, as .png or .svg.")
-    ] = None,
+    chart: Path | None = option("FILE", "Also draw the charts, as .png or .svg."),
     json: o.Json = False,
     **fields: Any,
 ) -> None:
@@ -147,9 +128,7 @@ def rank(
 
     if chart:
         check_ending(chart)
-    folder = _choose_folder(fields)
-    run_with_progress("rank", fields, begin_rank(fields))
-    report(folder, json, dashboard=chart)
+    _report(run_with_progress("rank", fields, begin_rank(_with_output(fields))), json, chart)
 
 
 @o.takes(PROBE)
@@ -158,9 +137,15 @@ def probe(*, json: o.Json = False, **fields: Any) -> None:
     from ..flows.beginning import begin_probe
     from .progress import run_with_progress
 
-    folder = _choose_folder(fields)
-    run_with_progress("probe", fields, begin_probe(fields))
-    report(folder, json)
+    _report(run_with_progress("probe", fields, begin_probe(_with_output(fields))), json)
+
+
+def _report(folder: Path, json: bool, chart: Path | None = None) -> None:
+    from ..kinds import open_results
+
+    trial = open_results(folder)
+    save_and_print(trial, summary := trial.summary(), "json" if json else "terminal", chart)
+    raise Exit(0 if summary.verified else 1)
 
 
 @o.takes(GENERATE)
@@ -173,15 +158,18 @@ def generate(*, json: o.Json = False, **fields: Any) -> None:
     request, settings = read_options(fields | {"output": str(fields["output"])})
     if only_plans:
         planned = plan_only(request, settings)
-        return write_json(planned) if json else print(describe_plan(planned))
+        write_json(planned) if json else print(describe_plan(planned))
+        return
 
     from ..deployments.connection import head_start
     from ..deployments.local import run_flow
+    from .progress import showing_progress
 
     interrupt_on_sigterm()
-    with head_start(), begin_generation(request, settings) as generation:
+    head_start()
+    with begin_generation(request, settings) as generation, showing_progress() as show:
         print(describe_plan(generation.plan), file=sys.stderr)
-        run_flow("generate", fields, generation, _show_each_tenth)
+        run_flow("generate", fields, generation, generation.how_to_resume, show)
     summary = generation.summary
     assert summary
     if json:
@@ -189,28 +177,18 @@ def generate(*, json: o.Json = False, **fields: Any) -> None:
     else:
         print(describe_summary(summary))
     if not summary.kept:
-        print(f"memtrial: {NOTHING_KEPT}", file=sys.stderr)
-        raise Exit(1)
-    return None
+        raise MemtrialError(NOTHING_KEPT)
+    print(f"Next: {Command.to_try(summary.output)}", file=sys.stderr)
 
 
 def synthesize(
-    output: Annotated[
-        Path, Option("-o", "--output", metavar="FILE", help="The dataset: .jsonl or .json.")
-    ],
-    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same bytes.")] = 0,
-    people: Annotated[int, Option(metavar="N", min=1, help="Each has a history.")] = 10,
-    tokens: Annotated[
-        list[int], Option(metavar="N", help="The length of a history. Repeatable.")
-    ] = [10_000, 100_000],  # noqa: B006
+    output: Path = option("FILE", "The dataset: .jsonl or .json.", "-o", "--output", default=...),
+    seed: int = option("N", "The same seed gives the same bytes.", default=0),
+    people: int = option("N", "Each has a history.", default=10, min=1),
+    tokens: list[int] = option("N", "A history's length. Repeatable.", default=[10_000, 100_000]),
 ) -> None:
     """Write a dataset whose facts change over time, with exact answers. It needs no key."""
     from ..generating import synthesis
 
     questions = synthesis.synthesize(at_home(output), seed, people, tokens)
-    print(f"Wrote {questions:,} questions. Next: memtrial run --dataset {quote(str(output))}")
-
-
-def _show_each_tenth(done: int, total: int) -> None:
-    if done * 10 // total > (done - 1) * 10 // total:
-        print(f"write: {done}/{total} conversations", file=sys.stderr)
+    print(f"Wrote {questions:,} questions. Next: {Command.to_try(output)}")

@@ -1,7 +1,7 @@
 """The errors that memtrial raises on purpose."""
 
 from collections.abc import Iterable
-from difflib import SequenceMatcher, get_close_matches
+from difflib import SequenceMatcher
 from typing import Literal, Self
 
 from .remedy import Message, Remedy
@@ -101,10 +101,6 @@ def needs_extra(user: str | Remedy, extra: str) -> OperatorError:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about a misspelt name, or nothing."""
-    names = list(known)
-    close = get_close_matches(word.lower(), names)
-    # Of two that are as close, the one that is listed first.
-    close.sort(
-        key=lambda name: (-SequenceMatcher(None, name, word.lower()).ratio(), names.index(name))
-    )
-    return f' Did you mean "{close[0]}"?' if close else ""
+    likeness = {name: SequenceMatcher(None, name, word.lower()).ratio() for name in known}
+    closest = max(likeness, key=likeness.__getitem__, default="")
+    return f' Did you mean "{closest}"?' if likeness.get(closest, 0) >= 0.6 else ""

@@ -1,10 +1,13 @@
 """What a results folder says about itself, in `trial.json`."""
 
+import shlex
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from .remedy import Argument, Finish
 from .spec import ListPrice, Spec
 
 FORMAT_VERSION = 3
@@ -120,6 +123,8 @@ class Metadata(BaseModel):
     attempts: list[AttemptInfo] = []
     # By label: a digest of each of the user's own files behind that system.
     code: dict[str, dict[str, str]] = {}
+    # The arguments with which the last attempt named that code, or a server's command.
+    named_by: tuple[Argument, ...] = ()
     # By label: a digest of each other file that its code or options name, such as a prompt.
     data_files: dict[str, dict[str, str]] = {}
     # By label: when its first rows were made, if that is known better than by `created`.
@@ -152,3 +157,7 @@ class Metadata(BaseModel):
     def command(self) -> str:
         """The command that makes and resumes such a trial."""
         return "run" if self.kind == "benchmark" else self.kind
+
+    def how_to_finish(self, folder: Path | str) -> Finish:
+        lead_in = "If you trust the code that this names, run" if self.named_by else "Run"
+        return Finish(self.command, shlex.quote(str(folder)), self.named_by, lead_in=lead_in)

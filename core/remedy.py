@@ -13,9 +13,12 @@ them. In a log record, pass a remedy or a message as an argument for `%s`.
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 S = TypeVar("S")
+# A flag and its value. A spec has "" for a flag, and a switch has no value.
+Argument = tuple[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,30 @@ class Option(Remedy):
 
 @dataclass(frozen=True)
 class Command(Remedy):
-    """`run`, `rank`, `probe` or `rescore` on a folder, which is given as it would be typed."""
+    """`run`, `rank`, `probe` or `rescore` on a folder. Without one, it makes a new folder."""
 
     name: str
     folder: str
+    options: tuple[Argument, ...] = ()
+
+    @staticmethod
+    def to_try(dataset: object) -> "Command":
+        """A first trial on a dataset that has just been written."""
+        return Command("run", "", (("--dataset", str(dataset)),))
+
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        """All but the folder."""
+        return self.options
+
+    def adding(self, flag: str, value: str | None = None) -> Self:
+        others = (each for each in self.options if each[0] != flag)
+        return replace(self, options=(*others, (flag, value)))
 
     def __str__(self) -> str:
-        return f"memtrial {self.name} {'' if self.name == 'rescore' else '-o '}{self.folder}"
+        place = f"{'' if self.name == 'rescore' else ' -o'} {self.folder}" * bool(self.folder)
+        words = filter(None, chain(*self.arguments))
+        return f"memtrial {self.name}{place} {shlex.join(words)}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -55,8 +75,12 @@ class Finish(Command):
     retry_failed: bool = False
     lead_in: str = "Run"
 
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        return (*self.options, *[("--retry-failed", None)] * self.retry_failed)
+
     def __str__(self) -> str:
-        return f"{self.lead_in}: {super().__str__()}{' --retry-failed' * self.retry_failed}"
+        return f"{self.lead_in}: {super().__str__()}"
 
 
 @dataclass(frozen=True)

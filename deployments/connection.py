@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -16,33 +15,31 @@ from ..core.errors import InputError
 from ..core.host import HostChanges
 from ..core.settings import DOTENV, redact
 from ..core.text import read_text
-from .server import Server, is_up, let_prefect_read_dotenv, prefect_home, running_server
+from .server import Server, is_up, let_prefect_read_dotenv, prefect_home
 
 # Prefect's client then gives a request up after 14 s, where its default takes over a minute.
 RETRIES = 3
 PREFECTS_HANDLERS = "prefect.logging.handlers"
 CONSOLE_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
 log = logging.getLogger("memtrial")
-_started: ContextVar[Server | None] = ContextVar("started", default=None)
 
 
-class _KeptServer:
-    """The temporary server that calls of `memtrial.run` share. It ends with their process."""
+class _TemporaryServer:
+    """The one that all trials of this process share. It ends with the process."""
 
     def __init__(self) -> None:
         self._server: Server | None = None
         self._lock = threading.Lock()
 
-    def running(self) -> Server:
+    def started(self) -> Server:
         with self._lock:
             if self._server is None or self._server.death():
-                log.info("Starting a Prefect server, which ends with this process.")
                 self._server = Server(0, temporary=True)
                 atexit.register(self._server.stop)
             return self._server
 
 
-_kept = _KeptServer()
+_temporary = _TemporaryServer()
 
 
 def api_address_file() -> Path:
@@ -65,38 +62,26 @@ def configured_url() -> str | None:
     return url
 
 
-@contextmanager
-def head_start(keep: bool = False) -> Iterator[None]:
+def head_start() -> None:
     """If `connected` is going to need a temporary server, start it now."""
-    with ExitStack() as stack:
-        if not _may_be_configured() and not _served():
-            server = _kept.running() if keep else stack.enter_context(running_server())
-            stack.callback(_started.reset, _started.set(server))
-        yield
+    if not _may_be_configured() and not _served():
+        _temporary.started()
 
 
 @contextmanager
-def connected(meanwhile: Callable[[], None] = lambda: None, keep: bool = False) -> Iterator[None]:
+def connected(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Point Prefect at a configured server, at that of `memtrial serve`, or at a temporary one.
 
-    `meanwhile` is slow preparation that can be done while a temporary server starts. `keep` is for
-    a call from a user's program: that server then stays for the next call, until the process ends.
+    `meanwhile` is slow preparation that can be done while a temporary server starts.
     """
-    with ExitStack() as stack:
-        # Prefect's log goes to its server; the terminal gets the progress and the result.
-        quiet = {CONSOLE_LEVEL: os.environ.get(CONSOLE_LEVEL, "CRITICAL")}
-        changes = stack.enter_context(HostChanges(quiet | {"DO_NOT_TRACK": "1"}))
-        if keep:
-            changes.hold("the root logger", _note_root_logger)
+    # Prefect's log goes to its server; the terminal gets the progress and the result.
+    quiet = {CONSOLE_LEVEL: os.environ.get(CONSOLE_LEVEL, "CRITICAL"), "DO_NOT_TRACK": "1"}
+    with HostChanges(quiet) as changes, ExitStack() as stack:
         let_prefect_read_dotenv(changes)
-        server = None
-        url = (configured_url() if _may_be_configured() else None) or _served()
-        if url is None and keep:
-            server = _kept.running()
-            url = server.api_url
-        elif url is None:
+        url, server = (configured_url() if _may_be_configured() else None) or _served(), None
+        if url is None:
             log.info("Starting a temporary Prefect server. `memtrial serve` saves this wait.")
-            server = _started.get() or stack.enter_context(running_server())
+            server = _temporary.started()
             url = server.api_url
         meanwhile()
         if server:
@@ -106,7 +91,7 @@ def connected(meanwhile: Callable[[], None] = lambda: None, keep: bool = False) 
         yield
 
 
-def _note_root_logger() -> Callable[[], None]:
+def note_root_logger() -> Callable[[], None]:
     """Give what undoes the handler and the level that importing Prefect puts on the root logger."""
     root = logging.getLogger()
     handlers, level, was_imported = list(root.handlers), root.level, "prefect.main" in sys.modules

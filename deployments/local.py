@@ -1,13 +1,15 @@
-"""Running a trial or a generation from this process, as a Prefect flow run."""
+"""`memtrial.run`, and running a trial or a generation from this process as a Prefect flow run."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from ..core.errors import Stopped
+from ..core.errors import CapReached, OperatorError, Stopped
 from ..core.host import HostChanges
+from ..core.remedy import Finish, Message
 from ..core.text import at_home
 from ..tasks import side_processes
 from ..trial.attempt.attempt import Attempt
@@ -15,7 +17,7 @@ from ..trial.read.trial import Trial
 from ..trial.setup.from_trials import prepare_from
 from ..trial.setup.prepare import new_folder
 from ..trial.stage import STAGES
-from .connection import connected, head_start
+from .connection import connected, head_start, note_root_logger
 from .run_arguments import Source, requested
 
 if TYPE_CHECKING:
@@ -46,16 +48,16 @@ def run(
     folder = at_home(output) if output else new_folder()
     if earlier := [from_] if isinstance(from_, Earlier) else from_:
         options["from"] = [each.path if isinstance(each, Trial) else each for each in earlier]
+    again = f"To resume, call memtrial.run again with output={str(folder)!r}."
     with HostChanges() as host:
         # tqdm says this in a notebook when a library imports it, though no bar is ever drawn.
         host.ignore_warning("IProgress not found")
-        with (
-            requested(spec, options) as request,
-            head_start(keep=True),
-            prepare_from(request, folder, retry_failed) as attempt,
-        ):
-            parameters = {"output": folder, "retry_failed": retry_failed}
-            run_flow("benchmark", parameters, attempt, keep_server=True)
+        with requested(spec, options) as request:
+            head_start()
+            with prepare_from(request, folder, retry_failed) as attempt:
+                host.hold("the root logger", note_root_logger)
+                parameters = {"output": folder, "retry_failed": retry_failed}
+                run_flow("benchmark", parameters, attempt, again)
     return Trial(folder)
 
 
@@ -63,8 +65,8 @@ def run_flow(
     name: str,
     parameters: Mapping[str, object],
     work: "Attempt | Generation",
+    how_to_resume: str | Finish,
     on_progress: Callable[..., None] = lambda *_: None,
-    keep_server: bool = False,
 ) -> None:
     """Run a deployment's flow on work that has begun. Raises whatever stopped it early.
 
@@ -79,12 +81,19 @@ def run_flow(
         import_module(f"..flows.{name}", __package__)
 
     try:
-        with connected(load, keep_server):
+        with connected(load):
             from ..flows.trial_flow import hand_over
 
-            hand_over(resolve_name(f"memtrial.flows.{name}:{name}"), parameters, work, on_progress)
+            home = "trial_flow" if isinstance(work, Attempt) else name
+            body = partial(resolve_name(f"memtrial.flows.{home}:run_begun"), work, on_progress)
+            hand_over(resolve_name(f"memtrial.flows.{name}:{name}"), parameters, work, body)
     except KeyboardInterrupt:
-        raise Stopped("Stopped. ", work.how_to_resume) from None
+        raise Stopped("Stopped.\n", how_to_resume) from None
+    except (Stopped, OperatorError) as stop:
+        if isinstance(stop, CapReached) and isinstance(how_to_resume, Finish):
+            how_to_resume = how_to_resume.adding("--max-cost", "USD")
+        stop.args = (Message(stop.message, "\n", how_to_resume),)
+        raise
 
 
 def _warm_up(attempt: Attempt) -> None:

@@ -90,8 +90,6 @@ def register(shipped: Sequence[RunnerDeployment]) -> list[Registered]:
         # One that was deleted to make room comes last.
         for new in sorted(shipped, key=lambda each: each.full_name in record):
             last, old = record.get(new.full_name), _read(client, new)
-            if old and old.paused and any(each.active for each in old.schedules):
-                log.warning("%s is paused, so its schedule starts nothing.", new.full_name)
             try:
                 id = _update(client, old, new, last or {}) if old else _create(new, bool(last))
             except DeploymentApplyError as error:

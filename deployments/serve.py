@@ -21,11 +21,13 @@ from ..flows.run_page import page_at, reports_address_file
 from ..flows.server_watch import in_background
 from .connection import api_address_file, configured_url, flush, using
 from .registering import deployments, register, skip_missed_runs
-from .server import HOST, Server, running_server
+from .server import HOST, Server
 
-SECONDS_BETWEEN_POLLS = 2
+POLL_SECONDS = 2
 SECONDS_TO_STOP = 40
 log = logging.getLogger("memtrial")
+# Says how the server that `serve` started has ended, if it has.
+Death = Callable[[], str | None]
 
 
 def serve(port: int, ready: Callable[[str], None], report_port: int | None = None) -> None:
@@ -34,62 +36,51 @@ def serve(port: int, ready: Callable[[str], None], report_port: int | None = Non
         server = None
         if (api_url := configured_url()) is None:
             log.info("Starting a Prefect server.")
-            server = stack.enter_context(running_server(port, temporary=False))
+            server = Server(port, temporary=False)
+            stack.callback(server.stop)
             server.wait()
             api_url = server.api_url
             api_address_file().write_text(api_url, encoding="utf-8")
             stack.callback(api_address_file().unlink, missing_ok=True)
         reports = stack.enter_context(serving_reports(report_port))
         log.info("Runs link to their reports at %s.", reports)
-        _run_deployments(api_url, server, ready)
+        with using(api_url):
+            _run_deployments(api_url, server.death if server else lambda: None, ready)
 
 
-def _run_deployments(api_url: str, server: Server | None, ready: Callable[[str], None]) -> None:
-    def death() -> str | None:
-        return server.death() if server else None
-
-    with using(api_url):
-        # Pausing at the end would hide, at the next start, what the operator had paused.
-        runner = Runner(
-            "memtrial",
-            query_seconds=SECONDS_BETWEEN_POLLS,
-            prefetch_seconds=2,
-            pause_on_shutdown=False,
-        )
-        registered = register(deployments())
-        skip_missed_runs([each.id for each in registered])
-        for deployment in registered:
-            runner.add_deployment(deployment)
-        stop = threading.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stop.set())
-        ready(redact(get_current_settings().ui_url or api_url.removesuffix("/api")))
-        # On the main thread the runner takes over SIGTERM, and can miss one while it starts.
-        ended = in_background(lambda: asyncio.run(_run_until(stop, runner, death)))
-        while not (stop.is_set() or ended.done() or death()):
-            time.sleep(0.2)
-        if cause := death():
-            # From here on, Prefect would log every request that fails.
-            logging.disable()
-            stop.set()
-            wait([ended], SECONDS_TO_STOP)
-            raise Stopped(f"{cause} Start `memtrial serve` again, and retry its flow runs.")
-        with suppress(TimeoutError):
-            ended.result(SECONDS_TO_STOP)
-        flush()
+def _run_deployments(api_url: str, death: Death, ready: Callable[[str], None]) -> None:
+    # Pausing at the end would hide, at the next start, what the operator had paused.
+    runner = Runner("memtrial", POLL_SECONDS, prefetch_seconds=2, pause_on_shutdown=False)
+    registered = register(deployments())
+    skip_missed_runs([each.id for each in registered])
+    for deployment in registered:
+        runner.add_deployment(deployment)
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    ready(redact(get_current_settings().ui_url or api_url.removesuffix("/api")))
+    # On the main thread the runner takes over SIGTERM, and can miss one while it starts.
+    ended = in_background(lambda: asyncio.run(_run_until(stop, runner, death)))
+    while not (stop.is_set() or ended.done() or death()):
+        time.sleep(0.2)
+    if cause := death():
+        # From here on, Prefect would log every request that fails.
+        logging.disable()
+        stop.set()
+        wait([ended], SECONDS_TO_STOP)
+        raise Stopped(f"{cause} Start `memtrial serve` again, and retry its flow runs.")
+    with suppress(TimeoutError):
+        ended.result(SECONDS_TO_STOP)
+    flush()
 
 
-async def _run_until(
-    stop: threading.Event, runner: Runner, death: Callable[[], str | None]
-) -> None:
+async def _run_until(stop: threading.Event, runner: Runner, death: Death) -> None:
     running = asyncio.create_task(runner.start())
-    while not running.done():
+    while not (running.done() or (stop.is_set() and runner.started)):
         await asyncio.wait([running], timeout=0.5)
-        if stop.is_set() and runner.started and not running.done():
-            if not death():
-                await runner.cancel_all()
-            running.cancel()
-            break
+    if not (running.done() or death()):
+        await runner.cancel_all()
+    running.cancel()
     with suppress(asyncio.CancelledError):
         await running
 

@@ -10,13 +10,14 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, suppress
+from collections.abc import Callable
+from contextlib import redirect_stderr, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import httpx
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..core.errors import InputError
@@ -142,15 +143,6 @@ class Server:
         self._log.close()
 
 
-@contextmanager
-def running_server(port: int = 0, temporary: bool = True) -> Iterator[Server]:
-    server = Server(port, temporary)
-    try:
-        yield server
-    finally:
-        server.stop()
-
-
 def _free_port(port: int) -> int:
     try:
         with socket.create_server((HOST, port)) as probe:
@@ -216,44 +208,25 @@ def retry_when_busy(app: ASGIApp) -> ASGIApp:
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] == "GET":
             return await app(scope, receive, send)
-        request = [await receive()]
-        while request[-1].get("more_body"):
-            request.append(await receive())
-        for left in reversed(range(BUSY_TRIES)):
-            if await _answered(app, scope, request, receive, send, may_retry=left > 0):
+        request = {"type": "http.request", "body": await Request(scope, receive).body()}
+        for _ in range(BUSY_TRIES):
+            if (reply := await _reply(app, scope, request))[0]["status"] != 503:
                 break
             await asyncio.sleep(BUSY_PAUSE)
+        for message in reply:
+            await send(message)
         return None
 
     return handle
 
 
-async def _answered(
-    app: ASGIApp,
-    scope: Scope,
-    request: list[Message],
-    receive: Receive,
-    send: Send,
-    may_retry: bool,
-) -> bool:
-    unread, busy = request[::-1], False
-
-    async def receive_again() -> Message:
-        return unread.pop() if unread else await receive()
-
-    async def unless_busy(message: Message) -> None:
-        nonlocal busy
-        busy = busy or (may_retry and message.get("status") == 503)
-        if not busy:
-            await send(message)
-
-    try:
-        await app(dict(scope), receive_again, unless_busy)
-    except Exception:
-        # Starlette raises an error again once it has answered it.
-        if not busy:
-            raise
-    return not busy
+async def _reply(app: ASGIApp, scope: Scope, request: Message) -> list[Message]:
+    received, sent = asyncio.Queue[Message](), asyncio.Queue[Message]()
+    received.put_nowait(request)
+    # Starlette raises an error again once Prefect has logged and answered it.
+    with suppress(Exception):
+        await app(dict(scope), received.get, sent.put)
+    return [sent.get_nowait() for _ in range(sent.qsize())]
 
 
 if __name__ == "__main__":

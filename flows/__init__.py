@@ -1,1 +1,1 @@
-"""The Prefect flows, a file each. Each states its own DAG."""
+"""The Prefect flows. Each has a file of its name, since servers store that as its entrypoint."""

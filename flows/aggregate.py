@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from prefect import State, flow
+from prefect import State
 from prefect.states import Completed, Failed
 
 from ..kinds import open_results
-from .form import form, require_filled
+from .form import flow_with_form, require_filled
 from .run_page import page
 
 
-@flow(name="aggregate", flow_run_name="{folder}", persist_result=False)
-@form({})
+@flow_with_form({}, flow_run_name="{folder}")
 def aggregate(folder: str) -> State[Any]:
     """Check a trial's gates, compute its scores and write its report. Calls no model.
 
@@ -19,8 +18,8 @@ def aggregate(folder: str) -> State[Any]:
         folder: The trial's results folder, as the worker sees it.
     """
     require_filled("folder", folder, '{"folder": "results/x"}')
-    page().folder = page().folder or folder
     trial = open_results(folder)
+    page().wording.resume = trial.metadata.how_to_finish(trial.path)
     trial.write_report(summary := trial.summary())
     page().show_results(trial, summary)
     if summary.verified:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from ..core.remedy import Argument
 from ..core.spec.options import OPTIONS
 from ..core.text import at_home
 from ..probes.prepare import prepare_probe, prepare_rank, read_systems
@@ -14,6 +15,7 @@ from ..trial.setup.request import Request, read_request
 
 # The values of one of the tables in `core/spec/options.py`.
 Fields = Mapping[str, Any]
+Begun = AbstractContextManager[Attempt]
 
 
 def benchmark_request(fields: Fields) -> Request:
@@ -21,23 +23,46 @@ def benchmark_request(fields: Fields) -> Request:
     return read_request(fields["spec"], _spec_keys(fields) | earlier)
 
 
-def begin_rescore(fields: Fields) -> AbstractContextManager[Attempt]:
+def begin_rescore(fields: Fields) -> Begun:
     aside, back = fields["set_aside"] or (), fields["put_back"] or ()
     finishing = Finishing(fields["fallback_judge"], _path(fields["verdicts"]), aside, back)
     folder, new = at_home(fields["folder"]), _path(fields["output"])
     return prepare_rescore(folder, _spec_keys(fields), new, finishing)
 
 
-def begin_rank(fields: Fields) -> AbstractContextManager[Attempt]:
+def begin_rank(fields: Fields) -> Begun:
     request = read_systems(fields["spec"], _spec_keys(fields), fields["wait"])
     material = _path(fields["corpus"]), _path(fields["gold"]), fields["k"], fields["repeat"]
     return prepare_rank(request, fields["output"], *material, fields["retry_failed"])
 
 
-def begin_probe(fields: Fields) -> AbstractContextManager[Attempt]:
+def begin_probe(fields: Fields) -> Begun:
     request = read_systems(fields["spec"], _spec_keys(fields), fields["wait"])
     asked = fields["probes"] or (), fields["writers"]
     return prepare_probe(request, fields["output"], *asked, fields["retry_failed"])
+
+
+def note_own_code(attempt: Attempt, fields: Fields) -> None:
+    """Record the arguments that named the user's own code, since a resume must name it again."""
+    if not attempt.loader.named:
+        return
+    arguments: list[Argument] = [("-s", name) for name in attempt.loader.named]
+    if not fields.get("systems"):
+        # The spec file names it, and holds only together with the options that overrode it.
+        arguments = [("", str(Path(fields["spec"]).absolute()))]
+        for name, value in _spec_keys(fields).items():
+            # A folder never says which cluster to use.
+            if name != "dask" and value is not None:
+                arguments += _as_typed(name, attempt.spec.dataset if name == "dataset" else value)
+    attempt.metadata.named_by = tuple(arguments)
+    attempt.folder.save_metadata(attempt.metadata)
+
+
+def _as_typed(name: str, value: object) -> list[Argument]:
+    flag = (*OPTIONS[name].flags, f"--{name.replace('_', '-')}")[0]
+    if isinstance(value, bool):
+        return [(flag if value else f"--no{flag[1:]}", None)]
+    return [(flag, str(each)) for each in (value if isinstance(value, list) else [value])]
 
 
 def _spec_keys(fields: Fields) -> dict[str, object]:

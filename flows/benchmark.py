@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from prefect import Flow, State, flow
+from prefect import State
 from prefect.states import Completed
 
 from ..core.spec import Spec
@@ -10,9 +10,9 @@ from ..core.spec.options import RUN
 from ..trial.commands.plan import plan as plan_trial
 from ..trial.setup.from_trials import prepare_from
 from .beginning import benchmark_request
-from .form import completed, form, output_folder, require_filled
+from .form import flow_with_form, output_folder, require_filled, with_output
 from .run_page import page
-from .trial_flow import handover, run_attempt, run_begun
+from .trial_flow import run_attempt
 
 
 def _benchmark(*, plan: bool = False, **fields: Any) -> State[Any]:
@@ -23,11 +23,9 @@ def _benchmark(*, plan: bool = False, **fields: Any) -> State[Any]:
             If empty, it is the spec of the trial in output or from_folders.
         plan: Only say what the trial would still cost. Nothing is spent or written.
     """
-    if given := handover.get():
-        return run_begun(*given)
     for system in fields.get("systems", ()):
         require_filled("systems", system, '{"system": "mem0"}')
-    request, folder = benchmark_request(completed(fields | {"plan": plan})), output_folder()
+    request, folder = benchmark_request(fields if plan else with_output(fields)), output_folder()
     if plan:
         planned = plan_trial(request, folder, fields["retry_failed"])
         return Completed(name="Planned", message=planned.describe())
@@ -37,12 +35,8 @@ def _benchmark(*, plan: bool = False, **fields: Any) -> State[Any]:
     return state
 
 
-def _with_form(defaults: Spec | str) -> Flow[..., State[Any]]:
-    return flow(
-        name="benchmark", flow_run_name=lambda: f"benchmark {output_folder()}", persist_result=False
-    )(form(RUN, defaults)(_benchmark))
-
-
 # One flow, with a form for each deployment that states its own defaults.
-benchmark = _with_form(Spec())
-smoke, tiers, public = map(_with_form, ("smoke", "tiers", "public"))
+benchmark, smoke, tiers, public = (
+    flow_with_form(RUN, defaults, name="benchmark")(_benchmark)
+    for defaults in (Spec(), "smoke", "tiers", "public")
+)

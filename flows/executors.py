@@ -37,7 +37,15 @@ RETRY_DELAY = 1
 WAITING = "Waiting"
 OWN_TASKS = (*get_args(StageName), "write")
 LOCAL_WORKERS = 2
-LOCAL_THREADS = 16
+LOCAL_CLUSTER = {
+    "n_workers": LOCAL_WORKERS,
+    "threads_per_worker": 16,
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "silence_logs": "CRITICAL",
+    # It lets Prefect start in a worker beside a .env that is not UTF-8.
+    "preload": ["memtrial.deployments.server"],
+}
 CONNECT_SECONDS = 20
 # The lanes bound the threads in use; this only has to be larger than their sum.
 MOST_THREADS = 4096
@@ -63,6 +71,14 @@ def error_of_task(future: PrefectFuture[Any]) -> BaseException | None:
         return WaitsForBatch() if state.name == WAITING else None
     error = error_of(state) or Stopped(f"A task ended early: {state.message}")
     return None if isinstance(error, Incomplete) else error
+
+
+def stopping_all(error: MemtrialError | OSError) -> State[Any]:
+    """The state of a task whose error stops the others."""
+    if isinstance(error, OSError):
+        cause = f"{redact(str(error))}. What is written is safe: mend this and "
+        error = Stopped(cause, Resume("resume"), ".")
+    return Failed(message=str(error), data=error)
 
 
 @contextmanager
@@ -101,7 +117,7 @@ def _as_task(stage: Stage, find: FindAttempt) -> Task[..., State[Any]]:
         persist_result=False,
         retries=1,
         retry_delay_seconds=RETRY_DELAY,
-        retry_condition_fn=_is_worth_retrying,
+        retry_condition_fn=lambda _task, _run, state: isinstance(state.data, Incomplete),
     )
     def run_stage(
         folder: str, attempt: str, system: str, run: int, group: str, budget: int | None
@@ -112,12 +128,8 @@ def _as_task(stage: Stage, find: FindAttempt) -> Task[..., State[Any]]:
             outcome = side_processes.perform(step, find(folder, attempt), is_second_try)
         except WaitsForBatch:
             return Completed(name=WAITING, message="Its calls wait for a batch.")
-        except MemtrialError as error:
-            return Failed(message=str(error), data=error)
-        except OSError as error:
-            cause = f"{redact(str(error))}. What is written is safe: mend this and "
-            stop = Stopped(cause, Resume("resume"), ".")
-            return Failed(message=str(stop), data=stop)
+        except (MemtrialError, OSError) as error:
+            return stopping_all(error)
         if outcome.retry and not is_second_try:
             raise Incomplete(outcome.failure)
         if outcome.failure:
@@ -127,10 +139,6 @@ def _as_task(stage: Stage, find: FindAttempt) -> Task[..., State[Any]]:
         return Completed(name="Cached" if outcome.cached else "Completed")
 
     return run_stage
-
-
-def _is_worth_retrying(_task: object, _run: object, state: State[Any]) -> bool:
-    return isinstance(state.data, Incomplete)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -160,23 +168,12 @@ def _dask_runner(attempt: Attempt, address: str) -> Iterator[TaskRunner[Any]]:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
         raise needs_extra(Option("--dask"), "dask") from None
-    client_kwargs = {"timeout": CONNECT_SECONDS}
-    if address == "local":
-        cluster = {
-            "n_workers": LOCAL_WORKERS,
-            "threads_per_worker": LOCAL_THREADS,
-            "host": "127.0.0.1",
-            "dashboard_address": "127.0.0.1:0",
-            "silence_logs": "CRITICAL",
-            # It lets Prefect start in a worker beside a .env that is not UTF-8.
-            "preload": ["memtrial.deployments.server"],
-        }
-        runner = DaskTaskRunner(cluster_kwargs=cluster, client_kwargs=client_kwargs)
-    else:
-        runner = DaskTaskRunner(address=address, client_kwargs=client_kwargs)
+    where: dict[str, Any] = {"address": address}
     with ExitStack() as stack:
         if address == "local":
+            where = {"cluster_kwargs": LOCAL_CLUSTER}
             stack.enter_context(_variables_of_local_cluster())
+        runner = DaskTaskRunner(**where, client_kwargs={"timeout": CONNECT_SECONDS})
         try:
             client = stack.enter_context(runner).client
             client.wait_for_workers(LOCAL_WORKERS if address == "local" else 1, CONNECT_SECONDS)

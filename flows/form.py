@@ -4,15 +4,15 @@ import inspect
 import re
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from prefect import State
+from prefect import Flow, State
 from prefect.blocks.system import Secret
 from prefect.client.orchestration import get_client
 from prefect.runtime import flow_run
-from pydantic import BeforeValidator
+from prefect.utilities.callables import get_parameter_defaults
 
 from ..adapters.memory.registry import entries
 from ..core.errors import InputError
@@ -23,7 +23,7 @@ from ..core.spec.options import OPTIONS, Parameter, Parameters, with_parameters
 from ..core.text import at_home
 from ..trial.setup.prepare import new_folder
 from ..trial.setup.request import read_request
-from .run_page import page, with_page
+from .run_page import on_a_page, page
 
 Body = Callable[..., State[Any]]
 _BLANK_ENDS = re.compile(r"\A[\s\u200b-\u200f\u2060\ufeff]+|[\s\u200b-\u200f\u2060\ufeff]+\Z")
@@ -44,46 +44,48 @@ _UNSET = {
 }
 
 
-def form(fields: Parameters, defaults: Spec | str | None = None) -> Callable[[Body], Body]:
-    """Make a function a flow's body, with these fields besides its own.
+class _TrimmingFlow(Flow[..., State[Any]]):
+    def validate_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect calls this before the run is named or begun."""
+        defaults = get_parameter_defaults(self.fn)
+        values = {name: trimmed(each, defaults.get(name, "")) for name, each in parameters.items()}
+        return super().validate_parameters(values)
 
-    Prefect takes a field's description from the docstring, whose own wins over the field's help.
-    `defaults` is the spec, or the preset's name, whose values the descriptions state.
+
+def flow_with_form(
+    fields: Parameters, defaults: Spec | str | None = None, **options: Any
+) -> Callable[[Body], Flow[..., State[Any]]]:
+    """Make a function a flow with a page, and with these fields besides its own.
+
+    `defaults` is the spec, or the preset's name, whose values the form states. `options` are those
+    of Prefect's `flow`.
     """
+    options.setdefault("flow_run_name", lambda: f"{flow_run.get_flow_name()} {output_folder()}")
 
-    def decorate(function: Body) -> Body:
-        text = inspect.getdoc(function) or ""
-        text += "" if "Args:" in text else "\n\nArgs:"
-        spec = read_request(defaults, {}).spec if isinstance(defaults, str) else defaults
-        whose = f"In the preset {defaults}" if isinstance(defaults, str) else "Without a spec"
-        for name, field in fields.items():
-            if f" {name}: " in text:
-                continue
-            about = _HELP.get(name, field.help)
-            if field is OPTIONS.get(name):
-                about = about.partition(" Default: ")[0]
-            if any(word in field.metavar for word in ("FILE", "DIR", "SPEC", "LOGS")):
-                about += " Paths are on the worker."
-            if spec and name in OPTIONS:
-                about += f" If empty, the spec decides. {whose}: {_value(spec, name)}."
-            text += f"\n    {name}: {about}"
-        body = with_parameters(with_page(function), fields, _annotation)
-        body.__doc__ = text
-        return _with_trimmed_fields(body)
+    def decorate(function: Body) -> Flow[..., State[Any]]:
+        paged = wraps(function)(lambda **values: on_a_page(lambda: function(**values)))
+        body = with_parameters(paged, fields, _annotation)
+        body.__doc__ = _described(inspect.getdoc(function) or "", fields, defaults)
+        return _TrimmingFlow(body, persist_result=False, **options)
 
     return decorate
 
 
-def _with_trimmed_fields(body: Body) -> Body:
-    """Have Prefect's validation trim every value, before the run is named or begun."""
-    fields = []
-    for field in inspect.signature(body).parameters.values():
-        default = "" if field.default is field.empty else field.default
-        trim = BeforeValidator(partial(trimmed, if_blank=default))
-        body.__annotations__[field.name] = kind = Annotated[field.annotation, trim]
-        fields.append(field.replace(annotation=kind))
-    body.__signature__ = inspect.Signature(fields)  # type: ignore[attr-defined]
-    return body
+def _described(text: str, fields: Parameters, defaults: Spec | str | None) -> str:
+    """Prefect takes a field's description from the docstring, whose own wins over its help."""
+    text += "" if "Args:" in text else "\n\nArgs:"
+    spec = read_request(defaults, {}).spec if isinstance(defaults, str) else defaults
+    whose = f"In the preset {defaults}" if isinstance(defaults, str) else "Without a spec"
+    for name, field in fields.items():
+        about = _HELP.get(name, field.help)
+        if field is OPTIONS.get(name):
+            about = about.partition(" Default: ")[0]
+        if any(word in field.metavar for word in ("FILE", "DIR", "SPEC", "LOGS")):
+            about += " Paths are on the worker."
+        if spec and name in OPTIONS:
+            about += f" If empty, the spec decides. {whose}: {_value(spec, name)}."
+        text += "" if f" {name}: " in text else f"\n    {name}: {about}"
+    return text
 
 
 def trimmed(value: Any, if_blank: object = "") -> Any:
@@ -124,12 +126,12 @@ def output_folder() -> Path:
     return at_home(output) if output else own_folder()
 
 
-def completed(fields: dict[str, Any]) -> dict[str, Any]:
+def with_output(fields: dict[str, Any]) -> dict[str, Any]:
     """The fields as a command has them, with a folder.
 
     The run keeps it as its `output`, so that a copy of the run goes on there and pays once.
     """
-    if page().has_deployment and not (fields["output"] or fields.get("plan")):
+    if page().has_deployment and not fields["output"]:
         with get_client(sync_client=True) as client:
             given = client.read_flow_run(page().id).parameters
             client.update_flow_run(page().id, parameters=given | {"output": str(own_folder())})

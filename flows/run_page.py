@@ -4,27 +4,26 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import wait
-from contextlib import contextmanager
+from contextlib import suppress
 from contextvars import ContextVar
-from copy import copy
-from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any
 from urllib.parse import unquote
 from uuid import UUID
 
 from prefect import State, get_run_logger
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import ArtifactCreate
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.runtime import deployment, flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Failed
 
 from ..core.digest import digest
-from ..core.errors import InputError, MemtrialError, OperatorError, describe_os_error
-from ..core.remedy import Finish, Message, Remedy, Resume, worded, worded_summary
+from ..core.errors import InputError, MemtrialError, describe_os_error
+from ..core.remedy import Message, Remedy, Wording, worded, worded_summary
 from ..core.settings import redact
 from ..report.comparison_text import render_comment
 from ..report.markdown import artifacts, escape
@@ -32,30 +31,32 @@ from ..report.terminal import log_text
 from ..trial.folder.shards import write_atomically
 from ..trial.read.results import AnySummary, Results
 from ..trial.read.trial import compare_benchmarks
-from .server_watch import ServerLost, in_background
-from .ui_wording import UiWording
+from .server_watch import in_background
+from .ui_wording import UiWording, with_a_way_on
 
-P = ParamSpec("P")
 SECONDS_FOR_ARTIFACTS = 10
 # The characters that fit on a line of the UI's log.
 LOG_WIDTH = 75
 _PREFECTS_LOG = logging.getLogger("prefect.flow_runs")
 _PREFECTS_LAST_LINES = ("Finished in state", "Engine execution exited", "Flow run was cancelled")
 _current: ContextVar["RunPage"] = ContextVar("page")
+# The work that a command has begun, which takes the place of its flow's body. It can't be a
+# parameter, because Prefect stores those. It is set only on the thread that calls the flow.
+handover: ContextVar[Callable[[], State[Any]] | None] = ContextVar("handover", default=None)
 # A linked folder's own pages, and the report of each night beside a history.
-_SERVED_PAGE = re.compile(r"/([0-9a-f]{16})/(history\.html|(?:[^/]+/)?report\.html)")
+_SERVED_PAGE = re.compile(
+    r"/([0-9a-f]{16})/(history\.html|questions\.html|(?:[^/]+/)?report\.html)"
+)
 
 
 class RunPage:
     """The page of the run that was started. Its subflows write here, where the operator looks."""
 
     def __init__(self) -> None:
-        self.log = get_run_logger()
-        # The folder that the run works in, and whether the same parameters could get further.
-        self.folder: str | None = None
-        self.retry_helps = True
+        self.id, self.log = UUID(flow_run.get_id()), get_run_logger()
         self.has_deployment = deployment.get_id() is not None
-        self.id, self._flow = UUID(flow_run.get_id()), str(flow_run.get_flow_name())
+        self.wording = UiWording(str(flow_run.get_flow_name()))
+        self._word: Wording = self.wording if self.has_deployment else str
 
     def advise(self, text: str | Remedy) -> str:
         """The text, with its remedies worded for where the run was started.
@@ -64,15 +65,36 @@ class RunPage:
         """
         return worded(text, self._word)
 
-    def _word(self, remedy: Remedy) -> str:
-        if not self.has_deployment:
-            return str(remedy)
-        return UiWording(self._flow, self.folder, self.retry_helps)(remedy)
+    def begin_again(self) -> None:
+        """After Retry or Resume, no result of an earlier attempt may pass for the current one."""
+        self.log.info("Attempt %d begins here. Lines above are older.", flow_run.get_run_count())
+        of_this_run = FlowRunFilter.model_validate({"id": {"any_": [self.id]}})
+        with suppress(Exception), get_client(sync_client=True) as client:
+            for artifact in client.read_artifacts(flow_run_filter=of_this_run):
+                client.delete_artifact(artifact.id)
+
+    def take_record(self, record: logging.LogRecord) -> bool:
+        """A filter that moves memtrial's own log to the page, with its remedies worded."""
+        values = (record.msg, *record.args) if isinstance(record.args, tuple) else (record.msg,)
+        texts = (each.message if isinstance(each, MemtrialError) else each for each in values)
+        shown = (self.advise(x) if isinstance(x, Message | Remedy) else x for x in texts)
+        self.log.log(record.levelno, *shown)
+        return False
 
     def end(self, level: int, message: str) -> None:
-        """Write the log's last line."""
+        """Write the log's last line, and drop Prefect's repeat of it with a traceback."""
+
+        def is_news(record: logging.LogRecord) -> bool:
+            repeats = str(record.msg).startswith(_PREFECTS_LAST_LINES)
+            if not repeats or getattr(record, "flow_run_id", None) != str(self.id):
+                return True
+            # A deployment's run has a process of its own, and there a second line follows.
+            if not self.has_deployment:
+                _PREFECTS_LOG.removeFilter(is_news)
+            return False
+
         self.log.log(level, "%s", message)
-        _PREFECTS_LOG.addFilter(_WithoutRepeatedEnd(self))
+        _PREFECTS_LOG.addFilter(is_news)
 
     def show_results(self, results: Results[Any], summary: AnySummary) -> None:
         """The main table and a link to the report, both in the log and as artifacts."""
@@ -105,20 +127,18 @@ class RunPage:
     def publish(self, contents: Mapping[str, str | list[dict[str, str]]], about: str = "") -> None:
         """Markdown and tables, by key. `about` is Markdown for the card of each."""
 
-        def create(key: str, content: str | list[dict[str, str]]) -> ArtifactCreate:
-            if isinstance(content, str):
-                kind, data = "markdown", content
-            else:
-                kind, data = "table", json.dumps(content)
-            return ArtifactCreate(
-                type=kind, key=key, data=data, description=about, flow_run_id=self.id
-            )
-
         def send() -> None:
+            whose: dict[str, Any] = {"description": about, "flow_run_id": self.id}
             with get_client(sync_client=True) as client:
                 for key, content in contents.items():
+                    is_text = isinstance(content, str)
+                    kind, data = (
+                        ("markdown", content) if is_text else ("table", json.dumps(content))
+                    )
                     if content:
-                        client.create_artifact(create(key, content))
+                        client.create_artifact(
+                            ArtifactCreate(type=kind, key=key, data=data, **whose)
+                        )
 
         # Only the UI needs them, so they hold up no trial for long, and their failure fails none.
         wait([in_background(send)], SECONDS_FOR_ARTIFACTS)
@@ -128,94 +148,39 @@ def page() -> RunPage:
     return _current.get()
 
 
-def with_page(body: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
-    """Give a flow its page. An expected failure then ends it with its cause and no traceback."""
-
-    # Dask pickles this with every task, so it must not refer to the context variable itself.
-    @wraps(body)
-    def run(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
-        return _run(lambda: body(*args, **kwargs))
-
-    return run
-
-
-def _run(body: Callable[[], State[Any]]) -> State[Any]:
-    is_subflow = _current.get(None) is not None
-    with _opened() as opened:
-        try:
-            state = body()
-        except ServerLost:
-            raise
-        except (MemtrialError, OSError) as error:
-            state = failed(error)
-        if not is_subflow:
-            opened.end(logging.INFO if state.is_completed() else logging.ERROR, state.message or "")
-    return state
-
-
-def failed(error: MemtrialError | OSError) -> State[Any]:
-    if isinstance(error, OSError):
-        return Failed(message=redact(describe_os_error(error)), data=error)
-    message = page().advise(error.message)
-    says_how = any(isinstance(each, Resume | Finish) for each in error.message.remedies)
-    if isinstance(error, OperatorError) and page().has_deployment and not says_how:
-        message += " Then press Retry."
-    return Failed(message=message, data=error)
-
-
-@contextmanager
-def _opened() -> Iterator[RunPage]:
-    if outer := _current.get(None):
-        yield outer
-        return
-    token = _current.set(opened := RunPage())
+def on_a_page(body: Callable[[], State[Any]]) -> State[Any]:
+    """Run a flow's body. An expected failure ends it with its cause and no traceback."""
+    if _current.get(None):
+        return _final_state(body)
+    token, own_log = _current.set(opened := RunPage()), logging.getLogger("memtrial")
     # A command prints these lines itself. A deployment's run has only its page.
-    own, forward = logging.getLogger("memtrial"), _Forward(opened)
     if opened.has_deployment:
-        own.setLevel(logging.INFO)
-        own.addHandler(forward)
+        own_log.setLevel(logging.INFO)
+        own_log.addFilter(opened.take_record)
     try:
-        yield opened
+        if flow_run.get_run_count() > 1:
+            opened.begin_again()
+        state = _final_state(handover.get() or body)
+        opened.end(logging.INFO if state.is_completed() else logging.ERROR, state.message or "")
+        return state
     finally:
-        own.removeHandler(forward)
+        own_log.removeFilter(opened.take_record)
         _current.reset(token)
 
 
-class _Forward(logging.Handler):
-    """Puts memtrial's own log on the page, with the remedies in its records worded."""
-
-    def __init__(self, to: RunPage) -> None:
-        super().__init__()
-        self._page = to
-
-    def emit(self, record: logging.LogRecord) -> None:
-        shown = copy(record)
-        shown.msg = self._worded(record.msg)
-        if isinstance(record.args, tuple):
-            shown.args = tuple(map(self._worded, record.args))
-        self._page.log.log(record.levelno, "%s", shown.getMessage())
-
-    def _worded(self, value: object) -> object:
-        if isinstance(value, MemtrialError):
-            value = value.message
-        return self._page.advise(value) if isinstance(value, Message | Remedy) else value
+def _final_state(body: Callable[[], State[Any]]) -> State[Any]:
+    try:
+        return body()
+    except (MemtrialError, OSError) as error:
+        return failed(error)
 
 
-class _WithoutRepeatedEnd(logging.Filter):
-    """Drops Prefect's repeat of a run's last message, and the traceback that it adds to that."""
-
-    def __init__(self, ended: RunPage) -> None:
-        super().__init__()
-        self._ended = ended
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        repeats = str(record.msg).startswith(_PREFECTS_LAST_LINES)
-        if not repeats or getattr(record, "flow_run_id", None) != str(self._ended.id):
-            return True
-        # A deployment's run has a process of its own, and there a second line follows.
-        if not self._ended.has_deployment:
-            _PREFECTS_LOG.removeFilter(self)
-        return False
+def failed(error: MemtrialError | OSError) -> State[Any]:
+    text = (
+        Message(redact(describe_os_error(error))) if isinstance(error, OSError) else error.message
+    )
+    text = with_a_way_on(text) if page().has_deployment else text
+    return Failed(message=page().advise(text), data=error)
 
 
 def reports_address_file() -> Path:

@@ -1,109 +1,99 @@
 """Remedies as they are worded for a run that a deployment started, in Prefect's UI."""
 
-import shlex
 from dataclasses import dataclass
 
 from ..core import remedy as remedies
+from ..core.remedy import Command, Message
 from ..core.spec.options import RUN
 
-_DEPLOYMENTS = {
-    "run": "benchmark/adhoc",
-    "rank": "rank/rank",
-    "probe": "probe/probe",
-    "rescore": "rescore/rescore",
-}
-# The commands whose work a Retry of each flow does.
-_RETRY_DOES = {
-    "benchmark": ("run", "rescore"),
-    "nightly": ("run", "rescore"),
-    **{name: (name,) for name in ("rescore", "rank", "probe")},
-}
-# The fields that are not named as their flag is.
-_FIELDS = {flag: name for name, parameter in RUN.items() for flag in parameter.flags}
-_COPY = 'choose "Copy to new run", with'
+# The fields that are not named as their flag is. A spec is given without one.
+_FIELDS = {"": "spec"} | {flag: name for name, field in RUN.items() for flag in field.flags}
+_RETRY = "Retry in the ⋮ menu"
+_COPY = '"Copy to new run" in the ⋮ menu'
+_WAYS_ON = (Command, remedies.Resume, remedies.RaiseCap, remedies.BeginFrom)
 
 
-@dataclass(frozen=True)
+@dataclass
 class UiWording:
-    """Words a remedy with the UI's buttons, deployments and fields.
-
-    `folder` is the one that this run of `flow` works in, once it has one. `retry_helps` is whether
-    the same parameters could get further.
-    """
+    """Words a remedy with the UI's menu, deployments and fields, for one run of `flow`."""
 
     flow: str
-    folder: str | None = None
-    retry_helps: bool = True
+    # The command that goes on in the run's folder, once the run has one.
+    resume: Command | None = None
+    # Whether the same parameters could get further in that folder.
+    retry_helps: bool = False
 
     def __call__(self, remedy: remedies.Remedy) -> str:
         match remedy:
             case remedies.Option(flag):
                 return _field(flag)
+            case remedies.Finish() if self._retry_does(remedy):
+                return f"Choose {_RETRY} to ask only for what is missing."
             case remedies.Finish():
-                return self._finish(remedy)
-            case remedies.Command(name, folder):
-                return _deployment(name, folder)
+                return f"Run {_deployment(remedy)}."
+            case Command():
+                return _deployment(remedy)
             case remedies.Resume(words):
-                return "Press Retry" if words[0].isupper() else "press Retry"
-            case remedies.SameCommand():
-                return "Retry" if self.retry_helps else "that run"
-            case remedies.ResumeWithLower(setting):
-                return f"{self._new_run_with()} a lower {setting}"
+                return f"{'Choose' if words[0].isupper() else 'choose'} {_RETRY}"
+            case remedies.AskAgain() if self.flow == "nightly":
+                return f"Choose {_RETRY} to ask again."
             case remedies.AskAgain():
-                return self._ask_again()
+                how = self._again(in_a_copy=self.flow not in ("aggregate", "rescore"))
+                return f"To ask again, {how} `retry_failed` on."
+            case remedies.RaiseCap() if self.flow == "nightly":
+                return (
+                    f"To finish this night, {self._again(in_a_copy=False)} a higher `max_cost`, "
+                    f"and then choose {_RETRY} here. For later nights, raise it in the deployment."
+                )
             case remedies.RaiseCap():
-                return self._raise_cap()
-            case remedies.BeginFrom(folder):
-                return f"{_COPY} `from_folders` {folder} `output` NEW"
-            case remedies.AddFallbackJudge(folder):
-                return f"run {_deployment('rescore', folder)} with `fallback_judge` MODEL"
+                return f"To go on without paying again, choose {_COPY}, with a higher `max_cost`."
+            case remedies.BeginFrom(folder) if self.flow == "benchmark":
+                return f"choose {_COPY}, with {_setting('--from', folder)} and `output` empty"
+            case remedies.BeginFrom():
+                return f"choose {_COPY}"
             case remedies.SetKey(variable) if variable.endswith(("_KEY", "_TOKEN")):
                 block = variable.lower().replace("_", "-")
                 return (
-                    f"Save it under Blocks, as a Secret named {block}, "
-                    "or set it in the worker's environment or .env."
+                    f"Save it under Blocks, as a Secret named {block}. "
+                    "A value in the worker's environment or .env wins over that."
                 )
+            case remedies.SetKey():
+                return "Set it in the worker's environment or .env."
             case remedies.ChooseFrom(_, names):
                 return f"Choose from: {', '.join(names)}."
         return str(remedy)
 
-    def _finish(self, step: remedies.Finish) -> str:
-        deployment = _deployment(step.name, step.folder)
-        if step.retry_failed:
-            return f"Run {deployment} with `retry_failed` on."
-        is_own = self.folder and step.folder in (self.folder, shlex.quote(self.folder))
-        if is_own and self.retry_helps and step.name in _RETRY_DOES.get(self.flow, ()):
-            return "Press Retry to ask only for what is missing."
-        return f"Run {deployment}."
+    def _retry_does(self, step: remedies.Finish) -> bool:
+        is_own = self.resume is not None and step.folder == self.resume.folder
+        is_this_job = self.flow != "rescore" or step.name == "rescore"
+        return self.retry_helps and is_own and is_this_job and not step.retry_failed
 
-    def _ask_again(self) -> str:
-        if self.flow == "nightly":
-            return "Press Retry to ask again."
-        if self.flow in ("benchmark", "rank", "probe"):
-            return f"To ask again, {self._new_run_with()} `retry_failed` on."
-        return f"To ask again, run benchmark/adhoc (output: {self.folder}) with `retry_failed` on."
-
-    def _raise_cap(self) -> str:
-        step = f"without paying again, {self._new_run_with()} a higher `max_cost`"
-        if self.flow == "nightly":
-            return (
-                f"To finish this night {step}, and then press Retry here. For later nights, raise "
-                "this deployment's `max_cost`."
-            )
-        return f"To go on {step}."
-
-    def _new_run_with(self) -> str:
+    def _again(self, in_a_copy: bool) -> str:
         """How to go on in the same folder with a field changed, up to that field."""
-        if self.flow == "nightly":
-            return f"run benchmark/adhoc with `output` set to {self.folder} and"
-        if self.folder and self.flow in ("benchmark", "rank", "probe"):
-            return f"{_COPY} `output` set to {self.folder} and"
-        return _COPY
+        if in_a_copy or self.resume is None:
+            return f"choose {_COPY}, with"
+        return f"run {_deployment(self.resume)} with"
+
+
+def with_a_way_on(message: Message) -> Message:
+    """The message that a run fails with, which always says how to submit it again."""
+    if any(isinstance(each, _WAYS_ON) for each in message.remedies):
+        return message
+    return message + f'\nThen choose {_RETRY} or, to change a field, "Copy to new run".'
 
 
 def _field(flag: str) -> str:
     return f"`{_FIELDS.get(flag) or flag.lstrip('-').replace('-', '_')}`"
 
 
-def _deployment(command: str, folder: str) -> str:
-    return f"{_DEPLOYMENTS[command]} ({'folder' if command == 'rescore' else 'output'}: {folder})"
+def _setting(flag: str, value: str | None) -> str:
+    if value is not None:
+        return f"{_field(flag)} set to “{value}”"
+    return f"{_field(flag[4:])} off" if flag.startswith("--no-") else f"{_field(flag)} on"
+
+
+def _deployment(command: Command) -> str:
+    name = "benchmark/adhoc" if command.name == "run" else f"{command.name}/{command.name}"
+    place = ("--folder" if command.name == "rescore" else "-o", command.folder)
+    settings = (_setting(*each) for each in (place, *command.arguments) if each[1] != "")
+    return f"{name} ({', '.join(settings)})"

@@ -18,7 +18,7 @@ import yaml
 from memtrial import InputError
 from memtrial.deployments.connection import using
 from memtrial.deployments.registering import DEFINITION, deployments, register, skip_missed_runs
-from memtrial.deployments.server import running_server
+from memtrial.deployments.server import Server
 from tests.commands import finish, start, until
 from tests.deployments.operating import MODELS, Api, open_ui, own_server_environment
 from tests.servers.memory import Fault, RestServer
@@ -100,7 +100,8 @@ def site(running_site):
 def own_server(environment):
     with ExitStack() as stack:
         with patch.dict("os.environ", environment, clear=True):
-            server = stack.enter_context(running_server(temporary=False))
+            server = Server(0, temporary=False)
+        stack.callback(server.stop)
         server.wait()
         yield Api(server.api_url)
 

@@ -81,13 +81,17 @@ def test_a_run_works_beside_an_env_file_that_prefect_cannot_read(tmp_path, prefe
 
 HOST_PROGRAM = """
 import logging, os
-from memtrial.deployments.connection import connected
+from contextlib import ExitStack
+from memtrial.core.host import HostChanges
+from memtrial.deployments.connection import connected, note_root_logger
 
 def state():
     return dict(os.environ), os.getcwd(), logging.root.handlers[:], logging.root.level
 
 before = state()
-with connected(keep=True):
+with HostChanges() as host, ExitStack() as stack:
+    host.hold('root', note_root_logger)
+    stack.enter_context(connected())
     from prefect import flow
     from prefect.settings import get_current_settings, sources
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from memtrial import open_trial
-from memtrial.trial.commands.nights import close_night
+from memtrial.trial.commands.nights import Tonight
 from tests.commands import until
 from tests.deployments.operating import Api
 from tests.running import dataset, work
@@ -101,7 +101,7 @@ def test_a_slow_slide_is_a_regression_until_a_night_is_pinned():
             folder := Path(f"nights/{day}"), {"bm25": skill}, conversations=1, questions=100
         )
         (folder / "report.json").write_text(open_trial(folder).summary().model_dump_json())
-        return close_night(folder, datetime(2025, 1, day, tzinfo=UTC), None, pinned, 0.3)
+        return Tonight(folder, datetime(2025, 1, day, tzinfo=UTC), pinned, 0.3).close()
 
     assert [close(1, 1.0).status, close(2, 0.8).status] == ["verified"] * 2
     slid = close(3, 0.6)

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -18,15 +19,15 @@ from ...scoring.queries import Tally
 from ...scoring.summary import Summary
 from ..attempt.adapter import load_adapter
 from ..attempt.attempt import Attempt
-from ..folder.folder import Folder
 from ..folder.shards import write_atomically
 from ..read.trial import Trial, compare_benchmarks
 from ..setup.prepare import prepare
 from ..setup.request import Request
-from ..setup.resolve import resolve
 
+RETRY = "Choose Retry in its run's ⋮ menu"
+NO_BASELINE = "No comparable night came before."
 # What the history says of a night until it is closed, and for ever if its machine goes down.
-NOT_ENDED = "The night began and has not ended. If its run is no longer going, press Retry."
+NOT_ENDED = f"The night began and has not ended. {RETRY} if that is no longer going."
 
 
 class NightVerdict(BaseModel):
@@ -41,30 +42,107 @@ class NightVerdict(BaseModel):
     first: str | None = None
 
 
-@contextmanager
-def begin_night(
-    request: Request, folder: Path, date: datetime, pinned: Path | None, retry_failed: bool
-) -> Iterator[Attempt]:
-    """Begin its attempt. With `until_settled` it takes at least the questions of its baseline."""
-    with prepare(request, folder, retry_failed) as attempt:
-        if settling := attempt.metadata.settling:
-            good = (summary for _, summary in _good_nights(folder, date))
-            before = [Trial(pinned).summary()] if pinned else good
-            taken = [
-                s.conversations for s in before if not incomparable(s.metadata, attempt.metadata)
-            ]
-            look = bisect_left(settling.looks[:-1], taken[-1] if taken else 0)
-            settling.reached = max(settling.reached, look)
-        yield attempt
+@dataclass(frozen=True)
+class Tonight:
+    """A night that is being run. Unless one is `pinned`, its baseline is the last good night."""
+
+    folder: Path
+    date: datetime
+    pinned: Path | None = None
+    min_drop: float = 0
+
+    def open(self) -> None:
+        """Enter the night as an outage, so that it is in the history however it ends."""
+        self._save(NightVerdict(date=self.date, status="outage", message=NOT_ENDED))
+
+    def is_open(self) -> bool:
+        """Whether the night is still without a verdict."""
+        try:
+            return _verdict(self.folder).message == NOT_ENDED
+        except (OSError, ValueError):
+            return True
+
+    @contextmanager
+    def begin(self, request: Request, retry_failed: bool) -> Iterator[Attempt]:
+        """Nobody watches a nightly, so whatever can be refused is refused before it spends."""
+        if not 0 <= self.min_drop <= 1:
+            raise InputError(f"min_drop is a share from 0 to 1, such as 0.02, not {self.min_drop}.")
+        with prepare(request, self.folder, retry_failed) as attempt:
+            tonight = attempt.metadata
+            pinned = [_checked_baseline(self.pinned, tonight)] if self.pinned else []
+            _require_a_cap(request)
+            if settling := tonight.settling:
+                # It takes at least the conversations of its baseline.
+                before = pinned or self._good_nights().values()
+                taken = [s.conversations for s in before if not incomparable(s.metadata, tonight)]
+                look = bisect_left(settling.looks[:-1], taken[-1] if taken else 0)
+                settling.reached = max(settling.reached, look)
+            yield attempt
+
+    def close(self, failure: str | None = None) -> NightVerdict:
+        """Record the night's verdict and redraw the history. `failure`: why it is not verified.
+
+        A night that can't be recorded is an outage.
+        """
+        outage = failure and NightVerdict(date=self.date, status="outage", message=failure)
+        verdict, history = outage or self._compared(), self.folder.parent
+        try:
+            self._save(verdict)
+            write_atomically(history / "history.html", render_history(_nights(history)).encode())
+        except OSError as error:
+            verdict.status = "outage" if verdict.status == "verified" else verdict.status
+            verdict.message += f" The history in {history} was not written: {error.strerror}."
+        return verdict
+
+    def _save(self, verdict: NightVerdict) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.folder / "night.json", verdict.model_dump_json(indent=2).encode())
+
+    def _compared(self) -> NightVerdict:
+        trial, good = Trial(self.folder), self._good_nights()
+        tonight = trial.summary()
+        outages = [_outage(tally) for tally in trial.aggregate.tallies if tally.outage]
+        outages += [f"{RETRY} to ask again."] if outages else []
+        changes = {path: _differences(summary, tonight) for path, summary in good.items()}
+        comparable = (path for path in reversed(changes) if not changes[path])
+        verdict = NightVerdict(date=self.date, status="verified", message=NO_BASELINE)
+        if last := self.pinned or next(comparable, None):
+            found = compare_benchmarks([last, self.folder], min_drop=self.min_drop)
+            if found.unverified:
+                raise InputError(f"The baseline {last} is no longer verified. Repair or remove it.")
+            verdict.baseline, verdict.regressions = str(last), found.regressions
+            verdict.message = " ".join((f"Against {last}:", found.verdict, *found.warnings))
+            if found.undecided:
+                outages.append(f"{verdict.message} To accept tonight, pin it once as the baseline.")
+            if not self.pinned:
+                self._check_for_a_slide(verdict, last)
+        elif changes:
+            changed = ", ".join(changes.popitem()[1])
+            verdict.message += f" Nothing was compared: the last good night differs in {changed}."
+        if bad_news := [*(drop.describe() for drop in verdict.regressions), *outages]:
+            verdict.status = "regressed" if verdict.regressions else "outage"
+            verdict.message = " ".join(bad_news)
+        return verdict
+
+    def _check_for_a_slide(self, verdict: NightVerdict, last: Path) -> None:
+        """Drops that are each too small to count show against the first night of the chain."""
+        first = last.with_name(_verdict(last).first or last.name)
+        verdict.first = last.name
+        # A first night that is gone, or no longer has a system in common, ends its chain.
+        with suppress(InputError):
+            drops = compare_benchmarks([first, self.folder], min_drop=self.min_drop).regressions
+            verdict.first = first.name
+            if drops and not verdict.regressions:
+                verdict.baseline, verdict.regressions = str(first), drops
+
+    def _good_nights(self) -> dict[Path, Summary]:
+        history = self.folder.parent
+        good = (n for n in _nights(history) if n.status == "verified" and n.date < self.date)
+        return {history / night.name: night.summary for night in good if night.summary}
 
 
-def check_night(request: Request, folder: Path, baseline: Path | None, min_drop: float) -> None:
-    """Nobody watches a nightly, so whatever can be refused is refused before it spends."""
+def _require_a_cap(request: Request) -> None:
     spec = request.spec
-    if not 0 <= min_drop <= 1:
-        raise InputError(f"min_drop is a share from 0 to 1, such as 0.02, not {min_drop}.")
-    if baseline:
-        _check_baseline(baseline, resolve(request, Folder(folder)).metadata)
     models = [model.model for model in spec.models]
     for adapter in (load_adapter(system, request.loader) for system in spec.systems):
         models += adapter.system.inner_models(adapter.options)
@@ -74,105 +152,17 @@ def check_night(request: Request, folder: Path, baseline: Path | None, min_drop:
             raise InputError(f"A nightly that pays for {model} needs a max_cost.")
 
 
-def _check_baseline(baseline: Path, tonight: Metadata) -> None:
+def _checked_baseline(baseline: Path, tonight: Metadata) -> Summary:
     pinned = Trial(baseline).summary()
     if not pinned.verified:
         raise InputError(f"The baseline {baseline} is not verified. Pin a verified trial.")
     if found := ", ".join(incomparable(pinned.metadata, tonight)):
         raise InputError(f"The baseline {baseline} is not comparable: it differs in {found}.")
-
-
-def open_night(folder: Path, date: datetime) -> None:
-    """Enter the night as an outage, so that it is in the history however it ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    _save(folder, NightVerdict(date=date, status="outage", message=NOT_ENDED))
-
-
-def is_open(folder: Path) -> bool:
-    """Whether the night is still without a verdict."""
-    try:
-        return _verdict(folder).message == NOT_ENDED
-    except (OSError, ValueError):
-        return True
-
-
-def close_night(
-    folder: Path, date: datetime, failure: str | None, pinned: Path | None, min_drop: float
-) -> NightVerdict:
-    """Record the night's verdict and redraw the history. `failure`: why it is not verified.
-
-    A night that can't be recorded is an outage.
-    """
-    if failure:
-        verdict = NightVerdict(date=date, status="outage", message=failure)
-    else:
-        verdict = _compared(folder, date, pinned, min_drop)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        _save(folder, verdict)
-        history = render_history(_nights(folder.parent))
-        write_atomically(folder.parent / "history.html", history.encode())
-    except OSError as error:
-        verdict.status = "outage" if verdict.status == "verified" else verdict.status
-        verdict.message += f" The history in {folder.parent} was not written: {error.strerror}."
-    return verdict
-
-
-def _save(folder: Path, verdict: NightVerdict) -> None:
-    write_atomically(folder / "night.json", verdict.model_dump_json(indent=2).encode())
+    return pinned
 
 
 def _verdict(folder: Path) -> NightVerdict:
     return NightVerdict.model_validate_json((folder / "night.json").read_bytes())
-
-
-def _compared(folder: Path, date: datetime, pinned: Path | None, min_drop: float) -> NightVerdict:
-    trial = Trial(folder)
-    tonight = trial.summary()
-    outages = [_outage(tally) for tally in trial.aggregate.tallies if tally.outage]
-    outages += ["Press Retry to ask again."] if outages else []
-    good = _good_nights(folder, date)
-    comparable = [path for path, summary in good if not _differences(summary, tonight)]
-    baseline = pinned or (comparable[-1] if comparable else None)
-    verdict = NightVerdict(date=date, status="verified", message="No comparable night came before.")
-    if baseline:
-        comparison = compare_benchmarks([baseline, folder], min_drop=min_drop)
-        if comparison.unverified:
-            raise InputError(f"The baseline {baseline} is no longer verified. Repair or remove it.")
-        verdict.baseline, verdict.regressions = str(baseline), comparison.regressions
-        verdict.message = " ".join(
-            (f"Against {baseline}:", comparison.verdict, *comparison.warnings)
-        )
-        if comparison.undecided:
-            outages.append(f"{verdict.message} To accept tonight, pin it once as the baseline.")
-        if not pinned:
-            _check_for_a_slide(verdict, baseline, folder, min_drop)
-    elif good:
-        changed = ", ".join(_differences(good[-1][1], tonight))
-        verdict.message += f" Nothing was compared: the last good night differs in {changed}."
-    if verdict.regressions:
-        verdict.status = "regressed"
-        verdict.message = " ".join((*(drop.describe() for drop in verdict.regressions), *outages))
-    elif outages:
-        verdict.status, verdict.message = "outage", " ".join(outages)
-    return verdict
-
-
-def _check_for_a_slide(verdict: NightVerdict, last: Path, tonight: Path, min_drop: float) -> None:
-    """Drops that are each too small to count show against the first night of the chain."""
-    first = last.with_name(_verdict(last).first or last.name)
-    verdict.first = last.name
-    # A first night that is gone, or no longer has a system in common, ends its chain.
-    with suppress(InputError):
-        drops = compare_benchmarks([first, tonight], min_drop=min_drop).regressions
-        verdict.first = first.name
-        if drops and not verdict.regressions:
-            verdict.baseline, verdict.regressions = str(first), drops
-
-
-def _good_nights(tonight: Path, date: datetime) -> list[tuple[Path, Summary]]:
-    earlier = (n for n in _nights(tonight.parent) if n.status == "verified" and n.date < date)
-    return [(tonight.parent / night.name, night.summary) for night in earlier if night.summary]
 
 
 def _outage(tally: Tally) -> str:
@@ -182,9 +172,8 @@ def _outage(tally: Tally) -> str:
 
 def _differences(before: Summary, tonight: Summary) -> list[str]:
     shared = {s.key for s in before.leaderboard} & {s.key for s in tonight.leaderboard}
-    return incomparable(before.metadata, tonight.metadata) + ["its systems and budgets"] * (
-        not shared
-    )
+    found = incomparable(before.metadata, tonight.metadata)
+    return found if shared else [*found, "its systems and budgets"]
 
 
 def _summary(night: Path) -> Summary | None:

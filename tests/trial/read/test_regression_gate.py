@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from memtrial import compare_trials
-from memtrial.trial.commands.nights import close_night
+from memtrial.trial.commands.nights import Tonight
 from memtrial.trial.folder.folder import Folder
 from tests.running import adapter, conversation, dataset, notebook, work
 from tests.trials import build_trial, write_report
@@ -33,7 +33,7 @@ def right_on(counts):
 
 def night(day, **fields):
     write_report(folder := trial(f"nights/{day}", **fields))
-    return close_night(folder, datetime(2026, 1, day, tzinfo=UTC), None, None, 0.02)
+    return Tonight(folder, datetime(2026, 1, day, tzinfo=UTC), None, 0.02).close()
 
 
 @pytest.mark.parametrize("counts", [[12], [16, 8], [19, 3, 14], [20, 1, 2, 20, 1]])
