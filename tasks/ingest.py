@@ -2,53 +2,53 @@
 
 import time
 from collections.abc import Iterable
+from functools import partial
 
-from ..adapters.memory.contract import About
+from ..adapters.memory.contract import About, System
 from ..adapters.memory.driver import Unsettled
-from ..core.errors import CallFailed, TimedOut
+from ..core.errors import CallFailed, Stopped, TimedOut
+from ..core.reasoning import without_reasoning
+from ..core.records import ChatSession
+from ..core.remedy import Resume
 from ..core.retry import GivenUp
+from ..core.rows import CallRow
 from ..core.settings import redact
+from ..trial.attempt.adapter import changed_system, versions_differ
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.blinding import Blinded
+from ..trial.attempt.models import Caller, ModelRequest
 from ..trial.attempt.store_records import Description, StoreRecord, Stores
 from ..trial.attempt.store_session import StoreSession, drop_store
+from ..trial.attempt.tool_loop import Dialogue, hold_dialogues
 from ..trial.folder.folder import Unit
 from ..trial.stage import CACHED, Outcome, Searches, by_system
 from .lost_writes import has_vanished, is_complete, sample_writes
 from .retrieve import CutOffs, by_conversation, has_run_ahead
 
-
-def ingest(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
-    return _fill_stores(Stores(attempt, unit), is_second_try, of_facts=False)
-
-
-def ingest_facts(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
-    """The ingest of `rank` and `probe`.
-
-    A fact's id gives nothing away, so a system sees it. Their later stages look for every fact, so
-    no writes are sampled.
-    """
-    return _fill_stores(Stores(attempt, unit), is_second_try, of_facts=True)
+ONE_STORE = (
+    "ran with one store. Between two people it should have one for each, or it may lose one."
+)
+# A model that writes a chat session has so many calls, and one more for each turn.
+SPARE_WRITING_CALLS = 8
 
 
-def _fill_stores(stores: Stores, is_second_try: bool, of_facts: bool) -> Outcome:
-    attempt = stores.attempt
-    searches = by_conversation(attempt.checklist.searches_left(stores.unit))
-    latest = stores.latest()
-    wanted = [
-        id for id in searches if id not in latest or not _will_do(stores, latest[id], searches[id])
-    ]
+def ingest(attempt: Attempt, unit: Unit, is_second_try: bool, of_facts: bool = False) -> Outcome:
+    stores = Stores(attempt, unit)
+    searches, latest = by_conversation(attempt.checklist.searches_left(unit)), stores.latest()
+    wanted = [id for id, own in searches.items() if not _will_do(stores, latest.get(id), own)]
     failures = []
     try:
         for id in wanted:
             record = latest.get(id)
             if not (record and _finish_filling(stores, record, searches[id])):
-                conversation = attempt.systems.conversations.read(id)
                 record = latest[id] = _replacement(stores, id)
+                conversation = attempt.conversations.read(id)
                 cut_offs = CutOffs(stores, record, conversation, searches[id])
-                blinded = Blinded(conversation, own_ids=of_facts)
-                if failure := _fill(stores, record, blinded, cut_offs, is_second_try):
-                    failures.append(failure)
+                with _Filling(stores, record, "ingest") as store:
+                    failure = store.fill(Blinded(conversation, of_facts), cut_offs, is_second_try)
+                failures += [failure] if failure else []
+                cut_offs.save()
+                stores.save(record)
             if record.row.outcome == "filled" and not of_facts:
                 sample_writes(stores, record)
         for id, own in searches.items():
@@ -58,9 +58,14 @@ def _fill_stores(stores: Stores, is_second_try: bool, of_facts: bool) -> Outcome
     return Outcome.of(failures, "of its ingests") if wanted or written else CACHED
 
 
-def _will_do(stores: Stores, record: StoreRecord, searches: Searches) -> bool:
+# For `rank` and `probe`. A fact's id gives nothing away, so a system sees it. Their later stages
+# look for every fact, so no writes are sampled.
+ingest_facts = partial(ingest, of_facts=True)
+
+
+def _will_do(stores: Stores, record: StoreRecord | None, searches: Searches) -> bool:
     """Whether a store that is on record can serve these searches."""
-    if not stores.is_ready(record) or has_run_ahead(stores, record, searches):
+    if not (record and stores.is_ready(record)) or has_run_ahead(stores, record, searches):
         return False
     is_searched = any(not row.after for rows in searches.values() for row in rows)
     return not (is_searched and has_vanished(stores, record))
@@ -82,12 +87,14 @@ def _finish_filling(stores: Stores, record: StoreRecord, searches: Searches) -> 
     if not stores.is_settling(record) or has_run_ahead(stores, record, searches):
         return False
     row = record.row
-    with StoreSession(stores, record, "ingest") as store:
+    with _Filling(stores, record, "ingest") as store:
         try:
-            backlog_is_empty = store.finish_filling()
+            store.settle()
         except CallFailed as error:
             # What worked on it may have died with the last attempt, which is no fault of its own.
             return isinstance(error, Unsettled) and row.outcome == "failed"
+        backlog_is_empty = all(each.store.backlog == 0 for each in store.instances.values())
+        store.describe([])
     if not is_complete(stores, record, backlog_is_empty):
         return False
     row.outcome, row.error_type, row.error_message, row.drop_error = "filled", None, None, None
@@ -95,39 +102,121 @@ def _finish_filling(stores: Stores, record: StoreRecord, searches: Searches) -> 
     return True
 
 
-def _fill(
-    stores: Stores, record: StoreRecord, blinded: Blinded, cut_offs: CutOffs, is_second_try: bool
-) -> CallFailed | None:
-    """Fill a new store and record how that ended. Returns the system's failure, if any."""
-    adapter, row = stores.adapter(), record.row
-    breaker = stores.attempt.systems.health[row.system].ingests
-    row.verbatim = adapter.system.verbatim
-    failure = None
-    started = time.monotonic()
-    with StoreSession(stores, record, "ingest", adapter) as store:
+class _Filling(StoreSession):
+    """The session in which a store is written, waited for and described."""
+
+    def fill(self, blinded: Blinded, cut_offs: CutOffs, is_second_try: bool) -> CallFailed | None:
+        """Fill a new store and note in its record how that ended. Returns the system's failure."""
+        record, row, started = self.record, self.record.row, time.monotonic()
+        row.verbatim = self.system.verbatim
         try:
-            store.fill(blinded, cut_offs.turns, cut_offs.search, cut_offs.save)
-            row.outcome = "filled"
-            breaker.succeeded()
+            with self.doubting_address("add"):
+                self._refuse_if_given_up()
+                self._write_history(blinded, cut_offs)
         except CallFailed as error:
-            failure = error
-            _note_failure(record, error)
+            row.outcome, row.error_message = "failed", str(error)
+            row.error_type = "timeout" if isinstance(error, TimedOut) else "ingest_failed"
+            record.written = record.written and isinstance(error, Unsettled)
+            if record.written:
+                row.drop_error = "It is kept, so that --retry-failed can go on waiting for it."
             if not is_second_try and not isinstance(error, GivenUp):
                 # Only a timeout was failing all along; a long ingest may fail at its very end.
                 since = started if isinstance(error, TimedOut) else time.monotonic()
-                breaker.failed(str(error), since, row.conversation_id)
-    cut_offs.save()
-    stores.save(record)
-    return failure
+                self.health.ingests.failed(str(error), since, row.conversation_id)
+            return error
+        row.outcome = "filled"
+        self.health.ingests.succeeded()
+        return None
 
+    def describe(self, abouts: list[About]) -> None:
+        """Add what each part says of itself to `abouts`, and note them all in the record."""
+        for part in self.handles:
+            try:
+                abouts.append(self.about(part))
+            # A store that is filled is not lost for want of its description.
+            except CallFailed as failure:
+                unknown = f"Its version is unknown, because about() failed: {failure}"
+                abouts.append(About(warnings=(unknown,)))
+        record, row, first = self.record, self.record.row, abouts[0]
+        row.version = first.version or self.adapter.file_version
+        earlier = self.attempt.terms.versions.get(row.system)
+        if earlier and row.version and row.version not in earlier:
+            change = versions_differ(earlier, row.version)
+            raise changed_system(self.attempt.folder, row.system, change)
+        row.mode, row.stand_in = first.mode, first.stand_in
+        row.start_seconds, row.tool_tokens = first.start_seconds, first.tool_tokens
+        said = {about.metered for about in abouts}
+        record.meters_by_route = None in said and False not in said
+        row.metered = said == {True} or (record.meters_by_route and bool(self.meter.requested))
+        row.warnings = list(dict.fromkeys(redact(text) for a in abouts for text in a.warnings))
+        if (self.adapter.spec.stores, self.system.stores) == ("one", "per-speaker"):
+            row.warnings.append(ONE_STORE)
 
-def _note_failure(record: StoreRecord, error: CallFailed) -> None:
-    row = record.row
-    row.outcome, row.error_message = "failed", str(error)
-    row.error_type = "timeout" if isinstance(error, TimedOut) else "ingest_failed"
-    record.written = record.written and isinstance(error, Unsettled)
-    if record.written:
-        row.drop_error = "It is kept, so that --retry-failed can go on waiting for it."
+    def _refuse_if_given_up(self) -> None:
+        """Raise `GivenUp` if the system has been, or every entry that would search the store."""
+        self.health.ingests.check()
+        tiers = self.attempt.checklist.tiers(self.stores.unit)
+        if all(self.attempt.health[tier.system].searches.is_open for tier in tiers):
+            self.health.searches.check()
+
+    def _write_history(self, blinded: Blinded, cut_offs: CutOffs) -> None:
+        """At each cut-off the store is left to settle, and is searched."""
+        row, writing, settling = self.record.row, 0.0, 0.0
+        abouts: list[About] = []
+        for after, adds in blinded.stretches(self.adapter, row.store, cut_offs.turns):
+            writing += sum(self._write(part, sessions) for part, sessions in adds.items())
+            # A later attempt can take over the last wait, unless the store needs this process.
+            needs_process = self.meter.has_routes or self.is_kept_open
+            if not (after or needs_process or self.system.settled is System.settled):
+                self.check_meter()
+                cut_offs.save()
+                self.record.written = True
+                self.stores.save(self.record)
+            settling += self.settle()
+            self.describe(abouts)
+            if after:
+                self.release()
+                self.check_meter()
+                cut_offs.search(after)
+        row.settle_seconds, row.seconds = settling, writing + settling
+
+    def _write(self, part: str, sessions: Iterable[ChatSession]) -> float:
+        """Add to one part of the store, which is opened first if it is new. Returns the seconds."""
+        before, thinking = self.seconds, 0.0
+        if part not in self.handles:
+            self.open(part)
+        for session in sessions:
+            if self.adapter.spec.is_written_by_model:
+                thinking += self._have_written(part, session)
+            else:
+                self.call(part, "add", session)
+            self.record.row.turns += len(session.turns)
+        return self.seconds - before + thinking
+
+    def _have_written(self, part: str, session: ChatSession) -> float:
+        """Let the reader's model write a chat session. Returns the seconds of its replies.
+
+        The tools are really called on a resume too, because the store is then a new one.
+        """
+        attempt, budget = self.attempt, self.attempt.spec.budgets_of(self.adapter.spec)[0]
+        assert attempt.protocol.reader
+        # The reader's token cap is meant for short answers.
+        model = attempt.protocol.reader.model_copy(update={"max_tokens": None})
+        dialogue = Dialogue(
+            self.call(part, "writing_prompt", session, budget)[0],
+            lambda name, arguments, _: self.call_tool("call_writing_tool", [part], name, arguments),
+            SPARE_WRITING_CALLS + len(session.turns),
+        )
+        request = ModelRequest(Caller(self.journal, self.call_row), model, {})
+        hold_dialogues(attempt.models, request, {("", f"{session.id} "): dialogue})
+        if dialogue.system_failure:
+            raise dialogue.system_failure
+        if not isinstance(reply := dialogue.reply, CallRow) or reply.error:
+            why = (reply.error or "" if isinstance(reply, CallRow) else str(reply)).rstrip(". ")
+            failed = f"The model that writes {self.label} failed: {why}. Nothing was scored: "
+            raise Stopped(failed, Resume("resume"), ".")
+        self.call(part, "keep_writing", session, budget, without_reasoning(reply.reply or ""))
+        return dialogue.model_seconds
 
 
 def _describe_for_other_entries(stores: Stores, record: StoreRecord, labels: Iterable[str]) -> None:

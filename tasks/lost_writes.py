@@ -26,7 +26,7 @@ def sample_writes(stores: Stores, record: StoreRecord) -> None:
     firsts = (rows[0].conversation_id for rows in islice(attempt.groups.values(), SAMPLED_STORES))
     if not _is_worth_checking(adapter) or row.conversation_id not in firsts:
         return
-    conversation = attempt.systems.conversations.read(row.conversation_id)
+    conversation = attempt.conversations.read(row.conversation_id)
     blinded = Blinded(conversation)
     missed: list[str] = []
     unsourced: set[Memory] = set()
@@ -54,7 +54,7 @@ def has_vanished(stores: Stores, record: StoreRecord) -> bool:
     attempt, adapter = stores.attempt, stores.adapter()
     if not _is_worth_checking(adapter) or stores.is_of_this_attempt(record):
         return False
-    sampled = _sampled(attempt.systems.conversations.read(record.row.conversation_id))
+    sampled = _sampled(attempt.conversations.read(record.row.conversation_id))
     with StoreSession(stores, record, "visibility", adapter) as store:
         try:
             return not any(store.look_for(_richest(session).text) for session in sampled)
@@ -71,7 +71,7 @@ def is_complete(stores: Stores, record: StoreRecord, backlog_is_empty: bool) -> 
     attempt, adapter = stores.attempt, stores.adapter()
     if backlog_is_empty:
         return not has_vanished(stores, record)
-    conversation = attempt.systems.conversations.read(record.row.conversation_id)
+    conversation = attempt.conversations.read(record.row.conversation_id)
     last = next((each for each in reversed(conversation.sessions) if each.turns), None)
     if last is None or not adapter.system.can_search():
         return False

@@ -16,12 +16,11 @@ from ..core.reasoning import without_reasoning
 from ..core.records import Conversation, Memory, Query
 from ..core.remedy import Resume
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
-from ..trial.attempt.attempt import Attempt
+from ..trial.attempt.attempt import Attempt, RowsByTier
 from ..trial.attempt.blinding import Blinded
 from ..trial.attempt.context_rows import ContextRows
 from ..trial.attempt.store_records import OWN_ANSWERS, StoreRecord, Stores
 from ..trial.attempt.store_session import StoreSession, clear_up, error_type_of
-from ..trial.attempt.systems_state import RowsByTier
 from ..trial.folder.folder import Unit
 from ..trial.folder.shards import Stamp, read_if_intact, write_shard
 from ..trial.stage import Outcome, Searches, by_system, conversations_of
@@ -30,7 +29,7 @@ from .tool_reading import ToolReading
 
 def retrieve(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
     stores = Stores(attempt, unit)
-    if found := attempt.systems.first_tries.pop(unit, {}):
+    if found := attempt.first_tries.pop(unit, {}):
         lacking = _failed_in(found, attempt.groups[unit.group])
     else:
         lacking = attempt.checklist.searches_left(unit)
@@ -41,7 +40,7 @@ def retrieve(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
         failures += _search_conversation(stores, conversation_id, own, found, is_second_try)
     outcome = Outcome.of(failures, "of its searches")
     if outcome.retry and not is_second_try:
-        attempt.systems.first_tries[unit] = found
+        attempt.first_tries[unit] = found
         return outcome
     for tier, rows in found.items():
         _save(attempt, tier, rows)
@@ -49,8 +48,7 @@ def retrieve(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
         clear_up(stores)
     elif not stores.are_in_memory:
         # The stores stay for a resume, but their servers need not.
-        for name in {each.row.store for each in stores.records()} & {*attempt.systems.in_memory}:
-            attempt.systems.in_memory.pop(name).close()
+        attempt.close_stores(unit)
     return outcome
 
 
@@ -84,7 +82,7 @@ def _search_conversation(
             at_end.setdefault(tier, []).append(question)
     if not at_end:
         return failures
-    conversation = stores.attempt.systems.conversations.read(conversation_id)
+    conversation = stores.attempt.conversations.read(conversation_id)
     searcher = _Searcher(stores, record, conversation, at_end)
     before = replace(record.row)
     for tier, rows in searcher.search(at_end, is_second_try).items():
@@ -147,7 +145,7 @@ class _Searcher:
                 with self._stores.attempt.computing if only_computes else nullcontext():
                     found[tier] = self._rows(store, tier, questions, is_second_try)
             if self._tallies[label].has_answered:
-                store.describe_again()
+                _describe_again(store)
         return found
 
     def _rows(
@@ -187,7 +185,7 @@ class _Searcher:
 
     def _count(self, label: str, failure: CallFailed | None, is_second_try: bool) -> None:
         """Note how the system has served one question."""
-        tally, breaker = self._tallies[label], self._stores.attempt.systems.health[label].searches
+        tally, breaker = self._tallies[label], self._stores.attempt.health[label].searches
         if failure is None:
             breaker.succeeded()
             tally.has_answered = True
@@ -197,6 +195,15 @@ class _Searcher:
         # On a second try the questions themselves may be at fault, so that never counts.
         if not is_second_try and tally.store_is_lost:
             breaker.failed(str(tally.failures[0]), tally.started, self._record.row.conversation_id)
+
+
+def _describe_again(store: StoreSession) -> None:
+    """A system may call its model only to search, or have been upgraded since the ingest."""
+    row, store.waits_out_outages = store.record.row, False
+    row.metered |= store.record.meters_by_route and bool(store.meter.requested)
+    with suppress(CallFailed):
+        if (version := store.about().version) not in (None, row.version):
+            row.searched_version = version
 
 
 def _listing(store: StoreSession) -> list[Memory] | None:

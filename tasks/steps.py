@@ -145,5 +145,5 @@ def worth_running(attempt: Attempt, nodes: list[Node[Step]]) -> list[Node[Step]]
 
 def _waits_for_services(attempt: Attempt, unheard: set[str], step: Step) -> bool:
     """Until all services have answered only their own steps run, so a wrong address is free."""
-    unheard -= {name for name in unheard if attempt.systems.has_answered(name)}
+    unheard -= {name for name in unheard if attempt.health[name].has_answered}
     return bool(unheard) and step.unit.system not in unheard

@@ -1,8 +1,7 @@
 """Whose fault a failed call to a system is: the system's, the operator's, or a passing outage.
 
-It goes by the exception's type and status, by where it was raised, and by what the meter saw, and
-never by the words of a message. `classify` stops the trial for the operator's faults, and gives
-every other failure a sign:
+It goes by the exception's type and status, by where it was raised, and by what the meter saw.
+`classify` stops the trial for the operator's faults, and gives every other failure a sign:
 
     crash        The adapter's own exception. The system's.
     refused      The service refused this request. The system's, if it has accepted others.
@@ -13,7 +12,7 @@ every other failure a sign:
     throttled    429: the operator's rate limit. Waited for, and never a score.
     provider     The operator's model provider failed the system. The same.
 
-`Availability` then decides how long to wait, and what is left when the wait is over.
+`Health` then decides how long to wait, and what is left when the wait is over.
 """
 
 import errno
@@ -32,27 +31,29 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from tenacity import Retrying, retry_if_exception
-
 from ...core.errors import CallFailed, MemtrialError, OperatorError, Sign, Stopped, TimedOut
-from ...core.remedy import Resume, ResumeWithLower
-from ...core.retry import is_transient, retry_after
+from ...core.remedy import Resume, SetKey
+from ...core.retry import Breaker, is_transient, retry_after
 from ...core.settings import redact
+from ...core.spec import Patience
 from ...core.text import for_terminal
 from ..meter import StoreMeter
 from ..models.providers import providers_at
 from ..models.replies import Refusal
-from .contract import Store, System
+from .contract import System
+from .kit.service import Service
 
 T = TypeVar("T")
 log = logging.getLogger("memtrial")
 LONGEST_MESSAGE = 500
 LONGEST_PAUSE = 60
+# A system is given up once it has lost this many conversations in a row.
+STORES_LOST = 5
 # With less room than this, a store's failure is put down to the disk.
 LEAST_FREE_BYTES = 2**20
 # Faults in the adapter's own code: another try would end the same way.
 BUGS = (
-    *(AssertionError, AttributeError, LookupError, NameError),
+    *(ArithmeticError, AssertionError, AttributeError, LookupError, NameError),
     *(NotImplementedError, TypeError, SystemExit),
 )
 # This machine ran out of something, or does not let the operator use it.
@@ -62,11 +63,14 @@ _MACHINE = (
 )
 _SQLITE_MACHINE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_NOMEM")
 _NO_CONNECTION = (ConnectionRefusedError, socket.gaierror, ssl.SSLCertVerificationError)
+# Words in the names of the errors for a connection or a pipe that has broken.
+_BROKEN = ("Connection", "TransportError", "URLError", "Disconnected")
+_CLOSED = ("Broken", "Closed", "EOF", "EndOfStream", "IncompleteRead", "InterfaceError")
 _LONG_LITERAL = re.compile(r"""(?<!File )(["'])(?=[^"'\s]*\d)[\w+/=.-]{16,}\1""")
 
 
 def classify(
-    error: BaseException, system: type[System], label: str, store: Store
+    error: BaseException, system: type[System], label: str, meter: StoreMeter, path: Path
 ) -> CallFailed | MemtrialError:
     """Turn what a call raised into a failure with its sign, or an error that stops the trial."""
     if isinstance(error, MemtrialError):
@@ -77,33 +81,43 @@ def classify(
     own = isinstance(error, CallFailed)
     message = redact(str(error) if own else f"{type(error).__name__}: {error}")[:LONGEST_MESSAGE]
     causes, status = _causes(error), _status(error)
-    meter = store.meter if isinstance(store.meter, StoreMeter) else None
-    if refusal := meter and meter.unresolved_refusal():
+    if refusal := meter.unresolved_refusal():
         return refusal
-    if any(map(_is_the_machines, causes)) or _disk_is_full(store.path):
+    if any(map(_is_the_machines, causes)) or _disk_is_full(path):
         return Stopped(
             f"{label}: {message}. What is written is safe: mend this and ", Resume("resume"), "."
         )
-    if any(isinstance(cause, ImportError) or _is_unset_variable(cause) for cause in causes):
+    if any(map(_what_is_missing, causes)):
         lack = f"lacks a package or a variable: {message}{_place(error, system)}"
         return OperatorError(f"{label} {lack}. Install or set it, and ", Resume("resume"), ".")
 
     at_provider = any(map(_is_from_a_provider, causes))
     if status in (401, 402, 403) or (at_provider and status in (404, 405)):
         who = f"The model provider of {label}" if at_provider else label
-        return OperatorError(f"{who} refused the key or the account: {message}")
+        refused = f"{who} refused the key or the account: {message}"
+        if at_provider or not issubclass(system, Service):
+            return OperatorError(refused)
+        key = system.access.key_variable
+        return OperatorError(f"{refused.rstrip('.')}. Check {key}. ", SetKey(key))
     if at_provider and (refusal := _refused_setting(causes, label)):
         return refusal
     failure = error if isinstance(error, CallFailed) else _as_failure(error, message, status)
     failure.args = (message,)
     if failure.sign == "crash":
         failure.sign = _sign(causes, status)
-    waits_on_provider = isinstance(failure, TimedOut) and meter and meter.in_flight
-    if waits_on_provider or (at_provider and failure.retry):
+    if (isinstance(failure, TimedOut) and meter.in_flight) or (at_provider and failure.retry):
         failure.sign = "provider"
     if failure.sign == "crash" and not own:
         failure.args = (message + _place(error, system),)
     return failure
+
+
+def has_lost_its_connection(failure: Exception, error: BaseException, system: type[System]) -> bool:
+    """Whether only a new instance may reach its server again. A `Service` reconnects anyway."""
+    if not isinstance(failure, CallFailed) or failure.sign == "provider" or _status(error):
+        return False
+    is_lost = any(_is_a(c, *_BROKEN, *_CLOSED) or _found_no_server(c) for c in _causes(error))
+    return is_lost and not issubclass(system, Service)
 
 
 def traceback_text(error: BaseException) -> str:
@@ -131,8 +145,7 @@ def _sign(causes: list[BaseException], status: int | None) -> Sign:
         return "error" if is_transient(status) else "refused" if routed else "no_route"
     if any(map(_found_no_server, causes)):
         return "unreachable"
-    lost = ("Connection", "TransportError", "URLError", "Timeout", "TimedOut", "Disconnected")
-    return "error" if any(_is_a(cause, *lost) for cause in causes) else "crash"
+    return "error" if any(_is_a(c, *_BROKEN, "Timeout", "TimedOut") for c in causes) else "crash"
 
 
 def _found_no_server(error: BaseException) -> bool:
@@ -151,9 +164,20 @@ def _causes(error: BaseException | None) -> list[BaseException]:
     causes: list[BaseException] = []
     while error is not None and error not in causes:
         causes.append(error)
-        inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
-        error = inner or error.__cause__ or error.__context__
+        error = _raised_for(error)
     return causes
+
+
+def _raised_for(error: BaseException) -> BaseException | None:
+    """An error in an `except` block may be a fault of the fallback, and no report of the first."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.exceptions[0]
+    handled = error.__context__
+    if error.__suppress_context__ or handled is None:
+        return error.__cause__ or handled
+    if missing := _what_is_missing(handled):
+        return handled if re.search(rf"\b{re.escape(missing)}\b", str(error), re.I) else None
+    return None if isinstance(error, BUGS) else handled
 
 
 def _is_a(error: BaseException, *words: str) -> bool:
@@ -187,9 +211,14 @@ def _disk_is_full(path: Path) -> bool:
     return False
 
 
-def _is_unset_variable(error: BaseException) -> bool:
+def _what_is_missing(error: BaseException) -> str | None:
+    """The package that could not be imported, or the variable that is not set."""
+    if isinstance(error, ImportError):
+        # A library's own ImportError may name none, and is then reported as advice to install.
+        return (error.name or "install").partition(".")[0]
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return isinstance(error, KeyError) and bool(frames) and frames[-1].f_globals is vars(os)
+    is_unset = isinstance(error, KeyError) and frames and frames[-1].f_globals is vars(os)
+    return str(error.args[0]) if is_unset else None
 
 
 def _is_from_a_provider(error: BaseException) -> bool:
@@ -222,65 +251,62 @@ def _place(error: BaseException, system: type[System]) -> str:
     return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
 
 
-class Availability:
-    """Waits out one system's outages, and tells an outage from a request that it cannot serve.
+class Health:
+    """How one system has fared, over all its calls: its outages, backlogs and lost stores.
 
-    It goes by what all the calls to the system have shown in this attempt.
+    One that loses conversation after conversation opens the breaker `ingests` or `searches`.
+    `answered_mark` is a file that tells other processes that it has served a request.
     """
 
-    def __init__(self, label: str, seconds: float, on_first_answer: Callable[[], None]) -> None:
-        self._label, self._on_first_answer = label, on_first_answer
-        self._full_wait = self._wait = seconds
+    def __init__(self, label: str, patience: Patience, answered_mark: Path | None = None) -> None:
+        self._label, self._answered_mark = label, answered_mark
+        self.ingests, self.searches = Breaker(label, STORES_LOST), Breaker(label, STORES_LOST)
+        # The jobs that its service still owes, by the part of a store that is waiting for them.
+        self.backlogs: dict[str, int] = {}
+        self.backlog_shrank_at = 0.0
         # When `add`, `search` and `answer` last succeeded. Other methods may do nothing at all.
         self.answered: dict[str, float] = {}
+        self._full_wait = self._wait = patience.outage_seconds
         self._failing_since: float | None = None
         self._failed_request: object = None
         self._is_waiting = self._waited_in_vain = False
+
+    @property
+    def has_answered(self) -> bool:
+        return bool(self._answered_mark and self._answered_mark.exists())
+
+    def note_backlog(self, part: str, jobs: int | None) -> None:
+        """Stores often share one queue, so while any backlog shrinks, all are worth the wait."""
+        if jobs is not None:
+            if jobs < self.backlogs.get(part, jobs):
+                self.backlog_shrank_at = time.monotonic()
+            self.backlogs[part] = jobs
 
     def persist(
         self, method: str, request: object, call: Callable[[], T], sleep: Callable[[float], None]
     ) -> T:
         """Repeat `call` through an outage. Raises `Stopped` if the operator's side stays down."""
-        began = 0.0
-
-        def noted_call() -> T:
-            nonlocal began
+        first_failed = None
+        while True:
             began = time.monotonic()
-            result = call()
-            self._succeeded(method)
-            return result
-
-        # The first try goes without tenacity, which would slow every local search.
-        try:
-            return noted_call()
-        except CallFailed as failure:
-            first_failed = time.monotonic()
-            if not self._is_worth_waiting(failure, request, serves_others=False):
-                raise
-            sleep(self._pause_after(failure))
-
-        def should_repeat(error: BaseException) -> bool:
-            # If it served others after this request first failed, the request is the cause.
-            serves_others = first_failed < self.answered.get(method, 0) < began
-            return isinstance(error, CallFailed) and self._is_worth_waiting(
-                error, request, serves_others
-            )
-
-        return Retrying(
-            retry=retry_if_exception(should_repeat),
-            wait=lambda state: self._pause_after(state.outcome and state.outcome.exception()),
-            sleep=sleep,
-        )(noted_call)
-
-    def _pause_after(self, failure: object) -> float:
-        asked = failure.wait if isinstance(failure, CallFailed) else None
-        return min(asked or self._full_wait / 60, LONGEST_PAUSE)
+            try:
+                result = call()
+            except CallFailed as failure:
+                first_failed = first_failed or time.monotonic()
+                # If it served others after this request first failed, the request is the cause.
+                serves_others = first_failed < self.answered.get(method, 0) < began
+                if not self._is_worth_waiting(failure, request, serves_others):
+                    raise
+                sleep(min(failure.wait or self._full_wait / 60, LONGEST_PAUSE))
+            else:
+                self._succeeded(method)
+                return result
 
     def _succeeded(self, method: str) -> None:
         if method not in ("add", "search", "answer"):
             return
-        if not self.answered:
-            self._on_first_answer()
+        if self._answered_mark and not self.answered:
+            self._answered_mark.touch()
         self.answered[method] = time.monotonic()
         if self._waited_in_vain:
             # Perhaps it was never down. Requests that it cannot serve must not each cost a wait.
@@ -303,9 +329,8 @@ class Availability:
                     f"{self._label} is held up by {cause}, which is not its fault: {failure} "
                     "Nothing was scored for it. ",
                     Resume(),
-                    " once that has passed, or ",
-                    ResumeWithLower("ingest_concurrency"),
-                    " or a higher patience.outage_timeout.",
+                    " once that has passed. If it keeps happening, lower ingest_concurrency or "
+                    "raise patience.outage_timeout in a spec file.",
                 )
         elif failure.final or serves_others or not (self.answered and looks_down):
             return False

@@ -164,6 +164,13 @@ def test_a_cost_of_more_than_cents_is_told_before_anything_is_spent(
     assert status == 0 and (notice in before if notice else not before)
 
 
+def test_each_step_is_told_as_it_ends_and_nobody_is_said_to_bill(check, tmp_path):
+    local = FORGETFUL.replace("(Full):", "(Full):\n    instant = files_only = False")
+    (tmp_path / "mine.py").write_text(local)
+    errors = check("-s", "mine.py:Forgetful")[2]
+    assert errors.index("Forgetful: write PASS") < errors.index("noise") and "bill" not in errors
+
+
 def test_models_are_only_looked_up(check, monkeypatch):
     with ModelServer() as models:
         monkeypatch.setenv("OPENAI_BASE_URL", models.env["OPENAI_BASE_URL"])

@@ -260,6 +260,59 @@ def test_the_operators_disk_packages_and_settings_stop_the_trial(add, stop):
     assert work(**spec).summary().verified and errors() == {None: 6}
 
 
+def falling_back(first, fallback):
+    def add(self, session):
+        try:
+            first()
+        except (ImportError, KeyError, PermissionError):
+            fallback()
+
+    return {"systems": [adapter(type("Mine", (notebook(),), {"add": add}))], "dataset": dataset(1)}
+
+
+def throw(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("first", "fallback"),
+    [
+        (lambda: __import__("no_such_package"), lambda: None.text),
+        (lambda: __import__("no_such_package"), lambda: throw(RuntimeError("a bug"))),
+        (lambda: os.environ["NO_SUCH_KEY"], lambda: int("x")),
+        (lambda: throw(PermissionError(13, "denied")), lambda: 1 / 0),
+    ],
+)
+def test_a_bug_in_an_adapters_fallback_is_the_systems(first, fallback):
+    work(**falling_back(first, fallback))
+    assert errors() == {"ingest_failed": 3}
+
+
+@pytest.mark.parametrize("first", [lambda: __import__("acme_db"), lambda: os.environ["ACME_DB"]])
+def test_an_error_that_names_what_was_missing_is_the_operators(first):
+    with pytest.raises(OperatorError, match="lacks a package or a variable"):
+        work(**falling_back(first, lambda: throw(RuntimeError("This needs acme_db."))))
+
+
+@pytest.mark.parametrize(
+    ("method", "error"),
+    [("search", ConnectionRefusedError), ("search", EOFError), ("add", BrokenPipeError)],
+)
+def test_an_instance_whose_server_has_died_is_replaced_without_a_wait(method, error, caplog):
+    base, calls = notebook(), []
+
+    def dying(self, given):
+        calls.append(self)
+        if len(calls) > 1 and self is calls[1]:
+            raise error
+        return getattr(base, method)(self, given)
+
+    system = type("Mine", (base,), {method: dying, "files_only": True})
+    work(systems=[adapter(system)], dataset=dataset(1), patience=WAITS | {"attempts": 3})
+    assert errors() == {None: 3} and len(set(calls)) == 2 and len(system.filled()) == 1
+    assert "is unavailable" not in caplog.text
+
+
 CRASHING = """
 import memtrial
 

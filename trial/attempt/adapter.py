@@ -1,19 +1,22 @@
 """From a system's entry in the spec to its class and options."""
 
 import shlex
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ...adapters.memory.contract import Options, System
+from ...adapters.memory.driver import Driver
 from ...adapters.memory.loader import SystemLoader
 from ...adapters.memory.registry import as_named, is_file, is_given_class, is_users_code
+from ...adapters.meter import StoreMeter
 from ...adapters.models.providers import endpoint
-from ...core.errors import InputError, MemtrialError
+from ...core.errors import CallFailed, InputError, MemtrialError
 from ...core.remedy import BeginFrom, Option
 from ...core.settings import redact
-from ...core.spec import ModelSpec, SystemSpec
+from ...core.spec import ModelSpec, Patience, SystemSpec
 from ..folder.folder import Folder
 
 
@@ -95,10 +98,36 @@ def refuse_shared_module_names(adapters: Iterable[Adapter]) -> None:
                 )
 
 
+@contextmanager
+def scratch_space() -> Iterator[tuple[Path, StoreMeter]]:
+    """A temporary folder and a meter that records nothing, for stores outside any trial."""
+    with (
+        TemporaryDirectory(prefix="memtrial-check-", ignore_cleanup_errors=True) as folder,
+        closing(StoreMeter(lambda usage: None, lambda: None)) as meter,
+    ):
+        yield Path(folder), meter
+
+
+def reported_version(adapter: Adapter, store: str) -> str | None:
+    """The version that a system reports outside an attempt, or None if it needs a store to say."""
+    label, system, options = adapter.spec.label, adapter.system, adapter.options
+    with scratch_space() as (folder, meter), suppress(CallFailed, MemtrialError):
+        (folder / store).mkdir()
+        with closing(Driver(label, system, options, folder, {store: {}}, meter, Patience())) as new:
+            new.be_brief()
+            return new.about().version
+    return None
+
+
 def changed_system(folder: Folder, label: str, change: str) -> InputError:
-    return InputError(
+    changed = (
         f"{label} has changed since it made the results in {folder.shown}: {change}. One label is "
-        "one system. To measure it as it is now, and keep what the other systems have paid for, ",
+        "one system. To measure it as it is now, "
+    )
+    if folder.metadata(None).kind != "benchmark":
+        return InputError(changed, "choose a new folder with ", Option("-o"), ".")
+    return InputError(
+        f"{changed}and keep what the other systems have paid for, ",
         BeginFrom(shlex.quote(str(folder.shown))),
         " (in Python, from_= and a new output)",
     )

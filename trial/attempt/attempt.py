@@ -8,7 +8,7 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
@@ -17,25 +17,30 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
+from ...adapters.memory.driver import Instance
+from ...adapters.memory.faults import Health
 from ...adapters.memory.loader import SystemLoader
+from ...core.digest import slug
 from ...core.errors import InputError, Stopped
-from ...core.remedy import Finish
-from ...core.rows import CallRow, StageName
+from ...core.records import Usage
+from ...core.rows import CallRow, RetrieveRow, StageName
 from ...scoring.prices import prices_of, record_prices
 from ...scoring.protocols.protocol import Protocol, protocol_of
-from ..folder.folder import Folder, by_group
+from ..folder.folder import Folder, Unit, by_group
 from ..folder.journal import journalled
 from ..folder.tables import read_calls
 from ..stage import MODEL_STAGES, Checklist
+from .conversations import Conversations
 from .guard import Guard
 from .models import Models
-from .systems_state import SystemsState
 
 if TYPE_CHECKING:
     from loky import ProcessPoolExecutor
 
 # Seconds that the calls in flight get, after a stop, to bring in the replies that are paid for.
 GRACE = 10
+# Rows by the unit at each budget, and by question id.
+RowsByTier = dict[Unit, dict[str, RetrieveRow]]
 
 
 class Terms(BaseModel):
@@ -63,6 +68,23 @@ class Terms(BaseModel):
         return len(self.workers) or 1
 
 
+class OpenStore:
+    """The instances behind one store, by part, and the meter whose addresses they hold.
+
+    A model call is recorded by the last of the `recorders`, which is that of the stage at work.
+    """
+
+    def __init__(self, models: Models) -> None:
+        self.instances: dict[str, Instance] = {}
+        self.recorders: list[Callable[[Usage], None]] = []
+        self.meter = models.new_meter(lambda usage: self.recorders[-1](usage))
+
+    def close(self) -> None:
+        while self.instances:
+            self.instances.popitem()[1].close()
+        self.meter.close()
+
+
 class Attempt:
     def __init__(self, folder: Folder, id: str, terms: Terms, loader: SystemLoader) -> None:
         self.folder, self.id, self.terms, self.loader = folder, id, terms, loader
@@ -74,10 +96,18 @@ class Attempt:
             folder, self.metadata, self.groups, terms.stages, terms.retry_failed, terms.fillers
         )
         self.guard = Guard(folder.path, self.work, self.spec.max_cost, prices_of(self.metadata))
-        self.systems = SystemsState(self.spec, self.work)
-        self.models = Models(
-            self.spec, folder, self.guard, lambda: terms.processes, self.systems.waiting_for
-        )
+        self.models = Models(self.spec, folder, self.guard, lambda: terms.processes, self._backlogs)
+        self.conversations = Conversations(self.work)
+        self.systems = self
+        self.health = {
+            label: Health(label, self.spec.patience, self.work / f"answered-{slug(label)}")
+            for label in (each.label for each in self.spec.systems)
+        }
+        # The stores that stay open from one stage to the next, by unit and name.
+        self.open_stores: dict[Unit, dict[str, OpenStore]] = {}
+        # What a retrieve task has found, until its second try. Saved at once, its failures would
+        # stand if the trial stopped before that try.
+        self.first_tries: dict[Unit, RowsByTier] = {}
         # Held around pure computation. Python runs one thread at a time anyway. This way a search
         # waits behind one busy thread and not behind dozens, which would be timed as its latency.
         self.computing = threading.RLock()
@@ -86,10 +116,6 @@ class Attempt:
     @cached_property
     def protocol(self) -> Protocol:
         return protocol_of(self.metadata)
-
-    @property
-    def how_to_resume(self) -> Finish:
-        return Finish(self.metadata.command, str(self.folder.shown), lead_in="To resume")
 
     def let_others_join(self, workers: Sequence[str] = ()) -> None:
         """Publish the terms. Each of the Dask `workers` gets its part of every provider's limit."""
@@ -124,8 +150,18 @@ class Attempt:
         """Stop the attempt, and abandon this process's calls in flight and its stores in memory."""
         self.guard.stop()
         self.end_side_processes()
-        self.systems.close()
+        for unit in list(self.open_stores):
+            self.close_stores(unit)
         self.models.close()
+
+    def close_stores(self, unit: Unit) -> None:
+        for store in list(self.open_stores.pop(unit, {}).values()):
+            store.close()
+
+    def _backlogs(self) -> str | None:
+        """Those that systems have reported, in words."""
+        owed = {label: sum(list(each.backlogs.values())) for label, each in self.health.items()}
+        return ", ".join(f"{label}'s backlog of {n:,}" for label, n in owed.items() if n) or None
 
 
 @contextmanager

@@ -6,8 +6,9 @@ from dataclasses import replace
 from itertools import pairwise
 
 from ...core.records import ChatSession, Conversation, EvidenceQuery, Memory, Query, Question, Turn
-from ...core.spec import IngestUnit, Roles, StoreLayout, SystemSpec
+from ...core.spec import IngestUnit, Roles, SystemSpec
 from ...data.datasets.benchmark import ASSISTANT, USER
+from .adapter import Adapter
 
 _TURNS_PER_ADD = {"turn": 1, "pair": 2}
 _PLAIN_ID = re.compile(r"(?!D\d+$)[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -44,12 +45,6 @@ class Blinded:
         self._revealed: dict[Memory, Memory] = {}
         self.speakers = speakers_of(conversation)
 
-    def users_by_part(self, store: str, layout: StoreLayout, roles: Roles) -> dict[str, set[str]]:
-        """The names of a store's parts, each with the speakers who get the role `user` in it."""
-        if layout == "per-speaker":
-            return {f"{store}-{n}": {name} for n, name in enumerate(self.speakers, 1)}
-        return {store: self.users(roles)}
-
     def users(self, roles: Roles) -> set[str]:
         """The speakers who get the role `user`."""
         if roles == "all-user":
@@ -60,15 +55,22 @@ class Blinded:
         return set(first if roles == "first-is-user" else others[:1])
 
     def stretches(
-        self, users: set[str], ingest_unit: IngestUnit, cut_offs: Collection[str]
-    ) -> dict[str | None, list[ChatSession]]:
-        """The adds up to each cut-off, in order, and last, under None, those that follow."""
-        stretches: dict[str | None, list[ChatSession]] = {None: []}
-        for session in self.sessions(users, ingest_unit, cut_offs):
-            stretches[None].append(session)
-            if (last := self._real[session.turns[-1].id]) in cut_offs:
-                stretches[last], stretches[None] = stretches.pop(None), []
-        return stretches
+        self, adapter: Adapter, store: str, cut_offs: Collection[str] = ()
+    ) -> Iterator[tuple[str | None, dict[str, list[ChatSession]]]]:
+        """What each part of a store is sent up to each cut-off, and then, with None, the rest."""
+        entry, system = adapter.spec, adapter.system
+        users = {store: self.users(entry.roles or system.roles)}
+        if entry.stores == "per-speaker":
+            users = {f"{store}-{n}": {name} for n, name in enumerate(self.speakers, 1)}
+        unit, start = entry.unit or system.unit, 0
+        adds = {part: list(self.sessions(own, unit, cut_offs)) for part, own in users.items()}
+        lasts = [self._real[add.turns[-1].id] for add in next(iter(adds.values()))]
+        for end, last in enumerate(lasts, 1):
+            if last in cut_offs:
+                yield last, {part: own[start:end] for part, own in adds.items()}
+                start = end
+        if not start or lasts[start:]:
+            yield None, {part: own[start:] for part, own in adds.items()}
 
     def sessions(
         self, users: set[str], ingest_unit: IngestUnit, cut_offs: Collection[str] = ()

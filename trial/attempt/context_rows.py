@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, Literal
 
+from ...adapters.memory.driver import Hits
 from ...core.computing import Memo
 from ...core.context import Context, fit
 from ...core.records import Conversation, Memory, Question
@@ -20,7 +21,6 @@ from ..folder.folder import Unit
 from .attempt import Attempt
 from .blinding import Blinded
 from .conversations import Leaks
-from .store_parts import Hits
 
 # Dates are naive, and a store's clock may be in any time zone.
 SLACK = timedelta(days=1)
@@ -34,7 +34,7 @@ class ContextRows:
         with self._computing:
             self._evidence = Evidence(conversation)
             self._revealed = Memo(blinded.reveal)
-            leaks = Leaks(conversation, attempt.systems.conversations)
+            leaks = Leaks(conversation, attempt.conversations)
             self._leaked = Memo[Memory, bool](lambda memory: leaks.is_foreign(memory.text))
             dating = Dating(conversation, attempt.metadata.created)
             self._dated = Memo(dating.of) if dating.dates else None

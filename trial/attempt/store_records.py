@@ -17,7 +17,7 @@ from ...core.rows import IngestRow
 from ..folder.folder import Unit
 from ..folder.shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
 from .adapter import Adapter, load_adapter
-from .attempt import Attempt
+from .attempt import Attempt, OpenStore
 
 # The file in which an entry's own answers wait for their shard.
 OWN_ANSWERS = "answers-{}.jsonl"
@@ -67,6 +67,11 @@ class Stores:
     def are_in_memory(self) -> bool:
         return self.unit.system in self.attempt.terms.in_memory
 
+    @property
+    def open(self) -> dict[str, OpenStore]:
+        """Those that stay open from one stage to the next, by name."""
+        return self.attempt.open_stores.setdefault(self.unit, {})
+
     def adapter(self, label: str | None = None) -> Adapter:
         """The adapter of the entry that fills them, or of another that searches them."""
         system = self.attempt.spec.system(label or self.unit.system)
@@ -103,9 +108,7 @@ class Stores:
         return record.written and record.row.outcome != "filled" and self._exists(record)
 
     def _exists(self, record: StoreRecord) -> bool:
-        if record.dropping or (
-            self.are_in_memory and record.row.store not in self.attempt.systems.in_memory
-        ):
+        if record.dropping or (self.are_in_memory and record.row.store not in self.open):
             return False
         return all((self.path / part).is_dir() for part in record.parts)
 

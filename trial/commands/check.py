@@ -14,7 +14,7 @@ from ...scoring.prices import dollars, price_of
 from ..attempt.adapter import Adapter, load_adapter
 from ..setup.entries import with_own_reader
 from .conformance import PATIENCE, Finding, examine, worst, writes
-from .conformance_facts import CheckStatus, long_talk, short_talk
+from .conformance_facts import CheckStatus, make_talk
 
 # The tokens in and out that a system's model is assumed to take for a write, or for two turns of
 # a longer one. mem0's prompt alone has 8,400.
@@ -36,25 +36,23 @@ class CheckResult:
 def check(spec: Spec, tell: Callable[[str], None] = lambda notice: None) -> Iterator[CheckResult]:
     """Yield one check after another. A bad name or option raises before any of them is made.
 
-    Before any is made, too, `tell` hears of each system that may cost more than cents.
+    `tell` first hears of each system that may cost more than cents, and then of the steps.
     """
     for model in spec.models:
         require_known(model.provider)
-    work: list[tuple[str, str, Callable[[], list[Finding]]]] = [
-        (kind, model.model, partial(_check_model, model))
-        for kind, model in (
-            ("reader", spec.reader),
-            *(("judge", each) for each in spec.judges),
-        )
-        if model
-    ]
-    notices: list[str] = []
+    models = [("reader", spec.reader), *(("judge", each) for each in spec.judges)]
+    work = [(kind, model.model, partial(_check_model, model)) for kind, model in models if model]
     with SystemLoader(map(as_named, spec.systems)) as loader:
         # A spec that names only models asks about those, not about the default systems.
-        if "systems" in spec.model_fields_set or not work:
-            work += [("system", s.label, _prepare(s, spec, loader, notices)) for s in spec.systems]
-        for notice in notices:
+        systems = spec.systems if "systems" in spec.model_fields_set or not work else ()
+        prepared = {system.label: _prepare(system, loader) for system in systems}
+        costs = [_cost(each, spec) for each in prepared.values() if isinstance(each, Adapter)]
+        for notice in filter(None, costs):
             tell(notice)
+        work += [
+            ("system", label, partial(_check_system, each, spec, tell))
+            for label, each in prepared.items()
+        ]
         for kind, name, run in work:
             findings = run()
             yield CheckResult(kind, name, worst(findings), findings)
@@ -67,38 +65,43 @@ def _check_model(model: ModelSpec) -> list[Finding]:
         return [Finding("look-up", "FAIL", str(error))]
 
 
-def _prepare(
-    system: SystemSpec, spec: Spec, loader: SystemLoader, notices: list[str]
-) -> Callable[[], list[Finding]]:
+def _prepare(system: SystemSpec, loader: SystemLoader) -> Adapter | OperatorError:
     try:
         adapter = load_adapter(system, loader)
         adapter.check_setup()
         for model in adapter.models_to_look_up():
             check_before_trial(model)
     except OperatorError as error:
-        return partial(list, [Finding("set-up", "FAIL", str(error))])
+        return error
+    return replace(adapter, spec=with_own_reader(system, adapter.system))
+
+
+def _check_system(
+    adapter: Adapter | OperatorError, spec: Spec, tell: Callable[[str], None]
+) -> list[Finding]:
+    if isinstance(adapter, OperatorError):
+        return [Finding("set-up", "FAIL", str(adapter))]
+
+    def tell_of(step: Finding) -> None:
+        if not adapter.system.instant:
+            tell(f"Checking {adapter.spec.label}: {step.name} {step.status}")
+
     patience = PATIENCE.model_copy(update=spec.patience.model_dump(exclude_unset=True))
-    adapter = replace(adapter, spec=with_own_reader(system, adapter.system))
-    if cost := _cost(adapter, spec):
-        notices.append(f"Checking {system.label} {cost}")
-    return partial(examine, adapter, patience)
+    return examine(adapter, patience, tell_of)
 
 
 def _cost(adapter: Adapter, spec: Spec) -> str | None:
-    """The rest of a sentence on what the check will cost. None if that is cents at most."""
-    parts = [
-        part for talk in (short_talk(), long_talk()) for part in writes(adapter, talk).values()
-    ]
-    adds = [add for part in parts for add in part]
+    """A sentence on what the check will cost. None if that is known to be cents at most."""
+    talks = (writes(adapter, make_talk("short")), writes(adapter, make_talk("long")))
+    adds = [add for parts in talks for part in parts.values() for add in part]
     turns = sum(len(add.turns) for add in adds)
-    sends = f"sends it {turns} short turns in {len(adds)} writes"
+    sends = f"Checking {adapter.spec.label} sends it {turns} short turns in {len(adds)} writes"
     models = adapter.system.inner_models(adapter.options)
     prices = {model: price_of(model, spec.prices) for model in models}
     if unpriced := [model for model, price in prices.items() if price is None]:
         return f"{sends}. The price of {' and '.join(unpriced)} is not known."
     if not models:
-        is_free = adapter.system.files_only or adapter.system.keyless
-        return None if is_free else f"{sends}, which a paid service will bill."
+        return None if adapter.system.files_only or adapter.system.keyless else f"{sends}."
     # A model without a price for output embeds, and so few turns cost next to nothing.
     each = [
         dollars(price, *EXTRACTION_TOKENS) for price in prices.values() if price and price.output

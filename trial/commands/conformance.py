@@ -2,14 +2,13 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from ...adapters.memory.contract import About, System
+from ...adapters.memory.contract import System
 from ...adapters.memory.driver import Driver
 from ...adapters.memory.loader import SystemLoader
 from ...adapters.meter import StoreMeter
@@ -20,9 +19,8 @@ from ...core.records import ChatSession, EvidenceQuery, Memory, Query
 from ...core.settings import redact
 from ...core.spec import Patience, SystemSpec
 from ...core.spec.system_spec import name_of_class
-from ..attempt.adapter import Adapter
+from ..attempt.adapter import Adapter, scratch_space
 from ..attempt.blinding import Blinded
-from ..attempt.store_parts import StoreParts, scratch_space
 from .conformance_facts import (
     ASKED,
     BROAD_QUESTION,
@@ -39,8 +37,7 @@ from .conformance_facts import (
     judge_date_in,
     judge_dates,
     judge_speakers,
-    long_talk,
-    short_talk,
+    make_talk,
 )
 
 PATIENCE = Patience(attempts=3)
@@ -61,7 +58,7 @@ class Finding:
     detail: str
 
 
-def worst(findings: list[Finding]) -> CheckStatus:
+def worst(findings: Iterable[Finding]) -> CheckStatus:
     order: list[CheckStatus] = ["PASS", "PARTIAL", "FAIL"]
     return max((finding.status for finding in findings), key=order.index, default="PASS")
 
@@ -89,29 +86,51 @@ def check_conformance(
 
 def writes(adapter: Adapter, talk: Talk, store: str = "") -> dict[str, list[ChatSession]]:
     """What each part of a store is sent, by the part's name."""
-    spec, system, blinded = adapter.spec, adapter.system, Blinded(talk.conversation)
-    layout = "one" if spec.own_reader else spec.stores or system.stores
-    users = blinded.users_by_part(store, layout, spec.roles or system.roles)
-    unit = spec.unit or system.unit
-    return {part: list(blinded.sessions(own, unit)) for part, own in users.items()}
+    spec = adapter.spec
+    layout = "one" if spec.own_reader else spec.stores or adapter.system.stores
+    adapter = replace(adapter, spec=spec.model_copy(update={"stores": layout}))
+    return next(Blinded(talk.conversation).stretches(adapter, store))[1]
 
 
-class _Scratch(StoreParts):
+def examine(
+    adapter: Adapter, patience: Patience, tell: Callable[[Finding], None] = lambda step: None
+) -> list[Finding]:
+    """The findings, up to the first failure. `tell` hears of each step as it ends."""
+    with scratch_space() as (folder, meter):
+        examination, findings = _Examination(adapter, patience, folder, meter), []
+        try:
+            for name, result in examination.steps():
+                findings.append(Finding(name, result.status, redact(result.detail)))
+                tell(findings[-1])
+                warnings = dict.fromkeys(map(redact, result.warnings))
+                findings += (Finding("warning", "PASS", each) for each in warnings)
+                if result.status == "FAIL":
+                    break
+        finally:
+            left = [part for store in examination.stores for part in store.clean_up()]
+    if left:
+        detail = f"could not drop {', '.join(left)}, which may still exist"
+        findings.append(Finding("clean-up", "FAIL", detail))
+    return findings
+
+
+class _Scratch(Driver):
     """A store that a check fills, searches and drops in the way that a trial would."""
 
-    def fill(self, adds: dict[str, list[ChatSession]]) -> None:
-        for part, sessions in adds.items():
-            # Noted first, so that a part whose `open` fails half way is dropped too.
-            self.handles[part] = {}
-            self.handles[part] = self._call(part, Driver.open)
+    def __init__(self, of: "_Examination", talk: Talk) -> None:
+        self.entry, system, options = of.adapter.spec, of.system, of.adapter.options
+        super().__init__(self.entry.label, system, options, of.folder, {}, of.meter, of.patience)
+        self.facts = talk.facts
+        self.adds = writes(of.adapter, talk, f"memtrial-check-{secrets.token_hex(6)}")
+        of.stores.append(self)
+
+    def fill(self) -> float:
+        """Returns the seconds that it took to settle."""
+        for part, sessions in self.adds.items():
+            self.open(part)
             for session in sessions:
-                self._call(part, partial(Driver.add, session=session))
-
-    def about_each(self) -> list[About]:
-        return self._each(Driver.about)
-
-    def stop_retrying(self) -> None:
-        self._patience = self._patience.model_copy(update={"attempts": 1})
+                self.call(part, "add", session)
+        return self.settle()
 
     def find(self, query: Query) -> list[Memory]:
         """The distinct memories that a search returns."""
@@ -122,11 +141,11 @@ class _Scratch(StoreParts):
 
     def results_for(self, fact: PlantedFact, budget: int | None = 2048) -> list[Memory]:
         """The memories for a fact's question. A system's own answer counts as its one result."""
-        if self.adapter.spec.own_reader:
+        if self.entry.own_reader:
             return [Memory(self.ask(fact.question))]
-        if self.adapter.spec.traits.delivers == "evidence":
+        if self.entry.traits.delivers == "evidence":
             return self.find(EvidenceQuery(fact.question, evidence=frozenset({fact.turn.id})))
-        asked = fact.turn.text if self.adapter.system.literal_search else fact.question
+        asked = fact.turn.text if self.system.literal_search else fact.question
         return self.find(Query(asked, ASKED, budget))
 
     def recalls(self, fact: PlantedFact, budget: int | None = 2048) -> list[Memory]:
@@ -134,76 +153,44 @@ class _Scratch(StoreParts):
         return fact.among(self.results_for(fact, budget))
 
     def recalls_without_error(self, fact: PlantedFact) -> bool:
-        with suppress(CallFailed, OperatorError), self.in_use():
+        with suppress(CallFailed, OperatorError):
             return bool(self.recalls(fact))
         return False
 
     def drop(self) -> None:
-        with self.in_use():
-            super().drop()
+        """A trial would use a new instance. That is slow, so it is done only if this one fails."""
+        with suppress(CallFailed):
+            return super().drop()
+        self.release()
+        return super().drop()
 
-    def drop_what_it_can(self) -> list[str]:
-        """Drop each part, and return those whose drop failed."""
-        left = []
-        for part in self.handles:
-            try:
-                self._call(part, Driver.drop)
-            except (CallFailed, OperatorError):
-                left.append(part)
-        return left
-
-    @contextmanager
-    def in_use(self) -> Iterator[Self]:
-        """Whatever follows this block gets new instances, unless the system is `in_memory`."""
-        try:
-            yield self
-        finally:
-            if not self.adapter.system.in_memory:
-                self.close()
+    def clean_up(self) -> Iterator[str]:
+        """Drop what is left of it, and yield the parts for which that fails."""
+        with closing(self):
+            for part in self.handles:
+                try:
+                    self.call(part, "drop")
+                except (CallFailed, OperatorError):
+                    yield part
 
 
-def examine(adapter: Adapter, patience: Patience) -> list[Finding]:
-    """The findings, up to the first failure. Scratch stores are dropped whatever happens."""
-    with scratch_space() as (folder, meter):
-        examination = _Examination(adapter, patience, folder, meter)
-        try:
-            examination.run()
-        finally:
-            examination.clean_up()
-        return examination.findings
-
-
-@dataclass
 class _Examination:
-    """The steps of a check, on a short conversation and a long one."""
+    """The steps of a check, on a short conversation and a long one.
 
-    adapter: Adapter
-    patience: Patience
-    folder: Path
-    meter: StoreMeter
+    A system may be slow to start, so an instance goes on unless a step is about a new one.
+    """
 
-    def __post_init__(self) -> None:
-        self.system = self.adapter.system
-        self.name = f"memtrial-check-{secrets.token_hex(6)}"
+    def __init__(self, adapter: Adapter, patience: Patience, folder: Path, meter: StoreMeter):
+        self.adapter, self.patience, self.folder, self.meter = adapter, patience, folder, meter
+        self.entry, self.system = adapter.spec, adapter.system
         self.stores: list[_Scratch] = []
-        self.short_talk, self.long_talk = short_talk(), long_talk()
-        self.short, self.long = self.new_store(), self.new_store()
+        self.short_talk = make_talk("short")
+        self.short, self.long = _Scratch(self, self.short_talk), _Scratch(self, make_talk("long"))
         self.recalled: dict[PlantedFact, list[Memory]] = {}
-        self.findings: list[Finding] = []
 
-    def run(self) -> None:
-        steps: dict[str, Callable[[], StepResult]] = {
-            "set-up": self.set_up,
-            "write": self.write,
-            "recall": self.recall,
-            "speakers": self.speakers,
-            "dates": self.dates,
-            "isolation": self.isolation,
-            "budget": self.budget,
-            "abilities": self.abilities,
-            "drop": self.drop,
-        }
-        for name, step in steps.items():
+    def steps(self) -> Iterator[tuple[str, StepResult]]:
+        in_order = (self.set_up, self.write, self.recall, self.speakers, self.dates)
+        for step in (*in_order, self.isolation, self.budget, self.abilities, self.drop):
             try:
                 result = step()
             except (CallFailed, OperatorError) as error:
@@ -211,11 +198,7 @@ class _Examination:
             # A system may swallow the refusal of its own model's key.
             if refused := self.meter.operator_error:
                 result = StepResult("FAIL", str(refused))
-            self.findings.append(Finding(name, result.status, redact(result.detail)))
-            for text in dict.fromkeys(result.warnings):
-                self.findings.append(Finding("warning", "PASS", redact(text)))
-            if result.status == "FAIL":
-                return
+            yield step.__name__.replace("_", "-"), result
 
     @property
     def found(self) -> list[PlantedFact]:
@@ -226,97 +209,81 @@ class _Examination:
         return StepResult("PASS", "nothing is missing")
 
     def write(self) -> StepResult:
-        with self.short.in_use() as store:
-            store.fill(self.writes(store, self.short_talk))
-            seconds = store.settle()
-            abouts = store.about_each()
+        seconds, abouts = self.short.fill(), list(map(self.short.about, self.short.handles))
         layout = "a store for each speaker" if len(abouts) > 1 else None
         said = [f"settled in {seconds:.1f} s", abouts[0].version, abouts[0].mode, layout]
         warnings = tuple(text for about in abouts for text in about.warnings)
         return StepResult("PASS", "; ".join(filter(None, said)), warnings)
 
     def recall(self) -> StepResult:
+        self.short.release()
+        budgets = (2048, 2048, 512, 512, None, None)
         try:
-            with self.short.in_use() as store:
-                budgets = (2048, 2048, 512, 512, None, None)
-                for fact, budget in zip(self.short_talk.facts, budgets, strict=True):
-                    self.recalled[fact] = store.recalls(fact, budget)
+            for fact, budget in zip(self.short.facts, budgets, strict=True):
+                self.recalled[fact] = self.short.recalls(fact, budget)
         except CallFailed as error:
             if not (error.retry or self.found) and self.lives_in_the_instance():
                 return StepResult("FAIL", f"{LOST_WITH_THE_INSTANCE} The new one said: {error}")
             raise
-        if not self.found and self.adapter.spec.traits.delivers == "nothing":
+        if not self.found and self.entry.traits.delivers == "nothing":
             return StepResult("PASS", "returns nothing, by design")
         if not self.found and self.lives_in_the_instance():
             return StepResult("FAIL", LOST_WITH_THE_INSTANCE)
-        user = (
-            SECOND if (self.adapter.spec.roles or self.system.roles) == "second-is-user" else FIRST
-        )
+        user = SECOND if (self.entry.roles or self.system.roles) == "second-is-user" else FIRST
         count = sum(fact.turn.speaker == user for fact in self.found)
-        by = "the instance that was filled" if self.system.in_memory else "a new instance"
+        by = "the instance that was filled" if self.short.is_kept_open else "a new instance"
         detail = f"{count} of 3 facts of {user}'s found by {by}"
         return StepResult("PASS" if count == 3 else "PARTIAL" if self.found else "FAIL", detail)
 
     def lives_in_the_instance(self) -> bool:
-        """Whether facts are found only on the instance that was filled.
-
-        It fills another store, because the instance that filled the first is gone.
-        """
-        if self.system.in_memory:
-            return False
-        store, fact = self.new_store(), self.short_talk.facts[0]
-        try:
-            with store.in_use():
-                store.fill(self.writes(store, self.short_talk))
-                store.settle()
-                was_found = bool(store.recalls(fact))
-        except CallFailed:
-            return False
-        return was_found and not store.recalls_without_error(fact)
+        """Whether facts are found only on the instance that was filled, here of another store."""
+        store, was_found = _Scratch(self, self.short_talk), False
+        with suppress(CallFailed):
+            store.fill()
+            was_found = bool(store.recalls(store.facts[0]))
+        store.release()
+        return was_found and not store.recalls_without_error(store.facts[0])
 
     def speakers(self) -> StepResult:
         if not self.found:
             return StepResult("PASS", "nobody to recall")
-        return judge_speakers(self.recalled, sees_memories=not self.adapter.spec.own_reader)
+        return judge_speakers(self.recalled, sees_memories=not self.entry.own_reader)
 
     def dates(self) -> StepResult:
-        if self.adapter.spec.own_reader:
-            with self.short.in_use() as store:
-                return judge_date_in(store.ask(DATE_QUESTION))
+        if self.entry.own_reader:
+            return judge_date_in(self.short.ask(DATE_QUESTION))
         return judge_dates(self.recalled) if self.found else StepResult("PASS", "nothing to date")
 
     def isolation(self) -> StepResult:
-        with self.long.in_use() as store:
-            store.fill(self.writes(store, self.long_talk))
-            store.settle()
-        with self.long.in_use() as long, self.short.in_use() as short:
-            if any(map(long.recalls, self.found[:3])) or short.recalls(self.long_talk.facts[0]):
-                scope = "scope all calls by store.name"
-                return StepResult("FAIL", f"one store returns another's facts: {scope}")
+        self.long.fill()
+        # An instance may search only what was there when it was made.
+        if not self.long.recalls_without_error(self.long.facts[0]):
+            self.long.release()
+        if any(map(self.long.recalls, self.found[:3])) or self.short.recalls(self.long.facts[0]):
+            scope = "scope all calls by store.name"
+            return StepResult("FAIL", f"one store returns another's facts: {scope}")
         return StepResult("PASS", "two stores cannot see each other")
 
     def budget(self) -> StepResult:
-        if not self.adapter.spec.traits.takes_budget:
+        if not self.entry.traits.takes_budget:
             return StepResult("PASS", "it takes none")
-        with self.long.in_use() as store:
-            results = {f: store.results_for(f, BUDGET) for f in self.long_talk.facts}
-            asked = BROAD_WORD if self.system.literal_search else BROAD_QUESTION
-            broad = store.find(Query(asked, ASKED, BUDGET))
-            return judge_budget(results, broad, store.memories())
+        results = {fact: self.long.results_for(fact, BUDGET) for fact in self.long.facts}
+        asked = BROAD_WORD if self.system.literal_search else BROAD_QUESTION
+        broad = self.long.find(Query(asked, ASKED, BUDGET))
+        return judge_budget(results, broad, self.long.memories())
 
     def abilities(self) -> StepResult:
-        with self.short.in_use() as store:
-            held = store.memories()
+        held = self.short.memories()
         if held is not None and not all(fact.among(held) for fact in self.found):
             return StepResult("PARTIAL", "memories() leaves out a fact that search() finds")
         pairs = [(fact, memory) for fact, found in self.recalled.items() for memory in found]
         quotes = [fact.turn.text in one_line(memory.text) for fact, memory in pairs]
-        if self.system.verbatim and not self.adapter.spec.own_reader and pairs and not any(quotes):
+        if self.system.verbatim and not self.entry.own_reader and pairs and not any(quotes):
             return StepResult("PARTIAL", "it is declared verbatim, but rewrites the turns")
-        written = next(iter(self.writes(self.short, self.short_talk).values()))
+        written = next(iter(self.short.adds.values()))
         own = {session.id for session in written} | {fact.turn.id for fact in self.recalled}
         able = {
-            "answers by itself": self.adapter.spec.own_reader,
+            "answers by itself": self.entry.own_reader,
             "lists its memories": held is not None,
             "cites its sources": any(own.intersection(memory.source_ids) for _, memory in pairs),
             "reports when it has settled": self.system.settled is not System.settled,
@@ -325,44 +292,36 @@ class _Examination:
         return StepResult("PASS", ", ".join(name for name, has in able.items() if has) or "none")
 
     def drop(self) -> StepResult:
-        with self.new_store().in_use() as empty:
-            empty.fill({part: [] for part in self.writes(empty, self.short_talk)})
+        short, empty = self.short, _Scratch(self, self.short_talk)
+        for part in empty.adds:
+            empty.open(part)
         for store in (empty, self.long):
             store.drop()
             store.handles.clear()
-        with self.short.in_use() as store:
-            if self.found and not any(map(store.recalls, self.found)):
-                return StepResult("FAIL", "dropping one store emptied another")
-        self.short.drop()
-        self.short.drop()
+        if self.found and not any(map(short.recalls, self.found)):
+            return StepResult("FAIL", "dropping one store emptied another")
+        short.drop()
+        short.drop()
+        if self.system.deletes and self.outlasts_its_drop(short):
+            names = ", ".join(short.handles)
+            return StepResult("PARTIAL", f"the facts in {names} can still be found after drop()")
+        short.handles.clear()
         if not self.system.deletes:
             return StepResult("PASS", "it cannot delete, so its stores stay")
-        self.short.remove_files()
-        self.short.stop_retrying()
+        return StepResult("PASS", "drops a filled, an empty and an already dropped store")
+
+    def outlasts_its_drop(self, store: _Scratch) -> bool:
+        store.remove_files()
+        store.patience = self.patience.model_copy(update={"attempts": 1})
         deadline = time.monotonic() + min(DELETION_SECONDS, self.patience.settle_timeout)
         # One fact of each speaker, who may have a part each.
         asked = {fact.turn.speaker: fact for fact in self.found}.values()
-        while any(self.short.recalls_without_error(fact) for fact in asked):
+        while any(map(store.recalls_without_error, asked)):
             if time.monotonic() > deadline:
-                names = ", ".join(self.short.handles)
-                return StepResult(
-                    "PARTIAL", f"the facts in {names} can still be found after drop()"
-                )
+                return True
+            store.release()
             time.sleep(min(1, self.patience.first_wait))
-        return StepResult("PASS", "drops a filled, an empty and an already dropped store")
-
-    def clean_up(self) -> None:
-        left: list[str] = []
-        for store in self.stores:
-            with closing(store):
-                left += store.drop_what_it_can()
-        if left and not any(f.name == "drop" and f.status == "PASS" for f in self.findings):
-            detail = f"could not drop {', '.join(left)}, which may still exist"
-            self.findings.append(Finding("clean-up", "FAIL", detail))
-
-    def new_store(self) -> _Scratch:
-        self.stores.append(_Scratch(self.adapter, self.folder, {}, self.meter, self.patience))
-        return self.stores[-1]
-
-    def writes(self, store: _Scratch, talk: Talk) -> dict[str, list[ChatSession]]:
-        return writes(self.adapter, talk, f"{self.name}-{self.stores.index(store) + 1}")
+        # A search may have made the store anew.
+        with suppress(CallFailed):
+            store.drop()
+        return False

@@ -57,17 +57,9 @@ class Talk:
     facts: list[PlantedFact]
 
 
-def short_talk() -> Talk:
-    """Three facts from each speaker and nothing else, so that a fact not found is a fact lost."""
-    return _talk("short")
-
-
-def long_talk() -> Talk:
-    """Four facts among so many turns that a budget has to choose."""
-    return _talk("long")
-
-
-def _talk(which: str) -> Talk:
+def make_talk(which: Literal["short", "long"]) -> Talk:
+    """The short one has three facts from each speaker and nothing else, so that a fact not found is
+    a fact lost. The long one has four facts among so many turns that a budget has to choose."""
     script = yaml.safe_load(_SCRIPTS.read_bytes())[which]
     sessions, facts = [], []
     for day, (date, lines) in enumerate(script.items(), 1):

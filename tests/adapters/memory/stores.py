@@ -3,11 +3,10 @@
 from datetime import datetime
 from uuid import uuid4
 
-from memtrial.adapters.memory.driver import Driver
 from memtrial.adapters.memory.loader import load_system
-from memtrial.adapters.meter import StoreMeter
 from memtrial.core.records import ChatSession, Turn
 from memtrial.core.spec import Patience
+from tests.adapters.memory.driving import OnePart
 
 QUICK = Patience(attempts=3, first_wait=0)
 MAY = datetime(2023, 5, 8, 13, 56)
@@ -39,9 +38,8 @@ class ScratchStore:
 
     def driver(self, usage=None):
         """A new instance of the system. Its calls go to `usage`, or else to `self.usage`."""
-        meter = StoreMeter((self.usage if usage is None else usage).append, lambda: None)
-        place = {"name": self.name, "path": self.path, "handle": self.handle}
-        return Driver(self.system, **place, options=self.options, meter=meter, patience=QUICK)
+        used = self.usage if usage is None else usage
+        return OnePart(self.system, self.options, self.path, QUICK, self.handle, used)
 
     def fill(self, *sessions):
         with self.driver() as driver:

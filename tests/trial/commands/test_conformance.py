@@ -46,6 +46,19 @@ class Sound(System):
         STORES.pop(self.store.name, None)
 
 
+class LoadsOnce(Sound):
+    def __init__(self, store):
+        super().__init__(store)
+        self.held = list(STORES.get(store.name, []))
+
+    def search(self, query):
+        return ranked(query, self.held)
+
+    def drop(self):
+        del self.held
+        super().drop()
+
+
 class Asynchronous(Sound):
     async def search(self, query):
         return super().search(query)
@@ -285,7 +298,7 @@ def warnings_of(system):
 
 
 @pytest.mark.parametrize(
-    "system", [Sound, Answers, AUserPerStore, EveryoneIsTheUser, KeepsLittle, "bm25"]
+    "system", [LoadsOnce, Answers, AUserPerStore, EveryoneIsTheUser, KeepsLittle, "bm25"]
 )
 def test_a_system_without_a_handicap_gets_no_warning(system):
     assert warnings_of(system) == [] and not STORES
@@ -310,6 +323,18 @@ def test_a_handicap_is_a_warning_and_raises_nothing(system, warning):
 def test_an_in_memory_system_is_searched_on_the_instance_that_was_filled():
     findings = {finding.name: finding.detail for finding in check_conformance(InMemory)}
     assert "3 of 3 facts of Nadia's found by the instance that was filled" in findings["recall"]
+
+
+def test_a_check_makes_five_instances():
+    made = []
+
+    class Counting(Sound):
+        def __init__(self, store):
+            super().__init__(store)
+            made.append(store.name)
+
+    check_conformance(Counting)
+    assert len(made) == 5, "one for each store, and new ones after the write and after the drop"
 
 
 def test_stores_are_dropped_after_an_interrupt(monkeypatch):

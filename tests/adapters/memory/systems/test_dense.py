@@ -1,15 +1,13 @@
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from memtrial.adapters.memory.driver import Driver
 from memtrial.adapters.memory.loader import load_system
-from memtrial.adapters.meter import StoreMeter
 from memtrial.core.errors import CallFailed, InputError, OperatorError
 from memtrial.core.records import Query
 from memtrial.trial.commands.conformance import check_conformance
-from tests.adapters.memory.driving import DATE, QUICK, chat
+from tests.adapters.memory.driving import DATE, QUICK, OnePart, chat
 from tests.servers.models import Fault
 
 ENDPOINT = {"embedder": "openai:text-embedding-3-small"}
@@ -21,12 +19,7 @@ def store(name, *texts, used=None, **options):
     system = load_system(name)
     checked = system.Options.parse(options, name)
     system.check_setup(checked)
-    with (
-        closing(StoreMeter(([] if used is None else used).append, lambda: None)) as meter,
-        Driver(
-            system, name="s", path=Path("s"), options=checked, meter=meter, patience=QUICK
-        ) as driver,
-    ):
+    with OnePart(system, checked, Path("s"), QUICK, used=used) as driver:
         driver.open()
         driver.add(chat(*texts))
         driver.close()

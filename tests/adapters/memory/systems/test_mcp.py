@@ -143,7 +143,7 @@ def test_a_server_has_its_own_home_and_only_the_keys_that_are_named(monkeypatch)
     with faulty(env={"DB": "{path}/db", "ON": True}, pass_env="ACME_LOGIN") as store:
         seen = json.loads(found(store, "ENV")[0].text)
     home = Path(seen["HOME"])
-    assert seen["cwd"] == str(home) and home.is_relative_to(Path("store").resolve())
+    assert seen["cwd"] == str(home) and home.is_relative_to(Path("store-1").resolve())
     assert (seen["DB"], seen["ON"], seen["ORT_DISABLE_TELEMETRY"]) == (f"{home}/db", "true", "1")
     assert [name for name, value in seen.items() if "value-of" in value] == ["ACME_LOGIN"]
     assert (home / ".env").read_text() == ""
@@ -163,7 +163,7 @@ def test_a_dead_server_is_started_again_and_its_last_words_are_shown(monkeypatch
 def test_a_failed_start_is_the_systems_only_if_an_empty_store_starts():
     patience = QUICK.model_copy(update={"attempts": 1})
     with faulty(KITE, patience=patience, env={"MISSING_IF": str(Path("gone").resolve())}) as store:
-        Path("store/server/locked").touch()
+        Path("store-1/server/locked").touch()
         with pytest.raises(CallFailed, match=r"did not start.*cannot open"):
             found(store, "kite")
         Path("gone").touch()
@@ -185,7 +185,7 @@ def test_one_server_fills_and_searches_a_store_and_ends_with_it():
 @pytest.mark.slow
 def test_a_server_that_saves_nothing_in_its_folder_is_not_scored_as_forgetful():
     with faulty(KITE) as store:
-        Path("store/server/notes.txt").unlink()
+        Path("store-1/server/notes.txt").unlink()
         with pytest.raises(OperatorError, match="has saved nothing"):
             found(store, "kite")
     with faulty(in_memory=True) as store, pytest.raises(CallFailed, match="memories with it"):

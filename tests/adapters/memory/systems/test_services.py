@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import pytest
 
 from memtrial import CallFailed, OperatorError, Query, check_conformance
-from memtrial.adapters.memory.driver import Backlogs
 from memtrial.adapters.memory.loader import load_system
 from memtrial.core.context import fit
 from tests.adapters.memory.driving import QUICK, chat, driven, handicaps
@@ -186,11 +185,10 @@ def test_a_new_instance_still_waits_for_what_the_old_one_wrote(service, server):
 @every(but=["rest", "mirix", "memorybear", "neoagent"])
 def test_a_queue_is_reported_as_a_backlog_until_it_is_empty(service, server):
     server.lag, seen = 2, []
-    backlogs = Backlogs()
-    backlogs.note = lambda store, jobs: seen.append(jobs)
     with driven(service.name) as store:
         store.add(KITE)
-        store.settle(backlogs)
+        store.health.note_backlog = lambda part, jobs: seen.append(jobs)
+        store.settle()
     assert any(seen) and seen[-1] == 0
 
 
