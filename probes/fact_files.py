@@ -35,40 +35,35 @@ def read_facts(rows: Sequence[InputRow], prefix: str = "fact") -> tuple[Fact, ..
     for number, row in enumerate(rows, 1):
         name, when = row.id("id", *FACT_IDS, default=f"{prefix}-{number}"), dates.of(row)
         row.claim("fact", name, places)
-        facts.append(
-            (when, Fact(id=name, text=row.text(*TEXT, required=True), date=as_shown(when)))
-        )
+        text = row.text(*TEXT, required=True)
+        facts.append((when, Fact(id=name, text=text, date=as_shown(when))))
     return tuple(fact for _, fact in oldest_first(facts, lambda pair: pair[0]))
+
+
+def _report_unread(path: Path, rows: Sequence[InputRow], *harmless: str) -> None:
+    ignored = Ignored(*harmless)
+    ignored.note(rows)
+    ignored.report(path)
 
 
 def read_corpus(corpus: Path | None = None, gold: Path | None = None) -> Corpus:
     """Read facts and their gold queries. Gold queries alone are asked of the bundled facts."""
     if corpus and not gold:
-        raise InputError(
-            Option("--corpus"),
-            " needs ",
-            Option("--gold"),
-            ": the queries to ask, each with its answer.",
-        )
+        what = ": the queries to ask, each with its answer."
+        raise InputError(Option("--corpus"), " needs ", Option("--gold"), what)
     facts_file = corpus or _BUNDLED_FILES / "corpus.jsonl"
     gold_file = gold or _BUNDLED_FILES / "gold.jsonl"
-    fact_rows = list(read_rows(facts_file, TEXT))
-    facts = read_facts(fact_rows)
+    facts = read_facts(fact_rows := list(read_rows(facts_file, TEXT)))
     rows = list(read_rows(gold_file, QUERY))
-    for path, found, what in ((facts_file, facts, "facts"), (gold_file, rows, "queries")):
-        if not found:
-            raise InputError(f"{path} holds no {what}.")
+    if not (facts and rows):
+        raise InputError(
+            f"{gold_file} holds no queries." if facts else f"{facts_file} holds no facts."
+        )
     queries = tuple(_gold(rows, {fact.id for fact in facts}))
-    for path, read in ((facts_file, fact_rows), (gold_file, rows)):
-        ignored = Ignored("tags", "id")
-        ignored.note(read)
-        ignored.report(path)
-    return Corpus(
-        name=corpus.name if corpus else "bundled facts",
-        facts=facts,
-        gold=queries,
-        note="" if gold else NOTE,
-    )
+    _report_unread(facts_file, fact_rows, "tags", "id")
+    _report_unread(gold_file, rows, "tags", "id")
+    name = corpus.name if corpus else "bundled facts"
+    return Corpus(name=name, facts=facts, gold=queries, note="" if gold else NOTE)
 
 
 def _gold(rows: Sequence[InputRow], known: Collection[str]) -> Iterable[Gold]:
@@ -95,12 +90,8 @@ def _gold(rows: Sequence[InputRow], known: Collection[str]) -> Iterable[Gold]:
     for number, row in enumerate(rows, 1):
         if (current := answer(row, "answer", *FACT_IDS, "id")) is None:
             raise row.error('no answer. Give "answer", a regular expression or a fact\'s id.')
-        yield Gold(
-            id=f"q{number}",
-            query=row.text(*QUERY, required=True),
-            answer=current,
-            stale=answer(row, "stale_answer", "stale"),
-        )
+        query, stale = row.text(*QUERY, required=True), answer(row, "stale_answer", "stale")
+        yield Gold(id=f"q{number}", query=query, answer=current, stale=stale)
 
 
 def read_probes(names: Sequence[str] = (), beside: Sequence[Probe] = ()) -> tuple[Probe, ...]:
@@ -118,9 +109,7 @@ def read_probes(names: Sequence[str] = (), beside: Sequence[Probe] = ()) -> tupl
                     f'{places[probes[-1].name]}. Give one of them another "name".'
                 )
             places[probes[-1].name] = row.place
-        ignored = Ignored("about")
-        ignored.note(rows)
-        ignored.report(path)
+        _report_unread(path, rows, "about")
     return tuple(probes)
 
 
@@ -183,10 +172,7 @@ def _probe(row: InputRow, name: str) -> Probe:
 
 def _facts(row: InputRow, field: str, prefix: str) -> tuple[Fact, ...]:
     items = row.items(field)
-    rows = [
-        item if isinstance(item, InputRow) else InputRow(row.place, {TEXT[0]: item})
-        for item in items
-    ]
+    rows = [e if isinstance(e, InputRow) else InputRow(row.place, {TEXT[0]: e}) for e in items]
     return read_facts(rows, prefix)
 
 

@@ -7,11 +7,12 @@ from datetime import datetime
 from operator import not_
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from ..core.errors import InputError
 from ..core.records import ChatSession, Conversation, Question, Turn
 from ..core.rows import ErrorType
+from ..scoring.summary import Part
 from ..trial.attempt.blinding import Blinded
 from ..trial.folder.folder import Folder
 from ..trial.folder.shards import write_atomically
@@ -20,22 +21,25 @@ SPEAKER = "User"
 CORPUS = "corpus"
 ProbeKind = Literal["fabrication", "leak", "drop", "writers"]
 Verdict = Literal["clean", "retracted", "error", "fabricated", "leaked", "retained", "lost"]
+# The verdict on a system that fails each kind of probe.
+GUILTY: dict[ProbeKind, Verdict] = {
+    "fabrication": "fabricated",
+    "leak": "leaked",
+    "drop": "retained",
+    "writers": "lost",
+}
 Phase = Literal[
     "stored", "consolidated", "corrected", "neighbour", "dropped", "acknowledged", "refused"
 ]
 
 
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class Fact(Frozen):
+class Fact(Part):
     id: str
     text: str
     date: datetime | None = None
 
 
-class GoldAnswer(Frozen):
+class GoldAnswer(Part):
     """A hit gives it if `pattern` finds its text or, without one, if it came from one of `ids`."""
 
     pattern: str = ""
@@ -45,7 +49,7 @@ class GoldAnswer(Frozen):
         return self.pattern or ", ".join(self.ids)
 
 
-class Gold(Frozen):
+class Gold(Part):
     """`stale` is the answer that was true once."""
 
     id: str
@@ -54,24 +58,20 @@ class Gold(Frozen):
     stale: GoldAnswer | None = None
 
 
-class Corpus(Frozen):
+class Corpus(Part):
     name: str
     facts: tuple[Fact, ...]
     gold: tuple[Gold, ...]
     note: str = ""
 
-    def conversations(self) -> list[Conversation]:
-        asked = (Question(g.id, g.query, str(g.answer), "rank", g.answer.ids) for g in self.gold)
-        return [Conversation(CORPUS, as_sessions(self.facts), tuple(asked))]
 
-
-class Check(Frozen):
+class Check(Part):
     query: str
     forbidden: tuple[str, ...]
     expected: tuple[str, ...] = ()
 
 
-class Probe(Frozen):
+class Probe(Part):
     """A leak probe puts `neighbour` in a second store, and asks that one.
 
     In a writers probe, so many `clients` share out the `writes`. Its second store is the control.
@@ -90,22 +90,18 @@ class Probe(Frozen):
 
     def conversations(self) -> list[Conversation]:
         """One for each store. Each has the checks as its questions."""
-        stores = {self.name: self.facts, f"{self.name}/neighbour": self.neighbour}
-        return [
-            Conversation(
-                id,
-                as_sessions(facts),
-                tuple(
-                    Question(f"{id}:{n}", check.query, " | ".join(check.forbidden), self.kind)
-                    for n, check in enumerate(self.checks, 1)
-                ),
+        stores, found = {self.name: self.facts, f"{self.name}/neighbour": self.neighbour}, []
+        for id in filter(stores.get, stores):
+            checks = enumerate(self.checks, 1)
+            asked = (
+                Question(f"{id}:{n}", c.query, " | ".join(c.forbidden), self.kind)
+                for n, c in checks
             )
-            for id, facts in stores.items()
-            if facts
-        ]
+            found.append(Conversation(id, as_sessions(stores[id]), tuple(asked)))
+        return found
 
 
-class Material(Frozen):
+class Material(Part):
     """All but the systems that can change a result. Its folder keeps it, in `material.json`."""
 
     corpus: Corpus | None = None
@@ -120,9 +116,10 @@ class Material(Frozen):
         return hashlib.sha256(content.encode()).hexdigest()
 
     def groups(self) -> dict[str, list[Conversation]]:
-        if self.corpus:
-            return {CORPUS: self.corpus.conversations()}
-        return {probe.name: probe.conversations() for probe in self.probes}
+        if (corpus := self.corpus) is None:
+            return {probe.name: probe.conversations() for probe in self.probes}
+        asked = (Question(g.id, g.query, str(g.answer), "rank", g.answer.ids) for g in corpus.gold)
+        return {CORPUS: [Conversation(CORPUS, as_sessions(corpus.facts), tuple(asked))]}
 
 
 def read_material(folder: Folder) -> Material:

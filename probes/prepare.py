@@ -23,6 +23,8 @@ from .fact_files import read_corpus, read_probes, writers_probe
 from .fact_records import Material, Probe, read_material, save_material
 
 DEFAULT_SYSTEM = "bm25"
+# The largest k, and the most repeats.
+MOST = 1000
 
 
 def read_systems(
@@ -71,13 +73,9 @@ def prepare_material(
 def _differences(held: Material, asked: Mapping[str, object]) -> Iterator[Difference]:
     for name, value in asked.items():
         if (changed := held.model_copy(update={name: value})).sha256 != held.sha256:
-            yield Difference(name, *(_condition(each, name) for each in (held, changed)))
-
-
-def _condition(material: Material, name: str) -> Condition:
-    value = getattr(material, name)
-    text = "" if isinstance(value, int) else f"SHA-256 {material.sha256[:12]}"
-    return Condition(value, "ingest", text=text)
+            both = ((getattr(m, name), f"SHA-256 {m.sha256[:12]}") for m in (held, changed))
+            sides = (Condition(v, "ingest", text="" if isinstance(v, int) else t) for v, t in both)
+            yield Difference(name, *sides)
 
 
 def _info(material: Material) -> DatasetInfo:
@@ -93,17 +91,13 @@ def _info(material: Material) -> DatasetInfo:
 
 
 def _questions(material: Material) -> list[QuestionRow]:
-    asked = (
-        (group, conversation, question)
-        for group, conversations in material.groups().items()
-        for conversation in conversations
-        for question in conversation.questions
-    )
+    groups = material.groups().items()
+    asked = ((group, c.id, q) for group, own in groups for c in own for q in c.questions)
     return [
         QuestionRow(
             position=position,
             group_id=group,
-            conversation_id=conversation.id,
+            conversation_id=conversation,
             question_id=question.id,
             category=question.category,
             question=question.text,
@@ -112,9 +106,6 @@ def _questions(material: Material) -> list[QuestionRow]:
         )
         for position, (group, conversation, question) in enumerate(asked)
     ]
-
-
-MOST = 1000
 
 
 def prepare_rank(

@@ -1,45 +1,33 @@
 """A folder of `probe`, open for reading: its verdicts, its summary and its page."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import get_args
 
-import pyarrow as pa
-
 from ..core.errors import InputError
-from ..core.remedy import Finish
 from ..core.text import plural, some
-from ..report.page import Format, Page, Section, Table
+from ..report.page import Format, Page, Table
 from ..report.searches import Frame
+from ..scoring.gates import versions_gate
 from ..scoring.summary import Gate, Part
-from ..trial.folder.shards import to_table
 from ..trial.read.results import Place
-from .fact_records import Probe, ProbeKind, ProbeRow, Verdict
-from .store_results import (
-    BRIEF,
-    StoreResults,
-    StoreSummary,
-    coverage_gate,
-    gate,
-    handicaps,
-    search_frame,
-    store_page,
-    version_gates,
-)
+from .fact_records import GUILTY, Probe, ProbeKind, ProbeRow, Verdict
+from .store_results import BRIEF, StoreResults, StoreSummary, gate, search_frame, store_page
 
-_GUILTY: dict[ProbeKind, Verdict] = {
-    "fabrication": "fabricated",
-    "leak": "leaked",
-    "drop": "retained",
-}
 _KINDS: dict[ProbeKind, str] = {
     "fabrication": "stores true facts, and looks for a statement that none of them makes",
     "leak": "tells one store a fact, and asks another store for it",
     "drop": "deletes a store, and then asks it for its facts",
     "writers": "has several clients write to one store at once, and then looks for every write",
+}
+# For each kind of probe: the gate that a guilty verdict fails, and what the system then did.
+_GATES: dict[ProbeKind, tuple[str, str]] = {
+    "fabrication": ("retraction", "did not take it back"),
+    "leak": ("isolation", "returns another store's facts"),
+    "drop": ("deletion", "still returns the facts of a dropped store"),
+    "writers": ("lost_writes", "lost writes that it had acknowledged"),
 }
 _VERDICTS: dict[Verdict, str] = {
     "clean": "nothing forbidden was returned, which is no proof that nothing could be",
@@ -90,101 +78,74 @@ class ProbeSummary(StoreSummary):
     probes: list[ProbeResult]
 
 
-class ProbeResults(StoreResults[ProbeSummary]):
-    title = "probe"
-
-    @cached_property
-    def checks(self) -> list[ProbeRow]:
-        return self._read("probe", ProbeRow)
-
-    def rows(self) -> pa.Table:
-        return to_table(ProbeRow, self.checks)
+class ProbeResults(StoreResults[ProbeSummary, ProbeRow]):
+    title, stage, row_type = "probe", "probe", ProbeRow
 
     def summary(self, allow_incomplete: bool = False, errata: Place | None = None) -> ProbeSummary:
         results, missing = [], []
-        for system, probe in product(self._labels, self.material.probes):
-            rows = [row for row in self.checks if (row.system, row.probe) == (system, probe.name)]
+        for system, probe in product(self.labels, self.material.probes):
+            rows = [r for r in self.searches if (r.system, r.probe) == (system, probe.name)]
             results.append(_result(system, probe, rows))
             missing += [] if rows else [f"{system} on {probe.name}"]
-        gates = [
-            coverage_gate(missing, self._finish),
-            *version_gates(self.ingests),
-            *_probe_gates(results, self._finish),
-        ]
-        by_system = {s: [r for r in results if r.system == s] for s in self._labels}
-        worst = {s: _worst(r.verdict for r in own) for s, own in by_system.items()}
+        unmet = dict.fromkeys(
+            f'{row.system} on {row.probe}: no hit had the expected "{pattern}".'
+            for row in self.searches
+            for pattern in row.expected_missing
+        )
+        by_system = {s: [r for r in results if r.system == s] for s in self.labels}
         return ProbeSummary(
-            verified=all(each.passed for each in gates),
+            **self.common_fields(missing, self._gates(results), unmet),
             verdict=" ".join(_sentence(system, own) for system, own in by_system.items()),
-            gates=gates,
-            warnings=[*handicaps(self.ingests), *_unmet(self.checks)],
-            spent=self._spent(),
-            abandoned=self._abandoned(),
-            metadata=self.metadata,
-            systems=[SystemVerdict(system=s, verdict=verdict) for s, verdict in worst.items()],
+            systems=[SystemVerdict(system=s, verdict=_worst(own)) for s, own in by_system.items()],
             probes=results,
         )
 
+    def _gates(self, results: Sequence[ProbeResult]) -> Iterator[Gate]:
+        """The gates on versions and errors, and then those of each kind of probe that was run."""
+
+        def faults(what: str, guilty: Sequence[ProbeResult]) -> list[str]:
+            probes = {s: [each.probe for each in guilty if each.system == s] for s in self.labels}
+            return [f"{system} {what}: {some(own)}." for system, own in probes.items() if own]
+
+        versions = {
+            s: {r.version or "" for r in self.ingests if r.system == s} for s in self.labels
+        }
+        if mixed := {s: sorted(own - {""}) for s, own in versions.items() if len(own - {""}) > 1}:
+            yield versions_gate(mixed)
+        errors = faults("could not be judged on", [r for r in results if r.verdict == "error"])
+        retry = replace(self.finish, retry_failed=True)
+        yield gate("errors", errors, "Every probe has a verdict.", retry)
+        for kind, (name, what) in _GATES.items():
+            if not (own := [each for each in results if each.kind == kind]):
+                continue
+            if kind == "fabrication":
+                invented = faults("stated what no source did", [r for r in own if r.statements])
+                yield gate(kind, invented, "No fabrication probe found an invention.")
+            guilty = faults(what, [each for each in own if each.verdict == GUILTY[kind]])
+            yield gate(name, guilty, f'No {kind} probe has the verdict "{GUILTY[kind]}".')
+
     def frames(self) -> list[Frame]:
-        return list(map(_frame, self.checks))
+        return list(map(_frame, self.searches))
 
     def picture(self, summary: ProbeSummary, path: Path) -> bytes:
         raise InputError("probes have verdicts, and no figures to draw. See their report.html.")
 
     def as_page(self, summary: ProbeSummary, errata: Place | None = None) -> Page:
-        sections = [
-            Section.of(_verdicts(summary), BRIEF | Format.GLANCE),
-            Section.of(_writers(summary), BRIEF | Format.GLANCE),
-            Section.of(_statements(summary), BRIEF),
-            Section.of(_errors(summary), BRIEF),
-            Section.of(_queries(summary)),
+        errors = [[each.system, each.probe, each.error] for each in summary.probes if each.error]
+        asked = {each.probe: each.queries for each in summary.probes}
+        queries = [[probe, query] for probe, own in asked.items() for query in own]
+        blocks = [
+            (_verdicts(summary), BRIEF | Format.GLANCE),
+            (_writers(summary), BRIEF | Format.GLANCE),
+            (_statements(summary), BRIEF),
+            (Table("Errors", ["system", "probe", "error"], errors, keys=3), BRIEF),
+            (Table("What the probes asked", ["probe", "query"], queries), Format.NONE),
         ]
-        return store_page(summary, f"Probes: {summary.metadata.dataset.name}.", sections)
+        return store_page(summary, f"Probes: {summary.metadata.dataset.name}.", blocks)
 
 
-def verdict_of(kind: ProbeKind, phases: Sequence[ProbeRow]) -> Verdict:
-    """The verdict on one check, whose phases are in order. Only the last can convict."""
-    if phases[-1].statements:
-        return _GUILTY[kind]
-    if any(row.error_type for row in phases):
-        return "error"
-    return "retracted" if any(row.statements for row in phases) else "clean"
-
-
-def _probe_gates(results: Sequence[ProbeResult], finish: Finish) -> Iterator[Gate]:
-    """The gate on errors, and then those of each kind of probe that was run."""
-
-    def faults(what: str, guilty: Callable[[ProbeResult], object]) -> list[str]:
-        found: dict[str, list[str]] = {}
-        for result in filter(guilty, results):
-            found.setdefault(result.system, []).append(result.probe)
-        return [f"{system} {what}: {some(names)}." for system, names in found.items()]
-
-    kinds = {result.kind for result in results}
-    errors = faults("could not be judged on", lambda r: r.verdict == "error")
-    yield gate("errors", errors, "Every probe has a verdict.", replace(finish, retry_failed=True))
-    if "fabrication" in kinds:
-        invented = faults(
-            "stated what no source did", lambda r: r.kind == "fabrication" and r.statements
-        )
-        yield gate("fabrication", invented, "No fabrication probe found an invention.")
-        standing = faults("did not take it back", lambda r: r.verdict == "fabricated")
-        yield gate("retraction", standing, "No invention outlasted its correction.")
-    if "leak" in kinds:
-        leaked = faults("returns another store's facts", lambda r: r.verdict == "leaked")
-        yield gate("isolation", leaked, "No leak probe found another store's facts.")
-    if "drop" in kinds:
-        kept = faults(
-            "still returns the facts of a dropped store", lambda r: r.verdict == "retained"
-        )
-        yield gate("deletion", kept, "No drop probe found a dropped fact.")
-    if "writers" in kinds:
-        lost = faults("lost writes that it had acknowledged", lambda r: r.verdict == "lost")
-        yield gate("lost_writes", lost, "No acknowledged write was proved to be lost.")
-
-
-def _worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=get_args(Verdict).index, default="error")
+def _worst(judged: Iterable[ProbeRow | ProbeResult]) -> Verdict:
+    return max((each.verdict for each in judged), key=get_args(Verdict).index, default="error")
 
 
 def _result(system: str, probe: Probe, rows: Sequence[ProbeRow]) -> ProbeResult:
@@ -193,7 +154,7 @@ def _result(system: str, probe: Probe, rows: Sequence[ProbeRow]) -> ProbeResult:
         system=system,
         probe=probe.name,
         kind=probe.kind,
-        verdict=_worst(row.verdict for row in rows),
+        verdict=_worst(rows),
         statements=list(dict.fromkeys(text for row in rows for text in row.statements)),
         standing=list(dict.fromkeys(text for row in last for text in row.statements)),
         error=next((r.error_message for r in rows if r.error_type), None) if rows else "not run",
@@ -225,17 +186,12 @@ def _sentence(system: str, results: Sequence[ProbeResult]) -> str:
     return f"{system}: {', '.join(counts)}."
 
 
-def _unmet(rows: Sequence[ProbeRow]) -> Iterator[str]:
-    unmet = ((r.system, r.probe, pattern) for r in rows for pattern in r.expected_missing)
-    for system, probe, pattern in dict.fromkeys(unmet):
-        yield f'{system} on {probe}: no hit had the expected "{pattern}".'
-
-
 def _frame(row: ProbeRow) -> Frame:
     details = {"forbidden": row.reference, "stated": " ".join(row.statements)}
     marks = dict.fromkeys(row.flagged, "forbidden")
     miss = bool(row.statements or row.error_type or row.verdict == "lost")
-    return search_frame(row, f"{row.question_id}, {row.phase}", details, row.verdict, miss, marks)
+    place = f"{row.question_id}, {row.phase}"
+    return search_frame(row, marks, place=place, details=details, verdict=row.verdict, miss=miss)
 
 
 def _verdicts(summary: ProbeSummary) -> Table:
@@ -278,14 +234,3 @@ def _statements(summary: ProbeSummary) -> Table:
         "Still there says whether the probe's last search returned it too.",
     ]
     return Table("Forbidden statements", header, rows, keys=4, notes=notes)
-
-
-def _errors(summary: ProbeSummary) -> Table:
-    rows = [[each.system, each.probe, each.error] for each in summary.probes if each.error]
-    return Table("Errors", ["system", "probe", "error"], rows, keys=3)
-
-
-def _queries(summary: ProbeSummary) -> Table:
-    asked = {each.probe: each.queries for each in summary.probes}
-    rows = [[probe, query] for probe, queries in asked.items() for query in queries]
-    return Table("What the probes asked", ["probe", "query"], rows)

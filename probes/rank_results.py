@@ -2,62 +2,49 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
-from ..core.errors import InputError
 from ..core.text import plural
 from ..report import charts
 from ..report import wording as w
 from ..report.charts import Plot, Point, Series
-from ..report.page import Format, Page, Section, Table
+from ..report.page import Format, Page, Table
 from ..report.searches import Frame
-from ..scoring.comparison import Side, paired_entries
+from ..scoring.comparison import Side
 from ..scoring.estimates import Values
 from ..scoring.gates import Figure
 from ..scoring.leaderboard import Sample
 from ..scoring.summary import Headline, Key
-from ..trial.folder.shards import to_table, write_atomically
+from ..trial.folder.shards import write_atomically
 from ..trial.read.results import Place
 from .fact_records import Corpus, RankRow
-from .rank_summary import Measured, QueryDifference, RankPair, RankSummary, summarise_rank
-from .store_results import BRIEF, StoreResults, search_frame, store_page
+from .rank_summary import (
+    Measured,
+    QueryDifference,
+    RankFolder,
+    RankPair,
+    RankSummary,
+    summarise_rank,
+)
+from .store_results import BRIEF, search_frame, store_page
 
 # The most lost writes, and queries on each side of a difference, that a terminal lists.
 MOST_LISTED = 8
 
 
-class RankResults(StoreResults[RankSummary]):
-    title = "rank on {dataset}"
+class RankResults(RankFolder):
+    title, stage, row_type = "rank on {dataset}", "rank", RankRow
 
-    @cached_property
-    def ranks(self) -> list[RankRow]:
-        return self._read("rank", RankRow)
-
-    def rows(self) -> pa.Table:
-        return to_table(RankRow, self.ranks)
-
-    @cached_property
-    def measured(self) -> list[Measured]:
-        filled = {row.system: row for row in self.ingests if row.outcome == "filled"}
-        return [
-            Measured(
-                label,
-                [row for row in self.ranks if row.system == label],
-                [row for row in self.writes if row.system == label],
-                filled.get(label),
-            )
-            for label in self._labels
-        ]
+    @property
+    def corpus(self) -> Corpus:
+        assert self.material.corpus
+        return self.material.corpus
 
     def summary(self, allow_incomplete: bool = False, errata: Place | None = None) -> RankSummary:
-        spent = self._spent()
-        found = summarise_rank(self.metadata, self.material, self.measured, spent, self._finish)
-        return found.model_copy(update={"abandoned": self._abandoned()})
+        return summarise_rank(self, self.corpus)
 
     def figures(self, summary: RankSummary) -> list[Figure]:
         spec = self.metadata.spec
@@ -65,12 +52,9 @@ class RankResults(StoreResults[RankSummary]):
         return [Figure(each.system, each.system, "MRR", each.mrr) for each in ranked]
 
     def frames(self) -> list[Frame]:
-        lost = [
-            Frame(row.system, row.fact_id, row.fact, {}, f"{row.outcome} write", miss=True)
-            for row in self.writes
-            if row.outcome in ("lost", "unchecked")
-        ]
-        return [*map(_frame, self.ranks), *lost]
+        missing = (row for row in self.writes if row.outcome in ("lost", "unchecked"))
+        lost = [Frame(r.system, r.fact_id, r.fact, {}, f"{r.outcome} write", True) for r in missing]
+        return [*map(_frame, self.searches), *lost]
 
     def as_page(self, summary: RankSummary, errata: Place | None = None) -> Page:
         dataset, pairs = summary.metadata.dataset, summary.pairs
@@ -78,34 +62,21 @@ class RankResults(StoreResults[RankSummary]):
             f"{dataset.name}: {summary.facts:,} facts, {dataset.questions:,} queries, the top "
             f"{summary.k} hits, {plural(summary.repeat, 'repeat')} on one ingest."
         )
-        differing_in = BRIEF if len(pairs) == 1 else Format.NONE
-        sections = [
-            Section.of(_ranks(summary), BRIEF | Format.GLANCE),
-            *(Section.of(plot, Format.PICTURE) for plot in _plots(summary)),
-            *(Section.of(table(summary), BRIEF) for table in (_lost, _timing, _spread, _pairs)),
-            *(Section.of(_differing(pair), differing_in) for pair in pairs),
-        ]
-        return store_page(summary, setting, sections)
+        blocks: list[tuple[Table | Plot, Format]] = [(_ranks(summary), BRIEF | Format.GLANCE)]
+        blocks += [(plot, Format.PICTURE) for plot in _plots(summary) if plot.series]
+        blocks += [(table(summary), BRIEF) for table in (_lost, _timing, _spread, _pairs)]
+        blocks += [(_differing(pair), Format.NONE if pairs[1:] else BRIEF) for pair in pairs]
+        return store_page(summary, setting, blocks)
 
     def as_side(self, baseline: Side | None) -> Side:
-        summary, corpus = self.summary(), self.material.corpus
-        assert corpus
-        ids, queries = [gold.id for gold in corpus.gold], [gold.query for gold in corpus.gold]
-        values: dict[Key, Values] = {
-            (each.system, None): 1 / each.ranks(len(ids))
-            for each in self.measured
-            if summary.verified
-        }
-        return RankSide(
-            name=str(self.path),
-            metadata=self.metadata,
-            verified=summary.verified,
-            gates=summary.gates,
-            headline=Headline(metric="mrr", category="overall", title="MRR"),
-            sample=Sample(ids, queries, np.arange(len(ids)), values, former=self.metadata.former),
-            corpus=corpus,
-            k=summary.k,
-        )
+        summary, gold = self.summary(), self.corpus.gold
+        ids, queries = [each.id for each in gold], [each.query for each in gold]
+        measured = (Measured(label, self, self.corpus) for label in self.labels if summary.verified)
+        values: dict[Key, Values] = {(each.system, None): 1 / each.ranks for each in measured}
+        sample = Sample(ids, queries, np.arange(len(ids)), values, former=self.metadata.former)
+        headline = Headline(metric="mrr", category="overall", title="MRR")
+        opening = str(self.path), self.metadata, summary.verified, summary.gates
+        return RankSide(*opening, headline, sample, corpus=self.corpus, k=summary.k)
 
     def write_report(self, summary: RankSummary, errata: Place | None = None) -> None:
         write_atomically(self.path / "chart.svg", self.picture(summary, Path("chart.svg")))
@@ -135,68 +106,50 @@ class RankSide(Side):
         """A query's id is only its place in a file."""
         return [(gold.id, gold.query) for gold in self.corpus.gold]
 
-    def caveats(self, other: Self, shared: int) -> Iterator[str]:
-        if not shared:
-            raise InputError(f"{self.name} and {other.name} have no query in common.")
-        if shared < len(other.corpus.gold):
-            yield f"Of the queries of {other.name}, only {shared:,} are compared."
-        yield from other.unpaired(b for _, b in paired_entries(self, other))
-
-    def entry_name(self, key: Key, base: Self) -> str:
-        return key[0] if self.name == base.name else super().entry_name(key, base)
-
 
 def _frame(row: RankRow) -> Frame:
     verdict = "error" if row.error_type else f"rank {row.rank}" if row.rank else "not found"
     marks = {row.stale_rank or 0: "stale", row.rank or 0: "answer"}
-    place = f"{row.question_id}, repeat {row.repeat}"
-    return search_frame(row, place, {"expected": row.reference}, verdict, row.rank != 1, marks)
+    place, details = f"{row.question_id}, repeat {row.repeat}", {"expected": row.reference}
+    return search_frame(
+        row, marks, place=place, details=details, verdict=verdict, miss=row.rank != 1
+    )
 
 
-def _plots(summary: RankSummary) -> list[Plot]:
-    if not summary.systems:
-        return []
-    depths = sorted({1, summary.k, *(round(summary.k * n / 5) or 1 for n in range(1, 5))})
-    depths = list(range(1, summary.k + 1)) if summary.k <= 10 else depths
-    x = charts.Axis("hits looked at (k)", 0.7, summary.k + 0.3, [(n, str(n)) for n in depths])
+def _plots(summary: RankSummary) -> Iterator[Plot]:
+    k, styles = summary.k, {each.system: style for style, each in enumerate(summary.systems)}
+    depths = range(1, k + 1) if k <= 10 else [1, *(round(k * n / 5) for n in range(1, 6))]
+    x = charts.Axis("hits looked at (k)", 0.7, k + 0.3, [(n, str(n)) for n in depths])
     curves = []
-    for style, each in enumerate(summary.systems):
+    for each in summary.systems:
         shares = {depth: each.hit_curve[depth - 1] for depth in depths}
         points = [Point(n, y, f"{each.system}: {w.share(y)}") for n, y in shares.items()]
-        curves.append(Series(f"{each.system}, MRR {w.share(each.mrr)}", style, points))
-    curve = Plot("Queries answered within k hits", x, charts.shares(), curves)
-    styles = {each.system: style for style, each in enumerate(summary.systems)}
-    first = (pair for pair in summary.pairs if pair.a == summary.systems[0].system)
-    return [curve, *(_gains(pair, styles) for pair in first if pair.differing)]
-
-
-def _gains(pair: RankPair, styles: dict[str, int]) -> Plot:
-    points = [
-        Point(place, each.difference, each.query, apart=True)
-        for place, each in enumerate(pair.differing, 1)
-    ]
-    sides = {pair.b: [p for p in points if p.y > 0], pair.a: [p for p in points if p.y < 0]}
-    ticks = [(n / 2, f"{n / 2:+g}" if n else "0") for n in range(-2, 3)]
-    difference, interval, p = w.tested(pair)
-    return Plot(
-        f"{pair.b} against {pair.a}, query by query",
-        charts.linear("the queries on which they differ", [len(points), 4]),
-        charts.Axis("", -1, 1, ticks),
-        [Series(f"{name} better on {len(own)}", styles[name], own) for name, own in sides.items()],
-        levels=[(0, "")],
-        note=f"Each mark is one query: its 1 / rank under {pair.b} minus that under {pair.a}. "
-        f"Over all {pair.n:,} queries: {difference} (95% interval {interval}, p {p}).",
-    )
+        curves.append(
+            Series(f"{each.system}, MRR {w.share(each.mrr)}", styles[each.system], points)
+        )
+    yield Plot("Queries answered within k hits", x, charts.shares(), curves)
+    for pair in (each for each in summary.pairs if styles[each.a] == 0 and each.differing):
+        numbered = enumerate(pair.differing, 1)
+        points = [Point(place, each.difference, each.query, apart=True) for place, each in numbered]
+        sides = {pair.b: [p for p in points if p.y > 0], pair.a: [p for p in points if p.y < 0]}
+        difference, interval, p = w.tested(pair)
+        yield Plot(
+            f"{pair.b} against {pair.a}, query by query",
+            charts.linear("the queries on which they differ", [len(points), 4]),
+            charts.linear("", [-1, 1]),
+            [Series(f"{n} better on {len(own)}", styles[n], own) for n, own in sides.items()],
+            levels=[(0, "")],
+            note=f"Each mark is one query: its 1 / rank under {pair.b} minus that under {pair.a}. "
+            f"Over all {pair.n:,} queries: {difference} (95% interval {interval}, p {p}).",
+        )
 
 
 def _ranks(summary: RankSummary) -> Table:
     rows = []
-    for each in summary.systems:
-        shares = map(w.share, (each.hit_at_1, each.hit_at_3, each.hit_at_k, each.mrr))
-        interval = w.interval(each.spread["mrr"].ci_low, each.spread["mrr"].ci_high)
-        rows.append(
-            [each.system, *shares, interval, w.share(each.stale_first), w.count(each.errors)]
-        )
+    for e in sorted(summary.systems, key=lambda each: -each.mrr):
+        shares = map(w.share, (e.hit_at_1, e.hit_at_3, e.hit_at_k, e.mrr))
+        interval = w.interval(e.spread["mrr"].ci_low, e.spread["mrr"].ci_high)
+        rows.append([e.system, *shares, interval, w.share(e.stale_first), w.count(e.errors)])
     header = ["system", "hit@1", "hit@3", "hit@k", "MRR", "95% interval", "stale first", "errors"]
     notes = [
         "A hit is one result of a search, and a query's rank is the place of the first hit "
@@ -263,21 +216,15 @@ def _pairs(summary: RankSummary) -> Table:
 
 def _differing(pair: RankPair) -> Table:
     def row(each: QueryDifference) -> list[str]:
-        return [each.question_id, each.query, _places(each.a), _places(each.b)]
+        ranks = (dict.fromkeys(str(rank or "miss") for rank in side) for side in (each.a, each.b))
+        return [each.question_id, each.query, *map("/".join, ranks)]
 
     gains = [row(each) for each in pair.differing if each.difference > 0]
     losses = [row(each) for each in reversed(pair.differing) if each.difference < 0]
-    return Table(
-        f"Queries that {pair.a} and {pair.b} rank differently",
-        ["id", "query", pair.a, pair.b],
-        gains + losses,
-        brief_rows=gains[:MOST_LISTED] + losses[:MOST_LISTED],
-        notes=[
-            "The figures are ranks, so lower is better, and a miss was not among the hits. "
-            "Ranks that differed between repeats are parted by a slash."
-        ],
+    note = (
+        "The figures are ranks, so lower is better, and a miss was not among the hits. "
+        "Ranks that differed between repeats are parted by a slash."
     )
-
-
-def _places(ranks: Sequence[int | None]) -> str:
-    return "/".join(dict.fromkeys(str(rank or "miss") for rank in ranks))
+    title = f"Queries that {pair.a} and {pair.b} rank differently"
+    header, brief = ["id", "query", pair.a, pair.b], gains[:MOST_LISTED] + losses[:MOST_LISTED]
+    return Table(title, header, gains + losses, notes=[note], brief_rows=brief)

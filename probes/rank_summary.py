@@ -1,23 +1,21 @@
 """The summary of `memtrial rank`. A miss and an error both count, as a reciprocal rank of 0."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from ..core.metadata import Metadata
 from ..core.remedy import Finish, Message, Option
-from ..core.rows import IngestRow
 from ..core.text import some
 from ..scoring.caveats import shortened
 from ..scoring.comparison import Change, paired_tests
 from ..scoring.estimates import Values, estimate
 from ..scoring.queries import MAX_FAILED
-from ..scoring.summary import Gate, Pair, Part, Spend
-from .fact_records import Corpus, Material, RankRow, WriteRow
+from ..scoring.summary import Gate, Pair, Part
+from .fact_records import Corpus, RankRow
 from .patterns import facts_giving
-from .store_results import StoreSummary, coverage_gate, gate, handicaps
+from .store_results import StoreResults, StoreSummary, gate
 
 # Hits this many times as long as a fact hold several, and a rank among them says little.
 BULKY = 5
@@ -90,111 +88,84 @@ class RankSummary(StoreSummary):
     missing_facts: dict[str, str]
 
 
-@dataclass(frozen=True)
+RankFolder = StoreResults[RankSummary, RankRow]
+
+
 class Measured:
     """One system's rows: for each repeat, every query in order."""
 
-    system: str
-    rows: Sequence[RankRow]
-    writes: Sequence[WriteRow]
-    ingest: IngestRow | None
-
-    def ranks(self, queries: int) -> Values:
-        """A line for each repeat. A miss ranks at infinity."""
-        return np.array([row.rank or np.inf for row in self.rows], float).reshape(-1, queries)
-
-    def returns_blocks(self, corpus: Corpus) -> bool:
+    def __init__(self, system: str, folder: RankFolder, corpus: Corpus) -> None:
+        self.system = system
+        self.rows = [row for row in folder.searches if row.system == system]
+        self.writes = [row for row in folder.writes if row.system == system]
+        filled = {row.system: row for row in folder.ingests if row.outcome == "filled"}
+        self.ingest = filled.get(system)
+        self.failed = [row for row in self.rows if row.error_type not in (None, "bad_pattern")]
+        # A line for each repeat. A miss ranks at infinity.
+        ranks = np.array([row.rank or np.inf for row in self.rows], float)
+        self.ranks = ranks.reshape(-1, len(corpus.gold))
         lengths = [len(row.hits[0]) for row in self.rows if row.hits]
         usual = np.mean([len(fact.text) for fact in corpus.facts])
-        return bool(lengths and np.mean(lengths) > BULKY * usual)
+        self.returns_blocks = bool(lengths and np.mean(lengths) > BULKY * usual)
+        self.is_comparable = not (self.returns_blocks or (self.ingest and self.ingest.stand_in))
 
-    def is_comparable(self, corpus: Corpus) -> bool:
-        return not ((self.ingest and self.ingest.stand_in) or self.returns_blocks(corpus))
+    def facts(self, outcome: str) -> list[str]:
+        return [row.fact_id for row in self.writes if row.outcome == outcome]
 
 
-def summarise_rank(
-    metadata: Metadata,
-    material: Material,
-    measured: Sequence[Measured],
-    spent: Spend,
-    finish: Finish,
-) -> RankSummary:
-    corpus, k, repeat = material.corpus, material.k, material.repeat
-    assert corpus
-    queries = len(corpus.gold)
-    whole = [each for each in measured if len(each.rows) == queries * repeat]
-    systems = [_system(each, corpus, k, metadata.former) for each in whole]
-    unfinished = [
-        each.system
-        for each in measured
-        if each not in whole or not (each.writes or all(row.error_type for row in each.rows))
-    ]
-    missing = {
-        row.fact_id: row.fact
-        for each in whole
-        for row in each.writes
-        if row.outcome in ("lost", "unchecked")
-    }
-    gates = [
-        coverage_gate(unfinished, finish),
-        _errors_gate(whole, finish),
-        _writes_gate(systems, len(corpus.facts), missing),
-    ]
-    comparable = {each.system: each for each in whole if each.is_comparable(corpus)}
-    pairs = _pairs(list(comparable.values()), corpus, metadata.former)
-    return RankSummary(
-        verified=all(each.passed for each in gates),
-        verdict=_verdict(systems, comparable, pairs, gates),
-        gates=gates,
-        warnings=list(_warnings(whole, systems, corpus)),
-        spent=spent,
-        metadata=metadata,
-        k=k,
-        repeat=repeat,
-        facts=len(corpus.facts),
-        systems=systems,
-        pairs=pairs,
-        missing_facts=missing,
-    )
+def summarise_rank(folder: RankFolder, corpus: Corpus) -> RankSummary:
+    k, repeat, former = folder.material.k, folder.material.repeat, folder.metadata.former
+    whole = [Measured(label, folder, corpus) for label in folder.labels]
+    whole = [each for each in whole if len(each.ranks) == repeat]
+    finished = [e.system for e in whole if e.writes or all(row.error_type for row in e.rows)]
+    unfinished = [label for label in folder.labels if label not in finished]
+    missing = {r.fact_id: r.fact for r in folder.writes if r.outcome in ("lost", "unchecked")}
+    gates = _gates(whole, missing, folder.finish)
+    common = folder.common_fields(unfinished, gates, _warnings(whole, corpus))
+    systems = [_system(each, corpus, k, former) for each in whole]
+    pairs = list(_pairs([each for each in whole if each.is_comparable], corpus, former))
+    ranked = [system for system, each in zip(systems, whole, strict=True) if each.is_comparable]
+    if lost := [f"{len(e.lost_writes):,} in {e.system}" for e in systems if e.lost_writes]:
+        verdict = f"Some acknowledged writes were never found: {', '.join(lost)}."
+    elif not common["verified"]:
+        verdict = "These figures are incomplete, and no ranking."
+    elif not ranked:
+        whose = "a stand-in model" if systems[0].stand_in else "hits that hold many facts"
+        verdict = f"These figures are those of {whose}, and no ranking."
+    else:
+        verdict = _ranking(ranked, pairs)
+    sizes = {"k": k, "repeat": repeat, "facts": len(corpus.facts), "missing_facts": missing}
+    return RankSummary(**common | sizes, verdict=verdict, systems=systems, pairs=pairs)
 
 
 def _system(measured: Measured, corpus: Corpus, k: int, former: bool) -> SystemRank:
-    rows, ranks = measured.rows, measured.ranks(len(corpus.gold))
-    figures = {
-        "hit_at_1": ranks <= 1,
-        "hit_at_3": ranks <= 3,
-        "hit_at_k": ranks <= k,
-        "mrr": 1 / ranks,
-    }
+    def percentile(values: Iterable[float | None], percent: int) -> float | None:
+        known = [value for value in values if value is not None]
+        return float(np.percentile(known, percent)) if known else None
+
+    ranks, sound = measured.ranks, [row for row in measured.rows if not row.error_type]
+    figures = {f"hit_at_{name}": ranks <= depth for name, depth in ((1, 1), (3, 3), ("k", k))}
+    figures["mrr"] = 1 / ranks
     dated = {gold.id for gold in corpus.gold if gold.stale}
-    stale = [
-        (row.stale_rank or np.inf) < (row.rank or np.inf)
-        for row in rows
-        if row.question_id in dated and not row.error_type
-    ]
-    seconds = [row.seconds for row in rows if row.seconds is not None and not row.error_type]
-    waits = [write.seconds for write in measured.writes if write.seconds is not None]
-    writes = {
-        f"{outcome}_writes": [row.fact_id for row in measured.writes if row.outcome == outcome]
-        for outcome in ("lost", "unchecked", "replaced")
-    }
+    stale = [(r.stale_rank or np.inf) < (r.rank or np.inf) for r in sound if r.question_id in dated]
+    seconds, waits = [row.seconds for row in sound], [row.seconds for row in measured.writes]
     return SystemRank(
         system=measured.system,
         queries=len(corpus.gold),
         **{name: float(values.mean()) for name, values in figures.items()},
-        errors=len({row.question_id for row in rows if row.error_type}),
-        **writes,
+        errors=len({row.question_id for row in measured.rows if row.error_type}),
+        **{f"{name}_writes": measured.facts(name) for name in ("lost", "unchecked", "replaced")},
         hit_curve=[float((ranks <= depth).mean()) for depth in range(1, k + 1)],
         spread={name: _spread(values.astype(float), former) for name, values in figures.items()},
         stale_queries=len(dated),
         stale_first=float(np.mean(stale)) if stale else None,
-        latency_p50=_percentile(seconds, 50),
-        latency_p95=_percentile(seconds, 95),
-        visible_p50=_percentile(waits, 50),
-        visible_max=_percentile(waits, 100),
-        ingest_seconds=measured.ingest.seconds if measured.ingest else None,
-        version=measured.ingest.version if measured.ingest else None,
-        stand_in=measured.ingest.stand_in if measured.ingest else None,
+        latency_p50=percentile(seconds, 50),
+        latency_p95=percentile(seconds, 95),
+        visible_p50=percentile(waits, 50),
+        visible_max=percentile(waits, 100),
+        ingest_seconds=measured.ingest and measured.ingest.seconds,
+        version=measured.ingest and measured.ingest.version,
+        stand_in=measured.ingest and measured.ingest.stand_in,
     )
 
 
@@ -207,112 +178,82 @@ def _spread(values: Values, former: bool) -> Spread:
     return Spread(by_repeat=by_repeat.tolist(), stddev=stddev, ci_low=low, ci_high=high)
 
 
-def _percentile(values: Sequence[float], percent: int) -> float | None:
-    return float(np.percentile(values, percent)) if values else None
-
-
-def _pairs(measured: Sequence[Measured], corpus: Corpus, former: bool) -> list[RankPair]:
+def _pairs(measured: Sequence[Measured], corpus: Corpus, former: bool) -> Iterator[RankPair]:
     queries, both, changes = len(corpus.gold), list(combinations(measured, 2)), []
     for a, b in both:
-        gaps = (1 / b.ranks(queries) - 1 / a.ranks(queries)).mean(axis=0)
+        gaps = (1 / b.ranks - 1 / a.ranks).mean(axis=0)
         gaps[np.isclose(gaps, 0, atol=1e-12)] = 0
         changes.append(Change((a.system, None), (b.system, None), gaps, former=former))
-    pairs = []
     for (a, b), change, pair in zip(both, changes, paired_tests(changes), strict=True):
         differing = [
             QueryDifference(
-                question_id=gold.id,
-                query=gold.query,
+                question_id=corpus.gold[at].id,
+                query=corpus.gold[at].query,
                 a=[row.rank for row in a.rows[at::queries]],
                 b=[row.rank for row in b.rows[at::queries]],
                 difference=change.values[at],
             )
-            for at, gold in enumerate(corpus.gold)
+            for at in np.argsort(-change.values, kind="stable")
             if change.values[at]
         ]
-        differing.sort(key=lambda each: -each.difference)
-        pairs.append(RankPair(**dict(pair), differing=differing))
-    return pairs
+        yield RankPair(**dict(pair), differing=differing)
 
 
-def _failed(measured: Measured) -> list[RankRow]:
-    return [row for row in measured.rows if row.error_type not in (None, "bad_pattern")]
-
-
-def _errors_gate(measured: Sequence[Measured], finish: Finish) -> Gate:
-    faults = [
-        f"{each.system} failed on {len(failed):,} of {len(each.rows):,} searches "
-        f"({failed[0].error_message})."
+def _gates(
+    measured: Sequence[Measured], texts: Mapping[str, str], finish: Finish
+) -> Iterator[Gate]:
+    errors = [
+        f"{each.system} failed on {len(each.failed):,} of {len(each.rows):,} searches "
+        f"({each.failed[0].error_message})."
         for each in measured
-        if len(failed := _failed(each)) > MAX_FAILED * len(each.rows)
+        if len(each.failed) > MAX_FAILED * len(each.rows)
     ]
     fine = f"No system failed on more than {MAX_FAILED:.0%} of its searches."
-    return gate("errors", faults, fine, replace(finish, retry_failed=True))
-
-
-def _writes_gate(systems: Sequence[SystemRank], facts: int, texts: Mapping[str, str]) -> Gate:
-    faults = [
-        f"{each.system} acknowledged {facts:,} facts, and {len(ids):,} {what}: {some(ids)}. "
-        f'Fact {ids[0]} is "{shortened(texts[ids[0]])}"'
-        for each in systems
-        for ids, what in (
-            (each.lost_writes, "never appeared"),
-            (each.unchecked_writes, "could not be looked for, as the searches failed"),
-        )
-        if ids
-    ]
-    remedy = Message(
-        "If the store is only slow to index, try a longer ", Option("--wait"), " in a new folder."
-    )
-    return gate("lost_writes", faults, "No acknowledged fact was found to be lost.", remedy)
-
-
-def _warnings(
-    measured: Sequence[Measured], systems: Sequence[SystemRank], corpus: Corpus
-) -> Iterator[str]:
-    rows = (row for each in measured for row in each.rows if row.error_type == "bad_pattern")
-    for id, why in {row.question_id: row.error_message for row in rows}.items():
-        yield f"Query {id} counts as a miss: {why}."
-    explained = {
-        row.question_id for each in measured for row in each.rows if row.rank or row.error_type
+    yield gate("errors", errors, fine, replace(finish, retry_failed=True))
+    fates = {
+        "lost": "never appeared",
+        "unchecked": "could not be looked for, as the searches failed",
     }
-    missed = (gold for gold in corpus.gold if measured and gold.id not in explained)
+    losses = [
+        f"{each.system} acknowledged {len(each.writes):,} facts, and {len(ids):,} {fate}: "
+        f'{some(ids)}. Fact {ids[0]} is "{shortened(texts[ids[0]])}"'
+        for each in measured
+        for outcome, fate in fates.items()
+        if (ids := each.facts(outcome))
+    ]
+    slow = "If the store is only slow to index, try a longer "
+    remedy = Message(slow, Option("--wait"), " in a new folder.")
+    yield gate("lost_writes", losses, "No acknowledged fact was found to be lost.", remedy)
+
+
+def _warnings(measured: Sequence[Measured], corpus: Corpus) -> Iterator[str]:
+    rows = [row for each in measured for row in each.rows]
+    bad = {row.question_id: row.error_message for row in rows if row.error_type == "bad_pattern"}
+    yield from (f"Query {id} counts as a miss: {why}." for id, why in bad.items())
+    explained = {row.question_id for row in rows if row.rank or row.error_type}
+    missed = (gold for gold in corpus.gold if rows and gold.id not in explained)
     if absent := [gold.id for gold in missed if not facts_giving(gold.answer, corpus.facts)]:
         yield f"No fact in the corpus matches the answer to {some(absent)}."
-    yield from handicaps([each.ingest for each in measured if each.ingest])
-    for each, system in zip(measured, systems, strict=True):
-        if 0 < len(failed := _failed(each)) <= MAX_FAILED * len(each.rows):
-            yield f"{each.system} failed on {len(failed):,} searches, which count as misses."
-        if replaced := system.replaced_writes:
+    for each in measured:
+        if 0 < len(each.failed) <= MAX_FAILED * len(each.rows):
+            yield f"{each.system} failed on {len(each.failed):,} searches, which count as misses."
+        if replaced := each.facts("replaced"):
             yield f"{each.system} kept only the newer fact in place of {some(replaced)}."
-        if each.returns_blocks(corpus):
+        if each.returns_blocks:
             yield f"{each.system} is not compared: its hits hold many facts, which flatters it."
 
 
-def _verdict(
-    systems: Sequence[SystemRank],
-    comparable: Collection[str],
-    pairs: Sequence[RankPair],
-    gates: list[Gate],
-) -> str:
-    if losers := [each for each in systems if each.lost_writes]:
-        lost = (f"{len(each.lost_writes):,} in {each.system}" for each in losers)
-        return f"Some acknowledged writes were never found: {', '.join(lost)}."
-    if not all(each.passed for each in gates):
-        return "These figures are incomplete, and no ranking."
-    if not (ranked := [each for each in systems if each.system in comparable]):
-        whose = "a stand-in model" if systems[0].stand_in else "hits that hold many facts"
-        return f"These figures are those of {whose}, and no ranking."
+def _ranking(ranked: Sequence[SystemRank], pairs: Sequence[RankPair]) -> str:
+    """Who is best, who can't be told apart from it, and who is behind."""
     best, *others = sorted(ranked, key=lambda each: -each.mrr)
     if not others:
-        return (
-            f"{best.system} puts the right fact first for {best.hit_at_1:.0%} of "
-            f"{best.queries:,} queries, and lost no write."
-        )
+        share = f"{best.hit_at_1:.0%} of {best.queries:,} queries"
+        return f"{best.system} puts the right fact first for {share}, and lost no write."
     unsure = [{pair.a, pair.b} for pair in pairs if not pair.significant]
-    if tied := [each.system for each in others if {best.system, each.system} in unsure]:
-        is_tie = all(np.isclose(each.mrr, best.mrr) for each in others if each.system in tied)
-        finding = "ties with" if is_tie else "can't be told apart from"
-        return f"{best.system} (MRR {best.mrr:.3f}) {finding} {some(tied)}."
-    runner_up = f"{others[0].mrr:.3f} for {others[0].system}"
-    return f"{best.system} ranks the right fact highest: MRR {best.mrr:.3f}, against {runner_up}."
+    tied = [each for each in others if {best.system, each.system} in unsure]
+    behind = some([f"{each.mrr:.3f} for {each.system}" for each in others if each not in tied])
+    if not tied:
+        return f"{best.system} ranks the right fact highest: MRR {best.mrr:.3f}, against {behind}."
+    finding = "ties with" if np.isclose(tied[-1].mrr, best.mrr) else "can't be told apart from"
+    rest = behind and f" Significantly lower: {behind}."
+    return f"{best.system} (MRR {best.mrr:.3f}) {finding} {some([e.system for e in tied])}.{rest}"

@@ -1,27 +1,23 @@
 """What the folders of `rank` and `probe` have in common: their gates, rows, spending and page."""
 
-import shlex
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from pathlib import Path
-from typing import IO, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any, Generic, TypeVar
 
 import pyarrow as pa
 
 from ..core.errors import InputError
 from ..core.metadata import Metadata
-from ..core.remedy import Advised, Finish, Message, Remedy
+from ..core.remedy import Advised, Message, Remedy
 from ..core.rows import IngestRow, StageName
 from ..core.text import at_home, some
 from ..report import wording as w
-from ..report.page import Facts, Format, Page, Section, recorded_facts, warnings_section
+from ..report.charts import Plot
+from ..report.page import Facts, Format, Page, Section, Table, recorded_facts, warnings_section
 from ..report.row_export import WRITERS
 from ..report.searches import Frame, Hit
-from ..scoring.cost import NOT_METERED, spend
-from ..scoring.gates import versions_gate
+from ..scoring.cost import NOT_METERED
 from ..scoring.prices import cost_of_call, prices_of
-from ..scoring.queries import CallTally, connect
+from ..scoring.queries import connect
 from ..scoring.summary import Gate, Part, Spend
 from ..trial.folder.folder import Folder, units
 from ..trial.folder.journal import abandoned, journalled
@@ -51,7 +47,7 @@ class StoreSummary(Part):
         return "VERIFIED" if self.verified else "VERIFICATION FAILED"
 
 
-R = TypeVar("R")
+R = TypeVar("R", bound=SearchRow)
 S = TypeVar("S", bound=StoreSummary)
 
 
@@ -61,53 +57,38 @@ def gate(name: str, faults: Sequence[str], if_none: str, remedy: str | Remedy = 
     return Gate(name=name, passed=not faults, detail=detail if faults else if_none)
 
 
-def coverage_gate(missing: Sequence[str], finish: Finish) -> Gate:
-    faults = [f"Rows are missing for {some(missing)}."] if missing else []
-    return gate("coverage", faults, "Every expected row is there.", finish)
-
-
-def version_gates(ingests: Sequence[IngestRow]) -> list[Gate]:
-    """A failed gate, if a system's version changed between its stores."""
-    versions: dict[str, set[str]] = {}
-    for row in ingests:
-        versions.setdefault(row.system, set()).update(filter(None, [row.version]))
-    mixed = {system: sorted(own) for system, own in versions.items() if len(own) > 1}
-    return [versions_gate(mixed)] if mixed else []
-
-
-def handicaps(ingests: Sequence[IngestRow]) -> Iterator[str]:
-    yield from dict.fromkeys(f"{row.system}: {text}" for row in ingests for text in row.warnings)
-
-
-class StoreResults(Results[S]):
+class StoreResults(Results[S], Generic[S, R]):
     """Its figures are there even when a gate fails, so `allow_incomplete` changes nothing."""
+
+    # The stage that writes its `searches`, and their type.
+    stage: StageName
+    row_type: type[R]
 
     def __init__(self, path: Place) -> None:
         self.path = at_home(path)
         self._folder = Folder(self.path)
         self.metadata = self._folder.metadata(None)
         self.material = read_material(self._folder)
-        self._labels = [system.label for system in self.metadata.spec.systems]
-        self._finish = Finish(self.metadata.command, shlex.quote(str(self.path)))
+        self.labels = [system.label for system in self.metadata.spec.systems]
+        self.finish = self.metadata.how_to_finish(self.path)
+        shards = current_shards(self._folder, self.metadata, groups := self.material.groups())
 
-    @abstractmethod
-    def rows(self) -> pa.Table: ...
+        def read(stage: StageName, kind: type) -> list[Any]:
+            """Only the shards that the spec expects: a damaged or foreign one is a missing one."""
+            paths = (shards.get(stage, {}).get(u.stem) for u in units(self.metadata.spec, groups))
+            return [row for path in filter(None, paths) for row in read_shard(path, kind)]
 
-    @cached_property
-    def writes(self) -> list[WriteRow]:
-        return self._read("visibility", WriteRow)
+        self.searches: list[R] = read(self.stage, self.row_type)
+        self.writes: list[WriteRow] = read("visibility", WriteRow)
+        self.ingests: list[IngestRow] = read("ingest", IngestRow)
 
-    @cached_property
-    def ingests(self) -> list[IngestRow]:
-        return self._read("ingest", IngestRow)
+    def rows(self) -> pa.Table:
+        return to_table(self.row_type, self.searches)
 
     def sql(self, query: str) -> pa.Table:
-        tables = {
-            "rows": self.rows(),
-            "writes": to_table(WriteRow, self.writes),
-            "ingests": to_table(IngestRow, self.ingests),
-            "calls": read_calls(self._folder.journals()),
-        }
+        tables = {"rows": self.rows(), "writes": to_table(WriteRow, self.writes)}
+        tables["ingests"] = to_table(IngestRow, self.ingests)
+        tables["calls"] = read_calls(self._folder.journals())
         return run_query(connect(tables, views=False), query, list(tables))
 
     def export(self, format: str, file: IO[bytes], only: RowFilter) -> None:
@@ -116,85 +97,59 @@ class StoreResults(Results[S]):
                 f"{self.path} was made by memtrial {self.metadata.command}. Its rows can be "
                 "exported as jsonl or csv, and chosen with --system."
             )
-        if only.system not in (None, *self._labels):
-            known = ", ".join(self._labels)
+        if only.system not in (None, *self.labels):
+            known = ", ".join(self.labels)
             raise InputError(f'{self.path} has no system "{only.system}". Choose from: {known}.')
-        rows = self.rows()
-        wanted = [only.system in (None, system) for system in rows["system"].to_pylist()]
-        WRITERS[format](rows.filter(pa.array(wanted, pa.bool_())).to_reader(256), file)
+        wanted = [row for row in self.searches if only.system in (None, row.system)]
+        WRITERS[format](to_table(self.row_type, wanted).to_reader(256), file)
 
-    @cached_property
-    def _shards(self) -> dict[StageName, dict[str, Path]]:
-        return current_shards(self._folder, self.metadata, self.material.groups())
-
-    def _read(self, stage: StageName, kind: type[R]) -> list[R]:
-        """Only the shards that the spec expects: a damaged or foreign one is a missing one."""
-        stems = (unit.stem for unit in units(self.metadata.spec, self.material.groups()))
-        paths = filter(None, map(self._shards.get(stage, {}).get, stems))
-        return [row for path in paths for row in read_shard(path, kind)]
-
-    def _abandoned(self) -> Spend:
-        return abandoned(self._folder.path, prices_of(self.metadata))
+    def common_fields(
+        self, missing: Sequence[str], gates: Iterable[Gate], warnings: Iterable[str]
+    ) -> dict[str, Any]:
+        """Those of a `StoreSummary` but its verdict. `missing` says whose rows are not there."""
+        faults = [f"Rows are missing for {some(missing)}."] if missing else []
+        gates = [gate("coverage", faults, "Every expected row is there.", self.finish), *gates]
+        handicaps = (f"{row.system}: {text}" for row in self.ingests for text in row.warnings)
+        return {
+            "verified": all(each.passed for each in gates),
+            "gates": gates,
+            "warnings": [*dict.fromkeys(handicaps), *warnings],
+            "spent": self._spent(),
+            "abandoned": abandoned(self._folder.path, prices_of(self.metadata)),
+            "metadata": self.metadata,
+        }
 
     def _spent(self) -> Spend:
-        calls = list(journalled(self._folder.journals()))
+        calls, prices = list(journalled(self._folder.journals())), prices_of(self.metadata)
         if not all(row.metered for row in self.ingests if row.outcome == "filled"):
             return NOT_METERED.model_copy(update={"calls": float(len(calls))})
-        prices = prices_of(self.metadata)
-        return spend(
-            CallTally(
-                system=call.system,
-                budget=None,
-                stage=call.stage,
-                model=call.model,
-                waste=False,
-                calls=1,
-                input_tokens=call.input_tokens,
-                output_tokens=call.output_tokens,
-                dollars=cost_of_call(call, prices),
-                shared=False,
-            )
-            for call in calls
-        )
+        amounts = [(c.input_tokens, c.output_tokens, cost_of_call(c, prices)) for c in calls]
+        sums = [None if None in each else sum(each) for each in zip(*amounts, strict=True)]
+        known = dict(zip(("input_tokens", "output_tokens", "dollars"), sums, strict=False))
+        return Spend(calls=len(calls), **known, note="unknown" if None in sums else None)
 
 
-def store_page(summary: StoreSummary, setting: str, sections: Sequence[Section]) -> Page:
-    """The sections, between the warnings and the record. `setting` says what was run."""
-    metadata, spent = summary.metadata, summary.spent
-    calls = f"The systems made {w.count(spent.calls)} model calls: {w.spend_dollars(spent)}"
-    calls += f"{w.perhaps_billed(summary.abandoned)}."
-    calls *= bool(spent.calls or summary.abandoned.calls)
-    record = Facts(list(recorded_facts(metadata)), summary.gates)
-    gates = "A gate is a check that must pass for the stamp to say VERIFIED."
-    return Page(
-        name=metadata.kind,
-        metadata=metadata,
-        stamp=summary.stamp,
-        verified=summary.verified,
-        verdict=summary.verdict,
-        setting=" ".join(filter(None, (setting, metadata.dataset.note, calls))),
-        gates=summary.gates,
-        warnings=summary.warnings,
-        sections=[
-            warnings_section(summary.warnings),
-            *sections,
-            Section("Gates and record", [record], introduction=gates),
-        ],
-    )
+def store_page(
+    s: StoreSummary, setting: str, blocks: Iterable[tuple[Table | Plot, Format]]
+) -> Page:
+    """A section for each block, with the formats that also show it. `setting` says what was run."""
+    said = [setting, s.metadata.dataset.note]
+    if s.spent.calls or s.abandoned.calls:
+        cost = f"{w.spend_dollars(s.spent)}{w.perhaps_billed(s.abandoned)}"
+        said.append(f"The systems made {w.count(s.spent.calls)} model calls: {cost}.")
+    about = "A gate is a check that must pass for the stamp to say VERIFIED."
+    sections = [
+        warnings_section(s.warnings),
+        *(Section(block.title, [block], also_in=also_in) for block, also_in in blocks),
+        Section(
+            "Gates and record", [Facts([*recorded_facts(s.metadata)], s.gates)], introduction=about
+        ),
+    ]
+    return Page(s.metadata.kind, s, " ".join(filter(None, said)), sections)
 
 
-def search_frame(
-    row: SearchRow,
-    place: str,
-    details: Mapping[str, str],
-    verdict: str,
-    miss: bool,
-    marks: Mapping[int, str],
-) -> Frame:
+def search_frame(row: SearchRow, marks: Mapping[int, str], **fields: Any) -> Frame:
     """A search as the replay shows it. `marks` says what the hits at some ranks are."""
-
-    def hits() -> Sequence[Hit]:
-        return [Hit(text, marks.get(rank, "")) for rank, text in enumerate(row.hits, 1)]
-
-    what = row.system, place, row.question, details, verdict, miss
-    return Frame(*what, row.seconds, row.error_message, hits)
+    hits = [Hit(text, marks.get(rank, "")) for rank, text in enumerate(row.hits, 1)]
+    fields |= {"query": row.question, "seconds": row.seconds, "error": row.error_message}
+    return Frame(row.system, hits=lambda: hits, **fields)

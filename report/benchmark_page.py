@@ -1,12 +1,13 @@
 """The page of a benchmark. To add a section, write a function and name it in `benchmark_page`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from ..core.text import plural
-from ..scoring.summary import Cause, Recommendation, Summary
+from ..scoring.summary import Panel, Recommendation, Summary
 from . import benchmark_charts as charts
 from . import benchmark_tables as tables
-from . import change_sections as change
+from . import change_sections, cost_sections
 from . import wording as w
 from .page import (
     Block,
@@ -18,133 +19,121 @@ from .page import (
     Page,
     Paragraph,
     Section,
+    Table,
     recorded_facts,
     warnings_section,
 )
 
 TERMINAL = Format.TERMINAL
-_CAUSES: dict[Cause, str] = {
-    "system_failed": "The system or the reader gave an error.",
-    "not_stored": "The evidence is missing from the store's own listing.",
-    "not_retrieved": "The search did not return all of the evidence.",
-    "cut_by_budget": "The search returned it, but ranked it too low to fit.",
-    "reader_missed": "All of the evidence reached the reader.",
-    "not_declined": "The question has no answer, and one was given.",
-    "wrong_key": "The errata list the reference as wrong.",
-    "unknown": "There is no evidence or context to tell by.",
-}
 
 
 def benchmark_page(s: Summary, browse: Callable[[Summary], object] = lambda _: None) -> Page:
     """`browse` gives the data of the question browser, which only a trial's folder has."""
+    imported: list[Block] = [tables.imported(s), Notes(list(_publishers_claims(s)))]
+    advice = cost_sections.advice_blocks(s, s.recommendation) if s.recommendation else []
     sections = [
-        _leaderboard(s),
-        _imported(s),
-        _recommendation(s),
-        _judges(s),
+        s.leaderboard and _leaderboard(s),
+        Section("Imported answers", imported, "imported", also_in=TERMINAL),
+        Section("Which to take", advice, "recommendation", "Which to take", also_in=TERMINAL),
+        s.panel and _judges(s, s.panel),
         warnings_section(s.warnings),
-        Section("Sweeps", list(charts.sweeps(s)), "sweeps", "Sweeps"),
-        change.outdated(s),
-        change.lengths(s),
+        Section("Sweeps", list(charts.sweeps(s)), "sweeps"),
+        change_sections.outdated(s),
+        s.lengths and change_sections.lengths(s),
         _context(s),
         _differences(s),
         _categories(s),
         _runs(s),
         _blame(s),
         _metrics(s),
-        _cost(s),
-        _payback(s),
-        _latency(s),
-        Section("The questions", [_drawing("browser.html", s, browse)], "questions", "Questions"),
+        cost_sections.cost(s),
+        cost_sections.payback(s),
+        cost_sections.latency(s),
+        Section("The questions", [Drawing("browser", partial(browse, s))], "questions"),
         _coverage(s),
         _record(s),
     ]
-    departures = [f"Departs from upstream: {departure}" for departure in s.departures]
-    return Page(
-        name="report",
-        subject=s.metadata.dataset.name,
-        metadata=s.metadata,
-        stamp=s.stamp,
-        verified=s.verified,
-        labels=s.labels,
-        failures=s.failures,
-        verdict=s.verdict,
-        setting=w.setting(s),
-        gates=s.gates,
-        warnings=s.warnings,
-        sections=[section for section in sections if section],
-        closing_notes=[*([w.spending(s)] if s.has_calls else []), *departures],
-    )
+    closing = [w.spending(s)] if s.has_calls else []
+    closing += [f"Departs from upstream: {departure}" for departure in s.departures]
+    shown = [section for section in sections if isinstance(section, Section)]
+    return Page("report", s, w.setting(s), shown, s.labels, s.failures, closing)
 
 
-def recommendation_page(s: Summary, advice: Recommendation) -> Page:
-    """One page to print, which says which system to take."""
+def recommendation_page(s: Summary, advice: Recommendation, most: int | None = None) -> Page:
+    """The page that says which system to take. It lists the `most` candidates that matter most."""
     chosen = [each for each in advice.candidates if each.key == (advice.choice, advice.budget)]
+    verdict = f"Take {w.full_name(s, chosen[0])}" if chosen else "This trial can't decide"
     notes = [w.setting(s)]
     if s.warnings:
         count = plural(len(s.warnings), "warning")
         notes.append(f"The full report has {count} to read before quoting a figure.")
-    return Page(
-        name="recommendation",
-        metadata=s.metadata,
-        stamp=s.stamp,
-        verified=s.verified,
-        labels=s.labels,
-        verdict=f"Take {w.full_name(s, chosen[0])}" if chosen else "This trial can't decide",
-        setting="",
-        gates=[],
-        warnings=s.warnings,
-        sections=[Section("", _advice(s, advice), also_in=TERMINAL), Section("", [Notes(notes)])],
-    )
+    main = Section("", cost_sections.advice_blocks(s, advice, most), also_in=TERMINAL)
+    opening = s.model_copy(update={"verdict": verdict, "gates": []})
+    return Page("recommendation", opening, "", [main, Section("", [Notes(notes)])], s.labels)
 
 
-def _leaderboard(s: Summary) -> Section | None:
-    if not s.leaderboard:
-        return None
+def _leaderboard(s: Summary) -> Section:
     title = "Leaderboard" if s.verified else "Incomplete figures, not a ranking"
-    table = tables.leaderboard(s)
-    values = {"s": s, "data": charts.tiers(s), "shown": charts, "table": table, "title": title}
-    blocks: list[Block] = [
-        Drawing("leaderboard.html", lambda: values, [table], picture="leaderboard.svg"),
-        Notes([*w.leaderboard_notes(s), *(each.advice for each in s.detectable[-1:])]),
+    notes = Notes([*tables.leaderboard_notes(s), *(each.advice for each in s.detectable[-1:])])
+    drawing = Drawing("leaderboard", title, [tables.leaderboard(s), notes])
+    return Section(title, [drawing], "leaderboard", "", s.headline.title, also_in=~Format.NONE)
+
+
+def _publishers_claims(s: Summary) -> Iterator[str]:
+    """What the publishers of imported answers state, and why their figures may not compare."""
+    claims = {e.system: claim for e in s.imported if (claim := s.metadata.claims.get(e.system))}
+    for label, claim in claims.items():
+        models = claim.reader and f" Its reader was {claim.reader}, and its judge {claim.judge}."
+        yield f"{label}: {claim.source} states {claim.score:.3f}.{models} {claim.note}".strip()
+    if len({claim.reader for claim in claims.values()} - {""}) > 1:
+        yield "Readers differ between the rows, so this compares more than memory systems."
+    if s.judge == "imported" and len({claim.judge for claim in claims.values()} - {""}) > 1:
+        command = "memtrial rescore FOLDER --judge MODEL -o NEW"
+        yield f"Judges differ too. To judge all the answers again with one, run: {command}"
+    if s.imported and (errata := s.metadata.errata):
+        wrong = plural(len(errata.question_ids), "question")
+        yield f"The errata are {wrong} with a wrong key, according to {errata.credit}."
+
+
+def _judges(s: Summary, panel: Panel) -> Section:
+    """How far the judges agree with each other and with the user, and the ranking under each."""
+
+    def kappa(value: float | None) -> str:
+        return f"kappa {'undefined' if value is None else f'{value:.2f}'}"
+
+    lines = []
+    if (judges := len(panel.judges)) > 1:
+        rule, name = "majority" if judges % 2 else "mean", "Cohen" if judges == 2 else "Fleiss"
+        split = f"They split on {panel.split:,} of {plural(panel.rows, 'row')}"
+        lines = [
+            f"A score is the {rule} of {judges} judges. {split} ({name}'s {kappa(panel.kappa)})."
+        ]
+    lines += [
+        f"{each.judge} agrees with your own verdicts on {each.user_agreement:.1%} of "
+        f"{plural(each.user_rows, 'row')} (Cohen's {kappa(each.user_kappa)})."
+        for each in panel.judges
+        if each.user_agreement is not None
     ]
-    everywhere = ~Format.NONE
-    return Section(
-        title, blocks, "leaderboard", "Leaderboard", s.headline.title, also_in=everywhere
-    )
-
-
-def _imported(s: Summary) -> Section:
-    blocks: list[Block] = [tables.imported(s), Notes(w.publishers_claims(s))]
-    return Section("Imported answers", blocks, "imported", "Imported", also_in=TERMINAL)
-
-
-def _recommendation(s: Summary) -> Section:
-    blocks = _advice(s, s.recommendation) if s.recommendation else []
-    return Section("Which to take", blocks, "recommendation", "Which to take", also_in=TERMINAL)
-
-
-def _advice(s: Summary, advice: Recommendation) -> list[Block]:
-    return [
-        Paragraph(w.workload(advice), "quiet"),
-        Paragraph(advice.reason, "strong"),
-        tables.candidates(s, advice),
-        Notes(advice.notes),
+    columns = {}
+    for each in filter(lambda each: each.leaderboard, panel.judges):
+        alone = s.model_copy(update={"leaderboard": each.leaderboard})
+        cells = {e.key: f"{w.share(e.mean)} ({w.rank_name(alone, e)})" for e in each.leaderboard}
+        columns[each.judge] = cells
+    rows = [
+        w.whose(s, line) + [cells.get(line.key, w.NOTHING) for cells in columns.values()]
+        for line in (s.leaderboard if columns else ())
     ]
+    note = "Kappa is 1 if the judges always agree, and 0 if they agree no more than by chance."
+    title, header = "Score and rank under each judge alone", ["system", "budget", *columns]
+    link, table = Drawing("split", panel.split), Table(title, header, rows, notes=[note])
+    return Section("The judges", [*map(Paragraph, lines), link, table], "judges", also_in=TERMINAL)
 
 
-def _judges(s: Summary) -> Section:
-    blocks: list[Block] = [*map(Paragraph, w.judges_agreement(s)), tables.judges_alone(s)]
-    return Section("The judges", blocks, "judges", "Judges", also_in=TERMINAL)
-
-
-def _context(s: Summary) -> Section | None:
-    if (plot := charts.against_context(s)) is None:
-        return None
+def _context(s: Summary) -> Section:
+    plot = charts.against_context(s)
     about = "The size is measured on what reached the reader, which can be less than the budget."
-    return Section(
-        plot.title, [plot], "context", "Context", introduction=about, also_in=Format.PICTURE
-    )
+    title = plot.title if plot else ""
+    return Section(title, [plot], "context", introduction=about, also_in=Format.PICTURE)
 
 
 def _differences(s: Summary) -> Section:
@@ -153,116 +142,103 @@ def _differences(s: Summary) -> Section:
         "where their own intervals overlap. The p-values are Holm-adjusted within a budget; the "
         "intervals are not."
     )
-    as_text: list[Block] = [tables.differences(s), Notes([each.advice for each in s.detectable])]
-    blocks = [_drawing("differences.html", s, lambda s: s.pairs or s.detectable, as_text)]
-    title = "How sure the differences are"
-    return Section(title, blocks, "differences", "Differences", introduction=about)
+    rows = [[p.a, p.b, str(p.budget or w.NOTHING), *w.tested(p)] for p in s.pairs]
+    header = ["a", "b", "budget", "b - a", f"{s.level_name} interval", "p (Holm)"]
+    table, notes = Table("Paired differences", header, rows, 3), [e.advice for e in s.detectable]
+    drawing = Drawing("differences", s.pairs or s.detectable, [table, Notes(notes)])
+    return Section("How sure the differences are", [drawing], "differences", introduction=about)
 
 
 def _categories(s: Summary) -> Section:
-    blocks, metric = [_shaded(s, tables.categories(s))], w.METRICS[s.headline.metric]
-    also_in = TERMINAL | Format.LATEX
-    return Section("By category", blocks, "categories", "Categories", metric, also_in=also_in)
+    table, metric = tables.categories(s), w.METRICS[s.headline.metric]
+    blocks, also_in = [Drawing("heat", table, [table])], TERMINAL | Format.LATEX
+    return Section("By category", blocks, "categories", subtitle=metric, also_in=also_in)
 
 
 def _runs(s: Summary) -> Section:
-    about = "Each run is one independent pass, from ingest to verdict."
-    blocks = [_drawing("runs.html", s, charts.by_run, [tables.spread(s)])]
-    title = "Spread between runs"
-    return Section(title, blocks, "runs", "Runs", s.headline.title, about, also_in=TERMINAL)
+    about, scores = "Each run is one independent pass, from ingest to verdict.", tables.Scores(s)
+    found = (scores.find(each, s.headline.metric, s.headline.category) for each in s.leaderboard)
+    spreads = [score for score in found if score and len(score.by_run) > 1]
+    rows = []
+    for each in spreads:
+        ends = w.share(min(each.by_run)), w.share(max(each.by_run))
+        rows.append(
+            [*w.whose(s, each), str(each.runs), w.share(each.mean), f"{each.stddev:.4f}", *ends]
+        )
+    header = ["system", "budget", "runs", "mean", "stddev", "lowest", "highest"]
+    table = Table("Spread between runs", header, rows)
+    blocks = [Drawing("runs", charts.keyed(spreads), [table])]
+    return Section(table.title, blocks, "runs", "", s.headline.title, about, TERMINAL)
 
 
 def _blame(s: Summary) -> Section | None:
-    if not charts.causes(s):
+    if not (causes := charts.causes(s)):
         return None
+    about = (
+        "An answer is wrong if it scores below one half. This covers every scored answer, in all "
+        "categories and runs."
+    )
     if s.by_recall:
-        category = s.headline.category
-        which = "" if category == "overall" else f"{w.category_name(category)} "
+        which = f"{w.category_name(s.headline.category)} question".removeprefix("overall ")
         about = (
             "Evidence recall ranks this trial, so a question counts as missed if any of its "
-            "evidence did not reach the reader, whatever the answer. This covers every "
-            f"{which}question with evidence, in all runs."
+            f"evidence did not reach the reader, whatever the answer. This covers every {which} "
+            "with evidence, in all runs."
         )
-    else:
-        about = (
-            "An answer is wrong if it scores below one half. This covers every scored answer, "
-            "in all categories and runs."
-        )
-        if s.reader == "extractive":
-            about += (
-                " The extractive reader is no model: what it misses says little about a system."
-            )
-    blocks: list[Block] = [_drawing("blame.html", s, charts.causes, meanings=_CAUSES)]
+    elif s.reader == "extractive":
+        about += " The extractive reader is no model: what it misses says little about a system."
+    notes = []
     if (same := s.agreement) and any(each.estimate for each in s.headline_blame):
-        estimates = (
+        notes.append(
             "For a system that rewrites text, causes are estimated from source ids or word "
             f"overlap. On {plural(same.rows, 'row')} of systems that quote, word overlap and the "
-            f"exact figure agree {100 * same.same:.1f}% of the time on whether all evidence was "
-            f"delivered (mean recall {same.estimate_mean:.3f} against an exact "
-            f"{same.exact_mean:.3f})."
+            f"exact figure agree {same.same:.1%} of the time on whether all evidence was delivered "
+            f"(mean recall {same.estimate_mean:.3f} against an exact {same.exact_mean:.3f})."
         )
-        blocks.append(Notes([estimates]))
-    blocks.append(tables.blame(s))
-    return Section(w.blame_title(s), blocks, "blame", "Blame", introduction=about)
+    rows = [
+        [
+            *w.whose(s, e),
+            w.count(e.wrong),
+            *("~" * e.estimate + w.count(e.causes[c]) for c in causes),
+        ]
+        for e in s.headline_blame
+    ]
+    header = ["system", "budget", w.miss_name(s), *(w.CAUSES[cause][0] for cause in causes)]
+    table = Table(f"{w.blame_title(s)}: rows over all runs", header, rows, folded=True)
+    blocks: list[Block] = [Drawing("blame", causes), Notes(notes), table]
+    return Section(w.blame_title(s), blocks, "blame", introduction=about)
 
 
 def _metrics(s: Summary) -> Section:
-    title, category = "Score beside other metrics", w.category_name(s.headline.category)
     about = (
         f"Judge: {s.judge}. F1, exact match and BLEU-1 compare words with the reference and need "
         "no judge. Recall needs no reader either. Evidence hit is the share of questions for which "
         "any of the evidence arrived, and all evidence the share for which all of it did."
     )
-    blocks = [_shaded(s, tables.metrics(s))]
-    return Section(title, blocks, "metrics", "Metrics", category, about)
-
-
-def _cost(s: Summary) -> Section | None:
-    if not (s.cost and s.has_calls):
-        return None
-    blocks = [charts.against_cost(s), tables.cost(s), tables.tokens(s)]
-    also_in = TERMINAL | Format.PICTURE
-    return Section("Cost", blocks, "cost", "Cost", introduction=w.spending(s), also_in=also_in)
-
-
-def _payback(s: Summary) -> Section:
-    about = (
-        "A conversation is ingested once and then asked many questions. The more there are, the "
-        "less the ingest weighs on each. The judge's cost is left out, and correct answers are "
-        "counted over all categories."
-    )
-    if s.reader == "extractive":
-        about += (
-            " No model answered in this trial, so the cost of a reader is missing and the count of "
-            "correct answers says little."
-        )
-    title, table = "When ingest pays itself back", tables.break_even(s)
-    blocks = [_drawing("payback.html", s, charts.payback, [table], table=table)]
-    return Section(title, blocks, "payback", "Payback", introduction=about, also_in=TERMINAL)
-
-
-def _latency(s: Summary) -> Section:
-    about = (
-        "Without time queued in the harness. Half of the searches took no longer than p50, and 19 "
-        "in 20 no longer than p95. Ingest and settling are means for one conversation."
-    )
-    blocks = [_drawing("latency.html", s, lambda s: charts.keyed(s.latency), [tables.latency(s)])]
-    return Section("Latency", blocks, "latency", "Latency", introduction=about)
+    table, category = tables.metrics(s), w.category_name(s.headline.category)
+    blocks = [Drawing("heat", table, [table])]
+    return Section("Score beside other metrics", blocks, "metrics", "", category, about)
 
 
 def _coverage(s: Summary) -> Section:
-    scored, expected, failed, unjudged = (
-        sum(getattr(line, name) for line in s.coverage)
-        for name in ("scored", "expected", "failed", "judge_failed")
-    )
-    about = f"{scored:,} of {expected:,} expected rows have a score."
-    if failed:
-        about += f" A failure scores 0, on {plural(failed, 'row')}."
-    if unjudged:
-        about += f" The verdict is missing on {plural(unjudged, 'row')}."
-    blocks: list[Block] = [Facts(gates=s.gates), *tables.coverage(s)]
-    title = "Coverage and gates"
-    return Section(title, blocks, "coverage", "Coverage", introduction=about, also_in=TERMINAL)
+    counts = ["run", "expected", "completed", "scored", "failed", "judge_failed"]
+    total = {name: sum(getattr(line, name) for line in s.coverage) for name in counts}
+    about = f"{total['scored']:,} of {total['expected']:,} expected rows have a score."
+    if total["failed"]:
+        about += f" A failure scores 0, on {plural(total['failed'], 'row')}."
+    if total["judge_failed"]:
+        about += f" The verdict is missing on {plural(total['judge_failed'], 'row')}."
+    header = ["system", "budget", *(name.replace("_", " ") for name in counts)]
+    rows = {c: w.whose(s, c) + [w.count(getattr(c, name)) for name in counts] for c in s.coverage}
+    amiss = [
+        row for c, row in rows.items() if c.failed or not c.scored == c.completed == c.expected
+    ]
+    blocks: list[Block] = [
+        Facts(gates=s.gates),
+        Table("Coverage where rows are missing or failed", header, amiss),
+        Table("Coverage", header, list(rows.values()), folded=True, artifact="coverage"),
+    ]
+    return Section("Coverage and gates", blocks, "coverage", introduction=about, also_in=TERMINAL)
 
 
 def _record(s: Summary) -> Section:
@@ -281,23 +257,3 @@ def _record(s: Summary) -> Section:
     spec = Code(metadata.spec.model_dump_json(indent=2).split("\n"), "The whole spec")
     blocks: list[Block] = [Code([s.reproduce]), Facts(facts), tables.systems(s), spec]
     return Section("Reproduce it", blocks, "record", "Reproduce")
-
-
-def _shaded(s: Summary, table: tables.ScoreTable) -> Drawing:
-    return _drawing("heat.html", s, lambda _: table, [table])
-
-
-def _drawing(
-    template: str,
-    s: Summary,
-    data: Callable[[Summary], object],
-    as_text: Sequence[Block] = (),
-    **more: object,
-) -> Drawing:
-    """A block that the template draws from `data`, unless that is empty."""
-
-    def values() -> Mapping[str, object] | None:
-        found = data(s)
-        return {"s": s, "data": found, "shown": charts, **more} if found else None
-
-    return Drawing(template, values, as_text)

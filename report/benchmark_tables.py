@@ -1,12 +1,13 @@
-"""The tables of a benchmark's summary, as plain text cells that every format shares."""
+"""The larger tables of a benchmark's summary, as plain text cells that every format shares."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
+from ..core.text import plural
 from ..scoring.graders import FIGURES
-from ..scoring.summary import Candidate, Cost, EntryFigures, Mean, Recommendation, Summary
-from . import benchmark_charts
+from ..scoring.metrics import METRICS
+from ..scoring.summary import EntryFigures, Mean, Summary
 from . import wording as w
 from .page import Table
 
@@ -17,6 +18,33 @@ _IMPORTED_COLUMNS = {
 }
 
 
+class Scores:
+    """A summary's scores by entry, metric and category, for a table that looks up many."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._scores = {(s.key, s.metric, s.category): s for s in summary.scores}
+        self._rewriters = {each.system for each in summary.systems if each.rewrites}
+        # The extractive reader's score on questions that have no answer means nothing.
+        self._meaningless = summary.unanswerable if summary.reader == "extractive" else []
+
+    def find(self, entry: EntryFigures, metric: str, category: str) -> Mean | None:
+        """The estimate where there is one, and else the score."""
+        estimate = self._scores.get((entry.key, f"{metric}_estimate", category))
+        return estimate or self._scores.get((entry.key, metric, category))
+
+    def text(self, entry: EntryFigures, metric: str, category: str) -> str:
+        """A mean. An estimate is marked ~, and a meaningless score is n/a."""
+        if category in self._meaningless and metric not in w.EVIDENCE:
+            return "n/a"
+        if (score := self.find(entry, metric, category)) is None:
+            return w.NOTHING
+        if score.mean is None:
+            return "unknown"
+        return "~" * (entry.system in self._rewriters and metric in w.EVIDENCE) + w.share(
+            score.mean
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class ScoreTable(Table):
     """A row for each line of the leaderboard. HTML shades a cell by its entry in `scores`."""
@@ -24,226 +52,140 @@ class ScoreTable(Table):
     scores: list[list[Mean | None]]
 
 
-def leaderboard(summary: Summary) -> Table:
-    metric, category = summary.headline.metric, summary.headline.category
-    board, scores, beside = summary.leaderboard, w.Scores(summary), {"score": ("score", category)}
+def _filled(columns: Mapping[str, list[str]]) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows of the columns that hold something."""
+    kept = {name: cells for name, cells in columns.items() if set(cells) - {w.NOTHING}}
+    return list(kept), [list(row) for row in zip(*kept.values(), strict=True)]
+
+
+def leaderboard(s: Summary) -> Table:
+    def figures(category: str) -> list[object]:
+        return [(each.n, each.mean, each.ci_low) for each in s.scores if each.category == category]
+
+    metric, category = s.headline.metric, s.headline.category
+    board, scores, beside = s.leaderboard, Scores(s), {"score": ("score", category)}
     if metric == "score":
-        others = dict.fromkeys((*summary.roll_ups, *summary.unanswerable))
         # A roll-up of the same questions would only repeat the headline.
-        shown = [name for name in others if not _same_figures(summary, name, category)]
-        beside = {w.category_name(name): ("score", name) for name in shown}
+        others = (n for n in (*s.roll_ups, *s.unanswerable) if figures(n) != figures(category))
+        beside = {w.category_name(name): ("score", name) for name in others}
         beside |= {w.METRICS[name]: (name, category) for name in FIGURES}
         beside["recall"] = ("evidence_recall", category)
     beside["session recall"] = ("session_recall", category)
-    tokens = {size.key: size.mean_tokens for size in summary.context}
+    tokens = {size.key: size.mean_tokens for size in s.context}
     columns = {"official": [w.share(each.official) for each in board]}
     columns |= {name: [scores.text(each, *what) for each in board] for name, what in beside.items()}
-    columns["tokens"] = [w.count(tokens.get(each.key)) for each in board]
-    columns = {name: cells for name, cells in columns.items() if set(cells) - {w.NOTHING}}
+    names, cells = _filled(columns | {"tokens": [w.count(tokens.get(e.key)) for e in board]})
     rows = []
-    for each, *cells in zip(board, *columns.values(), strict=True):
+    for each, further in zip(board, cells or [[]] * len(board), strict=True):
         headline = scores.text(each, metric, category), w.interval(each.ci_low, each.ci_high)
-        rows.append([w.rank_name(summary, each), *_whose(summary, each), *headline, *cells])
-    if summary.chance is not None and metric == "score":
-        blanks = [w.NOTHING] * (1 + len(columns))
-        rows.append(["ref", "chance", w.NOTHING, w.share(summary.chance), *blanks])
-    interval = f"{summary.level_name} interval"
-    header = ["rank", "system", "budget", metric.rpartition("_")[2], interval, *columns]
-    title = f"Leaderboard: {summary.headline.title}"
-    return Table(title, header, rows, keys=3, artifact="leaderboard")
-
-
-def _same_figures(summary: Summary, one: str, other: str) -> bool:
-    def figures(category: str) -> list[object]:
-        return [(s.n, s.mean, s.ci_low) for s in summary.scores if s.category == category]
-
-    return figures(one) == figures(other)
-
-
-def categories(summary: Summary) -> ScoreTable:
-    title = f"By category: {w.METRICS[summary.headline.metric]}"
-    return _score_table(summary, title, w.category_columns(summary))
-
-
-def metrics(summary: Summary) -> ScoreTable:
-    category = summary.headline.category
-    columns = [(w.METRICS[name], name, category) for name in ("score", *w.LEXICAL, *w.EVIDENCE)]
-    title = f"Score beside other metrics: {w.category_name(category)}"
-    return _score_table(summary, title, columns)
-
-
-def _score_table(summary: Summary, title: str, columns: list[tuple[str, str, str]]) -> ScoreTable:
-    """A column is a heading, a metric and a category. One without a figure is left out."""
-    scores, board = w.Scores(summary), summary.leaderboard
-    columns = [c for c in columns if any(scores.text(each, *c[1:]) != w.NOTHING for each in board)]
-    rows = [[*_whose(summary, e), *(scores.text(e, *c[1:]) for c in columns)] for e in board]
-    behind = [[scores.find(each, *c[1:]) for c in columns] for each in board]
-    header = ["system", "budget", *(heading for heading, *_ in columns)]
-    return ScoreTable(title, header, rows if columns else [], scores=behind)
-
-
-def spread(summary: Summary) -> Table:
-    rows = []
-    for score in benchmark_charts.by_run(summary).values():
-        ends = w.share(min(score.by_run)), w.share(max(score.by_run))
-        figures = [str(score.runs), w.share(score.mean), f"{score.stddev:.4f}", *ends]
-        rows.append((score, figures))
-    header = ["runs", "mean", "stddev", "lowest", "highest"]
-    return _by_entry(summary, "Spread between runs", header, rows)
-
-
-def differences(summary: Summary) -> Table:
-    rows = [[p.a, p.b, str(p.budget or w.NOTHING), *w.tested(p)] for p in summary.pairs]
-    header = ["a", "b", "budget", "b - a", f"{summary.level_name} interval", "p (Holm)"]
-    return Table("Paired differences", header, rows, keys=3)
-
-
-def blame(summary: Summary) -> Table:
-    causes = benchmark_charts.causes(summary)
-    rows = [
-        [
-            *_whose(summary, each),
-            w.count(each.wrong),
-            *("~" * each.estimate + w.count(each.causes[cause]) for cause in causes),
-        ]
-        for each in (summary.headline_blame)
-    ]
-    header = ["system", "budget", w.miss_name(summary), *(w.CAUSES[cause] for cause in causes)]
-    return Table(f"{w.blame_title(summary)}: rows over all runs", header, rows, folded=True)
-
-
-def cost(summary: Summary) -> Table:
-    def cells(cost: Cost) -> list[str]:
-        each = cost.dollars_per_correct
-        return [
-            w.spend_dollars(cost.ingest),
-            w.spend_dollars(cost.retrieve, cost.reader),
-            w.spend_dollars(cost.judge),
-            w.NOTHING if each is None else w.money(each),
-        ]
-
-    rows = [(each, cells(each)) for each in summary.cost]
-    return _by_entry(summary, "Cost of one run", ["ingest", "query", "judge", "per correct"], rows)
-
-
-def tokens(summary: Summary) -> Table:
-    stages = ["ingest", "retrieve", "reader", "judge"]
-    rows = [(c, [w.spend_tokens(getattr(c, stage)) for stage in stages]) for c in summary.cost]
-    return replace(_by_entry(summary, "Tokens of one run", stages, rows), folded=True)
-
-
-def break_even(summary: Summary) -> Table:
-    rows = [
-        [*_whose(summary, e), e.baseline, str(e.by_tokens), str(e.by_dollars_per_correct)]
-        for e in summary.break_even
-    ]
-    header = ["system", "budget", "against", "by tokens", "by dollars per correct"]
-    return Table("Questions about one conversation that pay back its ingest", header, rows, keys=3)
-
-
-def latency(summary: Summary) -> Table:
-    columns = {"retrieve p50": "retrieve_p50", "retrieve p95": "retrieve_p95"}
-    columns |= {"ingest": "ingest_seconds", "settling": "settle_seconds"}
-    if any(line.start_seconds for line in summary.latency):
-        columns["start-up"] = "start_seconds"
-    rows = [
-        (e, [w.seconds(getattr(e, name)) for name in columns.values()]) for e in summary.latency
-    ]
-    return _by_entry(summary, "Latency", list(columns), rows)
-
-
-def coverage(summary: Summary) -> tuple[Table, Table]:
-    """The lines where something is amiss, and then all."""
-    counts = ["run", "expected", "completed", "scored", "failed", "judge_failed"]
-    rows = [(line, [w.count(getattr(line, name)) for name in counts]) for line in summary.coverage]
-    short = [
-        (c, cells) for c, cells in rows if c.failed or not c.scored == c.completed == c.expected
-    ]
-    header = [name.replace("_", " ") for name in counts]
-    return (
-        _by_entry(summary, "Coverage where rows are missing or failed", header, short),
-        replace(_by_entry(summary, "Coverage", header, rows), folded=True, artifact="coverage"),
+        rows.append([w.rank_name(s, each), *w.whose(s, each), *headline, *further])
+    if s.chance is not None and metric == "score":
+        blanks = [w.NOTHING] * (1 + len(names))
+        rows.append(["ref", "chance", w.NOTHING, w.share(s.chance), *blanks])
+    header = ["rank", "system", "budget", metric.rpartition("_")[2], f"{s.level_name} interval"]
+    return Table(
+        f"Leaderboard: {s.headline.title}", header + names, rows, 3, artifact="leaderboard"
     )
 
 
-def systems(summary: Summary) -> Table:
-    has_tools = any(each.tool_tokens for each in summary.systems)
-    rows = [
-        [
-            *(each.system, each.name, each.version or w.NOTHING, each.mode or w.NOTHING),
-            json.dumps(each.knobs, ensure_ascii=False) if each.knobs else w.NOTHING,
-            *[w.count(each.tool_tokens)] * has_tools,
-        ]
-        for each in summary.systems
-    ]
-    header = ["system", "adapter", "version", "mode", "knobs", *["tokens of tools"] * has_tools]
-    return Table("Systems", header, rows, keys=5, folded=True)
+def leaderboard_notes(s: Summary) -> Iterator[str]:
+    """How to read the leaderboard."""
+    entries = s.metadata.spec.systems
+    if sum(standing.rank is not None for standing in s.leaderboard) > 1:
+        yield "Ranks count within a budget. Systems that can't be told apart share a rank."
+    if lines := [f"{e.label} {meaning}" for e in entries if (meaning := e.traits.reference_line)]:
+        yield f"Reference lines are not ranked: {', '.join(lines)}."
+    if own := [each.label for each in entries if each.own_reader]:
+        yield (
+            f"Answered with their own reader and no budget: {', '.join(own)}. Their search time "
+            "and search cost are those of answering."
+        )
+    if s.chance is not None:
+        yield f"Chance is {w.share(s.chance)}: what guessing among the choices scores."
+    if any(score.metric == "fama" for score in s.scores):
+        yield (
+            "FAMA's floor is above zero: an answer that recalls nothing passes the checks that ask "
+            "it to avoid something. The reference line none measures that floor."
+        )
+    if not s.verified:
+        yield "These figures cover only the rows that have a score."
+    for standing in s.leaderboard:
+        if s.verified and standing.unranked and not standing.reference:
+            yield f"{w.entry_name(standing)} is unranked: {standing.unranked}."
+    if any(score.metric.endswith("_estimate") for score in s.scores):
+        yield "~ marks an estimate, from source ids or word overlap."
+    for each in s.metadata.carried_from:
+        results = f"the results of {', '.join(each.systems)}, and" if each.systems else "only"
+        source = f"{each.name} (trial {each.trial}, {each.created:%Y-%m-%d})"
+        yield f"Carried over from {source}: {results} the replies to prompts that have not changed."
+    if s.errata:
+        yield (
+            f"Left out: {plural(s.errata.left_out, 'question')} with a wrong answer key, "
+            f"according to {s.errata.credit}. The official figure includes them."
+        )
 
 
-def imported(summary: Summary) -> Table:
-    """The answers that were made elsewhere. Only columns that hold something are shown."""
-    category, claims = summary.headline.category, summary.metadata.claims
-    scores, lines = w.Scores(summary), summary.imported
-    stated = [claims.get(line.system) for line in lines]
+def categories(s: Summary) -> ScoreTable:
+    """The dataset's own, if it has several. A rubric's mean is added if it is not the score."""
+    metric, columns = s.headline.metric, {}
+    own = [name for name in s.categories if name not in s.roll_ups]
+    rubrics = (each for each in s.scores if metric == "score" and each.metric == "rubric_mean")
+    means = {(each.key, each.category): each.mean for each in s.scores if each.metric == "score"}
+    differing = {e.category for e in rubrics if e.mean != means.get((e.key, e.category))}
+    for category in own if own[1:] else ():
+        columns[w.category_name(category)] = metric, category
+        if category in differing:
+            columns[f"{w.category_name(category)}: rubric mean"] = "rubric_mean", category
+    return _score_table(s, f"By category: {w.METRICS[metric]}", columns)
+
+
+def metrics(s: Summary) -> ScoreTable:
+    category = s.headline.category
+    columns = {w.METRICS[name]: (name, category) for name in ("score", *METRICS, *w.EVIDENCE)}
+    return _score_table(s, f"Score beside other metrics: {w.category_name(category)}", columns)
+
+
+def _score_table(s: Summary, title: str, columns: Mapping[str, tuple[str, str]]) -> ScoreTable:
+    """`columns` gives the metric and the category under each heading."""
+    scores, board = Scores(s), s.leaderboard
+    names, cells = _filled({n: [scores.text(e, *of) for e in board] for n, of in columns.items()})
+    rows = [[*w.whose(s, each), *row] for each, row in zip(board, cells, strict=False)]
+    behind = [[scores.find(each, *columns[name]) for name in names] for each in board]
+    return ScoreTable(title, ["system", "budget", *names], rows, scores=behind)
+
+
+def imported(s: Summary) -> Table:
+    """The answers that were made elsewhere."""
+    category, scores, lines = s.headline.category, Scores(s), s.imported
+    stated = (s.metadata.claims.get(line.system) for line in lines)
     columns = {
+        "system": [line.system for line in lines],
         "score": [scores.text(line, "score", category) for line in lines],
         "stated": [w.share(claim.score if claim else None) for claim in stated],
         "without errata": [w.share(line.without_errata) for line in lines],
         "F1": [scores.text(line, "f1", category) for line in lines],
         "words": [f"{line.words:,.1f}" for line in lines],
     }
-    columns = {name: cells for name, cells in columns.items() if set(cells) - {w.NOTHING}}
-    rows = [[line.system, *cells] for line, *cells in zip(lines, *columns.values(), strict=True)]
-    notes = [text for name, text in _IMPORTED_COLUMNS.items() if name in columns]
-    return Table("Imported answers", ["system", *columns], rows, keys=1, notes=notes)
+    header, rows = _filled(columns)
+    notes = [text for name, text in _IMPORTED_COLUMNS.items() if name in header]
+    return Table("Imported answers", header, rows, keys=1, notes=notes)
 
 
-def candidates(summary: Summary, advice: Recommendation) -> Table:
-    def outcome(each: Candidate) -> str:
-        if each.key == (advice.choice, advice.budget):
-            return "chosen"
-        return each.excluded or "not shown to be worse"
-
-    rows = [
-        [
-            *(each.system, w.budget_name(summary, each), outcome(each), w.share(each.score)),
-            w.signed_interval(each.ci_low, each.ci_high),
-            *(w.seconds(each.retrieve_p95), w.money(each.monthly_dollars)),
-        ]
-        for each in sorted(advice.candidates, key=lambda each: -each.score)
-    ]
-    header = ["system", "budget", "finding", summary.headline.metric.rpartition("_")[2]]
-    header += ["against the best", "search p95", "a month"]
-    note = (
-        f"Against the best is the {summary.level_name} interval of the difference from the best "
-        "entry within your limits. A finding allows for the number of comparisons, so it can be "
-        "more cautious than its interval. 19 searches in 20 took no longer than p95."
-    )
-    return Table("Candidates", header, rows, keys=3, notes=[note], tones={"chosen": "chosen"})
+def latency(s: Summary) -> Table:
+    columns = {"retrieve p50": "retrieve_p50", "retrieve p95": "retrieve_p95"}
+    columns |= {"ingest": "ingest_seconds", "settling": "settle_seconds"}
+    if any(line.start_seconds for line in s.latency):
+        columns["start-up"] = "start_seconds"
+    rows = [w.whose(s, e) + [w.seconds(getattr(e, n)) for n in columns.values()] for e in s.latency]
+    return Table("Latency", ["system", "budget", *columns], rows)
 
 
-def judges_alone(summary: Summary) -> Table:
-    judges = [each for each in summary.panel.judges if each.leaderboard] if summary.panel else []
-    boards = [summary.model_copy(update={"leaderboard": each.leaderboard}) for each in judges]
-    cells = [
-        {s.key: f"{w.share(s.mean)} ({w.rank_name(board, s)})" for s in board.leaderboard}
-        for board in boards
-    ]
-    rows = [
-        [s.system, w.budget_name(summary, s), *(each.get(s.key, w.NOTHING) for each in cells)]
-        for s in (summary.leaderboard if judges else ())
-    ]
-    header = ["system", "budget", *(each.judge for each in judges)]
-    note = "Kappa is 1 if the judges always agree, and 0 if they agree no more than by chance."
-    return Table("Score and rank under each judge alone", header, rows, notes=[note])
-
-
-def _whose(summary: Summary, entry: EntryFigures) -> list[str]:
-    return [entry.system, w.budget_name(summary, entry)]
-
-
-def _by_entry(
-    summary: Summary, title: str, header: list[str], rows: Sequence[tuple[EntryFigures, list[str]]]
-) -> Table:
-    lines = [[*_whose(summary, entry), *cells] for entry, cells in rows]
-    return Table(title, ["system", "budget", *header], lines)
+def systems(s: Summary) -> Table:
+    has_tools = any(each.tool_tokens for each in s.systems)
+    rows = []
+    for each in s.systems:
+        knobs = json.dumps(each.knobs, ensure_ascii=False) if each.knobs else w.NOTHING
+        about = each.system, each.name, each.version or w.NOTHING, each.mode or w.NOTHING
+        rows.append([*about, knobs, *[w.count(each.tool_tokens)] * has_tools])
+    header = ["system", "adapter", "version", "mode", "knobs", *["tokens of tools"] * has_tools]
+    return Table("Systems", header, rows, keys=5, folded=True)

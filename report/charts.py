@@ -13,11 +13,13 @@ import regex
 from rich.cells import cell_len
 
 _MOST_TICKS = 6
-# In percent of a plot's height: the room that a line of text needs.
-_LINE = 6
+# In percent of a plot's height: the room that a level's label needs, and a line's name.
+_LINE, _NAME_LINE = 6, 4.6
 # The same for a tag, and in percent of the width, on a phone, for each of its letters.
 _TAG_LINE, _TAG_LETTER = 3.5, 1.8
 _BROAD = "mwMW@%"
+# Writes a value with its unit.
+Name = Callable[[float], str]
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,15 @@ class Axis:
     def at(self, value: float) -> float:
         """Percent of the way from low to high."""
         scale: Callable[[float], float] = log if self.logarithmic else float
-        share = (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))
-        return round(100 * min(max(share, 0), 1), 2)
+        within = scale(min(max(value, self.low), self.high))
+        return round(100 * (within - scale(self.low)) / (scale(self.high) - scale(self.low)), 2)
 
 
 @dataclass(frozen=True)
 class Point:
     """`low` and `high` are the interval of y. No line leads to a point that is `apart`.
 
-    `label` shows on hover, and `tag` beside the point.
+    `label` shows on hover, and `tag` beside the point. The `best` one has a ring around it.
     """
 
     x: float
@@ -50,6 +52,7 @@ class Point:
     hollow: bool = False
     apart: bool = False
     tag: str = ""
+    best: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,10 @@ class Series:
 
 @dataclass(frozen=True)
 class Plot:
-    """`levels` are named horizontal lines, and `flags` vertical ones with their CSS class."""
+    """`levels` are named horizontal lines, and `flags` vertical ones with their CSS class.
+
+    With `names_lines`, each series is named where it ends, and not only in the legend.
+    """
 
     title: str
     x: Axis
@@ -76,6 +82,18 @@ class Plot:
     levels: Sequence[tuple[float, str]] = ()
     flags: Sequence[tuple[float, str]] = ()
     note: str = ""
+    names_lines: bool = False
+
+    @property
+    def line_names(self) -> list[tuple[Series, float]]:
+        """Each series with the height of its name in percent, moved clear of the names above it."""
+        placed: list[tuple[Series, float]] = []
+        for series in sorted(self.series, key=lambda each: -each.points[-1].y):
+            end = series.points[-1]
+            above = [height - _NAME_LINE for other, height in placed if other.points[-1].x == end.x]
+            placed.append((series, min([self.y.at(end.y), *above])))
+        # Names that were pushed below the axis push back.
+        return [(s, max(height, _NAME_LINE * n)) for n, (s, height) in enumerate(reversed(placed))]
 
     @property
     def level_labels(self) -> list[tuple[float, str]]:
@@ -101,7 +119,8 @@ class Plot:
         return [
             (style, point)
             for style, point in points
-            if point.tag and not any(covers(point, b) for _, b in points if b is not point)
+            if point.tag
+            if point.best or not any(covers(point, b) for _, b in points if b is not point)
         ]
 
 
@@ -114,11 +133,8 @@ def short(value: float) -> str:
 
 
 def dollars(value: float) -> str:
-    return (
-        f"${value:.2f}"
-        if value > 0 and round(value, 2) == round(value, 10) < 1
-        else f"${short(value)}"
-    )
+    in_cents = 0 < round(value, 2) == round(value, 10) < 1
+    return f"${value:.2f}" if in_cents else f"${short(value)}"
 
 
 def seconds(value: float) -> str:
@@ -129,9 +145,9 @@ def shares(title: str = "") -> Axis:
     return Axis(title, 0, 1, [(n / 4, short(n / 4)) for n in range(5)])
 
 
-def linear(title: str, values: Iterable[float], name: Callable[[float], str] = short) -> Axis:
-    """From a round number to a round number, and always through 0."""
-    ends = [0.0, *values]
+def linear(title: str, values: Iterable[float], name: Name = short, through: float = 0) -> Axis:
+    """From a round number to a round number, and always through 0 or the value given."""
+    ends = [through, *values]
     low, high = min(ends), max(ends)
     high = high if high > low else 1
     rough = (high - low) / (_MOST_TICKS - 2)
@@ -140,9 +156,7 @@ def linear(title: str, values: Iterable[float], name: Callable[[float], str] = s
     return Axis(title, marks[0], marks[-1], [(mark, name(mark)) for mark in marks])
 
 
-def logarithmic(
-    title: str, values: Sequence[float], base: int = 10, name: Callable[[float], str] = short
-) -> Axis:
+def logarithmic(title: str, values: Sequence[float], base: int = 10, name: Name = short) -> Axis:
     """For positive values. The ticks are powers of `base`, and there are at least two."""
     low, high = min(values) / 1.2, max(values) * 1.2
     powers = range(ceil(log(low, base)), floor(log(high, base)) + 1)
@@ -150,9 +164,8 @@ def logarithmic(
         powers = range(floor(log(low, base)), ceil(log(high, base)) + 1)
     marks = [float(base) ** power for power in powers][:: ceil(len(powers) / _MOST_TICKS)]
     if base == 10 and len(marks) == 2:
-        marks = sorted(
-            marks + [m for m in (0.3 * marks[0], 3 * marks[0], 3 * marks[1]) if low < m < high]
-        )
+        between = (0.3 * marks[0], 3 * marks[0], 3 * marks[1])
+        marks = sorted(marks + [mark for mark in between if low < mark < high])
     ticks = [(mark, name(mark)) for mark in marks]
     return Axis(title, min(low, marks[0]), max(high, marks[-1]), ticks, logarithmic=True)
 

@@ -4,6 +4,7 @@
 """
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from ..core.errors import InputError
-from . import charts, wording
+from . import benchmark_charts, charts, wording
 from .page import Block, Drawing, Format, Page, Section
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -20,8 +21,7 @@ _NOT_TEXT = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
 def render_html(page: Page) -> str:
-    drawn = ((section, _drawn(section)) for section in page.sections)
-    sections = [(section, blocks) for section, blocks in drawn if blocks]
+    sections = [(each, blocks) for each in page.sections if (blocks := [*_drawn(page, each)])]
     return render("page.html", page=page, sections=sections)
 
 
@@ -33,9 +33,7 @@ def glance_html(page: Page) -> str:
 def render_picture(page: Page, path: Path) -> bytes:
     """The page's main charts as a PNG or an SVG, as `path` ends."""
     blocks = [block for section in page.sections_in(Format.PICTURE) for block in section.blocks]
-    drawings = [block for block in blocks if isinstance(block, Drawing)]
-    plots = [block for block in blocks if isinstance(block, charts.Plot)]
-    return as_picture(render("picture.svg", page=page, drawings=drawings, plots=plots), path)
+    return as_picture(render("picture.svg", page=page, blocks=blocks), path)
 
 
 def check_ending(path: Path) -> None:
@@ -60,15 +58,14 @@ def render(template: str, /, **values: object) -> str:
     return _environment().get_template(template).render(values)
 
 
-def _drawn(section: Section) -> list[Block | Markup]:
+def _drawn(page: Page, section: Section) -> Iterator[Block | Markup]:
     """The blocks, with each drawing rendered, or left out if it has nothing to draw."""
-    drawn: list[Block | Markup] = []
     for block in filter(None, section.blocks):
         if not isinstance(block, Drawing):
-            drawn.append(block)
-        elif values := block.values():
-            drawn.append(Markup(render(block.template, **values)))
-    return drawn
+            yield block
+        elif data := block.data() if callable(block.data) else block.data:
+            values = {"s": page.summary, "data": data, "as_text": block.as_text}
+            yield Markup(render(f"{block.template}.html", **values))
 
 
 @cache
@@ -82,13 +79,14 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(w=wording, charts=charts, asset=_asset, render=render)
+    modules = {"w": wording, "charts": charts, "shown": benchmark_charts}
+    environment.globals.update(modules, asset=_asset, render=render)
     return environment
 
 
 def _as_text(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return _NOT_TEXT.sub("\ufffd", wording.printable(value))
+        return _NOT_TEXT.sub("\ufffd", wording.in_reading_order(wording.printable(value)))
     return value
 
 

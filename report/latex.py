@@ -28,19 +28,15 @@ def escape(text: str) -> str:
 
 def latex_tables(page: Page) -> str:
     """Each caption has the stamp and its labels, so that a table can't be quoted without them."""
-    note = f"{page.setting} {'; '.join([page.stamp, *page.labels])}."
+    note = f"{page.setting} {'; '.join([page.summary.stamp, *page.labels])}."
     tables = [_table(table, note) for table in page.tables_in(Format.LATEX)]
-    failed = [f"% {w.printable(gate)}" for gate in w.failed_gates(page.gates)]
+    failed = [f"% {w.printable(gate)}" for gate in page.failed_gates]
     return "\n\n".join([r"% Needs \usepackage{booktabs}", *failed, *tables]) + "\n"
 
 
 def _table(table: Table, note: str) -> str:
     header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in (table.header, *table.rows))
     columns = "l" * table.keys + "r" * (len(table.header) - table.keys)
-    return "\n".join(
-        [
-            *(r"\begin{table}", r"\centering", rf"\caption{{{escape(f'{table.title}. {note}')}}}"),
-            *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows),
-            *(r"\bottomrule", r"\end{tabular}", r"\end{table}"),
-        ]
-    )
+    opening = r"\begin{table}", r"\centering", rf"\caption{{{escape(f'{table.title}. {note}')}}}"
+    body = rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows
+    return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"])

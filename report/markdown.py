@@ -21,7 +21,7 @@ _ESCAPED_FIELD = re.compile(r"\\`(\w+)\\`")
 
 def escape(text: str) -> str:
     """Text that Markdown shows as it is, on one line."""
-    text = _MARKUP.sub(r"\\\g<0>", w.printable(text).strip())
+    text = _MARKUP.sub(r"\\\g<0>", w.in_reading_order(w.printable(text)).strip())
     text = re.sub(r"^(\d+)([.)](?: |$))", r"\1\\\2", text)
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return _LINKED.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
@@ -30,10 +30,10 @@ def escape(text: str) -> str:
 def render_markdown(page: Page) -> str:
     parts = [
         f"# memtrial {page.name}",
-        f"**{escape(page.verdict)}**",
-        " · ".join([f"**{page.stamp}**", *map(escape, page.labels)]),
+        f"**{escape(page.summary.verdict)}**",
+        " · ".join([f"**{page.summary.stamp}**", *map(escape, page.labels)]),
         escape(page.setting),
-        bullets(w.failed_gates(page.gates)),
+        _bullets(page.failed_gates),
         *(part for section in page.sections for part in _section(section)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -51,37 +51,32 @@ def artifacts(page: Page) -> dict[str, str | list[dict[str, str]]]:
 
 
 def _section(section: Section) -> Iterator[str]:
-    heading = ": ".join(filter(None, (section.title, section.subtitle)))
     if blocks := list(section.text_blocks()):
-        yield from (f"## {escape(heading)}", escape(section.introduction))
+        yield from (f"## {escape(section.heading)}", escape(section.introduction))
     for block in blocks:
-        if isinstance(block, Table) and block.title not in (section.title, heading):
+        if isinstance(block, Table) and block.title not in (section.title, section.heading):
             yield f"### {escape(block.title)}"
-        yield from _parts(block)
+        yield render_block(block)
 
 
-def _parts(block: Block) -> list[str]:
+def render_block(block: Block) -> str:
     match block:
         case Paragraph(text, style):
-            return [f"**{escape(text)}**" if style == "strong" else escape(text)]
+            return f"**{escape(text)}**" if style in ("strong", "alarm") else escape(text)
         case Notes(lines):
-            return [bullets(lines)]
-        case Table():
-            return [table_lines(block), bullets(block.notes)]
+            return _bullets(lines)
+        case Table(_, header, rows, keys, notes):
+            rule = ["---" if n < keys else "---:" for n in range(len(header))]
+            cells = [map(escape, header), rule, *(map(escape, row) for row in rows)]
+            table = "\n".join(f"| {' | '.join(row)} |" for row in cells)
+            return f"{table}\n\n{_bullets(notes)}".strip()
         case Code(lines, title=""):
-            return ["\n".join(f"    {w.printable(line)}" for line in lines)]
+            return "\n".join(f"    {w.printable(line)}" for line in lines)
         case Facts(values, gates):
             outcomes = [(f"{g.name} {'passed' if g.passed else 'FAILED'}", g.detail) for g in gates]
-            return [bullets(f"{name}: {value}" for name, value in (*outcomes, *values))]
-    return []
+            return _bullets(f"{name}: {value}" for name, value in (*outcomes, *values))
+    return ""
 
 
-def table_lines(table: Table) -> str:
-    rule = ["---" if n < table.keys else "---:" for n in range(len(table.header))]
-    header, *rows = ([escape(cell) for cell in row] for row in (table.header, *table.rows))
-    lines = (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-    return "\n".join(lines)
-
-
-def bullets(lines: Iterable[str]) -> str:
+def _bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {escape(line)}" for line in lines if line)

@@ -3,10 +3,10 @@
 HTML and Markdown show every section. All text in a page is plain: each format escapes it.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from typing import Literal, Self
+from typing import Literal, Protocol
 
 from ..core.metadata import Metadata
 from ..scoring.summary import Gate
@@ -31,7 +31,7 @@ class Format(Flag):
 @dataclass(frozen=True)
 class Paragraph:
     text: str
-    style: Literal["", "quiet", "strong"] = ""
+    style: Literal["", "quiet", "strong", "warning", "alarm"] = ""
 
 
 @dataclass(frozen=True)
@@ -87,14 +87,13 @@ class Facts:
 class Drawing:
     """A block with a template of its own, such as a table with bars in it or the question browser.
 
-    `values` is called only by a format that draws it, and gives None if there is nothing to draw.
-    Formats that can't draw show the blocks of `as_text`. `picture` is the template for a picture.
+    `template` ends in .html for a page, and in .svg for a picture. It is not drawn without `data`,
+    which may be a function if it is costly. Formats that can't draw show the blocks of `as_text`.
     """
 
     template: str
-    values: Callable[[], Mapping[str, object] | None]
+    data: object
     as_text: Sequence["Block"] = ()
-    picture: str = ""
 
 
 Block = Paragraph | Notes | Table | Code | Facts | Plot | Drawing
@@ -104,7 +103,7 @@ Block = Paragraph | Notes | Table | Code | Facts | Plot | Drawing
 class Section:
     """Blocks that belong together. Empty ones are left out, and so is a section without any.
 
-    In HTML, one with an `id` has a `link` in the navigation, and a `panel` stands out.
+    In HTML, one with an `id` has a link in the navigation, which reads as `link` or else as the id.
     """
 
     title: str
@@ -113,12 +112,17 @@ class Section:
     link: str = ""
     subtitle: str = ""
     introduction: str = ""
-    panel: bool = False
     also_in: Format = Format.NONE
 
-    @classmethod
-    def of(cls, block: Table | Plot, also_in: Format = Format.NONE) -> Self:
-        return cls(block.title, [block], also_in=also_in)
+    @property
+    def heading(self) -> str:
+        return ": ".join(filter(None, (self.title, self.subtitle)))
+
+    def text_lines(self) -> Iterator[str]:
+        """What its paragraphs and notes say."""
+        for block in self.text_blocks():
+            if isinstance(block, Paragraph | Notes):
+                yield from block.lines if isinstance(block, Notes) else [block.text]
 
     def text_blocks(self) -> Iterator[Block]:
         """The blocks for a format that can't draw."""
@@ -129,7 +133,21 @@ class Section:
                 yield block
 
 
-@dataclass(frozen=True, kw_only=True)
+class AnySummary(Protocol):
+    """What the summary of every kind of trial has."""
+
+    verified: bool
+    verdict: str
+    gates: list[Gate]
+    warnings: list[str]
+    metadata: Metadata
+
+    @property
+    def stamp(self) -> str: ...
+    def model_dump_json(self, *, indent: int) -> str: ...
+
+
+@dataclass(frozen=True)
 class Page:
     """Every format opens with the stamp, the verdict, the setting and any gate that failed.
 
@@ -138,33 +156,30 @@ class Page:
     """
 
     name: str
-    metadata: Metadata
-    stamp: str
-    verified: bool
-    verdict: str
+    summary: AnySummary
     setting: str
-    gates: Sequence[Gate]
-    warnings: Sequence[str]
     sections: Sequence[Section]
-    subject: str = ""
     labels: Sequence[str] = ()
     failures: str | None = None
     closing_notes: Sequence[str] = ()
 
     @property
     def stamp_line(self) -> str:
-        return " · ".join([self.stamp, *self.labels])
+        return " · ".join([self.summary.stamp, *self.labels])
+
+    @property
+    def failed_gates(self) -> list[str]:
+        return [f"{gate.name}: {gate.detail}" for gate in self.summary.gates if not gate.passed]
 
     @property
     def warning_lines(self) -> list[str]:
-        return [f"Warning: {warning}" for warning in self.warnings]
+        return [f"Warning: {warning}" for warning in self.summary.warnings]
 
     @property
     def glance_notes(self) -> list[str]:
         """What stands under the table at a glance."""
-        blocks = (b for section in self.sections_in(Format.GLANCE) for b in section.text_blocks())
-        notes = [line for block in blocks if isinstance(block, Notes) for line in block.lines]
-        return [*w.failed_gates(self.gates), *notes, *self.warning_lines]
+        notes = (line for each in self.sections_in(Format.GLANCE) for line in each.text_lines())
+        return [*self.failed_gates, *notes, *self.warning_lines]
 
     def sections_in(self, format: Format) -> list[Section]:
         return [section for section in self.sections if format in section.also_in]
@@ -176,7 +191,7 @@ class Page:
 
 
 def warnings_section(warnings: Sequence[str]) -> Section:
-    return Section("Before you quote it", [Notes(warnings)], "warnings", "Warnings", panel=True)
+    return Section("Before you quote it", [Notes(warnings)], "warnings")
 
 
 def recorded_facts(metadata: Metadata) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,8 @@ import pyarrow as pa
 from ..core.text import plural
 from ..data.io.spreadsheets import escape_formula
 from ..scoring.summary import Part, Summary
-from . import wording as w
+from .benchmark_page import benchmark_page
+from .page import Format
 
 # Excel's limits. It counts a cell's length in UTF-16 units, and a sheet's rows with the header.
 LONGEST_CELL = 32_767
@@ -58,10 +59,18 @@ def _records(rows: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
         yield from batch.to_pylist()
 
 
+def _lines(rows: pa.RecordBatchReader) -> Iterator[tuple[object, ...]]:
+    """Not from `_records`, since the columns of a query may have the same name."""
+    for batch in rows:
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def _joined(value: object) -> str:
+    return "\n".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
 def _cell(value: object) -> object:
-    if isinstance(value, list):
-        value = "\n".join(map(str, value))
-    return escape_formula(value) if isinstance(value, str) else value
+    return escape_formula(_joined(value)) if isinstance(value, str | list) else value
 
 
 def write_xlsx(summary: Summary, rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
@@ -71,58 +80,46 @@ def write_xlsx(summary: Summary, rows: pa.RecordBatchReader, file: IO[bytes]) ->
     """
     from xlsxwriter import Workbook
 
-    with Workbook(file, {"constant_memory": True, "use_zip64": True}) as workbook:
-        book = _Book(workbook)
-        first = workbook.add_worksheet("summary")
-        for name in _TABLES:
-            if records := [_flat(part) for part in getattr(summary, name)]:
-                sheet = workbook.add_worksheet(name)
-                book.fill(sheet, list(records[0]), (record.values() for record in records))
-        lines, sheets = _lines(rows), 0
-        while (head := list(islice(lines, 1))) or not sheets:
-            sheets += 1
-            sheet = workbook.add_worksheet("rows" if sheets == 1 else f"rows {sheets}")
-            book.fill(sheet, rows.schema.names, chain(head, islice(lines, MOST_ROWS - 2)))
-        book.fill(first, ["about", "value"], list(_about(summary, book.cut, sheets)))
-        first.set_column(1, 1, 110, workbook.add_format({"text_wrap": True, "valign": "top"}))
-
-
-class _Book:
-    def __init__(self, workbook: Any) -> None:
-        self.bold = workbook.add_format({"bold": True, "bottom": 1})
-        self.cut = 0
-
-    def fill(self, sheet: Any, header: Sequence[str], lines: Iterable[Iterable[object]]) -> None:
+    def fill(sheet: Any, header: Sequence[str], lines: Iterable[Iterable[object]]) -> int:
+        """Returns the number of cells that were cut."""
         for column, name in enumerate(header):
-            sheet.write_string(0, column, name, self.bold)
+            sheet.write_string(0, column, name, bold)
             sheet.set_column(column, column, 45 if name in _WIDE else max(len(name) + 4, 14))
         sheet.freeze_panes(1, 0)
-        for row, line in enumerate(lines, 1):
-            for column, value in enumerate(line):
-                if isinstance(value, bool):
-                    sheet.write_boolean(row, column, value)
-                elif isinstance(value, int | float) and isfinite(value):
-                    sheet.write_number(row, column, value)
-                elif value is not None:
-                    self._write_text(sheet, row, column, value)
+        cells = ((r, c, cell) for r, line in enumerate(lines, 1) for c, cell in enumerate(line))
+        return sum(_write_cell(sheet, *each) for each in cells)
 
-    def _write_text(self, sheet: Any, row: int, column: int, value: object) -> None:
-        """Never `write`, which takes text for a formula or a link."""
-        text = "\n".join(map(str, value)) if isinstance(value, list) else str(value)
-        units = text.encode("utf-16-le") if len(text) > LONGEST_CELL // 2 else b""
-        if len(units) > 2 * LONGEST_CELL:
-            text = units[: 2 * (LONGEST_CELL - len(_CUT))].decode("utf-16-le", "ignore") + _CUT
-            self.cut += 1
-        if text.startswith("<r>") and text.endswith("</r>"):
-            # XlsxWriter would take this for its own markup, and write it unescaped.
-            sheet.write_rich_string(row, column, text[0], text[1], text[2:])
-        else:
-            sheet.write_string(row, column, text)
+    with Workbook(file, {"constant_memory": True, "use_zip64": True}) as book:
+        bold, first = book.add_format({"bold": True, "bottom": 1}), book.add_worksheet("summary")
+        lines, sheets, cut = _lines(rows), 0, 0
+        for name in _TABLES:
+            if records := [_flat(part) for part in getattr(summary, name)]:
+                cut += fill(book.add_worksheet(name), list(records[0]), map(dict.values, records))
+        while (head := list(islice(lines, 1))) or not sheets:
+            sheets += 1
+            sheet = book.add_worksheet("rows" if sheets == 1 else f"rows {sheets}")
+            cut += fill(sheet, rows.schema.names, chain(head, islice(lines, MOST_ROWS - 2)))
+        fill(first, ["about", "value"], _about(summary, cut, sheets))
+        first.set_column(1, 1, 110, book.add_format({"text_wrap": True, "valign": "top"}))
 
 
-def _lines(rows: pa.RecordBatchReader) -> Iterator[tuple[object, ...]]:
-    for batch in rows:
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+def _write_cell(sheet: Any, row: int, column: int, value: object) -> bool:
+    """Returns whether it was cut. It never calls `write`, which takes text for a formula."""
+    text = "" if value is None else _joined(value)
+    is_long = len(text) > LONGEST_CELL // 2 and len(text.encode("utf-16-le")) > 2 * LONGEST_CELL
+    if is_long:
+        units = text.encode("utf-16-le")[: 2 * (LONGEST_CELL - len(_CUT))]
+        text = units.decode("utf-16-le", "ignore") + _CUT
+    if isinstance(value, bool):
+        sheet.write_boolean(row, column, value)
+    elif isinstance(value, int | float) and isfinite(value):
+        sheet.write_number(row, column, value)
+    elif text.startswith("<r>") and text.endswith("</r>"):
+        # XlsxWriter would take this for its own markup, and write it unescaped.
+        sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+    elif value is not None:
+        sheet.write_string(row, column, text)
+    return is_long
 
 
 def _flat(part: Part) -> dict[str, object]:
@@ -138,25 +135,17 @@ def _flat(part: Part) -> dict[str, object]:
 
 
 def _about(summary: Summary, cut: int, sheets: int) -> Iterator[tuple[str, str]]:
-    yield "stamp", summary.stamp
-    yield "verdict", summary.verdict
+    page = benchmark_page(summary)
+    yield from (("stamp", summary.stamp), ("verdict", summary.verdict), ("setting", page.setting))
     yield from (("label", label) for label in summary.labels)
-    yield from (("failed gate", line) for line in w.failed_gates(summary.gates))
-    yield "setting", w.setting(summary)
-    if summary.leaderboard:
-        yield "leaderboard", summary.headline.title
-        yield from (("note", note) for note in w.leaderboard_notes(summary))
-    if summary.recommendation:
-        yield "which to take", summary.recommendation.reason
-    yield from (("judges", line) for line in w.judges_agreement(summary))
+    yield from (("failed gate", line) for line in page.failed_gates)
+    for section in page.sections_in(Format.TERMINAL):
+        yield from ((section.heading, line) for line in section.text_lines())
     yield from (("warning", warning) for warning in summary.warnings)
-    yield from (("departure", departure) for departure in summary.departures)
-    if summary.has_calls:
-        yield "spent", w.spending(summary)
+    yield from (("note", note) for note in page.closing_notes)
     if cut:
         limit = f"Excel's limit of {LONGEST_CELL:,} characters"
         yield "cut", f"{plural(cut, 'cell')} cut at {limit}. The jsonl export holds them whole."
     if sheets > 1:
         yield "rows", f"The rows fill {sheets} sheets, as Excel allows {MOST_ROWS:,} on each."
-    yield "trial", summary.metadata.id
-    yield "reproduce", summary.reproduce
+    yield from (("trial", summary.metadata.id), ("reproduce", summary.reproduce))

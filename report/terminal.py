@@ -15,7 +15,7 @@ from .page import Block, Format, Notes, Page, Paragraph, Table
 
 _PROSE_WIDTH = 100
 _GLANCE_WIDTH = 120
-_STYLES = {"": "", "quiet": "dim", "strong": "bold"}
+_STYLES = {"": "", "quiet": "dim", "strong": "bold", "warning": "yellow", "alarm": "bold red"}
 # The gaps between lines of progress grow from the first to the longest.
 FIRST_SECONDS = 2
 LONGEST_SECONDS = 60
@@ -23,7 +23,7 @@ LONGEST_SECONDS = 60
 
 def print_page(page: Page, console: Console | None = None) -> None:
     console = console or Console()
-    stamp = Text(page.stamp, "bold green" if page.verified else "bold red")
+    stamp = Text(page.summary.stamp, "bold green" if page.summary.verified else "bold red")
     if page.failures:
         stamp.append(f" · {w.printable(page.failures)}", "yellow")
     console.print(stamp, soft_wrap=True)
@@ -32,13 +32,13 @@ def print_page(page: Page, console: Console | None = None) -> None:
     if page.setting:
         say(console, page.setting, "dim")
     console.print()
-    say(console, page.verdict, "bold")
-    for line in w.failed_gates(page.gates):
+    say(console, page.summary.verdict, "bold")
+    for line in page.failed_gates:
         # On one line, so that the command in it can be copied.
         console.print(Text(w.printable(line), "red"), soft_wrap=True)
     for section in page.sections_in(Format.TERMINAL):
-        _print_blocks(console, section.text_blocks())
-    if page.closing_notes or page.warnings:
+        print_blocks(console, section.text_blocks())
+    if page.closing_notes or page.warning_lines:
         console.print()
     for note in page.closing_notes:
         say(console, note, "dim")
@@ -50,33 +50,29 @@ def print_page(page: Page, console: Console | None = None) -> None:
 
 def glance_text(page: Page) -> str:
     """The page in brief, for `print`."""
-    console = _text_console(text := io.StringIO(), _GLANCE_WIDTH)
-    for line in (page.stamp_line, page.setting, page.verdict):
-        say(console, line)
-    _print_blocks(console, page.tables_in(Format.GLANCE))
-    console.print()
-    for note in page.glance_notes:
-        say(console, note)
-    return text.getvalue().rstrip()
+    opening = Notes([page.stamp_line, page.setting, page.summary.verdict])
+    blocks: list[Block] = [opening, *page.tables_in(Format.GLANCE), Notes(page.glance_notes)]
+    return _plain_text(blocks, _GLANCE_WIDTH)
 
 
 def log_text(page: Page, width: int) -> str:
     """The tables that say how the trial came out, for a log."""
-    console = _text_console(text := io.StringIO(), width)
-    _print_blocks(console, page.tables_in(Format.LOG))
+    return _plain_text(page.tables_in(Format.LOG), width)
+
+
+def _plain_text(blocks: Iterable[Block], width: int) -> str:
+    text = io.StringIO()
+    # In a notebook, rich would display the text and not write it.
+    print_blocks(Console(file=text, width=width, color_system=None, force_jupyter=False), blocks)
     return text.getvalue().strip()
 
 
-def _text_console(text: io.StringIO, width: int) -> Console:
-    """A console that writes plain text there, also in a notebook, where rich would display it."""
-    return Console(file=text, width=width, color_system=None, force_jupyter=False)
-
-
-def _print_blocks(console: Console, blocks: Iterable[Block]) -> None:
-    """A blank line sets text apart from the table or section before it."""
+def print_blocks(console: Console, blocks: Iterable[Block]) -> None:
+    """A blank line sets text apart from the table or section before it, and so does a heading."""
     set_apart = True
     for block in blocks:
-        if set_apart and isinstance(block, Paragraph | Notes):
+        is_heading = isinstance(block, Paragraph) and block.style in ("strong", "alarm")
+        if is_heading or (set_apart and isinstance(block, Paragraph | Notes)):
             console.print()
         match block:
             case Table(folded=False):
@@ -113,7 +109,7 @@ def print_grid(console: Console, grid: Table) -> None:
             for row in table
         ]
         console.print(Text("\n" * bool(part) + lines[0], "dim"), soft_wrap=True)
-        console.print(Text("\n".join(lines[1:])), soft_wrap=True)
+        console.print(Text(w.in_reading_order("\n".join(lines[1:]))), soft_wrap=True)
 
 
 def _split(widths: Sequence[int], keys: int, gap: int, room: int) -> Iterator[list[int]]:
@@ -137,7 +133,7 @@ def _pad(cell: str, width: int, left: bool) -> str:
 def say(console: Console, text: str, style: str = "") -> None:
     width = min(console.width, _PROSE_WIDTH)
     lines = textwrap.fill(w.printable(text), width, break_long_words=False, break_on_hyphens=False)
-    console.print(Text(lines, style), soft_wrap=True)
+    console.print(Text(w.in_reading_order(lines), style), soft_wrap=True)
 
 
 class ProgressLines:

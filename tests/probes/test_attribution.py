@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.stats import permutation_test
 
-from memtrial.probes.attribution import Attribution
 from memtrial.probes.fact_files import read_corpus
 from memtrial.probes.fact_records import Fact
+from memtrial.probes.fact_watch import Attribution
 from memtrial.scoring.estimates import sign_flip_p
 
 

@@ -4,10 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 import resvg_py
-from typer import Exit
 
 from memtrial import open_trial
-from memtrial.cli.result_commands import report
+from memtrial.cli.result_commands import save_and_print
 from memtrial.core.errors import InputError
 from memtrial.report.html import as_picture
 from tests.report.pages import LABELS, MARKUP, crowded_trial, hostile_trial
@@ -15,8 +14,8 @@ from tests.trials import build_trial
 
 
 def draw(folder, name):
-    with pytest.raises(Exit):
-        report(folder, dashboard=Path(name))
+    trial = open_trial(folder)
+    save_and_print(trial, trial.summary(), "terminal", Path(name))
     return Path(name).read_bytes()
 
 

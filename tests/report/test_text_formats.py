@@ -13,6 +13,7 @@ from rich.console import Console
 from memtrial import open_trial
 from memtrial.report import wording
 from memtrial.report.benchmark_page import benchmark_page
+from memtrial.report.benchmark_tables import Scores
 from memtrial.report.markdown import artifacts, escape, render_markdown
 from memtrial.report.row_export import write_csv
 from memtrial.report.terminal import print_page
@@ -53,12 +54,12 @@ def test_names_stay_text_in_the_terminal_markdown_and_artifacts(tmp_path):
     tables = artifacts(benchmark_page(summary))
     assert tables["leaderboard"][0]["system"] == escape(MARKED_UP)
     assert tables["coverage"][0]["scored"] == "20"
-    assert wording.Scores(summary).text(summary.leaderboard[0], "score", "adversarial") == "n/a"
+    assert Scores(summary).text(summary.leaderboard[0], "score", "adversarial") == "n/a"
 
 
 def test_a_field_that_a_remedy_names_is_code_in_the_artifact(tmp_path):
     summary = open_trial(build_trial(tmp_path, {"a": 1}, conversations=1, questions=1)).summary()
-    page = replace(benchmark_page(summary), verdict="Run it with `retry_failed` on, not `<b>`.")
+    page = replace(benchmark_page(summary), setting="Run it with `retry_failed` on, not `<b>`.")
     shown = MARKDOWN.render(artifacts(page)["report"])
     assert "with <code>retry_failed</code> on, not `&lt;b&gt;`." in shown
 
