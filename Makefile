@@ -9,7 +9,7 @@ INSTALL = "$(BIN)/uv" pip install -q -p .venv $(addprefix --default-index ,$(IND
 # mypy and import-linter need the package's folder to be called memtrial.
 LINKED = d=$$(mktemp -d) && trap 'rm -r "$$d"' EXIT && ln -s "$(CURDIR)" "$$d/memtrial" && cd "$$d"
 
-.PHONY: demo test test-slow test-long services lint types imports check lock
+.PHONY: demo test test-slow test-long test-install services lint types imports check lock
 
 demo: .venv/core
 	"$(BIN)/memtrial" run
@@ -22,6 +22,9 @@ test-slow: services
 
 test-long: services
 	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile -m long
+
+test-install: .venv/bin/uv
+	bash tests/install.sh
 
 # All that the slow tests need, since no test may download.
 services: .venv/installed
