@@ -1,13 +1,16 @@
 """The rows of a results folder. Each class is the schema of one kind of file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal, Self
 
 from .records import AnswerType, Question
 
 StageName = Literal["ingest", "retrieve", "answer", "judge", "visibility", "rank", "probe"]
 ErrorType = Literal["ingest_failed", "retrieval_failed", "answer_failed", "timeout", "system_error"]
+# By field of a question: its column, which is mostly named alike.
+_RENAMED = {"id": "question_id", "text": "question", "evidence": "evidence_ids"}
+_COLUMNS = {each.name: _RENAMED.get(each.name, each.name) for each in fields(Question)}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -45,26 +48,16 @@ class QuestionRow:
     person: str | None = None
     length: int | None = None
 
+    @classmethod
+    def of(cls, question: Question, **others: Any) -> Self:
+        """`others` are the columns that a question does not have."""
+        own = {column: getattr(question, name) for name, column in _COLUMNS.items()}
+        return cls(**{k: list(v) if isinstance(v, tuple) else v for k, v in own.items()} | others)
+
     def as_question(self) -> Question:
-        return Question(
-            id=self.question_id,
-            text=self.question,
-            reference=self.reference,
-            category=self.category,
-            evidence=tuple(self.evidence_ids),
-            date=self.date,
-            unanswerable=self.unanswerable,
-            alternatives=tuple(self.alternatives),
-            choices=tuple(self.choices),
-            rubric=tuple(self.rubric),
-            after=self.after,
-            is_list=self.is_list,
-            superseded=tuple(self.superseded),
-            forgotten=tuple(self.forgotten),
-            outdated_values=tuple(self.outdated_values),
-            graded_as=self.graded_as,
-            forgetting_checks=tuple(self.forgetting_checks),
-        )
+        own = {name: getattr(self, column) for name, column in _COLUMNS.items()}
+        own |= {name: tuple(value) for name, value in own.items() if isinstance(value, list)}
+        return Question(**own)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -236,6 +236,11 @@ class Checklist:
             return row.question_id not in self.not_asked(tier)
         return bool(row.error_type and self.retry_failed)
 
+    def is_asked_again(self, row: AnswerRow) -> bool:
+        """An overflow is the system's own failure, which stands until the user asks."""
+        is_retried = row.error_type == "system_error" and self.retry_failed
+        return is_retried or row.error_type == "answer_failed"
+
     def _unread(self, tier: Unit, stamp: Stamp | None) -> list[QuestionRow]:
         spec = self.metadata.spec
         if not (stamp and stamp.failed and spec.tool_calls_of(spec.system(tier.system))):
@@ -278,10 +283,8 @@ class Checklist:
         if not (not_asked or self.retry_failed):
             return stamp.failed > 0
         if stage == "answer":
-            # An overflow is the system's own failure, which stands until the user asks.
-            redone = ("answer_failed", "system_error") if self.retry_failed else ("answer_failed",)
             answers = self.rows(stage, unit, AnswerRow)
-            return any(a.error_type in redone and a.question_id not in not_asked for a in answers)
+            return any(self.is_asked_again(a) and a.question_id not in not_asked for a in answers)
         own = self.own_verdicts(unit)
         return any(
             (row.metric, row.score) != (OWN_VERDICT, own[row.question_id].score)

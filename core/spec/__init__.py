@@ -1,6 +1,9 @@
 """The spec: one validated object holding everything that can change a result."""
 
-from typing import Annotated, Literal
+# Its parts are imported from here too.
+# ruff: noqa: F401
+# mypy: implicit-reexport
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -18,6 +21,7 @@ from .parts import (
     Price,
     TieredPrice,
     Workload,
+    key,
 )
 from .system_spec import (
     IN_PYTHON,
@@ -29,43 +33,12 @@ from .system_spec import (
     name_of_class,
 )
 
-__all__ = [
-    "DEFAULT_SYSTEMS",
-    "FINISHING_FIELDS",
-    "FREE_FIELDS",
-    "IN_PYTHON",
-    "OWN_VERDICT",
-    "PROVIDERS",
-    "PROVIDER_NAME",
-    "SWEEP_FIELDS",
-    "Checked",
-    "Count",
-    "Fees",
-    "IngestUnit",
-    "Limits",
-    "ListPrice",
-    "ModelSpec",
-    "OneOrMany",
-    "OwnVerdict",
-    "Patience",
-    "Price",
-    "Roles",
-    "Spec",
-    "StoreLayout",
-    "SystemSpec",
-    "TieredPrice",
-    "Workload",
-    "name_of_class",
-]
-
 DEFAULT_SYSTEMS = ("none", "window", "bm25", "bm25-context", "oracle")
 # These move no score, so they may change when a trial is resumed.
 FREE_FIELDS = (
-    *("concurrency", "ingest_concurrency", "max_cost", "prices"),
-    *("keep_stores", "dask", "patience"),
+    *("concurrency", "ingest_concurrency", "max_cost", "prices", "keep_stores", "dask", "patience"),
     *("tokens_per_minute", "requests_per_minute", "limits", "batch", "workload", "fees"),
 )
-
 # The ways to finish a trial that a judge or a reader cannot. A folder keeps them once they are set.
 FINISHING_FIELDS = ("fallback_judge", "verdicts", "set_aside")
 # The `metric` of a row that the user has judged.
@@ -92,41 +65,48 @@ class OwnVerdict(Checked):
 
 
 class Spec(Checked):
-    dataset: str = Field("demo", min_length=1)
-    systems: OneOrMany[SystemSpec] = Field(
-        tuple(SystemSpec(name=name) for name in DEFAULT_SYSTEMS), min_length=1
-    )
-    budgets: OneOrMany[int | Literal["vendor"]] = Field((2048,), min_length=1)
-    runs: Annotated[Count, Field(le=1000)] = 1
-    limit: Count | None = None
-    offset: int = Field(0, ge=0, lt=2**31)
-    questions: Count | None = None
-    categories: OneOrMany[str] = ()
-    seed: int = 0
-    reader: ModelSpec | None = None
-    judge: ModelSpec | None = None
-    panel: OneOrMany[ModelSpec] = ()
-    protocol: str | None = None
-    metrics: dict[str, str] = {}
-    prompts: dict[str, str] = {}
-    until_settled: bool = False
-    margin: float = Field(0.03, gt=0, lt=1)
-    tools: bool = False
-    max_tool_calls: Annotated[Count, Field(le=1000)] = 8
+    """What the user asked for. `rescore` writes the last three fields, and a user the others."""
 
-    concurrency: Annotated[Count, Field(le=4096)] = 16
-    ingest_concurrency: Annotated[Count, Field(le=256)] = 4
-    max_cost: float | None = Field(None, ge=0)
-    prices: dict[str, Price] = {}
-    keep_stores: bool = False
-    dask: str | None = None
-    patience: Patience = Patience()
-    tokens_per_minute: Count | None = None
-    requests_per_minute: Count | None = None
-    limits: dict[str, Limits] = {}
-    batch: bool = False
-    workload: Workload | None = None
-    fees: dict[str, Fees] = {}
+    dataset: str = key("demo", "A dataset's name, or its file or folder.", min_length=1)
+    systems: OneOrMany[SystemSpec] = key(
+        tuple(SystemSpec(name=name) for name in DEFAULT_SYSTEMS),
+        "The systems, each as a name such as bm25, file.py:Class or package.module:Class.",
+        min_length=1,
+    )
+    budgets: OneOrMany[int | Literal["vendor"]] = key(
+        (2048,), 'The most tokens of context for a question, or "vendor": as shipped.', min_length=1
+    )
+    runs: Count = key(1, "Independent passes: 1 gives a direction, 10 is for publication.", le=1000)
+    limit: Count | None = key(None, "Use only this many conversations.")
+    offset: int = key(0, "Skip this many conversations first.", ge=0, lt=2**31)
+    questions: Count | None = key(None, "Questions per conversation, stratified by category.")
+    categories: OneOrMany[str] = key((), "Use only the questions of these categories or roll-ups.")
+    seed: int = key(0, "Chooses the sample of questions, and the order for until_settled.")
+    reader: ModelSpec | None = key(None, "The model that answers, as PROVIDER:MODEL.")
+    judge: ModelSpec | None = key(None, "The model that grades, as PROVIDER:MODEL.")
+    panel: OneOrMany[ModelSpec] = key((), "Further judges, which vote with the first.")
+    protocol: str | None = key(None, "How answers are asked for and graded, such as strict.")
+    metrics: dict[str, str] = key({}, "By category, a grader in place of the protocol's.")
+    prompts: dict[str, str] = key({}, "By name, a prompt of your own: its text, or {file: PATH}.")
+    until_settled: bool = key(False, "Add conversations only until the ranking is settled.")
+    margin: float = key(0.03, "A difference too small for until_settled to go on for.", gt=0, lt=1)
+    tools: bool = key(False, "Let the reader search by itself, as an agent does.")
+    max_tool_calls: Count = key(8, "The most tool calls for a question.", le=1000)
+
+    concurrency: Count = key(16, "The most model calls in flight to each provider.", le=4096)
+    ingest_concurrency: Count = key(4, "How many conversations a system works on at once.", le=256)
+    max_cost: float | None = key(None, "Stop once this many US dollars are spent.", ge=0)
+    prices: dict[str, Price] = key({}, "By model, a price in place of its list price.")
+    keep_stores: bool = key(False, "Keep the stores after the trial, until memtrial clean.")
+    dask: str | None = key(None, 'Run the tasks on Dask: a scheduler\'s address, or "local".')
+    patience: Patience = key(Patience(), "How long a call may take, and how often it is tried.")
+    tokens_per_minute: Count | None = key(None, "The account's token limit, for each provider.")
+    requests_per_minute: Count | None = key(None, "The account's request limit, for each provider.")
+    limits: dict[str, Limits] = key({}, "By provider, a concurrency and rate limits of its own.")
+    batch: bool = key(False, "Use the provider's batch API: half the price, but it may take a day.")
+    workload: Workload | None = key(None, "The month in production to recommend a system for.")
+    fees: dict[str, Fees] = key({}, "By label, what a hosted system charges.")
+
     fallback_judge: ModelSpec | None = None
     verdicts: tuple[OwnVerdict, ...] = ()
     set_aside: OneOrMany[str] = ()
@@ -160,6 +140,11 @@ class Spec(Checked):
             if by_label.setdefault(system.label, system) != system:
                 raise ValueError(f'two systems are labelled "{system.label}". Give each a label')
         return tuple(by_label.values())
+
+    @property
+    def keys_set(self) -> dict[str, Any]:
+        """The keys that were given, with their values."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
 
     @property
     def judges(self) -> list[ModelSpec]:

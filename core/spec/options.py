@@ -7,6 +7,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from . import Spec
+
 T = TypeVar("T")
 REQUIRED = inspect.Parameter.empty
 
@@ -30,45 +32,34 @@ Parameters = Mapping[str, Parameter]
 _MODEL = "PROVIDER:MODEL"
 _OUTPUT = ("-o", "--output")
 
-# The keys of a spec that a command or a form can set.
-OPTIONS = {
-    "dataset": Parameter(str, "NAME|FILE", "A dataset's name or file. Default: demo."),
-    "systems": Parameter(
-        list[str],
-        "SYSTEM",
-        "A name such as bm25, file.py:Class or package.module:Class.",
-        ("-s", "--system"),
-    ),
-    "budgets": Parameter(
-        list[int | Literal["vendor"]],
-        "N|vendor",
-        'A context size in tokens, or "vendor" for as shipped. Default: 2048.',
-        ("--budget",),
-    ),
-    "runs": Parameter(int, "N", "Independent passes: 1 is directional, 10 is for publication."),
-    "limit": Parameter(int, "N", "Use only this many conversations."),
-    "offset": Parameter(int, "N", "Skip this many conversations."),
-    "questions": Parameter(int, "N", "Questions per conversation, stratified by category."),
-    "categories": Parameter(list[str], "C", "Use only this category.", ("--category",)),
-    "reader": Parameter(str, _MODEL, "The model that answers, as PROVIDER:MODEL."),
-    "judge": Parameter(str, _MODEL, "The model that grades, as PROVIDER:MODEL."),
-    "protocol": Parameter(str, "P", "How answers are asked for and graded, such as strict."),
-    "concurrency": Parameter(int, "N", "The most calls in flight per provider. Default: 16."),
-    "max_cost": Parameter(float, "USD", "Stop once this many US dollars are spent."),
-    "dask": Parameter(str, "ADDRESS|local", "Run the tasks on a Dask scheduler, or locally."),
-    "tokens_per_minute": Parameter(int, "N", "The account's token limit, for each provider."),
-    "requests_per_minute": Parameter(int, "N", "The account's request limit, for each provider."),
-    "batch": Parameter(
-        bool, "", "Use the provider's batch API: half the price, but it may take a day."
-    ),
-    "until_settled": Parameter(bool, "", "Add conversations only until the ranking is settled."),
-    "margin": Parameter(
-        float, "X", "A difference that is too small to go on for until settled. Default: 0.03."
-    ),
-    "panel": Parameter(list[str], _MODEL, "A further judge. The majority decides."),
-    "tools": Parameter(bool, "", "Let the reader search by itself, as an agent does."),
-    "max_tool_calls": Parameter(int, "N", "The most tool calls for a question. Default: 8."),
+# The keys of a spec that a command or a form can set: the type, the metavar and any flags.
+_KEYS: dict[str, tuple[Any, ...]] = {
+    "dataset": (str, "NAME|FILE"),
+    "systems": (list[str], "SYSTEM", "-s", "--system"),
+    "budgets": (list[int | Literal["vendor"]], "N|vendor", "--budget"),
+    **dict.fromkeys(("runs", "limit", "offset", "questions"), (int, "N")),
+    "categories": (list[str], "C", "--category"),
+    **dict.fromkeys(("reader", "judge"), (str, _MODEL)),
+    "panel": (list[str], _MODEL),
+    "protocol": (str, "P"),
+    "max_cost": (float, "USD"),
+    "dask": (str, "ADDRESS|local"),
+    **dict.fromkeys(("concurrency", "tokens_per_minute", "requests_per_minute"), (int, "N")),
+    **dict.fromkeys(("batch", "until_settled", "tools"), (bool, "")),
+    "margin": (float, "X"),
+    "max_tool_calls": (int, "N"),
 }
+
+
+def _of_key(name: str, kind: Any, metavar: str, *flags: str) -> Parameter:
+    """Its help is its description in the spec, and its default."""
+    field = Spec.model_fields[name]
+    default = field.default[0] if name == "budgets" else field.default
+    shown = f" Default: {default}." if default and isinstance(default, str | int | float) else ""
+    return Parameter(kind, metavar, f"{field.description}{shown}", flags)
+
+
+OPTIONS = {name: _of_key(name, *how) for name, how in _KEYS.items()}
 
 
 def of_spec(*names: str) -> dict[str, Parameter]:

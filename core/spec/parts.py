@@ -28,11 +28,16 @@ def _not_bool(value: object) -> object:
 
 
 def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | int | dict | type) else value
+    return [value] if isinstance(value, str | int | dict | type | BaseModel) else value
 
 
 Count = Annotated[int, BeforeValidator(_not_bool), Field(ge=1, lt=2**31)]
 OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+
+
+def key(default: Any, description: str, **bounds: Any) -> Any:
+    """A field that a user may write. `--help`, the forms and the manual show its description."""
+    return Field(default, description=description, **bounds)
 
 
 class Checked(BaseModel):
@@ -46,11 +51,11 @@ class Checked(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, value: Any) -> Any:
         value = cls.from_text(value) if isinstance(value, str) else value
-        for key in value if isinstance(value, dict) else ():
-            if key not in cls.model_fields:
+        for name in value if isinstance(value, dict) else ():
+            if name not in cls.model_fields:
                 known = f" Known keys: {', '.join(cls.model_fields) or 'none'}."
-                hint = suggest(str(key), cls.model_fields) or known
-                raise ValueError(f'unknown key "{key}".{hint}')
+                hint = suggest(str(name), cls.model_fields) or known
+                raise ValueError(f'unknown key "{name}".{hint}')
         return value
 
     @classmethod
@@ -78,11 +83,11 @@ PROVIDER_NAME = re.compile(r"[a-z][a-z0-9_-]+")
 class ModelSpec(Checked):
     """A reader or a judge. A setting left at None is not sent, unless the protocol sets it."""
 
-    model: str
-    temperature: float | None = Field(None, ge=0)
-    max_tokens: Count | None = None
-    reasoning_effort: str | None = None
-    seed: int | None = None
+    model: str = key(..., "The provider and the model's name there, as PROVIDER:MODEL.")
+    temperature: float | None = key(None, "The sampling temperature.", ge=0)
+    max_tokens: Count | None = key(None, "The token cap of each reply, with any reasoning.")
+    reasoning_effort: str | None = key(None, "How much the model reasons, such as none or high.")
+    seed: int | None = key(None, "The sampling seed, for a provider that takes one.")
 
     @classmethod
     def from_text(cls, text: str) -> object:
@@ -116,10 +121,10 @@ class ModelSpec(Checked):
 class Price(Checked):
     """US dollars per million tokens."""
 
-    input: float = Field(ge=0)
-    output: float = Field(0, ge=0)
-    cached_input: float | None = Field(None, ge=0)
-    cache_write: float | None = Field(None, ge=0)
+    input: float = key(..., "The price of input tokens.", ge=0)
+    output: float = key(0, "The price of output tokens.", ge=0)
+    cached_input: float | None = key(None, "The price of input that is read from the cache.", ge=0)
+    cache_write: float | None = key(None, "The price of input that is written to the cache.", ge=0)
 
 
 class TieredPrice(Price):
@@ -137,45 +142,45 @@ class ListPrice(TieredPrice):
 class Limits(Checked):
     """What an account may send to one provider."""
 
-    tokens_per_minute: Count | None = None
-    requests_per_minute: Count | None = None
-    concurrency: Annotated[Count, Field(le=4096)] | None = None
+    tokens_per_minute: Count | None = key(None, "The account's token limit there.")
+    requests_per_minute: Count | None = key(None, "The account's request limit there.")
+    concurrency: Count | None = key(None, "The most calls in flight to it.", le=4096)
 
 
 class Workload(Checked):
     """A month in production: its conversations, the questions about each, and what it must meet."""
 
-    conversations: Count
-    questions: float = Field(gt=0)
-    # Seconds, for the 95th percentile of the searches.
-    max_latency: float | None = Field(None, gt=0)
-    max_monthly: float | None = Field(None, ge=0)
-    # The tokens of one conversation, for a trial that has several lengths.
-    length: Count | None = None
+    conversations: Count = key(..., "New conversations in a month.")
+    questions: float = key(..., "Questions about each conversation.", gt=0)
+    max_latency: float | None = key(None, "The most seconds that 95% of searches may take.", gt=0)
+    max_monthly: float | None = key(None, "The most US dollars that a month may cost.", ge=0)
+    length: Count | None = key(None, "A conversation's tokens, if the trial has several lengths.")
 
 
 class Fees(Checked):
-    """What a hosted system charges, in US dollars."""
+    """What a hosted system charges."""
 
-    per_month: float = Field(0, ge=0)
-    per_conversation: float = Field(0, ge=0)
-    per_question: float = Field(0, ge=0)
+    per_month: float = key(0, "US dollars for each month.", ge=0)
+    per_conversation: float = key(0, "US dollars for each conversation that is stored.", ge=0)
+    per_question: float = key(0, "US dollars for each question.", ge=0)
 
 
 class Patience(Checked):
-    """How long a call may take and how often it is tried. Times are in seconds."""
+    """How long a call may take and how often it is tried."""
 
-    attempts: Count = 5
-    first_wait: float = Field(0.5, ge=0)
-    # None: 90, and more for a model that turns out to be slow.
-    model_timeout: float | None = Field(None, gt=0)
-    search_timeout: float = Field(60, gt=0)
-    # None: what the adapter asks for.
-    add_timeout: float | None = Field(None, gt=0)
-    settle_timeout: float = Field(3600, gt=0)
-    recall_timeout: float = Field(30, ge=0)
-    outage_timeout: float | None = Field(None, ge=0)
-    answer_timeout: float = Field(300, gt=0)
+    attempts: Count = key(5, "The tries of a call, or twice as many if it is told when to retry.")
+    first_wait: float = key(0.5, "Seconds to wait after a failure, doubled for each further.", ge=0)
+    model_timeout: float | None = key(
+        None, "Seconds for a model's reply: by default 90, and more for a slow model.", gt=0
+    )
+    search_timeout: float = key(60, "Seconds for a search.", gt=0)
+    add_timeout: float | None = key(None, "Seconds for a write: by default the adapter's.", gt=0)
+    settle_timeout: float = key(3600, "Seconds for background work after the last write.", gt=0)
+    recall_timeout: float = key(30, "Seconds for a write or deletion to show in a probe.", ge=0)
+    outage_timeout: float | None = key(
+        None, "Seconds to wait out an outage: by default 600 first waits, or 0 with one try.", ge=0
+    )
+    answer_timeout: float = key(300, "Seconds for a system's own answer.", gt=0)
 
     @property
     def model_seconds(self) -> float:
@@ -184,7 +189,6 @@ class Patience(Checked):
 
     @property
     def outage_seconds(self) -> float:
-        """How long an outage is waited out. Unless set, it follows the retries: 300 by default."""
         if self.outage_timeout is not None:
             return self.outage_timeout
         return 600 * self.first_wait if self.attempts > 1 else 0

@@ -1,23 +1,18 @@
 """A system's entry in a spec: its knobs, its traits, and the entries that its sweep stands for."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import (
-    Field,
-    JsonValue,
-    ModelWrapValidatorHandler,
-    model_validator,
-)
+from pydantic import JsonValue, ModelWrapValidatorHandler, model_validator
 
-from ..errors import InputError, suggest
+from ..errors import suggest
 from ..rows import StageName
-from .parts import Checked, Count
+from .parts import Checked, Count, key
 
 Roles = Literal["first-is-user", "second-is-user", "all-user"]
 IngestUnit = Literal["turn", "pair", "session"]
@@ -60,6 +55,7 @@ class Traits:
 
 # The name in a spec of answers or contexts that were made elsewhere.
 IMPORTED = "imported"
+# They go by a system's registered name, so no adapter file can ask for the evidence.
 _TRAITS = {
     "none": Traits("has no context", takes_budget=False, delivers="nothing"),
     "closed-book": Traits(
@@ -75,13 +71,8 @@ _TRAITS = {
     "window": Traits(ignores_query=True),
     IMPORTED: Traits(takes_budget=False, imported=True),
 }
-ORDINARY = Traits()
-OWN_READER = Traits(takes_budget=False, delivers="answers")
-
-
-def traits_of(name: str) -> Traits:
-    """They go by a system's registered name, so no adapter file can ask for the evidence."""
-    return _TRAITS.get(name, ORDINARY)
+_ORDINARY = Traits()
+_OWN_READER = Traits(takes_budget=False, delivers="answers")
 
 
 def name_of_class(system: type, namesakes: int = 0) -> str:
@@ -92,23 +83,19 @@ def name_of_class(system: type, namesakes: int = 0) -> str:
 class SystemSpec(Checked):
     """A system and how it is used. A knob left at None takes the adapter's recommendation."""
 
-    name: str = Field(min_length=1)
-    label: str = Field("", max_length=200)
-    options: dict[str, JsonValue] = {}
-    roles: Roles | None = None
-    unit: IngestUnit | None = None
-    stores: StoreLayout | None = None
-    top_k: Count | None = None
-    rerank: str | None = None
-    # Whether its `answer` is asked, in place of its `search` and the trial's reader.
-    own_reader: bool | None = None
-    # Whether the reader searches it by itself. None leaves that to the trial.
-    tools: bool | None = None
-    # Whether the reader's model fills its stores, with the system's writing tools.
-    model_writes: bool | None = None
-    # Values to try, by knob or `options.NAME`. A spec holds an entry for each combination instead,
-    # with this one's label as `sweep_of` and the combination as `swept`.
-    sweep: dict[str, list[JsonValue]] = {}
+    name: str = key(..., "A system's name, file.py:Class or package.module:Class.", min_length=1)
+    label: str = key("", "Its name in the results: by default the adapter's.", max_length=200)
+    options: dict[str, JsonValue] = key({}, "The adapter's own settings.")
+    roles: Roles | None = key(None, "Which of the speakers is sent as the user.")
+    unit: IngestUnit | None = key(None, "How much of a conversation goes into each write.")
+    stores: StoreLayout | None = key(None, "One store for a conversation, or one for each speaker.")
+    top_k: Count | None = key(None, "The most memories to return: by default a budget's worth.")
+    rerank: str | None = key(None, "A cross-encoder that reorders the memories.")
+    own_reader: bool | None = key(None, "Whether it answers by itself, in place of the reader.")
+    tools: bool | None = key(None, "Whether the reader searches it: by default as in the trial.")
+    model_writes: bool | None = key(None, "Whether the reader's model writes it, with its tools.")
+    sweep: dict[str, list[JsonValue]] = key({}, "By key or options.NAME, the values to try.")
+    # A spec holds an entry for each combination of a sweep, with the sweep's label and the values.
     sweep_of: str | None = None
     swept: dict[str, JsonValue] = {}
     # Set by `import` and `rescore`: what was made elsewhere and is never computed here.
@@ -143,7 +130,7 @@ class SystemSpec(Checked):
 
     @property
     def traits(self) -> Traits:
-        return OWN_READER if self.own_reader else traits_of(self.name)
+        return _OWN_READER if self.own_reader else _TRAITS.get(self.name, _ORDINARY)
 
     @property
     def is_written_by_model(self) -> bool:
@@ -157,44 +144,37 @@ class SystemSpec(Checked):
         return {name: value for name, value in fields.items() if (name, value) not in _AS_IF_UNSET}
 
     def entries(self) -> "list[SystemSpec]":
-        """Itself, or those that its sweep stands for."""
+        """Itself, or one for each combination of its sweep, with a label that names the values."""
         if not self.sweep:
             return [self]
-        fields = self.model_dump(exclude_unset=True, exclude={"sweep"}) | {"label": self.label}
-        fields["name"] = self.system_class or self.name
-        try:
-            return [self.parse(each, each["label"]) for each in expand(fields, self.sweep)]
-        except InputError as error:
-            raise ValueError(str(error)) from None
+        _check_sweep(self.sweep)
+        entries = []
+        for values in product(*self.sweep.values()):
+            swept = dict(zip(self.sweep, values, strict=True))
+            fields = self.model_dump(exclude_unset=True, exclude={"sweep"})
+            for name, value in swept.items():
+                fields = _with(fields, name.split("."), value)
+            label = f"{self.label} {setting_names(swept)}"
+            fields |= {"label": label, "sweep_of": self.label, "swept": swept}
+            entries.append(self.parse(fields | {"name": self._class or self.name}, label))
+        return entries
 
     @property
     def stages_elsewhere(self) -> tuple[StageName, ...]:
         """The stages whose rows were imported or copied, and are never made in this trial."""
-        if self.given is None:
-            return ()
-        return (
-            ("ingest", "retrieve") if self.given == "contexts" else ("ingest", "retrieve", "answer")
-        )
+        searched: tuple[StageName, ...] = ("ingest", "retrieve") if self.given else ()
+        return (*searched, "answer") if self.given in ("answers", "scores") else searched
 
 
-def expand(
-    entry: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]]
-) -> Iterator[dict[str, Any]]:
-    """An entry's fields for each combination of the values, with a label that names them."""
-    for key, values in sweep.items():
-        if key not in KNOBS and not (key.startswith(OPTION) and all(key.split("."))):
-            hint = f'{suggest(key, KNOBS)} For an option of the adapter, write "{OPTION}{key}".'
-            raise ValueError(f'sweep: "{key}" can\'t be swept.{hint}')
+def _check_sweep(sweep: Mapping[str, Sequence[object]]) -> None:
+    for name, values in sweep.items():
+        if name not in KNOBS and not (name.startswith(OPTION) and all(name.split("."))):
+            hint = f'{suggest(name, KNOBS)} For an option of the adapter, write "{OPTION}{name}".'
+            raise ValueError(f'sweep: "{name}" can\'t be swept.{hint}')
         if not values:
-            raise ValueError(f"sweep: {key} has no values")
+            raise ValueError(f"sweep: {name} has no values")
     if (size := prod(map(len, sweep.values()))) > MOST_ENTRIES:
         raise ValueError(f"sweep: {size:,} combinations are more than the limit of {MOST_ENTRIES}")
-    for values in product(*sweep.values()):
-        swept, fields = dict(zip(sweep, values, strict=True)), dict(entry)
-        for key, value in swept.items():
-            fields = _with(fields, key.split("."), value)
-        label = f"{entry['label']} {setting_names(swept)}"
-        yield fields | {"label": label, "sweep_of": entry["label"], "swept": swept}
 
 
 def setting_names(swept: Mapping[str, object]) -> str:

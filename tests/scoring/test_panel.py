@@ -74,7 +74,7 @@ def test_the_majority_decides_and_each_judges_own_ranking_is_shown(model_server,
 
 def test_an_even_panel_gives_its_mean_also_in_a_replay():
     work(**SPEC)
-    with pytest.raises(InputError, match="A new panel would change"):
+    with pytest.raises(InputError, match="panel or protocol would change"):
         rescore({"panel": PANEL[1:]})
     summary = rescore({"panel": PANEL[1:]}, Path("new"))
     assert scores("new") == {("c1", 1), ("c2", 0.5)} and summary.panel.split == 6

@@ -19,7 +19,7 @@ from memtrial.tasks.steps import run_inline
 from memtrial.trial.commands.plan import plan
 from memtrial.trial.commands.rescore import prepare_rescore
 from memtrial.trial.folder.folder import Folder
-from memtrial.trial.setup.entries import with_recommendations
+from memtrial.trial.setup.entries import fill_in_entries
 from memtrial.trial.setup.request import read_request
 from tests.running import (
     MODELS,
@@ -153,7 +153,8 @@ def test_an_entry_that_cannot_work_is_refused(entry, message):
 
 
 def test_it_is_not_scored_on_choices_that_it_may_not_see():
-    question = replace(Folder(work().path).questions()[0], choices=["Lyon", "Rome"])
-    spec = Spec(systems=[name := adapter(agent())])
+    metadata = work().metadata
+    question = replace(Folder(Path("t")).questions()[0], choices=["Lyon", "Rome"])
+    metadata.spec = Spec(systems=[name := adapter(agent())])
     with pytest.raises(InputError, match="choices"):
-        with_recommendations(spec, [], [question], SystemLoader([name]))
+        fill_in_entries(metadata, {}, [question], SystemLoader([name]))

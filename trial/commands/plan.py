@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import cache
 from math import ceil, inf
 from pathlib import Path
 from statistics import mean
@@ -14,13 +14,11 @@ from ...adapters.models.client import TOKEN_CAP
 from ...adapters.models.look_up import require_batches
 from ...adapters.models.pacing import limited_tokens
 from ...core.context import count_tokens
-from ...core.records import Prompt
-from ...core.rows import AnswerRow, CallRow, JudgeRow, QuestionRow, RetrieveRow, StageName
+from ...core.rows import AnswerRow, CallRow, JudgeRow, RetrieveRow, StageName
 from ...core.spec import ModelSpec, SystemSpec
 from ...core.text import plural
-from ...data.datasets import open_dataset
 from ...report.wording import duration, money
-from ...scoring.prices import FREE, PromptSizes, cost_of_call, price_of, prices_of, require_prices
+from ...scoring.prices import PromptSizes, cost_of_call, price_of, prices_of, require_prices
 from ..attempt.adapter import load_adapter
 from ..attempt.attempt import Attempt
 from ..attempt.batches import BatchRecord
@@ -32,7 +30,6 @@ from ..setup.from_trials import begun_from
 from ..setup.prepare import context_tokens, require_prompts_fit
 from ..setup.request import Request
 from ..setup.resolve import Resolved, require_current, resolve
-from ..setup.selection import select
 from ..stage import Checklist, by_system, conversations_of, stage_names
 
 # Assumed until the folder holds calls to measure.
@@ -127,51 +124,46 @@ def plan_attempt(attempt: Attempt) -> Plan:
     return _Planner(trial, (), attempt.checklist).plan()
 
 
-def _seconds(models: list[ModelPlan]) -> float:
-    """Providers work side by side, and one provider's models share its limits."""
-    busy: dict[str, float] = defaultdict(float)
-    for each in models:
-        busy[each.model.partition(":")[0]] += each.seconds
-    return max(busy.values(), default=0)
-
-
 class _Planner:
     def __init__(self, trial: Resolved, sources: Sequence[Path], checklist: Checklist) -> None:
         self._trial, self._folders = trial, [trial.folder, *map(Folder, sources)]
-        self._checklist = checklist
+        self._checklist, self._protocol = checklist, trial.protocol
         self._spec, self._prices = trial.metadata.spec_as_run, prices_of(trial.metadata)
-        self._submitted: dict[tuple[str, Unit], list[CallRow]] = defaultdict(list)
-        for request in (
-            each for batch in BatchRecord.outstanding(trial.folder) for each in batch.requests
-        ):
-            self._submitted[request.row.stage, request.unit].append(
-                replace(request.row, model=request.model.model)
-            )
-        self._sizes: dict[str, int] = {}
-        self._searched_again: dict[Unit, set[str]] = {}
-        # By stage and model: the prompts of each task.
-        self._prompts: dict[tuple[str, str], list[PromptSizes]] = defaultdict(list)
-        # The prompts that offer tools, which can't be batched.
-        self._direct: list[PromptSizes] = []
-        self._templates: dict[tuple[str, str], dict[str, int]] = {}
+        self._questions = {row.question_id: row for row in trial.questions}
+        # A store is filled as far as its last question needs.
+        by_size = sorted(trial.questions, key=lambda row: row.history_tokens or 0)
+        self._sizes = {row.conversation_id: row.history_tokens or 0 for row in by_size}
+        # By stage, tier and model: the calls that are in a batch, and so are paid for.
+        self._submitted: dict[tuple[str, Unit, str], set[Call]] = defaultdict(set)
+        for batch in BatchRecord.outstanding(trial.folder):
+            for each in batch.requests:
+                self._submitted[each.row.stage, each.unit, each.model.model].add(call_of(each.row))
+        self._searched_again: dict[Unit, set[str]] = defaultdict(set)
+        # By stage and model: the prompts of each task, and whether they go into a batch.
+        self._tasks: dict[tuple[str, str], list[tuple[PromptSizes, bool]]] = defaultdict(list)
+        self._prompt_sizes = cache(self._sizes_of_prompts)
 
     def plan(self) -> Plan:
-        trial, spec, roles = self._trial, self._spec, self._trial.protocol.roles
+        trial, spec, roles = self._trial, self._spec, self._protocol.roles
         systems = [self._ingest(system) for system in spec.systems if not system.given]
         tiers = list(self._checklist.all_tiers())
         for tier in tiers if any(roles.values()) else ():
             self._count_calls(tier)
         models = [self._model(role, model) for role, model in roles.items() if model]
         costs = [each.dollars for each in systems] + [each.dollars for each in models]
+        # Providers work side by side, and one provider's models share its limits.
+        busy: dict[str, float] = defaultdict(float)
+        for each in models:
+            busy[each.model.partition(":")[0]] += each.seconds
         return Plan(
-            conversations=len({row.conversation_id for row in trial.questions}),
+            conversations=len(self._sizes),
             questions=len(trial.questions),
             rows=sum(len(trial.groups[tier.group]) for tier in tiers),
             systems=systems,
             models=models,
             calls=sum(each.calls for each in models),
-            dollars=None if None in costs else sum(cost or 0 for cost in costs),
-            seconds=_seconds(models),
+            dollars=None if None in costs else sum(filter(None, costs)),
+            seconds=max(busy.values(), default=0),
             batch=spec.batch,
             max_cost=spec.max_cost,
             first_look=settling.looks[0] if (settling := trial.metadata.settling) else None,
@@ -186,189 +178,146 @@ class _Planner:
             for tier, rows in by_system(lacking).get(system.label, {}).items():
                 self._searched_again[tier] = {row.question_id for row in rows}
                 searches += len(rows)
+        tokens = sum(self._sizes[id] for id in conversations)
         return IngestPlan(
             system=system.label,
             stores=len(conversations),
-            tokens=sum(map(self._size, conversations)),
+            tokens=tokens,
             searches=searches,
-            dollars=self._ingest_dollars(system, conversations) if conversations else 0,
+            dollars=self._ingest_dollars(system, tokens) if conversations else 0,
         )
 
-    def _count_calls(self, unit: Unit) -> None:
-        """Assumes that no system fails from here on."""
-        checklist, protocol = self._checklist, self._trial.protocol
-        again = self._searched_again.get(unit, set())
-        reads = checklist.includes("answer", unit)
-        stages: tuple[StageName, ...] = ("answer", "judge") if reads else ("judge",)
-        if not again and all(checklist.status(stage, unit) == "done" for stage in stages):
-            return
-        contexts = {
-            row.question_id: row
-            for row in checklist.rows("retrieve", unit, RetrieveRow)
-            if row.question_id not in again
-        }
-        answers = {
-            row.question_id: row
-            for row in checklist.rows("answer", unit, AnswerRow)
-            if row.question_id not in again and not (reads and self._is_asked_again(row))
-        }
-        verdicts = checklist.rows("judge", unit, JudgeRow)
-        judged = {row.question_id for row in verdicts if row.score is not None} & answers.keys()
-        read = self._replied("answer", unit, protocol.reader)
-        replied = {
-            m: self._replied("judge", unit, m) for m in (protocol.judge, *protocol.panel) if m
-        }
-        not_asked, own_reader = checklist.not_asked(unit), self._spec.system(unit.system).own_reader
-        tool_calls = min(self._spec.tool_calls_of(self._spec.system(unit.system)), TOOL_CALLS)
-        judges = protocol.judge and self._spec.system(unit.system).given != "scores"
-        sizes: dict[tuple[StageName, str], Counter[int]] = defaultdict(Counter)
-        for question in self._trial.groups[unit.group]:
-            id = question.question_id
-            before = answers.get(id) or contexts.get(id)
-            if id in not_asked or (before and before.error_type):
-                continue
-            if protocol.reader and reads and not own_reader and id not in answers:
-                known = contexts.get(id)
-                size = known.context_tokens if known else self._context(unit, question)
-                due = self._due("answer", question, size, read)
-                if tool_calls:
-                    # Each step is sent all the results so far.
-                    due = [
-                        due[0] - size + TOOL_TOKENS + size * step // tool_calls
-                        for step in range(0 if known else tool_calls + 1)
-                        if (id, f"step {step + 1}") not in read
-                    ]
-                sizes["answer", protocol.reader.model].update(due)
-            for model in replied if judges and id not in judged else ():
-                due = self._due("judge", question, REPLY_TOKENS["answer"], replied[model])
-                sizes["judge", model.model].update(due)
-        for (stage, name), counts in sizes.items():
-            has_tools = stage == "answer" and tool_calls
-            is_cached = stage == "answer" and counts.total() > 1 and not has_tools
-            task = PromptSizes(name, counts, self._common(unit, contexts) if is_cached else 0)
-            self._prompts[stage, name] += [task] if counts else []
-            self._direct += [task] if has_tools else []
-
-    def _common(self, unit: Unit, contexts: Mapping[str, RetrieveRow]) -> int:
-        """The tokens of a context with which all the reader's prompts begin, or 0."""
-        questions, system = self._trial.groups[unit.group], self._spec.system(unit.system)
-        if system.traits.delivers == "everything":
-            is_shared = len({row.conversation_id for row in questions}) == 1
-        elif len(contexts) == len(questions):
-            is_shared = len({row.context for row in contexts.values()}) == 1
-        else:
-            histories = {(row.conversation_id, row.history_tokens) for row in questions}
-            is_shared = system.name == "window" and len(histories) == 1
-        if not is_shared:
-            return 0
-        # A prompt may put the question before the context.
-        prompts = [self._reader_prompt(row, CONTEXT_MARK).user for row in questions]
-        if len({prompt.partition(CONTEXT_MARK)[0] for prompt in prompts}) > 1:
-            return 0
-        known = [row.context_tokens for row in contexts.values()]
-        return min(known or [self._context(unit, row) for row in questions])
-
-    def _is_asked_again(self, answer: AnswerRow) -> bool:
-        overflow = answer.error_type == "system_error" and self._checklist.retry_failed
-        return overflow or answer.error_type == "answer_failed"
-
-    def _model(self, role: str, model: ModelSpec) -> ModelPlan:
-        stage: StageName = "answer" if role == "reader" else "judge"
-        earlier = self._earlier(stage)
-        tasks = self._prompts[stage, model.model]
-        calls = sum(task.counts.total() for task in tasks)
-        reply = mean(c.output_tokens or 0 for c in earlier) if earlier else REPLY_TOKENS[stage]
-        seconds = mean(call.seconds for call in earlier) if earlier else CALL_SECONDS
-        price, output = price_of(model.model, self._prices), round(calls * reply)
-        limits, batch = self._spec.limits_of(model.provider), self._spec.batch
-        tokens = sum(size * count for task in tasks for size, count in task.counts.items())
-        cap = model.max_tokens or TOKEN_CAP
-        limited = sum(
-            count * limited_tokens(model.provider, size, round(reply), cap)
-            for task in tasks
-            for size, count in task.counts.items()
-        )
-        times = (
-            ceil(calls / (limits.concurrency or 1)) * seconds,
-            60 * calls / (limits.requests_per_minute or inf),
-            60 * limited / (limits.tokens_per_minute or inf),
-        )
-        direct = set(map(id, self._direct))
-        batched = (
-            batch and id(task) not in direct and task.is_cheaper_in_a_batch(self._prices)
-            for task in tasks
-        )
-        costs = (t.cost(price or FREE, reply, b) for t, b in zip(tasks, batched, strict=True))
-        return ModelPlan(
-            role=role,
-            model=model.model,
-            calls=calls,
-            input_tokens=tokens,
-            output_tokens=output,
-            dollars=price and sum(costs) if calls else 0,
-            seconds=max(times),
-        )
-
-    def _due(
-        self, stage: StageName, row: QuestionRow, filling: int, replied: set[Call]
-    ) -> list[int]:
-        """The sizes of a question's prompts that lack a reply, with `filling` tokens put in."""
-        if (stage, row.question_id) not in self._templates:
-            self._templates[stage, row.question_id] = {
-                part: count_tokens((prompt.system or "") + prompt.user)
-                for part, prompt in self._empty_prompts(stage, row).items()
-            }
-        id, parts = row.question_id, self._templates[stage, row.question_id].items()
-        return [size + filling for part, size in parts if (id, part) not in replied]
-
-    def _empty_prompts(self, stage: StageName, row: QuestionRow) -> Mapping[str, Prompt]:
-        if stage == "answer":
-            return {"": self._reader_prompt(row, "")}
-        grader = self._trial.protocol.grader(question := row.as_question())
-        return grader.requests(question, grader.likely_answer(question))
-
-    def _reader_prompt(self, row: QuestionRow, context: str) -> Prompt:
-        return self._trial.protocol.reader_prompt(
-            row.as_question(), context, speakers=row.speakers, last_date=row.last_date
-        )
-
-    def _context(self, unit: Unit, question: QuestionRow) -> int:
-        history = question.history_tokens or self._size(question.conversation_id)
-        return context_tokens(self._spec.system(unit.system), unit.budget, question, history)
-
-    def _size(self, conversation_id: str) -> int:
-        if not self._sizes:
-            dataset = open_dataset(self._spec.dataset)
-            self._sizes = select(dataset, self._spec, self._trial.protocol.counts).tokens
-        return self._sizes[conversation_id]
-
-    def _ingest_dollars(self, system: SystemSpec, conversations: list[str]) -> float | None:
+    def _ingest_dollars(self, system: SystemSpec, tokens: int) -> float | None:
         adapter = load_adapter(system, self._trial.loader)
         require_usable(adapter, self._spec)
         models = adapter.system.inner_models(adapter.options)
         if self._spec.max_cost is not None:
             require_prices(models, self._prices)
-        if adapter.system.files_only and not (
-            models or system.own_reader or system.is_written_by_model
-        ):
+        asks_model = models or system.own_reader or system.is_written_by_model
+        if adapter.system.files_only and not asks_model:
             return 0
-        selected = {row.conversation_id for row in self._trial.questions}
         own = (call for call in self._earlier("ingest") if call.system == system.label)
-        calls = [call for call in own if call.conversation_id in selected]
+        calls = [call for call in own if call.conversation_id in self._sizes]
         costs = [cost_of_call(call, self._prices) for call in calls]
-        if not calls or None in costs:
-            return None
-        stores = {call.store: self._size(call.conversation_id) for call in calls}
-        per_token = sum(cost or 0 for cost in costs) / sum(stores.values())
-        return per_token * sum(map(self._size, conversations))
+        measured = sum({call.store: self._sizes[call.conversation_id] for call in calls}.values())
+        return (
+            sum(filter(None, costs)) * tokens / measured if measured and None not in costs else None
+        )
+
+    def _count_calls(self, tier: Unit) -> None:
+        """Assumes that no system fails from here on."""
+        checklist, protocol, again = self._checklist, self._protocol, self._searched_again[tier]
+        system, reads = self._spec.system(tier.system), checklist.includes("answer", tier)
+        stages: tuple[StageName, ...] = ("answer", "judge") if reads else ("judge",)
+        if not again and all(checklist.status(stage, tier) == "done" for stage in stages):
+            return
+        searched = checklist.rows("retrieve", tier, RetrieveRow)
+        contexts = {row.question_id: row for row in searched if row.question_id not in again}
+        answers = {
+            row.question_id: row
+            for row in checklist.rows("answer", tier, AnswerRow)
+            if row.question_id not in again and not (reads and checklist.is_asked_again(row))
+        }
+        verdicts = checklist.rows("judge", tier, JudgeRow)
+        judged = {row.question_id for row in verdicts if row.score is not None} & answers.keys()
+        failed = {id for id, row in (contexts | answers).items() if row.error_type}
+        ids = {row.question_id for row in self._trial.groups[tier.group]}
+        ids -= failed | checklist.not_asked(tier)
+        if protocol.reader and reads and not system.own_reader:
+            self._count_reading(tier, protocol.reader, ids - answers.keys(), contexts)
+        for model in (protocol.judge, *protocol.panel) if protocol.judge else ():
+            replied = self._replied("judge", tier, model)
+            sizes = Counter(
+                size + REPLY_TOKENS["answer"]
+                for id in (() if system.given == "scores" else ids - judged)
+                for part, size in self._prompt_sizes("judge", id).items()
+                if (id, part) not in replied
+            )
+            self._add("judge", PromptSizes(model.model, sizes), self._spec.batch)
+
+    def _count_reading(
+        self, tier: Unit, model: ModelSpec, ids: set[str], contexts: Mapping[str, RetrieveRow]
+    ) -> None:
+        system, replied = self._spec.system(tier.system), self._replied("answer", tier, model)
+        calls, sizes = min(self._spec.tool_calls_of(system), TOOL_CALLS), Counter[int]()
+        for id in ids:
+            prompt, context = (
+                self._prompt_sizes("answer", id)[""],
+                self._context(tier, id, contexts),
+            )
+            if calls and id not in contexts:
+                # Each step is sent all the results so far.
+                steps = (n for n in range(calls + 1) if (id, f"step {n + 1}") not in replied)
+                sizes.update(prompt + TOOL_TOKENS + context * step // calls for step in steps)
+            elif not calls and (id, "") not in replied:
+                sizes[prompt + context] += 1
+        common = self._common(tier, contexts) if sizes.total() > 1 and not calls else 0
+        self._add("answer", PromptSizes(model.model, sizes, common), self._spec.batch and not calls)
+
+    def _add(self, stage: StageName, task: PromptSizes, batch: bool) -> None:
+        if task.counts:
+            is_batched = batch and task.is_cheaper_in_a_batch(self._prices)
+            self._tasks[stage, task.model].append((task, is_batched))
+
+    def _context(self, tier: Unit, id: str, contexts: Mapping[str, RetrieveRow]) -> int:
+        if id in contexts:
+            return contexts[id].context_tokens
+        return context_tokens(self._spec.system(tier.system), tier.budget, self._questions[id])
+
+    def _common(self, tier: Unit, contexts: Mapping[str, RetrieveRow]) -> int:
+        """The tokens of a context with which all the reader's prompts begin, or 0."""
+        rows, traits = self._trial.groups[tier.group], self._spec.system(tier.system).traits
+        if traits.delivers == "everything" or traits.ignores_query:
+            distinct = len({(r.conversation_id, traits.ignores_query and r.after) for r in rows})
+        else:
+            distinct = len({row.context for row in contexts.values()}) + len(rows) - len(contexts)
+        # A prompt may put the question before the context.
+        prompts = (self._trial.reader_prompt(row, CONTEXT_MARK).user for row in rows)
+        if distinct > 1 or len({prompt.partition(CONTEXT_MARK)[0] for prompt in prompts}) > 1:
+            return 0
+        return min(self._context(tier, row.question_id, contexts) for row in rows)
+
+    def _model(self, role: str, model: ModelSpec) -> ModelPlan:
+        stage: StageName = "answer" if role == "reader" else "judge"
+        earlier, tasks = self._earlier(stage), self._tasks[stage, model.model]
+        sizes = [size for task, _ in tasks for size in task.counts.elements()]
+        reply = mean(c.output_tokens or 0 for c in earlier) if earlier else REPLY_TOKENS[stage]
+        seconds = mean(call.seconds for call in earlier) if earlier else CALL_SECONDS
+        price, limits = price_of(model.model, self._prices), self._spec.limits_of(model.provider)
+        cap = model.max_tokens or TOKEN_CAP
+        limited = sum(limited_tokens(model.provider, size, round(reply), cap) for size in sizes)
+        return ModelPlan(
+            role=role,
+            model=model.model,
+            calls=len(sizes),
+            input_tokens=sum(sizes),
+            output_tokens=round(len(sizes) * reply),
+            dollars=price and sum(t.cost(price, reply, batch) for t, batch in tasks)
+            if sizes
+            else 0,
+            seconds=max(
+                ceil(len(sizes) / (limits.concurrency or 1)) * seconds,
+                60 * len(sizes) / (limits.requests_per_minute or inf),
+                60 * limited / (limits.tokens_per_minute or inf),
+            ),
+        )
+
+    def _sizes_of_prompts(self, stage: StageName, id: str) -> dict[str, int]:
+        """By part, the tokens of a question's prompts without the context or the answer."""
+        if stage == "answer":
+            prompts = {"": self._trial.reader_prompt(self._questions[id], "")}
+        else:
+            grader = self._protocol.grader(question := self._questions[id].as_question())
+            prompts = dict(grader.requests(question, grader.likely_answer(question)))
+        return {part: count_tokens((p.system or "") + p.user) for part, p in prompts.items()}
 
     def _earlier(self, stage: StageName) -> list[CallRow]:
         """The trial's calls and its sources', to measure by."""
         own, *sources = (list(journalled(folder.journals(stage))) for folder in self._folders)
         return [*(c for c in own if not (sources and c.carried)), *(c for s in sources for c in s)]
 
-    def _replied(self, stage: StageName, unit: Unit, model: ModelSpec | None) -> set[Call]:
+    def _replied(self, stage: StageName, tier: Unit, model: ModelSpec) -> set[Call]:
         """The calls that are paid for: those with a reply, and those in a batch."""
-        rows = Journal(self._trial.folder.journal(stage, unit)).read()
-        paid = (*(row for row in rows if not row.error), *self._submitted[stage, unit])
-        return {call_of(row) for row in paid if model and row.model == model.model}
+        rows = Journal(self._trial.folder.journal(stage, tier)).read()
+        replied = {call_of(row) for row in rows if row.model == model.model and not row.error}
+        return replied | self._submitted[stage, tier, model.model]

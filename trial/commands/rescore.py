@@ -5,27 +5,25 @@ to end the trial all the same.
 """
 
 import logging
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 from ...core.digest import digest
 from ...core.errors import InputError, suggest
 from ...core.remedy import Command, Option
 from ...core.rows import AnswerRow, JudgeRow
-from ...core.spec import OWN_VERDICT, OwnVerdict, Spec, SystemSpec
+from ...core.spec import OWN_VERDICT, OwnVerdict, Spec
 from ...data.corrections import read_verdicts
 from ...data.datasets.benchmark import benchmark_of
 from ...scoring.protocols.protocol import load_protocol
 from ..attempt.attempt import Attempt, Terms
-from ..folder.folder import Folder, Unit, by_group
+from ..folder.folder import Folder, Unit, tiers, units
 from ..setup.derive import EarlierTrial, Replayed, changed_spec, derive, inherit, lacking_rows
 from ..setup.prepare import begin
-from ..setup.provenance import describe
+from ..setup.provenance import new_metadata, protocol_info, record_models
 from ..setup.request import Request
 from ..setup.resolve import OtherConditions, Resolved, require_unedited, resolve
 from ..stage import MODEL_STAGES, Checklist
@@ -63,7 +61,7 @@ class Finishing:
                 raise InputError("That would set every question aside.")
             fields["set_aside"] = [id for id in known if id in aside]
         if self.verdicts:
-            fields["verdicts"] = _with_verdicts(folder, self.verdicts)
+            fields["verdicts"] = _with_verdicts(EarlierTrial(folder.path), self.verdicts)
         return fields
 
 
@@ -86,7 +84,7 @@ def prepare_rescore(
     source, new = EarlierTrial(path), Folder(output)
 
     def fill(trial: Resolved) -> None:
-        derive(trial, dict.fromkeys(source.entries, (Replayed(source, trial),)))
+        derive(trial, dict.fromkeys(source.systems, (Replayed(source, trial),)))
 
     resolver = partial(_replay, source, new, request, rereads)
     return begin(new, request, resolver, Terms(stages=MODEL_STAGES), fill)
@@ -96,14 +94,10 @@ def _in_place(folder: Folder, options: Mapping[str, object], finishing: Finishin
     spec = Spec.parse(dict(options) | finishing.spec_fields(folder), "")
     try:
         return resolve(Request(spec, whole=False), folder)
-    except OtherConditions as error:
-        if not set(error.names) <= {"protocol", "reader", "judge"}:
-            raise
-        judge = "judge" if "judge" in options else "panel"
-        changed = " and ".join(judge if name == "judge" else name for name in error.names)
+    except OtherConditions:
         raise InputError(
-            f"A new {changed} would change the results in {folder.path}. Add ",
-            *(Option("-o"), " NEW to replay them into a new folder."),
+            f"A new reader, judge, panel or protocol would change the results in {folder.path}. ",
+            *("Add ", Option("-o"), " NEW to replay them into a new folder."),
         ) from None
 
 
@@ -124,27 +118,26 @@ def _replay(source: EarlierTrial, new: Folder, request: Request, rereads: bool) 
             *("memtrial run with ", Option("--from"), " and ", Option("--reader"), "."),
         )
     # The cost cap, the limits and the patience hold unless they are changed.
-    changes = {name: getattr(asked, name) for name in (*asked.model_fields_set, "batch", "dask")}
-    changes["fallback_judge"] = None
+    changes = asked.keys_set | {"batch": asked.batch, "dask": asked.dask, "fallback_judge": None}
     changes["prices"] = old.spec.prices | asked.prices
-    rejudges = bool({"judge", "panel", "protocol"} & asked.model_fields_set)
-    changes["systems"] = tuple(
-        _as_replayed(each, rereads, rejudges) for each in source.spec.systems
-    )
+    rejudges = {"judge", "panel", "protocol"} & asked.model_fields_set
+    keeps_scores = old.spec.systems[0].given == "scores" and not rejudges
+    # A system that answers by itself has its answers beside its empty contexts, and keeps them.
+    given = "contexts" if rereads else "scores" if keeps_scores else "answers"
+    changes["systems"] = tuple(s.model_copy(update={"given": given}) for s in source.spec.systems)
     spec = changed_spec(old, source.spec, changes)
     protocol = load_protocol(spec, benchmark_of(old.dataset))
     questions = [row for row in source.questions if protocol.counts(row.as_question())]
     if not questions:
         raise InputError(f"The protocol {protocol.name} counts none of {source}'s questions.")
-    metadata = describe(spec, old.dataset, protocol)
+    metadata = new_metadata("benchmark", spec, old.dataset, protocol_info(protocol))
     metadata.replay_of, metadata.recommended = old.id, old.recommended
-    metadata.token_count = old.token_count
-    inherit(metadata, old, source.entries)
+    metadata.token_count, metadata.models = old.token_count, old.models
+    record_models(metadata, protocol)
+    inherit(metadata, old, source.systems)
     if old.settling:
         stopped = "The original trial ran until its own ranking was settled. This one may not be."
         metadata.settling = old.settling.model_copy(update={"outcome": stopped})
-    if not rereads:
-        metadata.models |= {role: sent for role, sent in old.models.items() if role == "reader"}
     if protocol.name != old.protocol.name:
         made = "questions were selected" if rereads else "questions were selected and answered"
         metadata.protocol.departures.append(f"The {made} under the protocol {old.protocol.name}.")
@@ -158,78 +151,49 @@ def _replay(source: EarlierTrial, new: Folder, request: Request, rereads: bool) 
     return trial
 
 
-def _as_replayed(system: SystemSpec, rereads: bool, rejudges: bool) -> SystemSpec:
-    keeps_scores = system.given == "scores" and not rejudges
-    # One that answers by itself has its answers beside its empty contexts, and keeps them.
-    given = "contexts" if rereads else "scores" if keeps_scores else "answers"
-    return system.model_copy(update={"given": given})
-
-
-def _with_verdicts(folder: Folder, path: Path) -> list[OwnVerdict]:
+def _with_verdicts(trial: EarlierTrial, path: Path) -> list[OwnVerdict]:
     """The user's verdicts so far, and the file's. It never overrules a judge or a formula."""
-    metadata, questions = folder.metadata(), folder.questions()
-    checklist = Checklist(folder, metadata, by_group(questions), ())
-    groups = {row.question_id: row.group_id for row in questions}
-    tiers: dict[tuple[str, str], list[Unit]] = defaultdict(list)
-    for tier in checklist.all_tiers():
-        tiers[tier.system, tier.group].append(tier)
-    open_answers = cache(partial(_open_answers, checklist))
-
-    new: dict[tuple[Unit, str], OwnVerdict] = {}
+    groups = {row.question_id: row.group_id for row in trial.questions}
+    blanks = cache(partial(_blank_verdicts, trial.checklist))
+    new: dict[object, OwnVerdict] = {}
     by_formula = 0
     for row in read_verdicts(path):
         id = row.question_id
         named = [
             tier
-            for tier in tiers.get((row.system, groups.get(id, "")), ())
+            for unit in units(trial.spec, [groups[id]] if id in groups else [])
+            for tier in (tiers(trial.spec, unit) if unit.system == row.system else ())
             if row.budget in ("", str(tier.budget or "vendor")) and row.run in ("", str(tier.run))
         ]
         if not named:
-            raise InputError(
-                f"{row.place}: {folder.path} has no such system, question, budget and run."
-            )
-        answers = {tier: open_answers(tier)[id] for tier in named if id in open_answers(tier)}
+            raise InputError(f"{row.place}: {trial} has no such system, question, budget and run.")
+        fitting = [blanks(tier)[id] for tier in named if id in blanks(tier)]
         # Rows without a verdict come first, so that the file need not say which of them it means.
-        answers = {tier: each for tier, each in answers.items() if not each.judged} or answers
-        by_formula += not answers
-        if len({answer.text for answer in answers.values()}) > 1:
+        fitting = [each for each in fitting if not each.only_compared] or fitting
+        by_formula += not fitting
+        if len({each.answer for each in fitting}) > 1:
             raise InputError(f'{row.place}: this fits different answers. Add "budget" and "run".')
-        for tier, answer in answers.items():
-            verdict = OwnVerdict(
-                **tier.whose(id),
-                score=row.score,
-                answer=digest(answer.text),
-                only_compared=answer.judged,
-            )
-            if new.setdefault((tier, id), verdict) != verdict:
+        for verdict in (each.model_copy(update={"score": row.score}) for each in fitting):
+            if new.setdefault(verdict.row, verdict) != verdict:
                 raise InputError(f"{row.place}: an earlier row gives this answer another score.")
     if not new:
-        raise InputError(f"{path} has no score for a row of {folder.path} that needs a judge.")
+        raise InputError(f"{path} has no score for a row of {trial} that needs a judge.")
     if by_formula:
         log.warning("%s: %d rows were passed over, because no judge scores them.", path, by_formula)
     if compared := sum(verdict.only_compared for verdict in new.values()):
-        log.warning(
-            "%s: %d rows have a verdict, so yours are only compared with it.", path, compared
-        )
-    return list({each.row: each for each in (*metadata.spec.verdicts, *new.values())}.values())
+        log.warning("%s: %d rows have a verdict, and are only compared with it.", path, compared)
+    return list({each.row: each for each in (*trial.spec.verdicts, *new.values())}.values())
 
 
-class _Answer(NamedTuple):
-    text: str | None
-    judged: bool
-
-
-def _open_answers(checklist: Checklist, tier: Unit) -> dict[str, _Answer]:
-    """The answers that a judge has scored, and those that the user may score.
-
-    Those are the ones without a verdict, refused by the reader, or scored by the user before.
-    """
+def _blank_verdicts(checklist: Checklist, tier: Unit) -> dict[str, OwnVerdict]:
+    """By question id, a verdict to fill in for each answer that a formula has not scored."""
     verdicts = {row.question_id: row for row in checklist.rows("judge", tier, JudgeRow)}
-    answers = {}
+    blanks = {}
     for row in checklist.rows("answer", tier, AnswerRow):
-        if verdict := verdicts.get(row.question_id):
-            unscored = verdict.score is None or row.error_type == "answer_failed"
-            if unscored or verdict.metric == OWN_VERDICT or verdict.judge:
-                judged = not unscored and verdict.metric != OWN_VERDICT
-                answers[row.question_id] = _Answer(row.prediction, judged)
-    return answers
+        if verdict := verdicts.get(id := row.question_id):
+            is_unscored = verdict.score is None or row.error_type == "answer_failed"
+            is_open = is_unscored or verdict.metric == OWN_VERDICT
+            if is_open or verdict.judge:
+                fields = {"answer": digest(row.prediction), "only_compared": not is_open}
+                blanks[id] = OwnVerdict(**tier.whose(id) | fields, score=0)
+    return blanks

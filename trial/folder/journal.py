@@ -1,10 +1,10 @@
 """Journals: one JSON line per billed call, written as soon as its reply arrives."""
 
 import json
-import os
 import re
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
@@ -28,45 +28,42 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = threading.Lock()
-        self._ends_whole = False
+        # How many bytes `find` has read, and by request the lines in them with their places.
+        self._indexed = 0
+        self._lines: dict[str, list[tuple[int, bytes]]] = defaultdict(list)
 
     def read(self) -> list[CallRow]:
         """Oldest first. Lines that a crash cut short and unknown fields are passed over."""
-        return _parsed(self._content().splitlines())
+        return _parsed(self._lines_from(0))
 
-    def find(self, requests: Collection[str]) -> list[CallRow]:
-        """The calls for these requests. The other lines are not parsed, which is far quicker."""
-        content = self._content()
-        places = (m.start() for m in _REQUEST.finditer(content) if m[1].decode() in requests)
-        starts = (content.rfind(b"\n", 0, place) + 1 for place in places)
-        return _parsed(content[start : content.find(b"\n", start)] for start in starts)
+    def find(self, requests: Iterable[str]) -> list[CallRow]:
+        """The calls for these requests. It reads a line once, and parses only those asked for."""
+        with self._lock:
+            for line in self._lines_from(self._indexed):
+                if not line.endswith(b"\n"):
+                    break
+                if request := _REQUEST.search(line):
+                    self._lines[request[1].decode()].append((self._indexed, line))
+                self._indexed += len(line)
+            found = {each for request in requests for each in self._lines.get(request, ())}
+        return _parsed(line for _, line in sorted(found))
 
-    def _content(self) -> bytes:
-        return self.path.read_bytes() if self.path.exists() else b""
+    def _lines_from(self, place: int) -> Iterator[bytes]:
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            file.seek(place)
+            yield from file
 
     def append(self, call: CallRow) -> None:
         self.extend([call])
 
     def extend(self, calls: Iterable[CallRow]) -> None:
         rows = ({name: getattr(call, name) for name in _NAMES} for call in calls)
-        if not (line := "".join(f"{json.dumps(row)}\n" for row in rows).encode()):
-            return
-        with self._lock:
-            if not self._ends_whole:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                line = b"\n" + line if self._is_cut() else line
-            self._ends_whole = False
-            with self.path.open("ab", buffering=0) as file:
-                while line:
-                    line = line[file.write(line) :]
-            self._ends_whole = True
-
-    def _is_cut(self) -> bool:
-        if not self.path.exists() or not self.path.stat().st_size:
-            return False
-        with self.path.open("rb") as file:
-            file.seek(-1, os.SEEK_END)
-            return file.read() != b"\n"
+        if lines := "".join(f"{json.dumps(row)}\n" for row in rows).encode():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._lock, self.path.open("a+b") as file:
+                # A crash or a full disk may have cut the last line short.
+                file.seek(max(0, file.tell() - 1))
+                file.write(lines if file.read(1) in (b"", b"\n") else b"\n" + lines)
 
 
 def journalled(paths: Iterable[Path]) -> Iterator[CallRow]:

@@ -116,14 +116,6 @@ def _empty(table: pa.Table) -> str:
 
 
 def _values(table: pa.Table) -> str:
-    if not len(table):
-        return _empty(table)
-    types = _types(table)
-    rows = ",\n".join(
-        f"    ({', '.join(str(duckdb.ConstantExpression(value)) for value in row.values())})"
-        for row in table.to_pylist()
-    )
-    columns = ", ".join(
-        f'col{n}::{kind} AS "{name}"' for n, (name, kind) in enumerate(types.items())
-    )
-    return f"SELECT {columns}\nFROM (VALUES\n{rows}\n)"
+    rows = (map(str, map(duckdb.ConstantExpression, row.values())) for row in table.to_pylist())
+    listed = ",\n".join(f"    ({', '.join(row)})" for row in rows)
+    return _empty(table) + (f"\nUNION ALL VALUES\n{listed}" if listed else "")

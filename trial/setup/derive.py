@@ -9,7 +9,6 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,7 @@ from ..folder.folder import Folder, Unit, by_group, tiers, units
 from ..folder.journal import Journal
 from ..folder.shards import Stamp, read_if_intact, write_shard
 from ..stage import MODEL_STAGES, Checklist
-from .entries import RecordedSystems
+from .entries import recorded_systems
 from .resolve import Resolved
 
 _ROWS: dict[StageName, type[Any]] = {
@@ -57,22 +56,24 @@ def derive(trial: Resolved, origins: Mapping[str, Sequence[Origin]]) -> None:
     checklist = trial.checklist()
     taken: dict[Origin, list[Unit]] = {}
     for tier in checklist.all_tiers():
-        if candidates := origins.get(tier.system):
-            origin = _with_most_rows(candidates, tier)
-            taken.setdefault(origin, []).append(tier)
-            for stage in _ROWS:
-                if (rows := origin.rows(stage, tier)) is not None:
-                    _save(checklist, stage, tier, list(rows))
+        if not (candidates := origins.get(tier.system)):
+            continue
+        origin = candidates[0]
+        if candidates[1:]:
+            origin = max(candidates, key=lambda each: len(each.rows("retrieve", tier) or ()))
+        taken.setdefault(origin, []).append(tier)
+        for stage in _ROWS:
+            if (rows := origin.rows(stage, tier)) is not None:
+                _save(checklist, stage, tier, list(rows))
     for origin, given in taken.items():
         origin.copy_calls(given)
 
 
-def lacking_rows(trial: Resolved, held: Checklist | None = None) -> Unit | None:
-    """A tier whose rows can only come from elsewhere, and are not in the folder or in `held`."""
-    own = trial.checklist()
-    for tier in own.all_tiers():
+def lacking_rows(trial: Resolved, held: Checklist) -> Unit | None:
+    """A tier whose rows can only come from elsewhere, and are not `held`."""
+    for tier in trial.checklist().all_tiers():
         stages = trial.metadata.spec.system(tier.system).stages_elsewhere
-        if stages and not (held or own).stamp(stages[-1], tier):
+        if stages and not held.stamp(stages[-1], tier):
             return tier
     return None
 
@@ -104,21 +105,18 @@ class EarlierTrial:
         self.folder = Folder(path)
         self.metadata = self.folder.metadata()
         self.spec = self.metadata.spec_as_run
-        self.entries = {entry.label: entry for entry in self.spec.systems}
         self.questions = self.folder.questions()
         self.checklist = Checklist(self.folder, self.metadata, by_group(self.questions), ())
+        self.conditions = Conditions.of(self.metadata, self.questions)
+        self.systems = recorded_systems(self.folder, self.metadata)
         self._by_id = {row.question_id: row for row in self.questions}
 
     def __str__(self) -> str:
         return str(self.folder.shown)
 
-    @cached_property
-    def conditions(self) -> Conditions:
-        return Conditions.of(self.metadata, self.questions)
-
-    @cached_property
-    def systems(self) -> RecordedSystems:
-        return RecordedSystems(self.folder, self.metadata)
+    def differences(self, metadata: Metadata) -> set[str]:
+        """The names of the conditions in which a new trial differs from it."""
+        return {each.name for each in self.conditions.differences(Conditions.of(metadata))}
 
     def rows(self, stage: StageName, tier: Unit, questions: Sequence[QuestionRow]) -> list[Any]:
         """Those that it has for these questions, in their order."""
@@ -242,7 +240,7 @@ class Carried(Origin):
         """Those that the reader has searched for, or written, hold only for that reader."""
         entry, source = self._spec.system(tier.system), self._source
         calls = self._spec.tool_calls_of(entry)
-        if calls != source.spec.tool_calls_of(source.entries[tier.system]):
+        if calls != source.spec.tool_calls_of(source.spec.system(tier.system)):
             return False
         has_reader = calls or (entry.is_written_by_model and not entry.given)
         return self._is_read_alike or not has_reader
@@ -335,12 +333,6 @@ def keep_earlier_replies(trial: Resolved, sources: Sequence[EarlierTrial]) -> No
             Journal(trial.folder.earlier_replies(stage, unit)).extend(
                 replace(call, shared=True, carried=True) for call in replies.values()
             )
-
-
-def _with_most_rows(origins: Sequence[Origin], tier: Unit) -> Origin:
-    if len(origins) == 1:
-        return origins[0]
-    return max(origins, key=lambda origin: len(origin.rows("retrieve", tier) or ()))
 
 
 def _save(checklist: Checklist, stage: StageName, tier: Unit, rows: list[Any]) -> None:

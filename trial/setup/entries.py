@@ -5,12 +5,11 @@ user left a choice open, and which entries can share an ingest.
 """
 
 import logging
-import shlex
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
+from shlex import quote
 from typing import get_args
 
 from ...adapters.memory.contract import System, search_only
@@ -32,103 +31,86 @@ log = logging.getLogger("memtrial")
 RECORDED: tuple[Recommendable, ...] = get_args(Recommendable)
 
 
-class RecordedSystems:
-    """What a folder has recorded of its systems."""
+class RecordedSystem:
+    """What a folder has recorded of one system."""
 
-    def __init__(self, folder: Folder, metadata: Metadata) -> None:
-        self._folder, self._metadata, self._code = folder, metadata, metadata.code
-        self._ingests: dict[str, list[IngestRow]] = defaultdict(list)
-        for row in folder.rows("ingest", IngestRow):
-            self._ingests[row.system].append(row)
-
-    def outcomes(self, label: str) -> set[str]:
-        return {row.outcome for row in self._ingests[label]}
-
-    def versions(self, label: str) -> list[str]:
-        filled = (row for row in self._ingests[label] if row.outcome == "filled")
-        return sorted({row.version for row in filled if row.version})
-
-    def is_mixed(self, label: str) -> bool:
-        return len(self.versions(label)) > 1 or any(
-            r.searched_version for r in self._ingests[label]
+    def __init__(
+        self, folder: Folder, metadata: Metadata, entry: SystemSpec, ingests: list[IngestRow]
+    ) -> None:
+        self._folder, self._metadata, self._ingests = folder, metadata, ingests
+        self.entry, self.outcomes = entry, {row.outcome for row in ingests}
+        self.versions = sorted({r.version for r in ingests if r.version and r.outcome == "filled"})
+        self.is_mixed = len(self.versions) > 1 or any(row.searched_version for row in ingests)
+        # For a system that reports none, an ingest records a digest of its file instead.
+        self._reports_versions = not all(each.startswith("file ") for each in self.versions)
+        code, data = metadata.code.get(entry.label), metadata.data_files.get(entry.label, {})
+        self._code, self.conditions = (
+            code or {},
+            Conditions.of_system(entry, code, self.versions, data),
         )
-
-    def conditions(self, system: SystemSpec) -> Conditions:
-        label = system.label
-        data = self._metadata.data_files.get(label, {})
-        return Conditions.of_system(system, self._code.get(label), self.versions(label), data)
 
     def change(self, system: SystemSpec, adapter: Adapter | None) -> str | None:
         """What has changed, in words. Without `adapter` nothing is run, so only files are read."""
-        now = self._conditions_now(system, adapter)
-        for difference in self.conditions(system).differences(now):
-            if difference.name == "version" and self._reports_versions(system):
-                return versions_differ(difference.before.value, str(difference.after))
-            own_file = Path(system.name).name.rpartition(":")[0]
-            edited = edited_files(difference) or [own_file]
+        if adapter:
+            code, version = adapter.code, adapter.file_version
+        else:
+            # What an adapter adds to sys.path is found only once it has run.
+            on_disk = read_code(system.name)
+            code = {name: on_disk.digests.get(name, old) for name, old in self._code.items()}
+            version = on_disk.file_version
+        version = self._version_now(adapter) if self._reports_versions else version
+        # Rows of two versions fail a gate. Either of the two is no further change.
+        versions = [version] if version and version not in self.versions else []
+        now = Conditions.of_system(self.entry, code, versions, _data_now(system, self._metadata))
+        for difference in self.conditions.differences(now):
+            if difference.name == "version" and self._reports_versions:
+                return versions_differ(self.versions, str(version))
+            edited = edited_files(difference) or [Path(system.name).name.rpartition(":")[0]]
             return f"{', '.join(edited)} {'were' if edited[1:] else 'was'} edited"
         return None
 
-    def note_first_rows(self, adapter: Adapter) -> None:
-        label = adapter.spec.label
-        self._metadata.measured[label] = datetime.now(UTC)
-        self._metadata.data_files[label] = named_in(adapter.spec.options) | adapter.data
+    def has_hidden_code(self, system: SystemSpec) -> bool:
+        """Whether some of its code is gone, or can be found only by running it."""
+        return bool(self._code.keys() - read_code(system.name).digests)
 
-    def say_how_old(self, system: SystemSpec, change: str | None) -> None:
+    def hides_version(self, adapter: Adapter | None) -> bool:
+        """Whether it has reported a version, and now can't without a store."""
+        return self._reports_versions and not self._version_now(adapter)
+
+    def _version_now(self, adapter: Adapter | None) -> str | None:
+        return reported_version(adapter, self._ingests[-1].store) if adapter else None
+
+    def say_how_old(self, change: str | None) -> None:
         """Only of a baseline can we know that it is still what made its rows."""
-        label, name, metadata = system.label, system.name, self._metadata
+        label, name, metadata = self.entry.label, self.entry.name, self._metadata
         if name in BUILT_IN and "baselines:" in BUILT_IN[name].target:
             return
         how = Message("choose a new folder with ", Option("-o"), ".")
         if metadata.kind == "benchmark":
-            how = Message(
-                *(
-                    "use memtrial run ",
-                    Option("--from"),
-                    f" {shlex.quote(str(self._folder.shown))} ",
-                ),
-                *(Option("--redo"), f" {shlex.quote(label)} "),
-                *(Option("-s"), f" {shlex.quote(name)} ") * (is_file(name) or is_module(name)),
-                *(Option("-o"), " NEW"),
+            how = Message("use memtrial run ", Option("--from"))
+            how += Message(
+                f" {quote(str(self._folder.shown))} ", Option("--redo"), f" {quote(label)} "
             )
+            how += (
+                Message(Option("-s"), f" {quote(name)} ")
+                if is_file(name) or is_module(name)
+                else ""
+            )
+            how += Message(Option("-o"), " NEW")
         log.warning(
             "The rows of %s are from %s, and are kept%s. To measure it as it is now, %s",
             *(label, f"{metadata.measured.get(label, metadata.created):%Y-%m-%d %H:%M} UTC"),
             *(f", though {change} since" if change else "", how),
         )
 
-    def has_hidden_code(self, system: SystemSpec) -> bool:
-        """Whether some of its code is gone, or can be found only by running it."""
-        return bool(self._code.get(system.label, {}).keys() - read_code(system.name).digests)
 
-    def cannot_confirm(self, system: SystemSpec, adapter: Adapter | None) -> bool:
-        """Whether `change` may have missed one, because a file or the version is out of sight."""
-        if adapter is None and self.has_hidden_code(system):
-            return True
-        return self._reports_versions(system) and not (adapter and self._reported_version(adapter))
-
-    def _conditions_now(self, system: SystemSpec, adapter: Adapter | None) -> Conditions:
-        if adapter:
-            code, version = adapter.code, adapter.file_version
-        else:
-            # What an adapter adds to sys.path is found only once it has run.
-            on_disk, recorded = read_code(system.name), self._code.get(system.label, {})
-            code = {name: on_disk.digests.get(name, old) for name, old in recorded.items()}
-            version = on_disk.file_version
-        if self._reports_versions(system):
-            version = self._reported_version(adapter) if adapter else None
-        # Rows of two versions fail a gate. Either of the two is no further change.
-        is_new = version and version not in self.versions(system.label)
-        data = _data_now(system, self._metadata)
-        return Conditions.of_system(system, code, [str(version)] if is_new else (), data)
-
-    def _reports_versions(self, system: SystemSpec) -> bool:
-        """For a system that reports none, an ingest records a digest of its file instead."""
-        return not all(version.startswith("file ") for version in self.versions(system.label))
-
-    def _reported_version(self, adapter: Adapter) -> str | None:
-        """None if it can't say without a store. Its next ingest is then checked instead."""
-        return reported_version(adapter, self._ingests[adapter.spec.label][-1].store)
+def recorded_systems(folder: Folder, metadata: Metadata) -> dict[str, RecordedSystem]:
+    """By label."""
+    ingests = defaultdict(list)
+    for row in folder.rows("ingest", IngestRow):
+        ingests[row.system].append(row)
+    entries = metadata.spec_as_run.systems
+    return {s.label: RecordedSystem(folder, metadata, s, ingests[s.label]) for s in entries}
 
 
 def _data_now(system: SystemSpec, metadata: Metadata) -> dict[str, str]:
@@ -153,17 +135,39 @@ def as_recorded(asked: SystemSpec, recorded: SystemSpec) -> SystemSpec:
     return asked.model_copy(update={name: getattr(recorded, name) for name in unset})
 
 
-def with_recommendations(
-    spec: Spec, recorded: Collection[str], questions: Sequence[QuestionRow], loader: SystemLoader
-) -> Spec:
-    """`recorded` are the labels that the trial already has."""
-    systems = tuple(
-        system
-        if system.given or system.label in recorded
-        else _filled_in(system, questions, loader)
-        for system in spec.systems
-    )
-    return spec.model_copy(update={"systems": systems})
+def fill_in_entries(
+    metadata: Metadata,
+    held: Mapping[str, SystemSpec],
+    questions: Sequence[QuestionRow],
+    loader: SystemLoader,
+) -> None:
+    """Settle what the entries left open: as in those `held`, or else as the adapter recommends."""
+    systems = []
+    for asked in metadata.spec.systems:
+        if asked.given or asked.label in held:
+            entry = as_recorded(asked, held.get(asked.label, asked))
+        else:
+            entry = _as_recommended(asked, load_adapter(asked, loader).system, questions)
+        if keys := [key for key in RECORDED if getattr(asked, key) != getattr(entry, key)]:
+            metadata.recommended[entry.label] = keys
+        systems.append(entry)
+    metadata.spec = metadata.spec.model_copy(update={"systems": tuple(systems)})
+
+
+def _as_recommended(
+    entry: SystemSpec, system: type[System], questions: Sequence[QuestionRow]
+) -> SystemSpec:
+    entry = with_own_reader(entry, system)
+    if entry.own_reader and any(question.choices for question in questions):
+        raise InputError(
+            f"{entry.label} answers by itself, but these questions have choices, which no system "
+            "may see. Set own_reader: false in its entry to measure its search."
+        )
+    if entry.own_reader or entry.stores or system.stores != "per-speaker":
+        return entry
+    no_people = {*ASSISTANT, *PROMPT}
+    people = max(sum(name.lower() not in no_people for name in row.speakers) for row in questions)
+    return entry.model_copy(update={"stores": "per-speaker"}) if people > 1 else entry
 
 
 def require_usable(adapter: Adapter, spec: Spec) -> None:
@@ -185,17 +189,10 @@ def require_usable(adapter: Adapter, spec: Spec) -> None:
         raise InputError(f"{label} has tools of its own, to which top_k and rerank don't apply.")
     if entry.model_writes and system.writing_prompt is System.writing_prompt:
         raise InputError(f"{label} has no writing tools, so leave model_writes out of its entry.")
-    if entry.traits.is_summary and len(spec.budgets) > 1:
-        raise InputError(f"{label} is written to fit the budget, so give its trial one budget.")
-
-
-def recommended_keys(asked: Spec, recorded: Spec) -> dict[str, list[Recommendable]]:
-    """By label, the keys that were left open and have been filled in."""
-    found = {
-        one.label: [key for key in RECORDED if getattr(one, key) != getattr(other, key)]
-        for one, other in zip(asked.systems, recorded.systems, strict=True)
-    }
-    return {label: keys for label, keys in found.items() if keys}
+    if not (entry.own_reader or system.can_search()):
+        raise InputError(f"{label} has no search(query), which this command measures.")
+    if (entry.traits.is_summary or system.changed_by_search) and len(spec.budgets_of(entry)) > 1:
+        raise InputError(f"{label}'s store depends on the budget, so give its trial one budget.")
 
 
 def with_own_reader(entry: SystemSpec, system: type[System]) -> SystemSpec:
@@ -214,43 +211,14 @@ def with_own_reader(entry: SystemSpec, system: type[System]) -> SystemSpec:
     return entry.model_copy(update={"own_reader": True})
 
 
-def _filled_in(
-    entry: SystemSpec, questions: Sequence[QuestionRow], loader: SystemLoader
-) -> SystemSpec:
-    system = load_adapter(entry, loader).system
-    entry = with_own_reader(entry, system)
-    if entry.own_reader:
-        _require_no_choices(entry, questions)
-    elif entry.stores is None and system.stores == "per-speaker" and _between_people(questions):
-        return entry.model_copy(update={"stores": "per-speaker"})
-    return entry
-
-
-def _require_no_choices(entry: SystemSpec, questions: Sequence[QuestionRow]) -> None:
-    if any(question.choices for question in questions):
-        raise InputError(
-            f"{entry.label} answers by itself, but these questions have choices, which no system "
-            "may see. Set own_reader: false in its entry to measure its search."
-        )
-
-
-def _between_people(questions: Sequence[QuestionRow]) -> bool:
-    """Whether any conversation has two speakers who are neither an assistant nor its prompt."""
-    others = {*ASSISTANT, *PROMPT}
-    return any(sum(name.lower() not in others for name in row.speakers) > 1 for row in questions)
-
-
 def find_fillers(metadata: Metadata, loader: SystemLoader) -> dict[str, str]:
     """By label: the earlier entry whose stores it searches.
 
     Two entries that differ in nothing are there to show noise, so each has stores of its own. So
     has one that an older release began, which may already have filled them.
     """
-    entries = [
-        each
-        for each in metadata.spec.systems
-        if not each.given and each.label not in metadata.unrecorded.entries
-    ]
+    older = metadata.unrecorded.entries
+    entries = [each for each in metadata.spec.systems if not (each.given or each.label in older)]
     names = [each.name for each in entries]
     families: list[list[Adapter]] = []
     for entry in (each for each in entries if names.count(each.name) > 1):

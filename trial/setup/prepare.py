@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
 
+from ...adapters.memory.data_files import named_in
 from ...adapters.memory.kit.service import Service
 from ...adapters.memory.registry import BUILT_IN
 from ...adapters.memory.systems.baselines import SHIPPED_LIMIT
@@ -17,13 +17,13 @@ from ...core.context import count_tokens
 from ...core.errors import InputError
 from ...core.metadata import FORMAT_VERSION
 from ...core.rows import QuestionRow, StageName
-from ...core.spec import ModelSpec, SystemSpec
+from ...core.spec import SystemSpec
 from ...scoring.prices import prices_of, record_prices, require_prices
-from ..attempt.adapter import changed_system, load_adapter, refuse_shared_module_names
+from ..attempt.adapter import Adapter, changed_system, load_adapter, refuse_shared_module_names
 from ..attempt.attempt import Attempt, Terms, begin_attempt
 from ..folder.folder import Folder
 from ..stage import Checklist, by_system, conversations_of, stage_names
-from .entries import RecordedSystems, forget_own_output, require_usable
+from .entries import forget_own_output, recorded_systems, require_usable
 from .provenance import this_attempt
 from .request import Request
 from .resolve import Resolved, require_current, resolve
@@ -70,7 +70,8 @@ def begin(
         checklist = trial.checklist(terms.stages, terms.retry_failed)
         terms.adapter_files, terms.fillers = trial.loader.named, dict(checklist.fillers)
         with_work = require_current(trial, checklist)
-        needed = _check_systems(trial, checklist, terms) if "ingest" in terms.stages else set()
+        ingests = "ingest" in terms.stages
+        needed = _check_systems(trial, request, checklist, terms) if ingests else set()
         conversations = trial.conversations() if needed else ()
         if with_work and trial.metadata.kind == "benchmark":
             # Later, loading the vocabulary would be timed as a system's latency.
@@ -96,79 +97,78 @@ def begin(
         yield attempt
 
 
-def _check_systems(trial: Resolved, checklist: Checklist, terms: Terms) -> set[str]:
+def _check_systems(
+    trial: Resolved, request: Request, checklist: Checklist, terms: Terms
+) -> set[str]:
     """Check the systems, note in `terms` what was learnt, and return the conversations needed."""
-    spec, known = trial.metadata.spec_as_run, RecordedSystems(trial.folder, trial.metadata)
-    needed: dict[str, set[str]] = {system.label: set() for system in spec.systems}
+    metadata, recorded = trial.metadata, recorded_systems(trial.folder, trial.metadata)
+    needed: dict[str, set[str]] = {label: set() for label in recorded}
     for unit in checklist.units():
         for label, searches in by_system(checklist.searches_left(unit)).items():
             needed[label].update(conversations_of(searches))
             needed[unit.system].update(needed[label])
-    adapters, code = [], dict(trial.metadata.code)
-    for system in (system for system in spec.systems if not system.given):
-        label, adapter = system.label, None
+    adapters = []
+    for label, known in recorded.items():
+        system, adapter = known.entry, None
+        if system.given:
+            continue
         if needed[label] or system.name in trial.loader.named:
             adapters.append(adapter := load_adapter(system, trial.loader))
-        elif label in trial.named:
+        elif any(each.label == label for each in request.systems):
             # A finished trial needs no package or key.
             with suppress(InputError):
                 adapter = load_adapter(system, trial.loader)
         if adapter and needed[label]:
-            require_usable(adapter, spec)
-            adapter.check_setup()
-            if not (system.own_reader or adapter.system.can_search()):
-                raise InputError(f"{label} has no search(query), which this command measures.")
-            if adapter.system.changed_by_search and len(spec.budgets_of(system)) > 1:
-                raise InputError(f"A search changes {label}'s store, so give its trial one budget.")
-            _price(trial, adapter.system.inner_models(adapter.options))
-            for model in adapter.models_to_look_up():
-                check_before_trial(model)
-            terms.in_memory += (label,) if adapter.system.in_memory is True else ()
-            computes = adapter.system.instant and system.name in BUILT_IN and not system.rerank
-            asks_model = spec.tool_calls_of(system) or system.is_written_by_model
-            terms.computing += (label,) if computes and not asks_model else ()
-            if asks_model and spec.batch:
-                steps = "tool calls" if spec.tool_calls_of(system) else "writing"
-                log.warning("The %s of %s can't be batched: a step needs the last.", steps, label)
-            is_service = issubclass(adapter.system, Service) and label not in terms.fillers
-            terms.services += (label,) if is_service else ()
+            _check_adapter(adapter, trial, terms)
+            metadata.code |= {label: adapter.code} if adapter.code else {}
         # A system that has never filled a store may be mended, if its failures are tried again.
-        standing = {"filled"} if terms.retry_failed else {"filled", "failed"}
-        # Several trials were put side by side as they were, whatever has become of their code.
-        is_record = len(trial.metadata.carried_from) > 1 and adapter is None
-        has_rows = known.outcomes(label) & standing
-        if has_rows:
+        if known.outcomes & ({"filled"} if terms.retry_failed else {"filled", "failed"}):
+            # Several trials were put side by side as they were, whatever has become of their code.
+            is_record = len(metadata.carried_from) > 1 and adapter is None
             if (change := known.change(system, adapter)) and not is_record:
                 raise changed_system(trial.folder, label, change)
-            known.say_how_old(system, change)
+            known.say_how_old(change)
         elif adapter and needed[label]:
-            known.note_first_rows(adapter)
-        terms.versions[label] = known.versions(label)
-        code |= {label: adapter.code} if adapter and adapter.code and needed[label] else {}
+            metadata.measured[label] = datetime.now(UTC)
+            metadata.data_files[label] = named_in(system.options) | adapter.data
+        terms.versions[label] = known.versions
     refuse_shared_module_names(adapters)
-    trial.metadata.code = code
     return set().union(*needed.values())
+
+
+def _check_adapter(adapter: Adapter, trial: Resolved, terms: Terms) -> None:
+    """Check a system that has work left, and note in `terms` how that is to be run."""
+    spec, entry, system = trial.metadata.spec, adapter.spec, adapter.system
+    require_usable(adapter, spec)
+    adapter.check_setup()
+    _price(trial, system.inner_models(adapter.options))
+    for model in adapter.models_to_look_up():
+        check_before_trial(model)
+    asks_model = spec.tool_calls_of(entry) or entry.is_written_by_model
+    if asks_model and spec.batch:
+        log.warning("The model's steps for %s can't be batched: each needs the last.", entry.label)
+    if system.in_memory is True:
+        terms.in_memory += (entry.label,)
+    if system.instant and entry.name in BUILT_IN and not (entry.rerank or asks_model):
+        terms.computing += (entry.label,)
+    if (issubclass(system, Service) or system.stays_open) and entry.label not in terms.fillers:
+        terms.services += (entry.label,)
 
 
 def _check_models(trial: Resolved, with_work: Sequence[StageName]) -> None:
     """Check the models that will be asked. A finished trial needs no key."""
     spec, protocol = trial.metadata.spec, trial.protocol
-    models: dict[Literal["reader", "judge"], ModelSpec] = {}
-    if protocol.reader and "answer" in with_work:
-        models["reader"] = protocol.reader
-    if protocol.judge and "judge" in with_work:
-        models["judge"] = protocol.judge
-    asked = list(models.values())
-    if "judge" in models:
-        asked += filter(None, (*protocol.panel, spec.fallback_judge))
+    readers = [protocol.reader] if protocol.reader and "answer" in with_work else []
+    judges = [protocol.judge, *protocol.panel] if protocol.judge and "judge" in with_work else []
+    asked = readers + judges + ([spec.fallback_judge] if judges and spec.fallback_judge else [])
     for model in asked:
         check_setup(model)
         if spec.batch:
             require_batches(model)
-    if "reader" in models:
+    if readers:
         require_prompts_fit(trial)
     _price(trial, [model.model for model in asked])
-    protocol.prepare(list(models))
+    protocol.prepare([role for role, own in (("reader", readers), ("judge", judges)) if own])
     for model in asked:
         check_before_trial(model)
 
@@ -197,10 +197,9 @@ def _save(trial: Resolved, existed: bool) -> None:
         folder.save_questions(trial.questions)
 
 
-def context_tokens(
-    system: SystemSpec, budget: int | None, question: QuestionRow, history: int
-) -> int:
-    """Assumes that a system fills its budget, as far as the `history`'s tokens allow."""
+def context_tokens(system: SystemSpec, budget: int | None, question: QuestionRow) -> int:
+    """Assumes that a system fills its budget, as far as the question's history allows."""
+    history = question.history_tokens or 0
     evidence = count_tokens("\n".join(question.evidence))
     fixed = {"nothing": 0, "answers": 0, "everything": history, "evidence": evidence}
     memories = system.top_k or (None if budget else SHIPPED_LIMIT)
@@ -215,13 +214,11 @@ def require_prompts_fit(trial: Resolved) -> None:
         return
     row = max(trial.questions, key=lambda row: row.history_tokens or 0)
     contexts = (
-        context_tokens(system, budget, row, row.history_tokens or 0)
+        context_tokens(system, budget, row)
         for system in spec.systems
         for budget in spec.budgets_of(system)
         if not system.given
     )
-    prompt = trial.protocol.reader_prompt(
-        row.as_question(), "", speakers=row.speakers, last_date=row.last_date
-    )
+    prompt = trial.reader_prompt(row, "")
     tokens = count_tokens((prompt.system or "") + prompt.user) + max(contexts, default=0)
     require_room(reader.provider, spec.limits_of(reader.provider), tokens)

@@ -8,20 +8,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
 from importlib import metadata as installed
 from pathlib import Path
 
 from ... import __version__
 from ...adapters.models.client import settings_sent
 from ...core.context import ENCODING
-from ...core.metadata import (
-    AttemptInfo,
-    DatasetInfo,
-    KindName,
-    Metadata,
-    ProtocolInfo,
-)
+from ...core.metadata import AttemptInfo, DatasetInfo, KindName, Metadata, ProtocolInfo
 from ...core.spec import ModelSpec, Spec
 from ...scoring.protocols.definitions import Sampling
 from ...scoring.protocols.protocol import Protocol
@@ -49,25 +42,14 @@ def new_metadata(
     )
 
 
-def describe(
-    spec: Spec, dataset: DatasetInfo, protocol: Protocol, earlier: Metadata | None = None
-) -> Metadata:
-    """A benchmark trial's metadata. With `earlier`, the same trial under a spec that extends it."""
-    models = protocol.roles
-    trial = earlier or new_metadata("benchmark", spec, dataset, protocol_info(protocol))
-    sent = {role: settings_sent(model) for role, model in models.items() if model}
-    if trial.replay_of and all("answer" in system.stages_elsewhere for system in spec.systems):
+def record_models(metadata: Metadata, protocol: Protocol) -> None:
+    """Record the settings that a benchmark's models are sent, and how they depart from upstream."""
+    sent = {role: settings_sent(model) for role, model in protocol.roles.items() if model}
+    if metadata.replay_of and all("answer" in s.stages_elsewhere for s in metadata.spec.systems):
         # The reader answered in the original trial, perhaps under another protocol's settings.
-        sent |= {role: settings for role, settings in trial.models.items() if role == "reader"}
-    same_models = sent == trial.models
-    return trial.model_copy(
-        deep=True,
-        update={
-            "spec": spec,
-            "models": sent,
-            "protocol": trial.protocol if same_models else protocol_info(protocol),
-        },
-    )
+        sent |= {role: settings for role, settings in metadata.models.items() if role == "reader"}
+    if sent != metadata.models:
+        metadata.models, metadata.protocol = sent, protocol_info(protocol)
 
 
 def protocol_info(protocol: Protocol) -> ProtocolInfo:
@@ -94,7 +76,6 @@ def this_attempt() -> AttemptInfo:
     return AttemptInfo(started=datetime.now(UTC), packages=_packages(), git_commit=_git_commit())
 
 
-@cache
 def _packages() -> dict[str, str]:
     versions = {"memtrial": __version__, "python": platform.python_version()}
     for name in PACKAGES:

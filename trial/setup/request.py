@@ -13,8 +13,8 @@ import yaml
 from ...adapters.memory.loader import SystemLoader
 from ...adapters.memory.registry import SCRIPTS, as_named, is_file
 from ...core.errors import InputError, suggest
-from ...core.remedy import ChooseFrom, Command
-from ...core.spec import Checked, OneOrMany, Spec
+from ...core.remedy import ChooseFrom, Command, Option
+from ...core.spec import Checked, OneOrMany, Spec, SystemSpec
 from ...core.text import at_home, read_text
 from ...data.datasets.benchmark import named_datasets
 
@@ -45,11 +45,13 @@ class Request:
         loader = SystemLoader(map(as_named, spec.systems))
         return cls(spec, whole, loader=loader, **beginning)
 
+    def sets(self, key: str) -> bool:
+        return self.whole or key in self.spec.model_fields_set
+
     @property
-    def labels(self) -> tuple[str, ...]:
-        """Those of the systems that it names."""
-        names_systems = self.whole or "systems" in self.spec.model_fields_set
-        return tuple(system.label for system in self.spec.systems if names_systems)
+    def systems(self) -> tuple[SystemSpec, ...]:
+        """Those that it names."""
+        return self.spec.systems if self.sets("systems") else ()
 
 
 class _Beginning(Checked):
@@ -74,6 +76,9 @@ def read_request(source: str | None, options: Mapping[str, object]) -> Request:
     is_whole = source is not None and "sources" not in beginning
     typed = _anchored(dict(options), Path())
     beginning |= take_beginning(typed, Path(), "")
+    if "redo" in beginning and "sources" not in beginning:
+        again = ". To ask again after failures: ", Option("--retry-failed")
+        raise InputError(Option("--redo"), " goes with ", Option("--from"), *again)
     spec = Spec.parse(fields | typed, "")
     return Request.of(spec, is_whole, **beginning)
 

@@ -7,7 +7,7 @@ import logging
 import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
 from pathlib import Path
@@ -17,32 +17,31 @@ from ...adapters.memory.loader import SystemLoader
 from ...adapters.models.providers import require_known
 from ...core.conditions import Conditions, Difference
 from ...core.context import ENCODING
+from ...core.digest import slug
 from ...core.errors import InputError, suggest
 from ...core.metadata import FORMAT_VERSION, Metadata
-from ...core.records import Conversation
+from ...core.records import Conversation, Prompt
 from ...core.remedy import BeginFrom, Command, Option
-from ...core.rows import AnswerRow, JudgeRow, QuestionRow, StageName
+from ...core.rows import AnswerRow, IngestRow, JudgeRow, QuestionRow, StageName
 from ...core.spec import FINISHING_FIELDS, FREE_FIELDS, Spec, SystemSpec
 from ...data.datasets import Dataset, open_dataset
 from ...data.datasets.benchmark import benchmark_of, named_datasets
 from ...data.io.files import sha256_of
 from ...scoring.protocols.protocol import Protocol, load_protocol, protocol_of
+from ..attempt.store_records import StoreRecord
 from ..folder.folder import Folder, by_group
 from ..folder.journal import journalled
 from ..stage import Checklist
-from .entries import as_recorded, find_fillers, recommended_keys, with_recommendations
-from .provenance import describe, protocol_info
+from .entries import as_recorded, fill_in_entries, find_fillers
+from .provenance import new_metadata, protocol_info, record_models
 from .request import Request
-from .selection import arranged, grown, select
+from .selection import arranged, group_starts, select
 
 log = logging.getLogger("memtrial")
-_STAGE_OF: dict[str, StageName] = {"reader": "answer", "judge": "judge"}
 
 
 class OtherConditions(InputError):
     """A request would mix the results in a folder with those of other conditions."""
-
-    names: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,6 @@ class Resolved:
     questions: list[QuestionRow]
     loader: SystemLoader = field(default_factory=SystemLoader)
     conversations: Callable[[], Iterable[Conversation]] = tuple
-    # The labels of the systems that the request names.
-    named: tuple[str, ...] = ()
     # Where today's code would depart from the recorded conditions, though nobody asked for that.
     outdated: Sequence[Difference] = ()
 
@@ -70,6 +67,11 @@ class Resolved:
     def protocol(self) -> Protocol:
         return protocol_of(self.metadata)
 
+    def reader_prompt(self, row: QuestionRow, context: str) -> Prompt:
+        return self.protocol.reader_prompt(
+            row.as_question(), context, speakers=row.speakers, last_date=row.last_date
+        )
+
     def checklist(self, stages: Sequence[StageName] = (), retry_failed: bool = False) -> Checklist:
         """That of an attempt at `stages`. Without any, it only tells what the folder holds."""
         fillers = find_fillers(self.metadata, self.loader) if "retrieve" in stages else {}
@@ -79,10 +81,6 @@ class Resolved:
 def resolve(request: Request, folder: Folder, retry_failed: bool = False) -> Resolved:
     """The new trial that the request asks for, or the folder's with what the request adds."""
     trial = _resumed(request, folder, retry_failed) if folder.is_trial() else _new(request, folder)
-    labels = [each.label for each in folder.metadata().spec.systems] if folder.is_trial() else []
-    asked = trial.metadata.spec
-    trial.metadata.spec = with_recommendations(asked, labels, trial.questions, request.loader)
-    trial.metadata.recommended |= recommended_keys(asked, trial.metadata.spec)
     labels = [system.label for system in trial.metadata.spec.systems]
     for label in sorted(trial.metadata.spec.fees.keys() - set(labels)):
         raise InputError(f'fees: no system is labelled "{label}".{suggest(label, labels)}')
@@ -96,67 +94,62 @@ def _new(request: Request, folder: Folder) -> Resolved:
         require_known(provider)
     dataset = open_dataset(spec.dataset)
     protocol = load_protocol(spec, dataset.benchmark)
-    selection = select(
-        dataset, spec, protocol.counts, need_history=not all(s.given for s in spec.systems)
-    )
+    info, rows, kept = select(dataset, spec, protocol.counts)
     dataset.report_left_out()
-    metadata = describe(spec, selection.dataset, protocol)
-
-    def conversations() -> Iterable[Conversation]:
-        return selection.kept or dataset.conversations()
-
-    questions = arranged(selection.questions, metadata)
-    return Resolved(folder, metadata, questions, request.loader, conversations)
+    metadata = new_metadata("benchmark", spec, info, protocol_info(protocol))
+    record_models(metadata, protocol)
+    rows = arranged(rows, metadata)
+    fill_in_entries(metadata, {}, rows, request.loader)
+    return Resolved(folder, metadata, rows, request.loader, lambda: kept or dataset.conversations())
 
 
 def _resumed(request: Request, folder: Folder, retry_failed: bool) -> Resolved:
     old = folder.metadata()
     spec = extended(old.spec, request)
     protocol = load_protocol(spec, benchmark_of(old.dataset), old.protocol.rules)
-    metadata = describe(spec, old.dataset, protocol, old)
-    today = {"protocol": protocol_info(protocol), "begun_in_format": FORMAT_VERSION}
-    today["token_count"] = ENCODING
-    outdated = require_resumable(folder, old, metadata.model_copy(update=today))
-    _keep_recorded(metadata, old, outdated)
+    metadata = old.model_copy(deep=True, update={"spec": spec})
+    record_models(metadata, protocol)
+    today = {"begun_in_format": FORMAT_VERSION, "token_count": ENCODING}
+    as_today = metadata.model_copy(update={**today, "protocol": protocol_info(protocol)})
+    outdated = require_resumable(folder, old, as_today)
+    # Where memtrial has changed, the folder goes on saying what was really sent.
+    for name in (difference.name for difference in outdated if difference.stage != "retrieve"):
+        metadata.protocol = old.protocol
+        metadata.models |= {role: sent for role, sent in old.models.items() if name in role.split()}
     grows = any(getattr(spec, n) != getattr(old.spec, n) for n in ("systems", "budgets", "runs"))
     if metadata.settling and (grows or (retry_failed and not old.replay_of)):
-        metadata.settling = metadata.settling.model_copy(update={"outcome": None})
-    lost = not folder.has_questions()
-    if lost or request.whole or "dataset" in request.spec.model_fields_set:
+        metadata.settling.outcome = None
+    if request.sets("dataset"):
         same_dataset(folder, metadata)
     else:
         require_unedited(folder, metadata)
-    if lost and old.replay_of:
-        raise InputError(f"{folder.path} has lost its questions. Rescore into a new folder.")
-    return Resolved(
-        folder,
-        metadata,
-        _questions(folder, old, metadata, protocol, lost),
-        request.loader,
-        lambda: same_dataset(folder, metadata).conversations(),
-        request.labels,
-        outdated,
-    )
+    rows = _questions(folder, old, metadata, protocol)
+    fill_in_entries(metadata, {each.label: each for each in old.spec.systems}, rows, request.loader)
+
+    def conversations() -> Iterable[Conversation]:
+        return same_dataset(folder, metadata).conversations()
+
+    return Resolved(folder, metadata, rows, request.loader, conversations, outdated)
 
 
 def _questions(
-    folder: Folder, old: Metadata, metadata: Metadata, protocol: Protocol, lost: bool
+    folder: Folder, old: Metadata, metadata: Metadata, protocol: Protocol
 ) -> list[QuestionRow]:
     """The folder's, unless they are lost or the trial now has more."""
-    before, spec = old.spec, metadata.spec
-    questions, settling = [] if lost else folder.questions(), metadata.settling
-    conversations = len({row.conversation_id for row in questions})
-    cut_down = settling and not settling.outcome and conversations < settling.looks[-1]
-    if not (lost or cut_down or spec.limit != before.limit):
-        return questions
+    held, settling = folder.questions() if folder.has_questions() else [], metadata.settling
+    if old.replay_of and not held:
+        raise InputError(f"{folder.path} has lost its questions. Rescore into a new folder.")
+    conversations = len({row.conversation_id for row in held})
+    is_cut_down = settling and not settling.outcome and conversations < settling.looks[-1]
+    if held and not is_cut_down and metadata.spec.limit == old.spec.limit:
+        return held
     dataset = same_dataset(folder, metadata)
-
-    def selected(spec: Spec) -> list[QuestionRow]:
-        return select(dataset, spec, protocol.counts, need_history=False).questions
-
-    if spec.limit == before.limit:
-        return arranged(selected(spec), metadata)
-    return grown(questions or arranged(selected(before), old), selected(spec), metadata)
+    rows = select(dataset, metadata.spec, protocol.counts).questions
+    if metadata.spec.limit != old.spec.limit:
+        # The earlier questions keep their groups, and so their shards.
+        held = held or arranged(select(dataset, old.spec, protocol.counts).questions, old)
+        metadata.groups = [*by_group(held), *group_starts(rows[len(held) :])]
+    return arranged(rows, metadata)
 
 
 def same_dataset(folder: Folder, metadata: Metadata) -> Dataset:
@@ -168,22 +161,21 @@ def same_dataset(folder: Folder, metadata: Metadata) -> Dataset:
     return dataset
 
 
-def edited_dataset(metadata: Metadata) -> Dataset | None:
-    """The user's files that a trial was made from, if they are still there and have changed."""
+def is_dataset_edited(metadata: Metadata) -> bool:
+    """Whether the user's files that a trial was made from are still there, and have changed."""
     name, sha256 = metadata.spec.dataset, metadata.dataset.sha256
     if name in named_datasets():
-        return None
+        return False
     if not (os.path.exists(name) or all(map(os.path.exists, name.split(",")))):  # noqa: PTH110
         log.info("%s is not here, so the rows are of that dataset as it was.", name)
-        return None
+        return False
     # An older release may have read a file that is now refused.
-    if Path(name).is_file() and sha256_of(Path(name)) == sha256:
-        return None
-    return None if (dataset := open_dataset(name)).sha256 == sha256 else dataset
+    is_same_file = Path(name).is_file() and sha256_of(Path(name)) == sha256
+    return not is_same_file and open_dataset(name).sha256 != sha256
 
 
 def require_unedited(folder: Folder, metadata: Metadata) -> None:
-    if edited_dataset(metadata):
+    if is_dataset_edited(metadata):
         raise InputError(
             f"The dataset {metadata.spec.dataset} has changed since it gave the results in "
             f"{folder.shown}. To measure on it as it is now, use memtrial run ",
@@ -194,17 +186,14 @@ def require_unedited(folder: Folder, metadata: Metadata) -> None:
 
 def overrides(old: Spec, request: Request) -> dict[str, Any]:
     """The keys that a request sets in a folder's spec."""
-    new = request.spec
-    asked = new.model_fields_set | (
-        set(Spec.model_fields) - {*FREE_FIELDS, *FINISHING_FIELDS} if request.whole else set()
-    )
+    new, optional = request.spec, (*FREE_FIELDS, *FINISHING_FIELDS)
+    whole = {name: value for name, value in new if request.whole and name not in optional}
     # A folder may come from anyone, so it never says which cluster to use.
-    changes = {name: getattr(new, name) for name in asked | {"dask"}}
-    for role in _STAGE_OF.keys() & asked:
+    changes = whole | new.keys_set | {"dask": new.dask}
+    for role in () if request.whole else ("reader", "judge"):
         # A model's name alone, on the command line, means the model as the folder has it.
         before, after = getattr(old, role), getattr(new, role)
-        bare = after and not request.whole and after.model_fields_set == {"model"}
-        if bare and before and before.model == after.model:
+        if before and after and after.model_dump(exclude_unset=True) == {"model": before.model}:
             del changes[role]
     return changes
 
@@ -212,10 +201,9 @@ def overrides(old: Spec, request: Request) -> dict[str, Any]:
 def extended(old: Spec, request: Request) -> Spec:
     """A folder's spec with the request's new systems, budgets, runs and conversations."""
     new, changes = request.spec, overrides(old, request)
-    if "systems" in changes:
-        systems = {system.label: system for system in old.systems}
-        systems |= {s.label: as_recorded(s, systems.get(s.label, s)) for s in new.systems}
-        changes["systems"] = tuple(systems.values())
+    systems = {system.label: system for system in old.systems}
+    systems |= {s.label: as_recorded(s, systems.get(s.label, s)) for s in request.systems}
+    changes["systems"] = tuple(systems.values())
     if "budgets" in changes:
         changes["budgets"] = tuple(dict.fromkeys((*old.budgets, *new.budgets)))
     if "runs" in changes:
@@ -229,12 +217,20 @@ def require_resumable(folder: Folder, old: Metadata, new: Metadata) -> list[Diff
     Returns the differences that come from memtrial itself, such as a default that is now another.
     They do no harm to a stage that has no work left: see `require_current`.
     """
+    for system in (each for each in old.spec.systems if each.given):
+        if any(
+            of(old.spec, system) != of(new.spec, system) for of in (Spec.budgets_of, Spec.runs_of)
+        ):
+            raise InputError(
+                f"{folder.path} has rows that were imported or replayed for {system.label}, so it "
+                "can't be given more budgets or runs."
+            )
     refused, outdated = [], []
     for difference in Conditions.of(old).differences(Conditions.of(new)):
         if _may_change(difference, folder, old.spec, new.spec):
             continue
         if any(getattr(old.spec, key) != getattr(new.spec, key) for key in difference.before.keys):
-            refused.append(_with_what_it_lacks(difference, old.spec, new.spec))
+            refused.append(difference)
         elif difference.applies:
             outdated.append(difference)
     refuse(folder, refused)
@@ -264,66 +260,46 @@ def require_scored_alike(systems: Sequence[SystemSpec]) -> None:
 def refuse(folder: Folder, differences: Sequence[Difference]) -> None:
     if differences:
         lines = (f"\n  {d.name}: {d.before} in the folder, {d.after} now" for d in differences)
-        error = OtherConditions(
+        raise OtherConditions(
             f"{folder.path} holds a trial that differs in what moves a score:{''.join(lines)}\n",
             *("Choose a new folder with ", Option("-o"), ". To keep all that still holds, "),
             BeginFrom(shlex.quote(str(folder.shown))),
         )
-        error.names = [difference.name for difference in differences]
-        raise error
 
 
 def _may_change(difference: Difference, folder: Folder, old: Spec, new: Spec) -> bool:
-    made_elsewhere = [system for system in old.systems if system.given]
-    match difference.name:
-        case "reader" | "judge":
-            return not _has_replied(folder, old, difference.name)
-        case "budgets" | "runs":
-            return not _cannot_grow(old, new)
-        case "limit":
-            # The looks of `until_settled` are planned once.
-            is_fixed = old.until_settled or made_elsewhere
-            return not is_fixed and (new.limit or inf) > (old.limit or inf)
-    return difference.name in FINISHING_FIELDS
+    if label := difference.system:
+        corrected = old.system(label).model_copy(update={"options": new.system(label).options})
+        return corrected.identity == difference.after.value and not _has_stored(folder, label)
+    if difference.name in ("reader", "judge"):
+        return not _has_replied(folder, old, difference.name)
+    if difference.name == "limit":
+        # The looks of `until_settled` are planned once.
+        is_fixed = old.until_settled or any(system.given for system in old.systems)
+        return not is_fixed and (new.limit or inf) > (old.limit or inf)
+    return difference.name in ("budgets", "runs", *FINISHING_FIELDS)
 
 
-def _cannot_grow(old: Spec, new: Spec) -> list[str]:
-    """The labels of the systems that were made elsewhere, and would need another budget or run."""
-    return [
-        system.label
-        for system in old.systems
-        if system.given
-        if any(of(old, system) != of(new, system) for of in (Spec.budgets_of, Spec.runs_of))
-    ]
-
-
-def _with_what_it_lacks(difference: Difference, old: Spec, new: Spec) -> Difference:
-    """More budgets or runs are refused only for some systems, so the message names those."""
-    if difference.name not in ("budgets", "runs"):
-        return difference
-    whose = ", ".join(_cannot_grow(old, new))
-    return replace(difference, name=f"{difference.name} replayed for {whose}")
+def _has_stored(folder: Folder, label: str) -> bool:
+    """Whether any ingest of this system has come to an end, or has written all its turns."""
+    paths = (folder.path / "stores").glob(f"{slug(label)}_*/*.json")
+    records = [StoreRecord.model_validate_json(path.read_bytes()) for path in paths]
+    rows = (*folder.rows("ingest", IngestRow), *(record.row for record in records))
+    has_ended = any(row.system == label and row.outcome != "interrupted" for row in rows)
+    return has_ended or any(record.written for record in records)
 
 
 def _has_replied(folder: Folder, spec: Spec, role: str) -> bool:
-    """Whether any result rests on this reader or judge, or on what stands in for it."""
-    stage = _STAGE_OF[role]
-    if any(not call.error for call in journalled(folder.journals(stage))):
-        return True
-    written = journalled(folder.journals("ingest")) if role == "reader" else ()
-    if any(call.request and not call.error for call in written):
-        return True
-    # The journals may have been left behind when the folder was passed on.
+    """Whether any result rests on this reader or judge, or on what stands in for it.
+
+    The shards are read too, since a folder may have been passed on without its journals.
+    """
     if role == "reader":
-        answers = folder.rows(stage, AnswerRow)
-        return any(row.reader != "imported" and not row.error_type for row in answers)
-    if spec.judge is None:
-        return bool(folder.shards(stage))
-    return any(row.judge and row.score is not None for row in folder.rows(stage, JudgeRow))
-
-
-def _keep_recorded(metadata: Metadata, old: Metadata, outdated: Sequence[Difference]) -> None:
-    """Where memtrial has changed, the folder goes on saying what was really sent."""
-    for name in (difference.name for difference in outdated if difference.stage != "retrieve"):
-        metadata.protocol = old.protocol
-        metadata.models |= {role: sent for role, sent in old.models.items() if name in role.split()}
+        calls = journalled((*folder.journals("answer"), *folder.journals("ingest")))
+        answers = (row for row in folder.rows("answer", AnswerRow) if row.reader != "imported")
+        return any(c.request and not c.error for c in calls) or any(
+            not a.error_type for a in answers
+        )
+    verdicts = (row for row in folder.rows("judge", JudgeRow) if row.judge or spec.judge is None)
+    calls = journalled(folder.journals("judge"))
+    return any(not call.error for call in calls) or any(row.score is not None for row in verdicts)

@@ -259,7 +259,7 @@ def test_trials_that_differ_are_refused_with_the_difference(model_server, other,
 
 def test_one_label_for_two_versions_of_the_code_is_refused():
     work("a", systems=[mine()]), work("b", systems=[mine("Lyon", "Graz")])
-    with pytest.raises(InputError, match=r"its code differs in mine\.py"):
+    with pytest.raises(InputError, match=r"they differ in code .*mine\.py"):
         begin_from("a", "b")
 
 

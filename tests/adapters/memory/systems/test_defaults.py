@@ -6,13 +6,14 @@ import pytest
 
 from memtrial.adapters.memory.loader import load_system
 from memtrial.trial.folder.folder import Folder
-from memtrial.trial.folder.upgrade import FORMER_OPTIONS
+from memtrial.trial.folder.upgrade import format_1
 from memtrial.trial.setup.request import read_request
 from memtrial.trial.setup.resolve import resolve
 from tests.running import begin_from, dataset, spec_file, work
 from tests.servers.memos import MemOSServer
 from tests.servers.zep import ZepServer
 
+FORMER_OPTIONS = format_1("options")
 ZEP = {"systems": [{"name": "zep", "options": {"grace_seconds": 0}}]}
 
 
