@@ -7,18 +7,20 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from ..adapters.memory.contract import System
 from ..core.errors import CapReached, OperatorError, Stopped
 from ..core.host import HostChanges
 from ..core.remedy import Finish, Message
+from ..core.spec import Spec
 from ..core.text import at_home
 from ..tasks import side_processes
 from ..trial.attempt.attempt import Attempt
 from ..trial.read.trial import Trial
 from ..trial.setup.from_trials import prepare_from
 from ..trial.setup.prepare import new_folder
+from ..trial.setup.request import Source, read_request
 from ..trial.stage import STAGES
 from .connection import connected, head_start, note_root_logger
-from .run_arguments import Source, requested
 
 if TYPE_CHECKING:
     from ..generating.generation import Generation
@@ -29,10 +31,11 @@ LOADED_EARLY = (
     *("scipy.special", "nltk.stem"),
 )
 Earlier = Trial | str | Path
+Systems = type[System] | Sequence[type[System] | str | Mapping[str, Any]]
 
 
 def run(
-    spec: Source = None,
+    spec: Source | Systems = None,
     output: str | Path | None = None,
     *,
     retry_failed: bool = False,
@@ -48,16 +51,18 @@ def run(
     folder = at_home(output) if output else new_folder()
     if earlier := [from_] if isinstance(from_, Earlier) else from_:
         options["from"] = [each.path if isinstance(each, Trial) else each for each in earlier]
+    if not isinstance(spec, Spec | Mapping | str | Path | None):
+        # Systems alone are like `-s`: a folder supplies the rest.
+        spec, options = None, {"systems": spec} | options
     again = f"To resume, call memtrial.run again with output={str(folder)!r}."
     with HostChanges() as host:
         # tqdm says this in a notebook when a library imports it, though no bar is ever drawn.
         host.ignore_warning("IProgress not found")
-        with requested(spec, options) as request:
-            head_start()
-            with prepare_from(request, folder, retry_failed) as attempt:
-                host.hold("the root logger", note_root_logger)
-                parameters = {"output": folder, "retry_failed": retry_failed}
-                run_flow("benchmark", parameters, attempt, again)
+        request = read_request(None if spec == "" else spec, options)
+        head_start()
+        with prepare_from(request, folder, retry_failed) as attempt:
+            host.hold("the root logger", note_root_logger)
+            run_flow("benchmark", {"output": folder, "retry_failed": retry_failed}, attempt, again)
     return Trial(folder)
 
 

@@ -22,18 +22,11 @@ from ..core.spec import PROVIDERS, Spec
 from ..core.spec.options import OPTIONS, Parameter, Parameters, with_parameters
 from ..core.text import at_home
 from ..trial.setup.prepare import new_folder
-from ..trial.setup.request import read_request
+from ..trial.setup.request import PRESETS, read_request
 from .run_page import on_a_page, page
 
 Body = Callable[..., State[Any]]
 _BLANK_ENDS = re.compile(r"\A[\s\u200b-\u200f\u2060\ufeff]+|[\s\u200b-\u200f\u2060\ufeff]+\Z")
-# Where an option's own help would not do for a field, which holds a whole list.
-_HELP = {
-    "systems": "The systems, each by name, such as bm25, or as file.py:Class on the worker.",
-    "budgets": 'Context sizes in tokens, or "vendor" for as shipped.',
-    "categories": "Use only the questions of these categories.",
-    "panel": "Further judges, each as PROVIDER:MODEL. The majority decides.",
-}
 # What it means that a spec has no value.
 _UNSET = {
     **dict.fromkeys(("limit", "questions", "categories"), "all"),
@@ -74,10 +67,10 @@ def flow_with_form(
 def _described(text: str, fields: Parameters, defaults: Spec | str | None) -> str:
     """Prefect takes a field's description from the docstring, whose own wins over its help."""
     text += "" if "Args:" in text else "\n\nArgs:"
-    spec = read_request(defaults, {}).spec if isinstance(defaults, str) else defaults
+    spec = read_request(PRESETS[defaults], {}).spec if isinstance(defaults, str) else defaults
     whose = f"In the preset {defaults}" if isinstance(defaults, str) else "Without a spec"
     for name, field in fields.items():
-        about = _HELP.get(name, field.help)
+        about = field.help
         if field is OPTIONS.get(name):
             about = about.partition(" Default: ")[0]
         if any(word in field.metavar for word in ("FILE", "DIR", "SPEC", "LOGS")):

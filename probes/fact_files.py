@@ -133,7 +133,7 @@ def writers_probe(clients: int) -> Probe:
 
 
 def _find(name: str) -> Path:
-    if name in BUNDLED and not Path(name).is_file():
+    if name in BUNDLED:
         return BUNDLED[name]
     if not Path(name).exists():
         hint = suggest(name, BUNDLED) or f" Bundled: {', '.join(BUNDLED)}."

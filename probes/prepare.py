@@ -36,7 +36,7 @@ def read_systems(
     if wait is not None:
         Patience.parse({"recall_timeout": wait}, "--wait")
         fields["patience"] = fields.get("patience", {}) | {"recall_timeout": wait}
-    return Request.of(Spec.parse(fields, ""), whole=False)
+    return read_request(None, fields)
 
 
 def prepare_material(

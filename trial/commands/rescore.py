@@ -6,14 +6,14 @@ to end the trial all the same.
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from ...core.digest import digest
 from ...core.errors import InputError, suggest
-from ...core.remedy import Command, Option
+from ...core.remedy import Option
 from ...core.rows import AnswerRow, JudgeRow
 from ...core.spec import OWN_VERDICT, OwnVerdict, Spec
 from ...data.corrections import read_verdicts
@@ -107,9 +107,10 @@ def _replay(source: EarlierTrial, new: Folder, request: Request, rereads: bool) 
     if new.is_trial():
         metadata = new.metadata()
         has_contexts_given = all(system.given == "contexts" for system in metadata.spec.systems)
-        if metadata.replay_of != old.id or rereads != has_contexts_given:
-            raise InputError(f"{new.path} holds another trial. Choose a new folder.")
-        return resolve(request, new)
+        if metadata.replay_of == old.id and rereads == has_contexts_given:
+            with suppress(OtherConditions):
+                return resolve(request, new)
+        raise InputError(f"{new.path} holds another trial or replay. Choose a new folder.")
     new.check_vacant()
     require_unedited(source.folder, old)
     if rereads and any(map(source.spec.tool_calls_of, source.spec.systems)):
@@ -145,8 +146,8 @@ def _replay(source: EarlierTrial, new: Folder, request: Request, rereads: bool) 
     if lacking := lacking_rows(trial, source.checklist):
         raise InputError(
             f"{source} lacks the {'contexts' if rereads else 'answers'} of {lacking.system}, so "
-            "they can't be replayed. If the trial is unfinished, finish it: ",
-            Command("run", str(source)),
+            "they can't be replayed before it is finished. ",
+            old.how_to_finish(str(source)),
         )
     return trial
 

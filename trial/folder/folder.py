@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ...core.digest import slug
 from ...core.errors import InputError
 from ...core.metadata import FORMAT_VERSION, KindName, Metadata
-from ...core.remedy import Command, Finish, Option
+from ...core.remedy import Command, Option
 from ...core.rows import QuestionRow, StageName
 from ...core.spec import Spec
 from .shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
@@ -167,7 +167,7 @@ class Folder:
     def questions_file(self) -> Path:
         path = self.path / "questions.parquet"
         if not self.has_questions():
-            resume = Finish(self.metadata(None).command, str(self.path))
+            resume = self.metadata(None).how_to_finish(self.path)
             raise InputError(f"{path} is missing or damaged. ", resume)
         return path
 

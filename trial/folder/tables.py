@@ -84,38 +84,32 @@ def read_calls(journals: Iterable[Path]) -> pa.Table:
 
 def views_script(tables: Mapping[str, pa.Table], set_aside: Sequence[str]) -> str:
     """SQL that gives plain DuckDB the same views, when it is started in the folder."""
-    aside = ", ".join(str(duckdb.ConstantExpression(id)) for id in set_aside)
-    counted = "FROM 'questions.parquet'" + (f" WHERE question_id NOT IN ({aside})" if aside else "")
-    bodies = {"questions": f"{_empty(tables['questions'])}\nUNION ALL BY NAME {counted}"}
+    with connect(tables, views=False) as connection:
+        columns = {
+            name: dict(zip(table.column_names, map(str, connection.view(name).types), strict=True))
+            for name, table in tables.items()
+        }
+    aside = f" WHERE question_id NOT IN {_literals(set_aside)}" if set_aside else ""
+    kinds = ", ".join(f"'{name}': '{kind}'" for name, kind in columns["journal"].items())
+    sources = {
+        "questions": f"BY NAME FROM 'questions.parquet'{aside}",
+        "journal": "FROM read_json('calls/*/*.jsonl', format = 'newline_delimited',\n"
+        f"    ignore_errors = true, columns = {{{kinds}}})\n"
+        "WHERE stage IS NOT NULL AND model IS NOT NULL",
+    }
     for name, (stage, _) in STAGES.items():
-        # The empty table gives the columns that the shards of an older format lack.
-        shards = f"\nUNION ALL BY NAME FROM read_parquet('{stage}/*.parquet', union_by_name = true)"
-        bodies[name] = _empty(tables[name]) + (shards if len(tables[name]) else "")
-    calls = tables["journal"]
-    columns = ", ".join(f"'{name}': '{kind}'" for name, kind in _types(calls).items())
-    bodies["journal"] = (
-        "FROM read_json('calls/*/*.jsonl', format = 'newline_delimited', ignore_errors = true,\n"
-        f"    columns = {{{columns}}})\nWHERE stage IS NOT NULL AND model IS NOT NULL"
-        if len(calls)
-        else _empty(calls)
-    )
-    bodies |= {name: _values(tables[name]) for name in ("expected", "prices", "errata")}
-    views = [f"CREATE OR REPLACE TEMP VIEW {name} AS\n{body};" for name, body in bodies.items()]
+        sources[name] = f"BY NAME FROM read_parquet('{stage}/*.parquet', union_by_name = true)"
+    for name in ("expected", "prices", "errata"):
+        rows = (_literals(row.values()) for row in tables[name].to_pylist())
+        sources[name] = "VALUES\n    " + ",\n    ".join(rows)
+    views = []
+    for name, source in sources.items():
+        # An empty table gives the types, and the columns that the files of an older format lack.
+        nulls = ", ".join(f'NULL::{kind} AS "{column}"' for column, kind in columns[name].items())
+        rest = f"\nUNION ALL {source}" if len(tables[name]) else ""
+        views.append(f"CREATE OR REPLACE TEMP VIEW {name} AS\nSELECT {nulls} WHERE false{rest};")
     return "\n\n".join(["-- In this folder: duckdb -init views.sql", *views, read_sql("views")])
 
 
-def _types(table: pa.Table) -> dict[str, str]:
-    with connect({}, views=False) as connection:
-        types = connection.from_arrow(table.schema.empty_table()).types
-    return dict(zip(table.column_names, map(str, types), strict=True))
-
-
-def _empty(table: pa.Table) -> str:
-    columns = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in _types(table).items())
-    return f"SELECT {columns} WHERE false"
-
-
-def _values(table: pa.Table) -> str:
-    rows = (map(str, map(duckdb.ConstantExpression, row.values())) for row in table.to_pylist())
-    listed = ",\n".join(f"    ({', '.join(row)})" for row in rows)
-    return _empty(table) + (f"\nUNION ALL VALUES\n{listed}" if listed else "")
+def _literals(values: Iterable[object]) -> str:
+    return f"({', '.join(str(duckdb.ConstantExpression(value)) for value in values)})"

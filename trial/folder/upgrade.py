@@ -26,9 +26,6 @@ def format_1(part: str) -> Any:
     return yaml.safe_load(Path(__file__).with_name("format_1.yaml").read_bytes())[part]
 
 
-FORMER_OPTIONS = format_1("options")
-
-
 def upgrade(content: dict[str, Any], journals: Iterable[Path]) -> Metadata:
     """Turn the content of a `trial.json` of any format into today's metadata."""
     lacking = {"begun_in_format": 1, "token_count": "an estimate from characters"}

@@ -23,8 +23,7 @@ from ...core.remedy import Message, Option
 from ...core.rows import IngestRow, QuestionRow
 from ...core.spec import Spec, SystemSpec
 from ...data.datasets.benchmark import ASSISTANT, PROMPT
-from ..attempt.adapter import Adapter, load_adapter, versions_differ
-from ..attempt.store_session import reported_version
+from ..attempt.adapter import Adapter, load_adapter, reported_version, versions_differ
 from ..folder.folder import Folder
 
 log = logging.getLogger("memtrial")

@@ -17,7 +17,7 @@ from ...core.conditions import FORMAT, SCORING_RULES, SELECTION, TOKEN_COUNT
 from ...core.context import ENCODING
 from ...core.errors import InputError, suggest
 from ...core.metadata import FORMAT_VERSION, CarriedFrom
-from ...core.remedy import Command, Message, Option
+from ...core.remedy import Message, Option
 from ...core.spec import Spec, SystemSpec
 from ...data.datasets import open_dataset
 from ...data.datasets.benchmark import benchmark_of
@@ -93,8 +93,8 @@ def _open(source: Path, new: Path) -> EarlierTrial:
         )
     if trial.folder.batches():
         raise InputError(
-            f"{source} waits for a batch, whose calls would be paid for again. Finish it first: ",
-            Command("run", str(source)),
+            f"{source} waits for a batch, whose calls would be paid for again. ",
+            trial.metadata.how_to_finish(source),
         )
     return trial
 

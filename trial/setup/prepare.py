@@ -93,7 +93,7 @@ def begin(
         attempt = stack.enter_context(begin_attempt(folder, terms, trial.loader))
         for conversation in conversations:
             if conversation.id in needed:
-                attempt.systems.conversations.save(conversation)
+                attempt.conversations.save(conversation)
         yield attempt
 
 

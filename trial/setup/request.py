@@ -1,7 +1,8 @@
-"""Reading what the user asked for: a YAML spec or a preset, and options that override it."""
+"""Reading what the user asked for: a spec, its file or a preset, and options that override it."""
 
 import re
 import shlex
+import shutil
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,14 +11,16 @@ from typing import Any
 
 import yaml
 
+from ...adapters.memory.contract import System
 from ...adapters.memory.loader import SystemLoader
 from ...adapters.memory.registry import SCRIPTS, as_named, is_file
 from ...core.errors import InputError, suggest
 from ...core.remedy import ChooseFrom, Command, Option
-from ...core.spec import Checked, OneOrMany, Spec, SystemSpec
+from ...core.spec import Spec, SystemSpec, name_of_class
 from ...core.text import at_home, read_text
 from ...data.datasets.benchmark import named_datasets
 
+Source = Spec | Mapping[str, Any] | str | Path | None
 PRESETS = {
     path.stem: path
     for path in sorted((Path(__file__).parents[2] / "deployments" / "presets").glob("*.yaml"))
@@ -40,11 +43,6 @@ class Request:
     # Of the user's own code, it runs only the files, modules and classes that the request names.
     loader: SystemLoader = field(default_factory=SystemLoader)
 
-    @classmethod
-    def of(cls, spec: Spec, whole: bool = True, **beginning: Any) -> "Request":
-        loader = SystemLoader(map(as_named, spec.systems))
-        return cls(spec, whole, loader=loader, **beginning)
-
     def sets(self, key: str) -> bool:
         return self.whole or key in self.spec.model_fields_set
 
@@ -54,68 +52,46 @@ class Request:
         return self.spec.systems if self.sets("systems") else ()
 
 
-class _Beginning(Checked):
-    """The keys that say where a trial begins from. Its results do not depend on them."""
+def read_request(source: Source, options: Mapping[str, object]) -> Request:
+    """Paths in a spec file are relative to that file, and all others to the working folder.
 
-    sources: OneOrMany[Path] = ()
-    redo: OneOrMany[str] = ()
-
-
-def read_request(source: str | None, options: Mapping[str, object]) -> Request:
-    """Paths in a spec file are relative to that file, and in options to the working folder.
-
-    A spec file that has `from` is not whole: what it leaves out comes from that trial.
+    A spec that has `from` is not whole: what it leaves out comes from that trial.
     """
-    fields: dict[str, Any] = {}
-    beginning: dict[str, Any] = {}
-    if source is not None:
+    if isinstance(source, str | Path):
         path = _find(source)
-        fields = _anchored(_load(path), path.parent)
-        beginning = take_beginning(fields, path.parent, source)
-        Spec.parse(fields, source)
-    is_whole = source is not None and "sources" not in beginning
-    typed = _anchored(dict(options), Path())
-    beginning |= take_beginning(typed, Path(), "")
-    if "redo" in beginning and "sources" not in beginning:
+        written = _parsed(_load(path), path.parent, str(source))
+    else:
+        fields = source.keys_set if isinstance(source, Spec) else source or {}
+        written = _parsed(fields, Path(), "spec")
+    typed = _parsed(options, Path(), "")
+    sources, redo = typed.sources or written.sources, typed.redo or written.redo
+    if redo and not sources:
         again = ". To ask again after failures: ", Option("--retry-failed")
         raise InputError(Option("--redo"), " goes with ", Option("--from"), *again)
-    spec = Spec.parse(fields | typed, "")
-    return Request.of(spec, is_whole, **beginning)
-
-
-def take_beginning(fields: dict[str, Any], base: Path, where: str) -> dict[str, Any]:
-    """Remove `from` and `redo` from a spec's fields, and give them as fields of a request."""
-    taken = {"sources": fields.pop("from", None) or (), "redo": fields.pop("redo", None) or ()}
-    if isinstance(taken["sources"], Path):
-        taken["sources"] = [taken["sources"]]
-    found = _Beginning.parse(taken, where)
-    sources = tuple(base / at_home(str(path)) for path in found.sources)
-    return {
-        name: value for name, value in {"sources": sources, "redo": found.redo}.items() if value
-    }
-
-
-def as_request(spec: Spec) -> Request:
-    return Request.of(
-        Spec.parse(_anchored(spec.model_dump(mode="json", exclude_unset=True), Path()), "")
-    )
+    spec, classes = _name_classes(written.spec.model_copy(update=typed.spec.keys_set))
+    loader = SystemLoader(map(as_named, spec.systems), classes)
+    return Request(spec, source is not None and not written.sources, sources, redo, loader)
 
 
 def describe_preset(name: str) -> str:
     return read_text(PRESETS[name]).splitlines()[0].removeprefix("# ")
 
 
-def _find(source: str) -> Path:
-    if Path(source).is_file():
-        return Path(source)
-    if source in PRESETS:
-        return PRESETS[source]
-    if (Path(source) / "trial.json").exists():
-        raise InputError(f"{source} is a results folder. To resume it: ", Command("run", source))
-    hint = suggest(source, PRESETS)
-    raise InputError(
-        f'no spec file or preset "{source}".{hint} ', ChooseFrom("presets", tuple(PRESETS))
-    )
+def _find(source: str | Path) -> Path:
+    """A file with the name of a preset takes its place only if it begins with a key of a spec."""
+    path = at_home(source)
+    if (name := str(source)) in PRESETS:
+        with suppress(InputError):
+            first_word = re.search(r"^[^#\w\n]*(\w+)", read_text(path), re.MULTILINE)
+            if first_word and first_word[1] in ("from", *Spec.model_fields):
+                return path
+        return PRESETS[name]
+    if path.is_file():
+        return path
+    if (path / "trial.json").exists():
+        raise InputError(f"{path} is a results folder. To resume it: ", Command("run", str(path)))
+    missing = f'no spec file or preset "{name}".{suggest(name, PRESETS)} '
+    raise InputError(missing, ChooseFrom("presets", tuple(PRESETS)))
 
 
 class _Loader(yaml.SafeLoader):
@@ -174,45 +150,73 @@ def _check_size(text: str, path: Path) -> None:
             )
 
 
-def _anchored(fields: dict[str, Any], base: Path) -> dict[str, Any]:
-    def absolute(path: str) -> str:
-        return str((base / at_home(path)).resolve())
+def _parsed(given: Mapping[str, Any], base: Path, where: str) -> Request:
+    """What these fields alone ask for, with their paths made absolute from `base`."""
+    fields = dict(given)
+    sources = tuple(base / at_home(str(each)) for each in _listed(fields.pop("from", None)))
+    redo = tuple(map(str, _listed(fields.pop("redo", None))))
+    for entry in (each for each in _listed(fields.get("systems")) if isinstance(each, System)):
+        raise InputError(f"Give the class {type(entry).__name__} itself, not an instance of it.")
+    if isinstance(prompts := fields.get("prompts"), dict):
+        files = {
+            k: v["file"] for k, v in prompts.items() if isinstance(v, dict) and [*v] == ["file"]
+        }
+        fields["prompts"] = prompts | {
+            k: read_text(base / at_home(str(v))) for k, v in files.items()
+        }
+    spec = Spec.parse(fields, where)
+    systems = tuple(_anchored_entry(entry, base) for entry in spec.systems)
+    anchored = {"dataset": _anchored_dataset(spec.dataset, base), "systems": systems}
+    spec = spec.model_copy(update={key: anchored[key] for key in anchored.keys() & fields})
+    return Request(spec, sources=sources, redo=redo)
 
-    def system(entry: object) -> object:
-        if isinstance(entry, dict) and "name" in entry:
-            if entry["name"] == "mcp" and isinstance(options := entry.get("options"), dict):
-                return entry | {"options": options | command(options.get("command"))}
-            return entry | {"name": system(entry["name"])}
-        if isinstance(entry, str) and is_file(entry):
-            path, _, rest = entry.rpartition(".py")
-            return absolute(f"{path}.py") + rest
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def _anchored_dataset(name: str, base: Path) -> str:
+    """A dataset's name is never a file's. One that is misspelt stays as it is, to be explained."""
+    parts = [name] if (base / at_home(name)).exists() else name.split(",")
+    paths = [(base / at_home(part.strip())).resolve() for part in parts]
+    is_path = all(map(Path.exists, paths)) or (base != Path() and Path(name).suffix)
+    return ",".join(map(str, paths)) if is_path and name not in named_datasets() else name
+
+
+def _anchored_entry(entry: SystemSpec, base: Path) -> SystemSpec:
+    if is_file(entry.name):
+        file, suffix, rest = entry.name.rpartition(".py")
+        return entry.model_copy(
+            update={"name": f"{(base / at_home(file + suffix)).resolve()}{rest}"}
+        )
+    words = entry.options.get("command") if entry.name == "mcp" else None
+    with suppress(ValueError):
+        words = list(shlex.split(words)) if isinstance(words, str) else words
+    if not isinstance(words, list):
         return entry
+    # A server runs in its store's folder, where the path of any data belongs too. As in a shell, a
+    # program on the PATH comes first. A link stays one: it may be a virtual environment's Python.
+    command = list(words)
+    for place, word in enumerate(map(str, words)):
+        is_program = place == 0 and (Path(word).name != word or not shutil.which(word))
+        if (is_program or word.endswith(SCRIPTS)) and (base / at_home(word)).is_file():
+            command[place] = str((base / at_home(word)).absolute())
+    return entry.model_copy(update={"options": entry.options | {"command": command}})
 
-    def command(words: object) -> dict[str, object]:
-        """A server runs in its store's folder, where the path of any data belongs too."""
-        with suppress(ValueError):
-            words = shlex.split(words) if isinstance(words, str) else words
-        if not isinstance(words, list) or not words:
-            return {}
-        code = [words[0], *(word for word in words if str(word).endswith(SCRIPTS))]
-        # A link stays one, since it may be the Python of a virtual environment.
-        paths = {word: (base / at_home(word)).absolute() for word in map(str, code)}
-        found = {word: str(path) for word, path in paths.items() if path.is_file()}
-        return {"command": [found.get(str(word), word) for word in words]}
 
-    def prompt(entry: object) -> object:
-        is_path = isinstance(entry, dict) and set(entry) == {"file"}
-        return read_text(Path(absolute(str(entry["file"])))) if is_path else entry  # type: ignore[index]
-
-    dataset, systems, prompts = (fields.get(key) for key in ("dataset", "systems", "prompts"))
-    if isinstance(dataset, str) and dataset not in named_datasets():
-        paths = [dataset] if Path(absolute(dataset)).exists() else dataset.split(",")
-        if base != Path() or all(Path(absolute(path)).exists() for path in paths):
-            is_name = Path(dataset).name == Path(dataset).stem and not (base / dataset).exists()
-            fields["dataset"] = dataset if is_name else ",".join(map(absolute, paths))
-    if systems is not None:
-        listed = systems if isinstance(systems, list | tuple) else [systems]
-        fields["systems"] = [system(entry) for entry in listed]
-    if isinstance(prompts, dict):
-        fields["prompts"] = {name: prompt(entry) for name, entry in prompts.items()}
-    return fields
+def _name_classes(spec: Spec) -> tuple[Spec, dict[str, type]]:
+    """Give each class that stands for a system a name of its own, which is all that is saved."""
+    names: dict[type, str] = {}
+    systems = list(spec.systems)
+    for place, entry in enumerate(systems):
+        if system := entry.system_class:
+            if spec.dask:
+                raise InputError(
+                    f"The class {system.__name__} exists only in this process, so Dask's workers "
+                    "can't run it. Leave dask out, or name the class as package.module:Class."
+                )
+            namesakes = sum(other.__name__ == system.__name__ for other in names)
+            name = names.setdefault(system, name_of_class(system, namesakes))
+            systems[place] = SystemSpec(**entry.model_dump(exclude_unset=True) | {"name": name})
+    named = spec.model_copy(update={"systems": tuple(systems)}) if names else spec
+    return named, {name: system for system, name in names.items()}

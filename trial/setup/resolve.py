@@ -259,11 +259,14 @@ def require_scored_alike(systems: Sequence[SystemSpec]) -> None:
 
 def refuse(folder: Folder, differences: Sequence[Difference]) -> None:
     if differences:
-        lines = (f"\n  {d.name}: {d.before} in the folder, {d.after} now" for d in differences)
+        lines = "".join(
+            f"\n  {d.name}: {d.before} in the folder, {d.after} now" for d in differences
+        )
+        keep = " To keep all that still holds, ", BeginFrom(shlex.quote(str(folder.shown)))
         raise OtherConditions(
-            f"{folder.path} holds a trial that differs in what moves a score:{''.join(lines)}\n",
-            *("Choose a new folder with ", Option("-o"), ". To keep all that still holds, "),
-            BeginFrom(shlex.quote(str(folder.shown))),
+            f"{folder.path} holds a trial that differs in what moves a score:{lines}\n",
+            *("Choose a new folder with ", Option("-o"), "."),
+            *(keep if folder.metadata(None).kind == "benchmark" else ()),
         )
 
 

@@ -9,7 +9,7 @@ from memtrial.adapters.memory.driver import Driver
 from memtrial.adapters.memory.loader import load_system
 from memtrial.adapters.meter import StoreMeter
 from memtrial.core.spec import Patience
-from memtrial.trial.folder.upgrade import FORMER_OPTIONS
+from memtrial.trial.folder.upgrade import format_1
 
 QUICK = Patience(attempts=3, first_wait=0.001, settle_timeout=5)
 DATE = datetime(2023, 5, 8, 13, 56)
@@ -64,7 +64,9 @@ def handicaps(findings):
 
 def former(name):
     """The options that a folder of format 1 runs with, but for its waits."""
-    return {key: value for key, value in FORMER_OPTIONS[name].items() if key != "grace_seconds"}
+    return {
+        key: value for key, value in format_1("options")[name].items() if key != "grace_seconds"
+    }
 
 
 @contextmanager

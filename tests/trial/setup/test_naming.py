@@ -5,11 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from memtrial import InputError, Memory, Spec, System, open_trial, run
+from memtrial import InputError, Memory, Spec, System, run
 from memtrial.adapters.memory import loader
-from memtrial.deployments.run_arguments import requested
-from memtrial.tasks.steps import run_inline
-from memtrial.trial.setup.prepare import prepare
 from tests.running import dataset, notebook, resume, rows, spec_file, work
 
 pytestmark = pytest.mark.slow
@@ -51,10 +48,8 @@ def contexts(folder="t", **wanted):
     return {row["context"] for row in rows(folder, **wanted)}
 
 
-def given(spec, folder="t", **options):
-    with requested(spec, options) as request, prepare(request, Path(folder)) as attempt:
-        run_inline(attempt)
-    return open_trial(folder)
+def given(spec, **options):
+    return resume("t", spec, **options)
 
 
 def saying(word):
@@ -122,8 +117,8 @@ def test_every_command_takes_a_module(memtrial):
 
 
 def test_a_class_resumes_until_it_is_edited():
-    given(saying("aa"), dataset=dataset())
-    assert given(saying("aa"), runs=2).summary().verified
+    given(None, systems=saying("aa"), dataset=dataset())
+    assert given(None, systems=saying("aa"), runs=2).summary().verified
     with pytest.raises(InputError, match="the class Mine was edited"):
         given(None, systems=[saying("bb")])
     with pytest.raises(InputError, match=r"Give memtrial\.run the class again"):
