@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import inf
 from statistics import fmean
 
-from ..core.metadata import Metadata
 from ..core.remedy import AskAgain, Command, Message, Option
-from ..core.spec import Spec, SystemSpec
+from ..core.spec import SystemSpec
 from ..core.text import plural, some
 from ..data.datasets.own_format import generated_label
+from .aggregate import Aggregate
 from .prices import price_of, prices_of
-from .queries import MAX_FAILED, Adjustment, HistorySize, SystemTally, Tally, TrialFacts, named
+from .queries import MAX_FAILED, SystemTally, Tally, named
 from .summary import Standing, entry_name
 
 MOST_QUOTED = 240
@@ -30,12 +31,12 @@ _ORDINARY_CHANGES = {
 }
 
 
-def failures(facts: TrialFacts) -> str | None:
+def failures(trial: Aggregate) -> str | None:
     """The systems' own zeros in a phrase, for the stamp's line."""
     failed = [
         f"{entry_name(tally)} failed on {tally.failed:,} of {tally.rows:,} rows"
         + (" and is unranked" if tally.outage else "")
-        for tally in facts.tallies
+        for tally in trial.tallies
         if tally.failed
     ]
     if not failed:
@@ -43,18 +44,18 @@ def failures(facts: TrialFacts) -> str | None:
     return Message(f"{some(failed)}, scored 0 (see ", Option("--retry-failed"), ")")
 
 
-def labels(facts: TrialFacts) -> Iterator[str]:
+def labels(trial: Aggregate) -> Iterator[str]:
     """Short qualifiers for beside the stamp."""
-    metadata, tallies = facts.metadata, facts.tallies
+    metadata, tallies = trial.metadata, trial.tallies
     spec, dataset = metadata.spec, metadata.dataset
-    conversations, questions = facts.conversations, facts.questions
-    if failed := failures(facts):
+    conversations, questions = trial.conversations, trial.questions
+    if failed := failures(trial):
         yield failed
     if spec.set_aside:
         yield f"{plural(len(spec.set_aside), 'question')} set aside"
-    if fallback := facts.irregular["fallback"]:
+    if fallback := trial.irregular["fallback"]:
         yield f"{plural(len(fallback), 'row')} judged by a fallback judge"
-    if by_user := facts.irregular["own"]:
+    if by_user := trial.irregular["own"]:
         yield f"{plural(len(by_user), 'row')} judged by the user"
     if generated := generated_label(dataset.note):
         yield generated
@@ -62,7 +63,7 @@ def labels(facts: TrialFacts) -> Iterator[str]:
         every = all(tally.runs == 1 for tally in tallies)
         yield "directional: one run" + ("" if every else " for some systems")
     # All the questions that rank a trial, such as LoCoMo's answerable ones, are no mere sample.
-    roll_ups = {each.name for each in facts.benchmark.headline}
+    roll_ups = {each.name for each in trial.benchmark.headline}
     some_categories = spec.categories and roll_ups.isdisjoint(spec.categories)
     narrowed = conversations < dataset.conversations or spec.questions or some_categories
     if (settling := metadata.settling) and (settling.outcome or conversations < settling.looks[-1]):
@@ -86,54 +87,30 @@ def labels(facts: TrialFacts) -> Iterator[str]:
         yield "replay of stored answers or contexts"
 
 
-def warnings(
-    facts: TrialFacts, board: Sequence[Standing], chance: float | None, has_evidence: bool
-) -> Iterator[str]:
+def warnings(trial: Aggregate, board: Sequence[Standing], chance: float | None) -> Iterator[str]:
     """The warnings, in the order to show them. `board` is empty if no figures are shown."""
-    metadata = facts.metadata
-    yield from _about_the_design(facts)
-    for tally in facts.tallies:
-        yield from _about_entry(tally, facts.spec.system(tally.system))
-    for label, system in facts.systems.items():
-        yield from _about_system(facts, label, system)
-    yield from _about_calls(facts)
-    yield from _implausible(facts)
-    yield from _changed_calls(facts)
-    yield from _flattered(metadata.spec)
-    if facts.extractive and facts.unanswerable:
-        yield (
-            "The extractive reader never declines, so its score on adversarial or "
-            "unanswerable questions is meaningless."
-        )
-    for tally in () if has_evidence else facts.tallies:
-        if tally.retrieved and metadata.spec.system(tally.system).traits.delivers == "evidence":
-            yield f"No question names its evidence, so {tally.system} had no context at all."
-    yield from _memorised(facts, board, chance)
-    yield from _finished_otherwise(facts)
-    yield from _upgrades(metadata)
+    yield from _about_the_design(trial)
+    for tally in trial.tallies:
+        yield from _about_entry(tally, trial.spec.system(tally.system))
+    for system in trial.spec.systems:
+        yield from _about_system(trial, system.label, trial.systems[system.label])
+    yield from _about_calls(trial)
+    yield from _about_searches(trial)
+    yield from _about_reader(trial, board, chance)
+    yield from _finished_otherwise(trial)
 
 
-def departures(facts: TrialFacts) -> Iterator[str]:
+def departures(trial: Aggregate) -> Iterator[str]:
     """The ordinary ways in which calls differed from the recorded settings."""
-    for each in facts.adjustments:
-        if wording := _ordinary_wording(each):
-            calls = plural(each.calls, "call")
-            yield f"{each.model} {wording.format(calls=calls, change=each.change)}."
+    for each in trial.query("adjustments"):
+        if wording := _ORDINARY_CHANGES.get(each["kind"]):
+            calls = plural(each["calls"], "call")
+            yield f"{each['model']} {wording.format(calls=calls, change=each['change'])}."
 
 
-def _changed_calls(facts: TrialFacts) -> Iterator[str]:
-    changes = [
-        f"{each.change} ({each.model}, {plural(each.calls, 'call')})"
-        for each in facts.adjustments
-        if not _ordinary_wording(each)
-    ]
-    if changes:
-        yield f"Servers refused the recorded settings, so calls were changed: {some(changes)}."
-
-
-def _about_the_design(facts: TrialFacts) -> Iterator[str]:
-    metadata, spec = facts.metadata, facts.spec
-    if facts.conversations == 1:
+def _about_the_design(trial: Aggregate) -> Iterator[str]:
+    metadata, spec = trial.metadata, trial.spec
+    if trial.conversations == 1:
         yield "With one conversation, no interval across conversations exists."
     if metadata.former:
         yield Message(
@@ -143,17 +120,32 @@ def _about_the_design(facts: TrialFacts) -> Iterator[str]:
         )
     if settling := metadata.settling:
         yield settling.outcome or "The ranking is not known to be settled. Resume to look again."
-    judges = {_model(model.name) for model in spec.judges}
-    if spec.reader and _model(spec.reader.name) in judges:
+    # OpenRouter puts the maker before a model's name.
+    judges = {model.name.rpartition("/")[2] for model in spec.judges}
+    if spec.reader and spec.reader.name.rpartition("/")[2] in judges:
         yield (
             f"The reader and the judge are the same model, {spec.reader.name}, which may "
             "favour its own answers."
         )
+    for label, count in Counter(each.sweep_of for each in spec.systems).items():
+        if label and count > 1:
+            yield (
+                f"{label} was tried with {count} settings on the same questions, so the best of "
+                "them is flattered. Before you quote it, run that setting alone on other "
+                "conversations."
+            )
+    if upgrades := {
+        f"{name} {version} (at first {metadata.packages[name]})"
+        for attempt in metadata.attempts
+        for name, version in attempt.packages.items()
+        if metadata.packages.get(name, version) != version
+    }:
+        yield f"The trial was resumed with other software: {', '.join(sorted(upgrades))}."
 
 
-def _about_system(facts: TrialFacts, label: str, system: SystemTally) -> Iterator[str]:
+def _about_system(trial: Aggregate, label: str, system: SystemTally) -> Iterator[str]:
     yield from (f"{label}: {handicap}" for handicap in system.handicaps)
-    own = [tally for tally in facts.tallies if tally.system == label]
+    own = [tally for tally in trial.tallies if tally.system == label]
     # Paraphrases without sources can't be recognised, even by a search for their own turn.
     untraced = any(tally.session_unknown > MAX_FAILED * tally.rows for tally in own)
     if (missed := system.writes_missed) and not (system.rewrites and untraced):
@@ -171,69 +163,79 @@ def _about_system(facts: TrialFacts, label: str, system: SystemTally) -> Iterato
             f"{shortened(system.a_drop_error or '')}"
         )
     whole = all(tally.completed == tally.rows for tally in own)
-    stores = facts.conversations * own[0].runs
-    given = facts.spec.system(label).given
+    stores = trial.conversations * own[0].runs
+    given = trial.spec.system(label).given
     if whole and not given and system.attempted < stores:
         yield f"{label}: an ingest record is missing or damaged, so its ingest cost is unknown."
 
 
-def _about_calls(facts: TrialFacts) -> Iterator[str]:
-    if cut := sum(tally.prompt_cut for tally in facts.tallies):
+def _about_calls(trial: Aggregate) -> Iterator[str]:
+    if cut := sum(tally.prompt_cut for tally in trial.tallies):
         yield (
             f"On {cut:,} rows the provider counted far fewer prompt tokens than were sent: it "
             "cut the prompt. Raise the model's context window."
         )
-    if cut := sum(tally.reply_cut for tally in facts.tallies):
+    if cut := sum(tally.reply_cut for tally in trial.tallies):
         yield (
             f"On {cut:,} rows the reader reached its token cap, and the part that it had "
             "written was scored. Raise its max_tokens."
         )
-    if retried := sum(tally.retried for tally in facts.tallies):
+    if retried := sum(tally.retried for tally in trial.tallies):
         flag = Option("--retry-failed")
         yield Message(f"{retried:,} rows were retried after a system's failure (", flag, ").")
-    for model in sorted({call.model for call in facts.calls if call.dollars is None}):
-        if price_of(model, prices_of(facts.metadata)):
+    for model in sorted({call.model for call in trial.calls if call.dollars is None}):
+        if price_of(model, prices_of(trial.metadata)):
             yield f"Some calls to {model} reported no token counts, so their cost is unknown."
         else:
             yield f"The price of {model} is unknown. Set it under prices in the spec."
+    if changes := [
+        f"{each['change']} ({each['model']}, {plural(each['calls'], 'call')})"
+        for each in trial.query("adjustments")
+        if each["kind"] not in _ORDINARY_CHANGES
+    ]:
+        yield f"Servers refused the recorded settings, so calls were changed: {some(changes)}."
 
 
-def _implausible(facts: TrialFacts) -> Iterator[str]:
+def _about_searches(trial: Aggregate) -> Iterator[str]:
     """Results that pass every gate and still may not measure memory."""
-    spec, histories = facts.spec, facts.histories
+    # The tokens and turns of each conversation, if the folder has recorded them.
+    spec, histories = trial.spec, trial.query("histories")
     searching = [system for system in spec.systems if system.traits.takes_budget]
+    of_all = f"of {len(histories):,} conversations"
+    most_turns = max((system.top_k or inf for system in searching), default=0)
     for budget in (each for each in spec.budgets if each != "vendor"):
-        held = sum(
-            history.tokens <= budget
-            and any(not system.top_k or system.top_k >= history.turns for system in searching)
-            for history in histories
-        )
-        if held:
+        if held := sum(h["tokens"] <= budget and h["turns"] <= most_turns for h in histories):
             yield (
-                f"The budget of {budget:,} tokens holds the whole history {_of(held, histories)}, "
+                f"The budget of {budget:,} tokens holds the whole history in {held:,} {of_all}, "
                 "so a system can return everything and its search is not tested. Lower the budget."
             )
     for system in searching:
-        yield from _about_top_k(facts, system)
-        yield from _about_memories(facts.systems[system.label])
-    for tally in facts.tallies:
+        if held := sum(each["turns"] <= (system.top_k or 0) for each in histories):
+            yield (
+                f"{system.label}: top_k {system.top_k:,} holds the whole history in {held:,} "
+                f"{of_all}, so it leaves no turn out. Lower it."
+            )
+        yield from _about_memories(trial.systems[system.label], system.top_k)
+    has_evidence = any(metric.startswith("evidence") for _, metric, _ in trial.scores)
+    for tally in (each for each in trial.tallies if each.retrieved):
         system = spec.system(tally.system)
-        if spec.tool_calls_of(system):
-            if tally.retrieved and not tally.returned_any:
-                yield f"Check that the reader can call tools: it got nothing from {system.label}."
-        elif system in searching and histories and tally.returned_any:
-            yield from _about_size(tally, system.top_k, fmean(each.tokens for each in histories))
+        if system.traits.delivers == "evidence" and not has_evidence:
+            yield f"No question names its evidence, so {system.label} had no context at all."
+        elif not tally.returned_any and spec.tool_calls_of(system):
+            yield f"Check that the reader can call tools: it got nothing from {system.label}."
+        elif system in searching and histories and not spec.tool_calls_of(system):
+            yield from _about_size(tally, system.top_k, fmean(each["tokens"] for each in histories))
 
 
-def _finished_otherwise(facts: TrialFacts) -> Iterator[str]:
+def _finished_otherwise(trial: Aggregate) -> Iterator[str]:
     """The rows that were set aside, or judged by someone other than the trial's judge."""
-    if aside := facts.spec.set_aside:
+    if aside := trial.spec.set_aside:
         yield f"Set aside for every system: {plural(len(aside), 'question')} ({some(aside)})."
-    fallback = facts.irregular["fallback"]
+    fallback = trial.irregular["fallback"]
     for judge in dict.fromkeys(row.judge for row in fallback):
         rows = [row for row in fallback if row.judge == judge]
         yield f"The fallback judge {judge} judged {plural(len(rows), 'row')}: {named(rows)}."
-    if own := facts.irregular["own"]:
+    if own := trial.irregular["own"]:
         yield f"The user's own verdict stands for {plural(len(own), 'row')}: {named(own)}."
 
 
@@ -269,24 +271,13 @@ def _about_entry(tally: Tally, system: SystemSpec) -> Iterator[str]:
         )
 
 
-def _about_top_k(facts: TrialFacts, system: SystemSpec) -> Iterator[str]:
-    tally, histories = facts.systems[system.label], facts.histories
-    if not (k := system.top_k):
-        return
-    if held := sum(history.turns <= k for history in histories):
-        yield (
-            f"{system.label}: top_k {k:,} holds the whole history {_of(held, histories)}, so it "
-            "leaves no turn out. Lower it."
-        )
-    if tally.over_top_k:
-        yield (
-            f"{system.label} ignores top_k: {tally.over_top_k:,} searches returned more than "
-            f"{k:,} memories. memtrial kept the first {k:,}."
-        )
-
-
-def _about_memories(tally: SystemTally) -> Iterator[str]:
+def _about_memories(tally: SystemTally, k: int | None) -> Iterator[str]:
     name = tally.system
+    if k and tally.over_top_k:
+        yield (
+            f"{name} ignores top_k: {tally.over_top_k:,} searches returned more than {k:,} "
+            f"memories. memtrial kept the first {k:,}."
+        )
     if tally.leaks:
         yield (
             f"{name} returned another conversation's turns in {tally.leaks:,} searches: its stores "
@@ -312,7 +303,7 @@ def _about_size(tally: Tally, k: int | None, history: float) -> Iterator[str]:
     tokens, returned = tally.mean_tokens or 0, tally.most_returned or 0
     if not tally.budget and not k and tokens >= int(history):
         yield f"{name} returned as much as the whole history, so its search is not tested."
-    if tokens >= history / 2 or (k and returned >= k):
+    if not tally.returned_any or tokens >= history / 2 or (k and returned >= k):
         return
     if tally.budget and tokens < TINY_FILL * tally.budget:
         yield (
@@ -326,24 +317,20 @@ def _about_size(tally: Tally, k: int | None, history: float) -> Iterator[str]:
         )
 
 
-def _flattered(spec: Spec) -> Iterator[str]:
-    """The best of many tries on the same questions owes part of its lead to luck."""
-    for label, count in Counter(each.sweep_of for each in spec.systems).items():
-        if label and count > 1:
-            yield (
-                f"{label} was tried with {count} settings on the same questions, so the best of "
-                "them is flattered. Before you quote it, run that setting alone on other "
-                "conversations."
-            )
-
-
-def _memorised(facts: TrialFacts, board: Sequence[Standing], chance: float | None) -> Iterator[str]:
-    """Whether the reader answers well without any memory."""
-    sources = facts.benchmark.datasets.values()
+def _about_reader(
+    trial: Aggregate, board: Sequence[Standing], chance: float | None
+) -> Iterator[str]:
+    """Where the reader's answers say little about memory."""
+    if trial.extractive and trial.unanswerable:
+        yield (
+            "The extractive reader never declines, so its score on adversarial or "
+            "unanswerable questions is meaningless."
+        )
+    sources = trial.benchmark.datasets.values()
     is_public = any(isinstance(source.place, str) for source in sources)
     cause = "may have memorised this public dataset" if is_public else "can guess these answers"
     for line in board:
-        closed_book = facts.spec.system(line.system).traits.closed_book
+        closed_book = trial.spec.system(line.system).traits.closed_book
         if closed_book and (line.mean or 0) >= (chance or 0) + MEMORISED:
             yield (
                 f"{line.system} scores {line.mean:.3f} without any context, so the reader {cause}. "
@@ -351,31 +338,7 @@ def _memorised(facts: TrialFacts, board: Sequence[Standing], chance: float | Non
             )
 
 
-def _upgrades(metadata: Metadata) -> Iterator[str]:
-    changes = {
-        f"{name} {version} (at first {first})"
-        for attempt in metadata.attempts
-        for name, version in attempt.packages.items()
-        if (first := metadata.packages.get(name, version)) != version
-    }
-    if changes:
-        yield f"The trial was resumed with other software: {', '.join(sorted(changes))}."
-
-
-def _ordinary_wording(adjustment: Adjustment) -> str | None:
-    return _ORDINARY_CHANGES.get(adjustment.change.rstrip(" 0123456789"))
-
-
-def _of(count: int, histories: Sequence[HistorySize]) -> str:
-    return f"in {count:,} of {len(histories):,} conversations"
-
-
 def shortened(text: str) -> str:
     """A long text without its middle, because the end of an error says where it was raised."""
     half = MOST_QUOTED // 2
     return text if len(text) <= MOST_QUOTED else f"{text[:half]}…{text[-half:]}"
-
-
-def _model(name: str) -> str:
-    """A model's name without the maker, which OpenRouter puts before it."""
-    return name.rpartition("/")[2]

@@ -4,20 +4,19 @@ Benchmarks and folders of `rank` are compared by the same code: each is given as
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import combinations
+from dataclasses import dataclass, field
+from itertools import combinations, product
 from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import Field
 
-from ..core.conditions import FORMAT, TOKEN_COUNT, Conditions, Difference
+from ..core.conditions import FORMAT, TOKEN_COUNT, Conditions
 from ..core.errors import InputError
 from ..core.metadata import Metadata
 from .estimates import ALPHA, Clusters, Estimate, Values, paired, sign_flip_p
 from .leaderboard import EXTRACTIVE_SCORE, LARGE_DROP, LEAKS, OVER_QUESTIONS, Sample, as_pairs
-from .summary import Gate, Headline, Key, Pair, Part, Standing, key_name
+from .summary import Gate, Headline, Key, Pair, Part, Standing, entry_name, key_name
 
 # A question has flipped when its mean over runs has moved this far.
 FLIP = 0.5
@@ -73,17 +72,17 @@ class Comparison(Part):
     `undecided` says where a regression could be neither shown nor ruled out.
     """
 
-    pairs: list[TrialPair]
-    regressions: list[Regression]
+    pairs: list[TrialPair] = Field(default_factory=list)
+    regressions: list[Regression] = Field(default_factory=list)
     outages: list[str]
     unverified: list[str]
     differences: list[str]
-    warnings: list[str]
+    warnings: list[str] = Field(default_factory=list)
     metric: str
     category: str
     stamp: str | None
-    verdict: str
-    undecided: list[str]
+    verdict: str = ""
+    undecided: list[str] = Field(default_factory=list)
     # That of the intervals and tests. A trial that stopped when it was settled has a higher one.
     level: float = 0.95
 
@@ -146,13 +145,11 @@ class Side:
         keys = paired_entries(self, other)
         yield from self.unpaired(a for a, _ in keys)
         yield from other.unpaired(b for _, b in keys)
-        for each in _differences(self.metadata, other.metadata):
-            if each.name == FORMAT:
-                yield (
-                    f"{self.name} began in format {each.before.value} and {other.name} in format "
-                    f"{each.after.value}. A difference may come from how those releases read a "
-                    "dataset: see CHANGELOG.md."
-                )
+        if (ours := self.metadata.begun_in_format) != (theirs := other.metadata.begun_in_format):
+            yield (
+                f"{self.name} began in format {ours} and {other.name} in format {theirs}. A "
+                "difference may come from how those releases read a dataset: see CHANGELOG.md."
+            )
 
     def unpaired(self, paired: Iterable[Key]) -> Iterator[str]:
         """A warning that names the other entries, if there are any."""
@@ -163,46 +160,35 @@ class Side:
     def entry_name(self, key: Key, base: Self) -> str:
         return f"{key_name(key)} in {self.name}"
 
-    def standing(self, key: Key) -> Standing | None:
-        return next((each for each in self.standings if each.key == key), None)
-
-    def describe_outages(self) -> list[str]:
-        return [f"{key_name(key)} in {self.name}: {why}." for key, why in self.outages.items()]
-
 
 @dataclass(frozen=True)
-class Change:
-    """b minus a on each question, NaN where either has no figure.
-
-    Without `clusters` the questions are independent, as the queries of `rank` are.
-    """
-
-    a: Key
-    b: Key
-    values: Values
-    clusters: Clusters | None = field(default=None, kw_only=True)
-    former: bool = field(default=False, kw_only=True)
-
-    @cached_property
-    def mean(self) -> Estimate | None:
-        return paired(self.values, self.clusters, self.former)
-
-
-@dataclass(frozen=True)
-class _Match(Change):
-    """The change from an entry of `base` to one of `side`, on the questions that they share."""
+class _Match:
+    """The entry `a` of `base` and the entry `b` of `side`, on the questions that they share."""
 
     base: Side
     side: Side
-    # Where those questions are in the baseline.
+    a: Key
+    b: Key
+    # One of the metrics for which lower is better, or None for the headline.
+    metric: str | None
+    # Where those questions are in the baseline, and each entry's figure on them.
     places: Clusters
     values_a: Values
     values_b: Values
-    # One of the metrics for which lower is better, or None for the headline.
-    metric: str | None = None
+
+    @property
+    def changes(self) -> Values:
+        """b minus a on each question, NaN where either has no figure."""
+        changes = self.values_b - self.values_a
+        # The unclustered test groups changes of equal size, which rounding errors would keep apart.
+        return changes if self.base.CLUSTERED else np.round(changes, 12)
+
+    def mean_of(self, changes: Values) -> Estimate | None:
+        clusters = self.base.sample.clusters[self.places] if self.base.CLUSTERED else None
+        return paired(changes, clusters, self.base.sample.former and self.side.sample.former)
 
     def with_trials(self, pair: Pair) -> TrialPair:
-        both = ~np.isnan(self.values)
+        both = ~np.isnan(self.changes)
         return TrialPair(
             **dict(pair) | {"metric": self.metric},
             trial_a=self.base.name,
@@ -214,35 +200,24 @@ class _Match(Change):
 
     def flips(self) -> list[Flip]:
         ids, texts, places = self.base.sample.question_ids, self.base.sample.questions, self.places
-        a, b = self.values_a, self.values_b
+        a, b, changes = self.values_a, self.values_b, self.changes
         return [
             Flip(question_id=ids[places[n]], question=texts[places[n]], a=a[n], b=b[n])
-            for n in np.argsort(self.values, kind="stable")
-            if not self.metric and round(abs(self.values[n]), 12) >= FLIP
+            for n in np.argsort(changes, kind="stable")
+            if not self.metric and round(abs(changes[n]), 12) >= FLIP
         ]
 
-    def reasons_to_ignore(self) -> Iterator[str]:
-        """Why the change shows nothing. The extractive reader can still show one system's fall."""
-        reasons = (LEAKS, EXTRACTIVE_SCORE) if self.a[0] != self.b[0] else (LEAKS,)
-        for side, key in ((self.base, self.a), (self.side, self.b)):
-            if (standing := side.standing(key)) and standing.unranked in reasons:
-                yield f"{key_name(key)} in {side.name}: {standing.unranked}"
 
-    def lone_estimate(self) -> str | None:
-        """The system whose figure is an estimate, if the other's is exact."""
-        both = self.base.standing(self.a), self.side.standing(self.b)
-        estimated = [each.system for each in both if each and each.estimate]
-        return estimated[0] if len(estimated) == 1 else None
+@dataclass(frozen=True)
+class Change:
+    a: Key
+    b: Key
+    values: Values
+    former: bool
 
 
-@dataclass
-class _Findings:
-    """What a comparison has found so far."""
-
-    pairs: list[TrialPair] = field(default_factory=list)
-    regressions: list[Regression] = field(default_factory=list)
-    undecided: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+def paired_tests(changes: Sequence[Change]) -> list[Pair]:
+    return list(as_pairs(((c.a, c.b, paired(c.values, None, c.former)) for c in changes), ALPHA))
 
 
 def incomparable(a: Metadata, b: Metadata) -> list[str]:
@@ -250,12 +225,8 @@ def incomparable(a: Metadata, b: Metadata) -> list[str]:
     harmless = [FORMAT, "fallback_judge"]
     if not all(any(any(s.budgets_of(each)) for each in s.systems) for s in (a.spec, b.spec)):
         harmless.append(TOKEN_COUNT)
-    return [str(d) for d in _differences(a, b) if d.stage and not (d.system or d.name in harmless)]
-
-
-def paired_tests(changes: Sequence[Change], alpha: float = ALPHA) -> list[Pair]:
-    """Test one family of changes, each of which has a figure for some question."""
-    return list(as_pairs([(each.a, each.b, each.mean) for each in changes if each.mean], alpha))
+    found = Conditions.of(a).differences(Conditions.of(b))
+    return [str(d) for d in found if d.stage and not (d.system or d.name in harmless)]
 
 
 def compare(sides: Sequence[Side], force: bool = False, min_drop: float = 0.0) -> Comparison:
@@ -272,71 +243,52 @@ def compare(sides: Sequence[Side], force: bool = False, min_drop: float = 0.0) -
     ]
     if forced and not force:
         raise InputError(f"not comparable: {'; '.join(forced)}. --force compares them anyway.")
-    unverified, found = [side for side in sides if not side.verified], _Findings()
-    for side in unverified:
-        failed = [gate for gate in side.gates if not gate.passed]
-        found.warnings += [f"{side.name} is not verified. {gate.detail}" for gate in failed[:1]]
-    matches = [
-        match
-        for side in others or [base]
-        if base.verified and side.verified
-        for metric in (None, *base.outdated)
-        for match in _matches(base, side, metric, found)
-        if match.mean
-    ]
-    if not matches and not unverified:
-        raise InputError("there is nothing to compare: no question is scored on both sides.")
-    alpha = min(side.sample.alpha for side in sides)
-    for match, pair in zip(matches, paired_tests(matches, alpha), strict=True):
-        _judge(match, match.with_trials(pair), len(matches), min_drop, found)
-    outages = [outage for side in others or [base] for outage in side.describe_outages()]
-    found.warnings += [f"In the baseline, {each}" for each in base.describe_outages() if others]
-    found.undecided = list(dict.fromkeys(found.undecided))
-    names = [side.name for side in unverified]
-    return Comparison(
-        level=1 - alpha,
-        pairs=found.pairs,
-        regressions=found.regressions,
-        outages=outages,
-        unverified=names,
+    alpha, matches = min(side.sample.alpha for side in sides), []
+    found = Comparison(
+        outages=[outage for side in others or [base] for outage in _outages(side)],
+        unverified=[side.name for side in sides if not side.verified],
         differences=forced,
-        warnings=list(dict.fromkeys(found.warnings)),
         metric=base.headline.metric,
         category=base.headline.category,
         stamp=f"NOT COMPARABLE — FORCED: {'; '.join(forced)}" if forced else None,
-        verdict=_verdict(base.headline.title, found, bool(outages), names),
-        undecided=found.undecided,
+        level=1 - alpha,
     )
+    for side in sides:
+        if failed := [gate for gate in side.gates if not gate.passed]:
+            found.warnings.append(f"{side.name} is not verified. {failed[0].detail}")
+    for side in others or [base]:
+        matches += _matches(base, side, found) if base.verified and side.verified else []
+    if not matches and not found.unverified:
+        raise InputError("there is nothing to compare: no question is scored on both sides.")
+    pairs = as_pairs(((each.a, each.b, each.mean_of(each.changes)) for each in matches), alpha)
+    for match, pair in zip(matches, pairs, strict=True):
+        _judge(match, match.with_trials(pair), len(matches), min_drop, found)
+    found.warnings.extend(f"In the baseline, {each}" for each in _outages(base) if others)
+    for texts in (found.warnings, found.undecided):
+        texts[:] = dict.fromkeys(texts)
+    return found.model_copy(update={"verdict": " ".join(_verdict(base.headline.title, found))})
 
 
-def _differences(a: Metadata, b: Metadata) -> list[Difference]:
-    return Conditions.of(a).differences(Conditions.of(b))
+def _outages(side: Side) -> list[str]:
+    return [f"{key_name(key)} in {side.name}: {why}." for key, why in side.outages.items()]
 
 
-def _matches(base: Side, side: Side, metric: str | None, found: _Findings) -> list[_Match]:
+def _matches(base: Side, side: Side, found: Comparison) -> list[_Match]:
     """Pair the entries and the questions of two sides, and note what is left out."""
     where = {question: place for place, question in enumerate(side.identities())}
     shared = [(n, where[each]) for n, each in enumerate(base.identities()) if each in where]
     places_a, places_b = np.array(shared, dtype=np.intp).reshape(-1, 2).T
-    if side is not base:
-        found.warnings += base.caveats(side, len(shared))
-    matches, clusters = [], base.sample.clusters[places_a] if base.CLUSTERED else None
-    ours, theirs = (each.outdated.get(metric) if metric else each.sample for each in (base, side))
-    for a, b in paired_entries(base, side):
-        if not (ours and a in ours.values):
-            continue
-        if not (theirs and b in theirs.values):
-            if _is_baseline(base, side, a):
-                found.undecided.append(f"the {metric} of {side.entry_name(b, base)} is unknown")
-            continue
-        values_a, values_b = ours.means(a)[places_a], theirs.means(b)[places_b]
-        # The unclustered test groups changes of equal size, which rounding errors would keep apart.
-        values = values_b - values_a if base.CLUSTERED else np.round(values_b - values_a, 12)
-        match = _Match(a, b, values, base, side, places_a, values_a, values_b, metric)
-        former = base.sample.former and side.sample.former
-        matches.append(replace(match, clusters=clusters, former=former))
-    found.undecided += () if metric else _not_compared(base, side, matches)
-    return matches
+    found.warnings.extend(base.caveats(side, len(shared)) if side is not base else ())
+    matches = []
+    for metric, (a, b) in product((None, *base.outdated), paired_entries(base, side)):
+        ours, theirs = (s.outdated.get(metric) if metric else s.sample for s in (base, side))
+        if ours and a in ours.values and theirs and b in theirs.values:
+            values = ours.means(a)[places_a], theirs.means(b)[places_b]
+            matches.append(_Match(base, side, a, b, metric, places_a, *values))
+        elif ours and a in ours.values and _is_baseline(base, side, a):
+            found.undecided.append(f"the {metric} of {side.entry_name(b, base)} is unknown")
+    found.undecided.extend(_not_compared(base, side, [each for each in matches if not each.metric]))
+    return [each for each in matches if not np.isnan(each.changes).all()]
 
 
 def paired_entries(base: Side, side: Side) -> list[tuple[Key, Key]]:
@@ -363,12 +315,11 @@ def paired_entries(base: Side, side: Side) -> list[tuple[Key, Key]]:
 
 def _not_compared(base: Side, side: Side, matches: Sequence[_Match]) -> Iterator[str]:
     """What the baseline measured and `side` did not, where a fall would go unseen."""
-    ours, theirs = base.headline, side.headline
-    if (ours.metric, ours.category) != (theirs.metric, theirs.category):
+    if (ours := base.headline) != (theirs := side.headline):
         yield f"{side.name} is ranked by {theirs.title}, and only {ours.title} is compared"
     if lacking := set(base.identities()) - {*side.identities(), *side.metadata.spec.set_aside}:
         yield f"{side.name} lacks {len(lacking):,} of the {base.QUESTIONS} of {base.name}"
-    compared = {match.a for match in matches if match.mean}
+    compared = {match.a for match in matches if not np.isnan(match.changes).all()}
     for standing in base.standings:
         if standing.key not in base.sample.values:
             yield f"{key_name(standing.key)} has no figure in {base.name}"
@@ -382,37 +333,37 @@ def _not_compared(base: Side, side: Side, matches: Sequence[_Match]) -> Iterator
             yield f"{side.entry_name(match.b, base)} has no figure for {lost:,} questions"
 
 
-def _judge(match: _Match, pair: TrialPair, tests: int, min_drop: float, found: _Findings) -> None:
-    """Add a pair to the findings, and say whether it is a regression or could be one."""
-    base, side = match.base, match.side
-    if reasons := list(match.reasons_to_ignore()):
-        found.pairs.append(pair.model_copy(update={"significant": False}))
-        found.undecided += reasons
+def _judge(match: _Match, pair: TrialPair, tests: int, min_drop: float, found: Comparison) -> None:
+    """Add a pair to the comparison, and say whether it is a regression or could be one."""
+    base, side, metric = match.base, match.side, match.metric
+    entries = (base, match.a), (side, match.b)
+    lines = [(each.name, s) for each, key in entries for s in each.standings if s.key == key]
+    # The extractive reader can still show one system's fall, and has no part in a context.
+    void = (LEAKS,) if metric or pair.a == pair.b else (LEAKS, EXTRACTIVE_SCORE)
+    reasons = [f"{entry_name(s)} in {at}: {s.unranked}" for at, s in lines if s.unranked in void]
+    found.pairs.append(pair.model_copy(update={"significant": pair.significant and not reasons}))
+    found.undecided.extend(reasons)
+    estimated = [line.system for _, line in lines if line.estimate and not metric]
+    if is_uneven := len(estimated) == 1:
+        uneven = "is an estimate, set here against an exact figure"
+        found.warnings.append(f"The evidence recall of {estimated[0]} {uneven}.")
+    if reasons or not _is_baseline(base, side, match.a) or match.b in side.outages:
         return
-    found.pairs.append(pair)
-    if estimated := not match.metric and match.lone_estimate():
-        found.warnings.append(
-            f"The evidence recall of {estimated} is an estimate, set here against an exact figure."
-        )
-    if not _is_baseline(base, side, match.a) or match.b in side.outages:
-        return
-    drop = pair.difference if match.metric else -pair.difference
-    name = side.entry_name(match.b, base)
-    if estimated:
+    drop, name = pair.difference if metric else -pair.difference, side.entry_name(match.b, base)
+    is_large = drop > min_drop and drop >= LARGE_DROP
+    if is_uneven:
         found.undecided.append(f"of {name} and its baseline, one is an estimate and one is exact")
     elif drop > min_drop and pair.significant:
         found.regressions.append(Regression(**dict(pair) | {"flipped": match.flips()}))
     elif match.a in base.outages:
         found.undecided.append(f"{key_name(match.a)} in {base.name} {base.outages[match.a]}")
-    elif drop > min_drop and drop >= LARGE_DROP and match.metric:
-        found.undecided.append(
-            f"the {match.metric} of {name} rose by {drop:.3f}, on too little data"
-        )
-    elif drop > min_drop and drop >= LARGE_DROP:
-        fell, to_zero = f"{name} fell by {drop:.3f}", paired(-match.values_a, match.clusters)
+    elif is_large and metric:
+        found.undecided.append(f"the {metric} of {name} rose by {drop:.3f}, on too little data")
+    elif is_large:
+        fell, to_zero = f"{name} fell by {drop:.3f}", match.mean_of(-match.values_a)
         if to_zero and (to_zero.p or 0) * tests >= ALPHA:
             found.undecided.append(f"{fell}, on too few {base.QUESTIONS} for a test")
-        elif sign_flip_p(match.values[~np.isnan(match.values)]) * tests < ALPHA:
+        elif sign_flip_p(match.changes[~np.isnan(match.changes)]) * tests < ALPHA:
             found.undecided.append(f"{fell}, but only in some conversations")
         else:
             found.warnings.append(f"{fell}, which is not significant.")
@@ -423,19 +374,16 @@ def _is_baseline(base: Side, side: Side, key: Key) -> bool:
     return side is not base or key[0] == base.metadata.spec.systems[0].label
 
 
-def _verdict(title: str, found: _Findings, outage: bool, unverified: Sequence[str]) -> str:
-    parts = [f"{name} is not verified, so it is not compared." for name in unverified]
-    if found.pairs:
-        significant = sum(pair.significant for pair in found.pairs)
-        title = ", ".join(dict.fromkeys(pair.metric or title for pair in found.pairs))
-        parts.append(
-            f"On {title}, significant differences: {significant} of "
-            f"{len(found.pairs)}; regressions: {len(found.regressions)}."
-        )
-    if any(pair.over_questions for pair in found.pairs):
-        parts.append(OVER_QUESTIONS)
+def _verdict(title: str, found: Comparison) -> Iterator[str]:
+    yield from (f"{name} is not verified, so it is not compared." for name in found.unverified)
+    if pairs := found.pairs:
+        title = ", ".join(dict.fromkeys(pair.metric or title for pair in pairs))
+        counts = f"{sum(p.significant for p in pairs)} of {len(pairs)}"
+        regressions = len(found.regressions)
+        yield f"On {title}, significant differences: {counts}; regressions: {regressions}."
+    if any(pair.over_questions for pair in pairs):
+        yield OVER_QUESTIONS
     if found.undecided:
-        parts.append(f"Could not tell whether there is a regression: {'; '.join(found.undecided)}.")
-    if outage:
-        parts.append("There was an outage, which is not counted as a regression.")
-    return " ".join(parts)
+        yield f"Could not tell whether there is a regression: {'; '.join(found.undecided)}."
+    if found.outages:
+        yield "There was an outage, which is not counted as a regression."

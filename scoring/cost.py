@@ -7,24 +7,13 @@ from typing import Literal, NamedTuple
 
 from ..core.spec import Fees, Spec, Workload
 from ..core.text import money, some
-from .estimates import FEWEST_CONVERSATIONS
-from .leaderboard import LARGE_DROP, OVER_QUESTIONS, Sample
-from .queries import CallTally, Tally, TrialFacts
-from .summary import (
-    BreakEven,
-    Candidate,
-    Cost,
-    Recommendation,
-    Spend,
-    Standing,
-    Summary,
-    entry_name,
-    level_name,
-)
+from .aggregate import Aggregate
+from .leaderboard import LARGE_DROP, OVER_QUESTIONS
+from .queries import CallTally, Tally
+from .summary import BreakEven, Candidate, Cost, Pair, Recommendation, Spend, entry_name, level_name
 
 _NOTHING = {"calls": None, "input_tokens": None, "output_tokens": None, "dollars": None}
 NOT_METERED = Spend.model_validate(_NOTHING | {"note": "not metered"})
-UNKNOWN = Spend.model_validate(_NOTHING | {"note": "unknown"})
 _STATE_FEES = "State a hosted system's fees, or a model's price, in the spec"
 
 
@@ -34,7 +23,7 @@ def spend(calls: Iterable[CallTally], runs: int = 1) -> Spend:
     return Spend.model_validate(sums | {"note": "unknown" if None in sums.values() else None})
 
 
-def cost_of(tally: Tally, facts: TrialFacts) -> Cost:
+def cost_of(tally: Tally, facts: Aggregate) -> Cost:
     own = [call for call in facts.calls if call.system == tally.system and not call.waste]
     system, entry = facts.systems[tally.system], facts.spec.system(tally.system)
     given, imported = entry.given, entry.traits.imported
@@ -46,7 +35,7 @@ def cost_of(tally: Tally, facts: TrialFacts) -> Cost:
     # A rescored trial holds the calls that made its rows. What was imported has none.
     ingest = stage("ingest", system.metered)
     if not imported and system.attempted < facts.conversations * tally.runs:
-        ingest = UNKNOWN
+        ingest = NOT_METERED.model_copy(update={"note": "unknown"})
     retrieve = stage("retrieve", system.metered)
     was_read = not imported or given == "contexts" or any(c.stage == "answer" for c in own)
     reader = stage("answer", was_read)
@@ -134,29 +123,43 @@ class _Rates(NamedTuple):
         return self.month + conversations * (self.conversation + questions * self.question)
 
 
-def recommend(summary: Summary, sample: Sample, workload: Workload) -> Recommendation:
+def recommend(trial: Aggregate, load: Workload) -> Recommendation:
+    """Of several lengths, it goes by the first that reaches the workload's, or else the longest."""
+    if trial.failed_gates:
+        reason = f"{trial.verdict} {trial.failed_gates[0].detail}"
+        return Recommendation(workload=load, reason=reason)
+    if not (parts := trial.unbatched.by_length):
+        return _choose(trial.unbatched, load)
+    if not (long_enough := [n for n in parts if n >= (load.length or max(parts))]):
+        reason = f"Could not tell: the longest history measured has {max(parts):,} tokens."
+        return Recommendation(workload=load, reason=reason)
+    advice = _choose(parts[long_enough[0]], load)
+    note = f"The scores, times and dollars are those of histories of {long_enough[0]:,} tokens."
+    note += "" if load.length else " Give yours with --length."
+    return advice.model_copy(update={"notes": [note, *advice.notes]})
+
+
+def _choose(trial: Aggregate, load: Workload) -> Recommendation:
     """The cheapest entry within the limits that is not shown to be worse than the best."""
-    ranked = [standing for standing in summary.leaderboard if standing.rank]
-    costs = {each.key: _rates(summary, each) for each in summary.cost}
-    candidates = [_candidate(summary, each, costs[each.key], workload) for each in ranked]
+    tallies = {tally.key: tally for tally in trial.tallies}
+    rates = {key: _rates(tally, trial) for key, tally in tallies.items()}
+    ranked = [line for line in trial.ranking[0] if line.rank]
+    candidates = [_candidate(tallies[s.key], s.mean, rates[s.key], load) for s in ranked]
 
     def undecided(reason: str) -> Recommendation:
-        return Recommendation(workload=workload, reason=reason, candidates=candidates)
+        return Recommendation(workload=load, reason=reason, candidates=candidates)
 
-    if not ranked:
-        remedies = [gate.detail for gate in summary.gates if not gate.passed]
-        return undecided(" ".join([summary.verdict, *remedies[:1]]))
     if not (eligible := [each for each in candidates if not each.excluded]):
-        return undecided(_none_fits(candidates))
+        return undecided(_none_fits(candidates) if ranked else trial.verdict)
     best = max(eligible, key=lambda each: each.score)
-    candidates = _against(best, candidates, sample)
+    others = [e.key for e in eligible if e is not best and trial.sample.difference(best.key, e.key)]
+    pairs = dict(zip(others, trial.sample.test((best.key, key) for key in others), strict=True))
+    candidates = [_against(best, each, pairs.get(each.key)) for each in candidates]
     contenders = [each for each in candidates if not each.excluded]
     priced = [each for each in contenders if each.monthly_dollars is not None]
     if not priced and contenders[1:]:
-        names = some([entry_name(each) for each in contenders])
-        return undecided(
-            f"{names} can't be told apart, and their costs are unknown. {_STATE_FEES}."
-        )
+        tied = f"{some([entry_name(each) for each in contenders])} can't be told apart"
+        return undecided(f"{tied}, and their costs are unknown. {_STATE_FEES}.")
     choice = min(priced or contenders, key=lambda each: (each.monthly_dollars or 0, -each.score))
     gap = best.score - choice.score
     if gap >= LARGE_DROP or (gap and choice.ci_low is None):
@@ -165,65 +168,51 @@ def recommend(summary: Summary, sample: Sample, workload: Workload) -> Recommend
             f"{gap:.3f} less, but the trial is too small to test that. Run it on more "
             "conversations: at least six, and better twenty or more."
         )
-    is_narrow = eligible[1:] and summary.conversations < FEWEST_CONVERSATIONS and not sample.former
-    scope = f" {OVER_QUESTIONS}" if is_narrow else ""
-    rivals = {entry_name(e): c for e in priced if e is not choice and (c := costs[e.key])}
-    own = costs[choice.key]
-    flip = _flip(own, rivals, workload) if own else "its cost is unknown"
+    scope = f" {OVER_QUESTIONS}" * any(pair.over_questions for pair in pairs.values())
+    rivals = {entry_name(e): r for e in priced if e is not choice and (r := rates[e.key])}
+    flip = _flip(own, rivals, load) if (own := rates[choice.key]) else "its cost is unknown"
     return Recommendation(
-        workload=workload,
+        workload=load,
         choice=choice.system,
         budget=choice.budget,
-        reason=f"{_why(choice, best, contenders)} {_risk(choice, best, summary)}; {flip}.{scope}",
+        reason=f"{_why(choice, best, contenders)} {_risk(choice, trial)}; {flip}.{scope}",
         candidates=candidates,
-        notes=list(_notes(summary, choice, candidates)),
+        notes=_notes(trial, choice, candidates),
     )
 
 
-def _rates(summary: Summary, cost: Cost) -> _Rates | None:
+def _rates(tally: Tally, trial: Aggregate) -> _Rates | None:
     """Stated fees come on top of what was metered, and stand in for what was not."""
-    fees = summary.metadata.spec.fees.get(cost.system)
-    conversation, question = cost.ingest_dollars_per_conversation, cost.query_dollars_per_question
+    cost, fees = cost_of(tally, trial), trial.spec.fees.get(tally.system)
+    ingest, query = cost.ingest_dollars_per_conversation, cost.query_dollars_per_question
     if fees and cost.ingest.note == "not metered" and cost.reader.dollars is not None:
-        conversation, question = 0, cost.reader.dollars / summary.questions
-    if conversation is None or question is None:
+        ingest, query = 0, cost.reader.dollars / trial.questions
+    if ingest is None or query is None:
         return None
     fees = fees or Fees()
-    return _Rates(
-        fees.per_month, conversation + fees.per_conversation, question + fees.per_question
-    )
+    return _Rates(fees.per_month, ingest + fees.per_conversation, query + fees.per_question)
 
 
-def _candidate(summary: Summary, line: Standing, costs: _Rates | None, load: Workload) -> Candidate:
-    seconds = next((each.retrieve_p95 for each in summary.latency if each.key == line.key), None)
-    dollars = costs.monthly(load.conversations, load.questions) if costs else None
+def _candidate(tally: Tally, mean: float | None, rates: _Rates | None, load: Workload) -> Candidate:
+    seconds = tally.retrieve_p95
+    dollars = rates.monthly(load.conversations, load.questions) if rates else None
     limits = ("latency", seconds, load.max_latency), ("monthly cost", dollars, load.max_monthly)
     broken = (
         f"its {name} is {'unknown' if value is None else 'over the limit'}"
         for name, value, limit in limits
         if limit is not None and (value is None or value > limit)
     )
-    return Candidate(
-        system=line.system,
-        budget=line.budget,
-        score=line.mean,
-        retrieve_p95=seconds,
-        monthly_dollars=dollars,
-        excluded=next(broken, None),
-    )
+    excluded = next(broken, None)
+    return Candidate(**dict(tally), score=mean, monthly_dollars=dollars, excluded=excluded)
 
 
-def _against(best: Candidate, candidates: list[Candidate], sample: Sample) -> list[Candidate]:
-    """With each one's paired difference from the best, adjusted together by Holm's method."""
-    others = [(best.key, each.key) for each in candidates if not each.excluded and each is not best]
-    changes = {
-        key: {
-            **pair.model_dump(include={"difference", "ci_low", "ci_high"}),
-            "excluded": f"it is worse than {entry_name(best)}" if pair.significant else None,
-        }
-        for (_, key), pair in sample.test(others).items()
-    }
-    return [each.model_copy(update=changes.get(each.key)) for each in candidates]
+def _against(best: Candidate, candidate: Candidate, pair: Pair | None) -> Candidate:
+    """With its paired difference from the best, if it was tested."""
+    if pair is None:
+        return candidate
+    figures = pair.model_dump(include={"difference", "ci_low", "ci_high"})
+    worse = f"it is worse than {entry_name(best)}" if pair.significant else None
+    return candidate.model_copy(update=figures | {"excluded": worse})
 
 
 def _none_fits(candidates: Sequence[Candidate]) -> str:
@@ -240,30 +229,25 @@ def _none_fits(candidates: Sequence[Candidate]) -> str:
 def _why(choice: Candidate, best: Candidate, contenders: Sequence[Candidate]) -> str:
     name, dollars = entry_name(choice), choice.monthly_dollars
     price = "at a cost that is unknown" if dollars is None else f"at about {money(dollars)} a month"
-    if tied := [
-        entry_name(e)
-        for e in contenders
-        if e is not choice and e.score == choice.score == best.score
-    ]:
-        tie = f"it ties with {some(tied)} for the best score within your limits ({best.score:.3f})"
-        return f"Take {name}: {price}, {tie}, and no other is known to cost less."
-    if choice.key != best.key:
+    others = [each for each in contenders if each is not choice]
+    if choice.score < best.score:
         scores = f"{choice.score:.3f} against {best.score:.3f}"
         return (
             f"Take {name}: {price}, it is the cheapest within your limits that is not shown to be "
             f"worse than the best, {entry_name(best)} ({scores})."
         )
-    rest = "no other is known to cost less" if contenders[1:] else "no other is as good"
-    highest = f"it scores highest within your limits ({best.score:.3f})"
-    return f"Take {name}: {price}, {highest}, and {rest}."
+    tied = some([entry_name(each) for each in others if each.score == best.score])
+    lead = f"ties with {tied} for the best score" if tied else "scores highest"
+    rest = "no other is known to cost less" if others else "no other is as good"
+    return f"Take {name}: {price}, it {lead} within your limits ({best.score:.3f}), and {rest}."
 
 
-def _risk(choice: Candidate, best: Candidate, summary: Summary) -> str:
+def _risk(choice: Candidate, trial: Aggregate) -> str:
     if choice.ci_low is None or choice.ci_high is None:
-        return f"It gives up no measured {summary.headline.title}"
+        return f"It gives up no measured {trial.headline.title}"
     return (
-        f"It may give up as much as {max(-choice.ci_low, 0):z.3f} of {summary.headline.title} "
-        f"({level_name(summary.level)} interval {choice.ci_low:+z.3f} to {choice.ci_high:+z.3f})"
+        f"It may give up as much as {max(-choice.ci_low, 0):z.3f} of {trial.headline.title} "
+        f"({level_name(1 - trial.alpha)} interval {choice.ci_low:+z.3f} to {choice.ci_high:+z.3f})"
     )
 
 
@@ -287,7 +271,7 @@ def _flip(own: _Rates, rivals: dict[str, _Rates], load: Workload) -> str:
     return min(flips)[1] if flips else "no change in volume would flip the choice"
 
 
-def _notes(summary: Summary, choice: Candidate, candidates: Sequence[Candidate]) -> Iterator[str]:
+def _notes(trial: Aggregate, choice: Candidate, candidates: Sequence[Candidate]) -> Iterator[str]:
     unpriced = [
         entry_name(each)
         for each in candidates
@@ -295,14 +279,14 @@ def _notes(summary: Summary, choice: Candidate, candidates: Sequence[Candidate])
     ]
     if unpriced:
         yield f"An unknown cost is never the cheapest: {some(unpriced)}. {_STATE_FEES}."
-    margin = summary.metadata.spec.margin
+    margin = trial.spec.margin
     if choice.ci_low is not None and choice.ci_high is not None and -choice.ci_low > margin:
         times = ((choice.ci_high - choice.ci_low) / 2 / margin) ** 2
         if times > 1:
             yield (
-                f"About {ceil(times * summary.conversations):,} conversations, instead of "
-                f"{summary.conversations:,}, would measure that difference to within {margin:g}."
+                f"About {ceil(times * trial.conversations):,} conversations, instead of "
+                f"{trial.conversations:,}, would measure that difference to within {margin:g}."
             )
-    if not summary.metadata.spec.reader:
+    if not trial.spec.reader:
         yield "No model answered in this trial, so the dollars leave out a reader's calls."
     yield "The dollars hold for conversations of this trial's length, without your own servers."

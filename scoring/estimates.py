@@ -62,6 +62,11 @@ class Estimate:
             low, high = (self.mean + unseen * (end - self.mean) for end in (lowest, 1.0))
         return round(low, 12), round(high, 12)
 
+    def figures(self, alpha: float = ALPHA, highest: float = 1.0) -> dict[str, float | None]:
+        """The fields of a summary's `Interval`."""
+        low, high = self.interval(0, alpha, highest)
+        return {"mean": round(self.mean, 12), "ci_low": low, "ci_high": high}
+
     @property
     def p(self) -> float | None:
         """Two-sided, against a mean of 0."""
@@ -74,7 +79,9 @@ class Estimate:
         if self.standard_error < _ROUNDING:
             # Every question has moved by the same amount, so only their signs can be tested.
             return 2.0 ** (1 - self.n)
-        return 2 * _probability(self.clusters - 1, -abs(self.mean) / self.standard_error)
+        from scipy.special import stdtr
+
+        return 2 * float(stdtr(self.clusters - 1, -abs(self.mean) / self.standard_error))
 
 
 def estimate(
@@ -163,15 +170,9 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return adjusted
 
 
-# Student's t. scipy is slow to import (scipy.stats far slower), and only a summary needs it.
-def _probability(degrees: int, quantile: float) -> float:
-    from scipy.special import stdtr
-
-    return float(stdtr(degrees, quantile))
-
-
 @cache
 def _quantile(degrees: int, probability: float) -> float:
+    """Of Student's t. scipy is slow to import, and only a summary needs it."""
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees, probability))

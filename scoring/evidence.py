@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from operator import attrgetter
 
@@ -23,7 +23,7 @@ MOST_UNTRACED = 1 / 3
 # Turns are indexed by this many first characters. A shorter turn, such as "Yes", could be part
 # of any sentence, so it counts only where a turn can begin.
 ANCHOR = 16
-CACHED_CHARACTERS = 4_000_000
+CACHED_TRACES = 16_384
 
 _WORD_START = re.compile(r"(?<![A-Za-z0-9])\S")
 _INSIDE_WORD = re.compile(r"(?<=[A-Za-z0-9])[A-Za-z0-9]")
@@ -63,8 +63,7 @@ class Evidence:
             self._by_start[text[:ANCHOR] if len(text) >= ANCHOR else text[0]].append(text)
         speakers = {turn.speaker for turn, _ in self._turns.values()}
         self._names = frozenset(terms(" ".join(speakers)))
-        self._traces: dict[Memory, _Trace] = {}
-        self._cached = 0
+        self._trace = lru_cache(CACHED_TRACES)(self._follow)
         self._traced = Memo(self._trace)
         # Every question is looked up in the same listing.
         self._listed: tuple[object, list[_Trace], set[str]] = None, [], set()
@@ -139,16 +138,16 @@ class Evidence:
         if not (question.superseded or question.forgotten):
             return {}
         quoted, values = _union(delivered, "quoted"), question.outdated_values
-        rewritten = [
-            part for part, whole in zip(delivered, shown, strict=False) if not whole.quoted
-        ]
+        # Each as it was delivered, and whole.
+        memories = list(zip(delivered, shown, strict=False))
+        rewritten = [part for part, whole in memories if not whole.quoted]
 
         def holds(turns: Sequence[str], values: Sequence[str]) -> bool | None:
             """A rewritten memory is known by its values first: an update may keep the old ids."""
             if quoted.intersection(turns):
                 return True
             if wanted := [each for each in map(self._terms, values) if each]:
-                return any(each <= self._terms_of(trace) for each in wanted for trace in rewritten)
+                return any(self._says(each, *both) for each in wanted for both in memories)
             if _union(rewritten, "cited").intersection(turns):
                 return True
             elsewhere = (t.possible is not None and t.possible.isdisjoint(turns) for t in rewritten)
@@ -163,6 +162,11 @@ class Evidence:
         if question.forgotten and (kept := holds(question.forgotten, values)) is not None:
             figures["forgotten_context"] = float(kept)
         return figures
+
+    def _says(self, value: frozenset[str], part: _Trace, whole: _Trace) -> bool:
+        """Whether a memory has a value in its own words, even if it also quotes some turns."""
+        quoted = (self._turns[turn][0].text for turn in whole.quoted)
+        return value <= self._terms_of(part) and not value <= self._terms(" ".join(quoted))
 
     def _estimate(
         self, question: Question, covered: set[str], traces: Sequence[_Trace]
@@ -259,15 +263,6 @@ class Evidence:
     def _terms(self, text: str) -> frozenset[str]:
         """The speakers' names are left out: nearly every memory holds one."""
         return frozenset(terms(text)) - self._names
-
-    def _trace(self, memory: Memory) -> _Trace:
-        trace = self._traces.get(memory)
-        if trace is None:
-            self._cached += len(memory.text) + 100
-            if self._cached > CACHED_CHARACTERS:
-                self._traces, self._cached = {}, 0
-            trace = self._traces[memory] = self._follow(memory)
-        return trace
 
     def _trace_cut(self, rest: Sequence[Memory], context: Context) -> _Trace:
         """The last line of the context. Its source ids prove nothing: that part may be cut off."""

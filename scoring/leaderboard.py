@@ -7,28 +7,15 @@ strongly they are correlated.
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, pairwise, product
 from math import ceil, log, sqrt
 from statistics import median
 
-import numpy as np
-
 from ..core.remedy import Message, Option
-from .estimates import (
-    ALPHA,
-    FEWEST_CONVERSATIONS,
-    Clusters,
-    Estimate,
-    Values,
-    detectable,
-    estimate,
-    holm,
-    over_runs,
-    paired,
-    run_noise,
-)
-from .queries import Connection, read_sql
-from .summary import Detectable, Headline, Key, Pair, Standing, key_name, level_name
+from . import estimates
+from .estimates import ALPHA, FEWEST_CONVERSATIONS, Clusters, Estimate, Values, estimate, paired
+from .summary import Detectable, Key, Pair, Standing, key_name, level_name
 
 # More runs are worth their cost when endless ones would shrink the detectable difference this far.
 _RUNS_HELP = 0.8
@@ -65,7 +52,7 @@ class Sample:
     former: bool = False
 
     def means(self, key: Key) -> Values:
-        return over_runs(self.values[key])
+        return estimates.over_runs(self.values[key])
 
     def mean(self, key: Key) -> Estimate | None:
         return estimate(self.means(key), self.clusters, former=self.former)
@@ -74,117 +61,84 @@ class Sample:
         test = estimate if self.former else paired
         return test(self.means(b) - self.means(a), self.clusters, former=self.former)
 
-    def test(self, keys: Iterable[tuple[Key, Key]]) -> dict[tuple[Key, Key], Pair]:
+    def test(self, keys: Iterable[tuple[Key, Key]]) -> list[Pair]:
         """Test pairs of entries as one family, whose p-values are adjusted together."""
-        found = [(a, b, difference) for a, b in keys if (difference := self.difference(a, b))]
-        pairs = as_pairs(found, self.alpha)
-        return {(a, b): pair for (a, b, _), pair in zip(found, pairs, strict=True)}
+        return list(as_pairs(((a, b, self.difference(a, b)) for a, b in keys), self.alpha))
 
     def test_within_budgets(self, board: Sequence[Standing]) -> list[Pair]:
         """Test all the entries that have values, ranked or not, but for the reference lines."""
         keys = [each.key for each in board if each.key in self.values and not each.reference]
-        return [*self.test((a, b) for a, b in combinations(keys, 2) if a[1] == b[1]).values()]
+        return self.test((a, b) for a, b in combinations(keys, 2) if a[1] == b[1])
 
 
-def read_sample(connection: Connection, headline: Headline, alpha: float, former: bool) -> Sample:
-    questions = connection.sql("FROM questions ORDER BY position").to_arrow_table()
-    positions = questions["position"].to_numpy()
-    wanted = {"metric": headline.metric, "category": headline.category}
-    entries = connection.sql(read_sql("sample"), params=wanted).to_arrow_table()
-    values = {}
-    for system, budget, *lists in zip(*entries.columns, strict=True):
-        runs, places, figures = (each.values.to_numpy() for each in lists)
-        grid = np.full((runs.max(), len(positions)), np.nan)
-        grid[runs - 1, np.searchsorted(positions, places)] = figures
-        values[system.as_py(), budget.as_py()] = grid
-    people = questions["person"].fill_null(questions["conversation_id"])
-    _, clusters = np.unique(people.to_pylist(), return_inverse=True)
-    ids, texts = questions["question_id"].to_pylist(), questions["question"].to_pylist()
-    return Sample(ids, texts, clusters, values, alpha, former)
-
-
-def as_pairs(family: Sequence[tuple[Key, Key, Estimate]], alpha: float) -> Iterator[Pair]:
-    """Test a family of differences, whose p-values are adjusted together."""
-    p_values = [difference.p for _, _, difference in family]
-    for (a, b, difference), p, adjusted in zip(family, p_values, holm(p_values), strict=True):
-        low, high = difference.interval(-1, alpha)
+def as_pairs(family: Iterable[tuple[Key, Key, Estimate | None]], alpha: float) -> Iterator[Pair]:
+    """Test the differences that exist as one family, whose p-values are adjusted together."""
+    known = [(a, b, difference) for a, b, difference in family if difference]
+    p_values = [difference.p for _, _, difference in known]
+    for (a, b, found), p, adjusted in zip(known, p_values, estimates.holm(p_values), strict=True):
+        low, high = found.interval(-1, alpha)
         yield Pair(
             a=a[0],
             b=b[0],
             budget=b[1] or a[1],
-            difference=round(difference.mean, 12) + 0.0,
+            difference=round(found.mean, 12) + 0.0,
             ci_low=low,
             ci_high=high,
-            p=_rounded(p),
-            p_adjusted=_rounded(adjusted),
-            n=difference.n,
+            p=p and float(f"{p:.12g}"),
+            p_adjusted=adjusted and float(f"{adjusted:.12g}"),
+            n=found.n,
             significant=adjusted is not None and adjusted < alpha,
-            over_questions=difference.over_questions,
+            over_questions=found.over_questions,
         )
 
 
-def _rounded(p: float | None) -> float | None:
-    return None if p is None else float(f"{p:.12g}")
-
-
-def rank(standings: Sequence[Standing], sample: Sample) -> tuple[list[Standing], list[Pair]]:
+def rank(
+    standings: Sequence[Standing], sample: Sample, own_readers: Collection[str] = ()
+) -> tuple[list[Standing], list[Pair]]:
     """A system's rank is 1 plus the number of systems that are significantly better.
 
     It is never ahead of a system whose mean is as high, which a wide interval could otherwise do.
+    The `own_readers` take no budget, so they also meet the systems at every one. Those tests are
+    families of their own, and move no rank.
     """
-    ordered = sorted(standings, key=_order)
     ranks, pairs = {}, []
     for group in contests_of(standings).values():
-        family = list(sample.test(combinations([each.key for each in group], 2)).values())
-        losers = [p.a if p.difference > 0 else p.b for p in family if p.significant]
-        for own in group:
+        family = sample.test(combinations([each.key for each in group], 2))
+        losers, ordered = [pair.loser for pair in family], sorted(group, key=_order)
+        for place, own in enumerate(ordered, 1):
             as_high = (s for s in group if (s.mean or 0) >= (own.mean or 0))
-            before = sorted(group, key=_order)
-            rivals = before[: before.index(own) + 1] if sample.former else as_high
+            rivals = ordered[:place] if sample.former else as_high
             ranks[own.key] = 1 + max(losers.count(each.system) for each in rivals)
         pairs += family
-    return [each.model_copy(update={"rank": ranks.get(each.key)}) for each in ordered], pairs
-
-
-def against_own_readers(
-    board: Sequence[Standing], own_readers: Collection[str], sample: Sample
-) -> list[Pair]:
-    """Systems that answer by themselves take no budget, so they meet the systems at every one.
-
-    These tests are a family of their own, and move no rank.
-    """
+    board = [s.model_copy(update={"rank": ranks.get(s.key)}) for s in sorted(standings, key=_order)]
     contests = contests_of(board)
-    own = [each.key for each in contests.pop(None, ()) if each.system in own_readers]
-    families = (product([each.key for each in group], own) for group in contests.values())
-    return [pair for family in families for pair in sample.test(family).values()]
+    unbudgeted = [each.key for each in contests.pop(None, ()) if each.system in own_readers]
+    for group in contests.values():
+        pairs += sample.test(product([each.key for each in group], unbudgeted))
+    return board, pairs
 
 
-def find_detectable(standings: Sequence[Standing], sample: Sample) -> list[Detectable]:
+def find_detectable(standings: Sequence[Standing], sample: Sample) -> Iterator[Detectable]:
     """From the median pair at each budget. A lone system is set against an independent twin."""
-    found = []
     for budget, group in contests_of(standings).items():
+        # The floors are the variances without the noise between runs.
         variances, floors, clusters = [], [], 0
         for a, b in list(combinations(group, 2)) or [(group[0], group[0])]:
-            lone = a is b
-            difference = sample.mean(a.key) if lone else sample.difference(a.key, b.key)
+            difference = sample.mean(a.key) if a is b else sample.difference(a.key, b.key)
             if not difference or not difference.standard_error:
                 continue
             clusters = difference.clusters
-            variances.append(difference.standard_error**2 * (2 if lone else 1))
-            noise = [run_noise(sample.values[each.key], sample.clusters) for each in (a, b)]
+            variances.append(difference.standard_error**2 * (2 if a is b else 1))
+            noise = [estimates.run_noise(sample.values[s.key], sample.clusters) for s in (a, b)]
             if noise[0] is not None and noise[1] is not None:
                 floors.append(max(variances[-1] - noise[0] - noise[1], 0))
         if variances:
-            found.append(_detectable(budget, variances, floors, clusters, sample.alpha))
-    return found
+            find = partial(estimates.detectable, clusters=clusters, alpha=sample.alpha)
+            now = round(find(sqrt(median(variances))), 9)
+            yield _advised(budget, now, round(find(sqrt(median(floors))), 9) if floors else None)
 
 
-def _detectable(
-    budget: int | None, variances: list[float], floors: list[float], clusters: int, alpha: float
-) -> Detectable:
-    """`floors` are the variances without the noise between runs."""
-    now = round(detectable(sqrt(median(variances)), clusters, alpha), 9)
-    floor = round(detectable(sqrt(median(floors)), clusters, alpha), 9) if floors else None
+def _advised(budget: int | None, now: float, floor: float | None) -> Detectable:
     if floor is None:
         more = "More conversations would lower that; a second run shows if runs would."
     elif floor < _RUNS_HELP * now:
@@ -198,11 +152,7 @@ def _detectable(
 
 
 def verdict(
-    board: Sequence[Standing],
-    pairs: Sequence[Pair],
-    headline: Headline,
-    alpha: float,
-    own_readers: Collection[str],
+    board: list[Standing], pairs: list[Pair], title: str, alpha: float, own_readers: Collection[str]
 ) -> str:
     """A sentence about the largest budget of a verified trial, and one for each own reader."""
     contests = contests_of(board)
@@ -224,7 +174,7 @@ def verdict(
     own = [pair for pair in pairs if pair.budget == budget]
     first = contests[budget][0].system
     against = (p for p in own if budget and p.a == first and p.b in own_readers)
-    sentence = f"{at}{_outcome(contests[budget], own, headline.title, alpha)}{aside}."
+    sentence = f"{at}{_outcome(contests[budget], own, title, alpha)}{aside}."
     scope = [OVER_QUESTIONS] * any(pair.over_questions for pair in own)
     return " ".join([sentence, *(_against_leader(pair, alpha) for pair in against), *scope])
 
@@ -244,7 +194,7 @@ def _outcome(ranked: Sequence[Standing], pairs: Sequence[Pair], title: str, alph
     if not others:
         interval = _interval(first.ci_low, first.ci_high, alpha)
         return f"{first.system} reaches {first.mean:.3f} on {title}{interval}"
-    rivals = {p.a if p.b == first.system else p.b: p for p in pairs if first.system in (p.a, p.b)}
+    rivals = {p.rival_of(first.system): p for p in pairs if first.system in (p.a, p.b)}
     second, pair = others[0], rivals.get(others[0].system)
     if pair is None or pair.p is None:
         return f"{first.system} has {first.mean:.3f} on {title}, and no test of its lead"

@@ -2,17 +2,19 @@
 
 import tempfile
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise, product
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, TypeVar
 
 import duckdb
 import pyarrow as pa
 
 from ..core.metadata import Metadata
 from ..core.text import some
-from ..data.datasets.benchmark import Benchmark, benchmark_of
+from ..data.datasets.benchmark import benchmark_of
 from .graders import FIGURES
 from .metrics import METRICS
 from .prices import charge, is_the_users, price_of, prices_of, tiers
@@ -21,12 +23,8 @@ from .summary import Coverage, EntryFigures, Part, entry_name
 Connection = duckdb.DuckDBPyConnection
 Row = TypeVar("Row", bound=Part)
 _RATES = ("input", "output", "cached_input", "cache_write")
+_TEXT, _INT, _FLAG = pa.string(), pa.int64(), pa.bool_()
 MAX_FAILED = 0.05
-_KINDS = "SELECT DISTINCT category, unanswerable FROM questions ORDER BY ALL"
-_SCORED = """
-SELECT members.category, bool_and(unanswerable) FROM members JOIN questions USING (position)
-GROUP BY ALL
-"""
 
 
 def read_sql(name: str) -> str:
@@ -44,20 +42,6 @@ def read_sql(name: str) -> str:
     )
     sql = sql.replace("{figures}", "|".join(FIGURES)).replace("{figure_columns}", figures)
     return sql.replace("{dollars}", str(price))
-
-
-def query(connection: Connection, name: str, **values: object) -> list[dict[str, Any]]:
-    """Floats are rounded, so that the order in which threads add them up does not show."""
-    result = connection.execute(read_sql(name), values)
-    names = [column[0] for column in result.description]
-    return [
-        {n: round(v, 12) if isinstance(v, float) else v for n, v in zip(names, row, strict=True)}
-        for row in result.fetchall()
-    ]
-
-
-def read_rows(kind: type[Row], connection: Connection, name: str, **values: object) -> list[Row]:
-    return [kind(**row) for row in query(connection, name, **values)]
 
 
 def connect(tables: Mapping[str, Any], views: bool = True) -> Connection:
@@ -81,9 +65,7 @@ def connect(tables: Mapping[str, Any], views: bool = True) -> Connection:
     return connection
 
 
-def spec_tables(
-    metadata: Metadata, models: Collection[str], errata: Collection[str]
-) -> dict[str, pa.Table]:
+def spec_tables(metadata: Metadata, models: Collection[str]) -> dict[str, pa.Table]:
     """The small tables that the views need besides the folder's files."""
     spec = metadata.spec
     entries = [(system, budget) for system in spec.systems for budget in spec.budgets_of(system)]
@@ -92,28 +74,20 @@ def spec_tables(
         for entry, (system, budget) in enumerate(entries)
         for run in spec.runs_of(system)
     ]
-    text, whole, flag = pa.string(), pa.int64(), pa.bool_()
-    rates = dict.fromkeys(_RATES, pa.float64())
-    prices = _price_rows(metadata, models)
-    return {
-        "expected": _table(
-            expected, entry=whole, system=text, budget=whole, run=whole, given=text, own_reader=flag
-        ),
-        "prices": _table(
-            prices, model=text, **rates, in_batch=flag, above=whole, up_to=whole, is_own=flag
-        ),
-        "errata": _table([(each,) for each in sorted(errata)], question_id=text),
-    }
-
-
-def _price_rows(metadata: Metadata, models: Collection[str]) -> Iterator[tuple[object, ...]]:
-    """One for each model, tier of input tokens, and whether in a batch."""
-    prices = prices_of(metadata)
+    prices, known = [], prices_of(metadata)
+    # A row for each model, tier of input tokens, and whether in a batch.
     for model, batch in product(sorted(models), (False, True)):
-        if price := price_of(model, prices):
+        if price := price_of(model, known):
             rates = tiers(price, batch)
             for above, up_to in pairwise((*rates, 2**62)):
-                yield model, *rates[above], batch, above, up_to, is_the_users(price)
+                prices.append((model, *rates[above], batch, above, up_to, is_the_users(price)))
+    whose = {"entry": _INT, "system": _TEXT, "budget": _INT, "run": _INT}
+    rated = {"model": _TEXT} | dict.fromkeys(_RATES, pa.float64())
+    return {
+        "expected": _table(expected, **whose, given=_TEXT, own_reader=_FLAG),
+        "prices": _table(prices, **rated, in_batch=_FLAG, above=_INT, up_to=_INT, is_own=_FLAG),
+        "errata": _table([], question_id=_TEXT),
+    }
 
 
 def _table(rows: Iterable[tuple[object, ...]], **types: pa.DataType) -> pa.Table:
@@ -132,7 +106,6 @@ class Tally(EntryFigures):
     reader_failed: int
     errors: dict[str, int]
     an_error: str | None
-    blame: dict[str, int]
     # Rows on which word overlap cannot tell whether the evidence, or its chat session, arrived.
     evidence_unknown: int
     session_unknown: int
@@ -198,21 +171,6 @@ class SystemTally(Part):
     dated_today: int
 
 
-class HistorySize(Part):
-    """The size of one conversation."""
-
-    tokens: int
-    turns: int
-
-
-class Adjustment(Part):
-    """Calls that differed from a model's recorded settings in one way."""
-
-    model: str
-    change: str
-    calls: int
-
-
 class CallTally(EntryFigures):
     stage: str
     model: str
@@ -225,15 +183,13 @@ class CallTally(EntryFigures):
     dollars: float | None
 
 
-# A row that has the user's verdict, no answer, no verdict, or the fallback judge's.
-RowKind = Literal["own", "unanswered", "unjudged", "fallback"]
-
-
 class IrregularRow(EntryFigures):
+    """A row that has the user's verdict, no answer, no verdict, or the fallback judge's."""
+
     question_id: str
     judge: str | None
     error_message: str | None
-    kind: RowKind
+    kind: Literal["own", "unanswered", "unjudged", "fallback"]
 
 
 def named(rows: Sequence[IrregularRow]) -> str:
@@ -246,21 +202,25 @@ class TrialFacts:
     It also makes the tables `figures` and `members`, which the queries of a summary read.
     """
 
-    def __init__(self, connection: Connection, metadata: Metadata) -> None:
-        self.connection, self.metadata, self.spec = connection, metadata, metadata.spec
+    def __init__(self, tables: Mapping[str, pa.Table], metadata: Metadata) -> None:
+        self.tables, self.metadata, self.spec = tables, metadata, metadata.spec
         self.benchmark = benchmark_of(metadata.dataset)
-        self._read_categories()
-        self.tallies = read_rows(Tally, connection, "tallies")
-        systems = {each.system: each for each in read_rows(SystemTally, connection, "systems")}
-        self.systems = {system.label: systems[system.label] for system in self.spec.systems}
-        self.calls = read_rows(CallTally, connection, "spend")
-        self.coverage = read_rows(Coverage, connection, "coverage")
-        # Empty if the folder did not record them.
-        self.histories = read_rows(HistorySize, connection, "histories")
-        self.adjustments = read_rows(Adjustment, connection, "adjustments")
-        self.mixed_versions = {r["system"]: r["versions"] for r in query(connection, "versions")}
-        conversations = connection.sql("SELECT conversation_id FROM questions").fetchall()
-        self.conversations, self.questions = len(set(conversations)), len(conversations)
+        self.connection = connect({**tables, "roll_ups": self._roll_ups()})
+        self.connection.execute(read_sql("figures"))
+
+        scored = {row["name"]: row["is_unanswerable"] for row in self.query("categories")}
+        hidden = {each.name for each in self.benchmark.roll_ups if not each.shown}
+        self.categories = [name for name in scored if name not in hidden]
+        # Those in which the right answer to every question is to decline.
+        self.unanswerable = [name for name in self.categories if scored[name]]
+        ranking = [each.name for each in self.benchmark.headline if each.name in scored]
+        self.ranked_category = (ranking or self.categories)[0]
+
+        self.questions = len(tables["questions"])
+        self.conversations = len(tables["questions"]["conversation_id"].unique())
+        self.tallies = self.read(Tally, "tallies")
+        self.systems = {each.system: each for each in self.read(SystemTally, "systems")}
+        self.calls = self.read(CallTally, "spend")
         self.own_readers = {system.label for system in self.spec.systems if system.own_reader}
         # Whether every answer is the extractive reader's.
         self.extractive = not (self.spec.reader or self.own_readers) and all(
@@ -268,40 +228,45 @@ class TrialFacts:
             for tally in self.tallies
         )
 
+    def query(self, name: str, **values: object) -> list[dict[str, Any]]:
+        """Floats are rounded, so that the order in which threads add them up does not show."""
+        result = self.connection.execute(read_sql(name), values)
+        names = [column[0] for column in result.description]
+        rows = ([round(v, 12) if isinstance(v, float) else v for v in r] for r in result.fetchall())
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def read(self, kind: type[Row], name: str, **values: object) -> list[Row]:
+        return [kind(**row) for row in self.query(name, **values)]
+
+    @cached_property
+    def coverage(self) -> list[Coverage]:
+        return self.read(Coverage, "coverage")
+
+    @cached_property
+    def irregular(self) -> dict[str, list[IrregularRow]]:
+        """By kind."""
         fallback = self.spec.fallback_judge and self.spec.fallback_judge.model
         judge = self.spec.judge.model if self.spec.judge and fallback else None
-        rows = read_rows(IrregularRow, connection, "irregular", judge=judge, fallback=fallback)
-        self.irregular = {
-            kind: [row for row in rows if row.kind == kind] for kind in get_args(RowKind)
-        }
+        found = defaultdict(list)
+        for row in self.read(IrregularRow, "irregular", judge=judge, fallback=fallback):
+            found[row.kind].append(row)
+        return found
 
-    def _read_categories(self) -> None:
-        connection, roll_ups = self.connection, self.benchmark.roll_ups
-        kinds = connection.sql(_KINDS).fetchall()
-        connection.register("roll_ups", _roll_up_table(kinds, self.benchmark))
-        connection.execute(read_sql("figures"))
-        scored: dict[str, bool] = dict(connection.sql(_SCORED).fetchall())
-        own = scored.keys() - {each.name for each in roll_ups}
-        self.roll_ups = [each.name for each in roll_ups if each.shown and each.name in scored]
-        # In the order to show them.
-        self.categories = self.roll_ups + sorted(own, key=lambda name: (scored[name], name))
-        # Those in which the right answer to every question is to decline.
-        self.unanswerable = [name for name in self.categories if scored[name]]
-        ranking = [each.name for each in self.benchmark.headline if each.name in scored]
-        self.ranked_category = (ranking or self.categories)[0]
-
-
-def _roll_up_table(kinds: list[tuple[str, bool]], benchmark: Benchmark) -> pa.Table:
-    """For each kind of question, the figures that it counts in: its roll-ups and its category."""
-    taken, rows = {each.name for each in benchmark.roll_ups}, []
-    strata = {category: number for number, (category, _) in enumerate(kinds)}
-    for category, unanswerable in kinds:
-        figures = [
-            (each.name, strata[category] if each.by_category else 0, place)
-            for place, each in enumerate(benchmark.roll_ups)
-            if each.includes(category, unanswerable)
-        ]
-        figures.append((f"{category} (category)" if category in taken else category, 0, len(taken)))
-        rows += [(category, unanswerable, *figure) for figure in figures]
-    names = ("category", "unanswerable", "name", "stratum", "place")
-    return pa.table(dict(zip(names, zip(*rows, strict=True), strict=True)))
+    def _roll_ups(self) -> pa.Table:
+        """For each kind of question, the figures that it counts in: roll-ups and its category."""
+        questions, roll_ups = self.tables["questions"], self.benchmark.roll_ups
+        columns = (questions[name].to_pylist() for name in ("category", "unanswerable"))
+        kinds = sorted(set(zip(*columns, strict=True)))
+        strata = {category: number for number, (category, _) in enumerate(kinds)}
+        taken, rows = {each.name for each in roll_ups}, []
+        for category, unanswerable in kinds:
+            own = f"{category} (category)" if category in taken else category
+            figures = [(own, 0, len(taken))] + [
+                (each.name, strata[category] if each.by_category else 0, place)
+                for place, each in enumerate(roll_ups)
+                if each.includes(category, unanswerable)
+            ]
+            rows += [(category, unanswerable, *figure) for figure in figures]
+        return _table(
+            rows, category=_TEXT, unanswerable=_FLAG, name=_TEXT, stratum=_INT, place=_INT
+        )

@@ -4,7 +4,7 @@ Its JSON is `report --json`. An entry is a system at a budget; `budget` is None 
 a system that takes none. Scores and shares lie in 0..1, and None always means "no figure", never 0.
 """
 
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
@@ -85,10 +85,10 @@ class Mean(EntryFigures):
     n: int
     runs: int
     by_run: list[float]
-    mean: float | None
+    mean: float | None = None
     stddev: float | None
-    ci_low: float | None
-    ci_high: float | None
+    ci_low: float | None = None
+    ci_high: float | None = None
 
 
 class Headline(Part):
@@ -97,11 +97,6 @@ class Headline(Part):
     metric: str
     category: str
     title: str
-
-    @classmethod
-    def of(cls, metric: str, category: str) -> Self:
-        title = f"{category.replace('_', '-')} {metric.replace('_', ' ')}"
-        return cls(metric=metric, category=category, title=title)
 
 
 class Standing(EntryFigures):
@@ -116,9 +111,9 @@ class Standing(EntryFigures):
     unranked: str | None = None
     reference: bool = False
     estimate: bool = False
-    mean: float | None
-    ci_low: float | None
-    ci_high: float | None
+    mean: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
     official: float | None = None
 
 
@@ -141,6 +136,14 @@ class Pair(Part):
     significant: bool
     over_questions: bool = False
     metric: str | None = None
+
+    @property
+    def loser(self) -> str | None:
+        """The system whose figure is significantly lower, if either's is."""
+        return (self.a if self.difference > 0 else self.b) if self.significant else None
+
+    def rival_of(self, system: str) -> str:
+        return self.a if system == self.b else self.b
 
 
 class Interval(Part):
@@ -331,7 +334,7 @@ class Recommendation(Part):
     choice: str | None = None
     budget: int | None = None
     reason: str
-    candidates: list[Candidate]
+    candidates: list[Candidate] = []
     notes: list[str] = []
 
 

@@ -19,7 +19,7 @@ SELECT entry, run, position, completed, retrieved, error_type, error_message, me
        if(stale_unknown, 1, stale_context) AS stale_context,
        if(forgotten_unknown, 1, forgotten_context) AS forgotten_context,
        evidence_overlap, context_tokens, memories, memories_returned,
-       retrieve_seconds, reader_seconds, retried, prompt_cut, reply_cut,
+       retrieve_seconds, reader_seconds, retried, prompt_cut, reply_cut, votes,
        hash(position, prediction) AS answer_hash
 FROM rows JOIN (
     SELECT position, len(superseded) > 0 AS has_superseded, len(forgotten) > 0 AS has_forgotten

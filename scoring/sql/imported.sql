@@ -1,5 +1,6 @@
 -- The answers that were made elsewhere, on the questions of one category.
-SELECT system, avg(len(regexp_extract_all(coalesce(prediction, ''), '\S+'))) AS words,
+SELECT system, NULL AS budget,
+       avg(len(regexp_extract_all(coalesce(prediction, ''), '\S+'))) AS words,
        avg(score) FILTER (len($wrong_keys) > 0 AND NOT list_contains($wrong_keys, question_id))
            AS without_errata
 FROM rows JOIN members USING (position)

@@ -1,7 +1,9 @@
+-- Each entry's figure on each row of a category. A score is that of `judge`, where it has voted.
 SELECT system, budget, list(run) AS runs, list(position) AS positions, list(value) AS "values"
 FROM (
     SELECT entry, run, position,
-           CASE $metric WHEN 'score' THEN score WHEN 'stale_context' THEN stale_context
+           CASE $metric WHEN 'score' THEN coalesce(votes[$judge], score)
+                WHEN 'stale_context' THEN stale_context
                 WHEN 'forgotten_context' THEN forgotten_context
                 ELSE coalesce(evidence_recall, evidence_recall_estimate)
            END AS value

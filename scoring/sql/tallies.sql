@@ -18,7 +18,6 @@ WITH runs AS (
            count(*) FILTER (error_type = 'answer_failed' AND metric != 'user_verdict') AS reader_failed,
            coalesce(histogram(error_type) FILTER (error_type != 'answer_failed'), MAP {}) AS errors,
            min(error_message) FILTER (error_type != 'answer_failed') AS an_error,
-           coalesce(histogram(blame) FILTER (completed), MAP {}) AS blame,
            count(*) FILTER (evidence_unknown) AS evidence_unknown,
            count(*) FILTER (session_unknown) AS session_unknown,
            count(*) FILTER (retried) AS retried,

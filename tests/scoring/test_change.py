@@ -1,14 +1,22 @@
 """Outdated memories and the length curve, from a synthesized dataset to the report."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import memtrial
+from memtrial.core.context import fit
 from memtrial.core.errors import InputError
+from memtrial.core.records import ChatSession, Conversation, Memory, Question, Turn
+from memtrial.core.rows import IngestRow
 from memtrial.generating.synthesis import synthesize
+from memtrial.scoring.evidence import Evidence
+from memtrial.trial.folder.folder import Folder
+from memtrial.trial.folder.shards import Stamp, read_shard, write_shard
 from tests.running import work
+from tests.trials import build_trial, make_questions
 
 ADAPTERS = """
 from memtrial import Memory
@@ -118,3 +126,41 @@ def test_more_stale_contexts_are_a_regression_and_fewer_are_not():
     assert (regression.metric, regression.difference) == ("stale_context", 1)
     assert "1.000 above window in stale_context" in regression.describe()
     assert not memtrial.compare_trials(["bm25", "window"]).fails
+
+
+@pytest.mark.parametrize(
+    ("memory", "stale"),
+    [
+        ("Ann sees Kelmere for her teeth. She said: Rain again this morning.", 1),
+        ("Ann left Kelmere for Ashford. She said: Rain again this morning.", 0),
+        ("Bob: Is Kelmere any good?", 0),
+    ],
+)
+def test_a_memory_that_quotes_a_turn_is_still_matched_by_the_values_in_its_own_words(memory, stale):
+    said = ("My dentist is Kelmere.", "Now Ashford.", "Rain again this morning.")
+    turns = [Turn(f"t{n}", "Ann", text) for n, text in enumerate((*said, "Is Kelmere any good?"))]
+    marks = {"superseded": ("t0",), "outdated_values": ("Kelmere",)}
+    question = Question("q", "Who is my dentist?", "Ashford", "any", ("t1",), **marks)
+    evidence = Evidence(Conversation("c", (ChatSession("s", None, tuple(turns)),), (question,)))
+    found = evidence.figures(question, [Memory(memory)], fit([Memory(memory)], 100))
+    assert found["stale_context"] == stale
+
+
+def test_the_length_curve_is_whole_and_gives_an_unmetered_ingest_no_price():
+    questions = [
+        replace(each, person=f"p{each.position // 100}", length=(100, 900)[each.position // 50 % 2])
+        for each in make_questions(4, 50)
+    ]
+    systems = ["bm25", "toy", {"name": "mine.py:Own", "own_reader": True}]
+    skills, aside = {"bm25": 1, "toy": 0.5, "Own": 0}, ["conv-0:0", "conv-0:1"]
+    path = build_trial(Path("t"), skills, questions=questions, systems=systems, set_aside=aside)
+    for shard in Folder(path).shards("ingest"):
+        rows = [replace(row, metered=row.system != "toy") for row in read_shard(shard, IngestRow)]
+        write_shard(shard, IngestRow, rows, Stamp())
+    trial = memtrial.open_trial(path)
+    Path("errata.json").write_text('[{"question_id": "conv-1:0"}]')
+    for summary in (trial.summary(), trial.summary(errata="errata.json")):
+        curve = {(each.system, each.length): each for each in summary.lengths}
+        assert len(curve) == 6 and curve["Own", 100].behind == ["bm25", "toy"]
+        assert curve["bm25", 900].ingest_dollars.mean == 0 and not curve["toy", 900].ingest_dollars
+    assert trial.recommend(10, 10, length=50).choice == "bm25"

@@ -48,16 +48,16 @@ def rounds(attempt: Attempt) -> Iterator[Collection[str]]:
 
 def _look(attempt: Attempt, settling: Settling, questions: int) -> bool:
     """Set the outcome, which is none if the trial should go on. False if a gate has failed."""
-    aggregate, settling.outcome = Trial(attempt.folder.path).aggregate_of_first(questions), None
-    if not (summary := aggregate.summary()).verified:
+    trial, settling.outcome = Trial(attempt.folder.path).aggregate_of_first(questions), None
+    if trial.failed_gates:
         return False
-    found = [*findings(summary.leaderboard, summary.pairs, aggregate.sample, attempt.spec.margin)]
+    found = [*findings(*trial.ranking, trial.sample, attempt.spec.margin)]
     open_points = [words for settled, words in found if not settled]
     if open_points and settling.reached + 1 < len(settling.looks):
         log.info("After %d conversations, %s.", settling.looks[settling.reached], some(open_points))
     else:
         said = some(open_points or [words for _, words in found])
-        settling.outcome = _outcome(settling, not open_points, said, summary.level)
+        settling.outcome = _outcome(settling, not open_points, said, 1 - trial.alpha)
     return True
 
 

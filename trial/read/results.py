@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ...core.errors import InputError
 from ...core.metadata import Metadata
+from ...core.remedy import for_a_saved_report, worded_summary
 from ...report.markdown import render_markdown
 from ...report.page import Page
 from ...report.searches import Frame
@@ -104,7 +105,9 @@ class Results(ABC, Generic[S]):
         """Write the summary as Markdown, HTML and JSON. `errata` is the file it was made with."""
         from ...report.html import render_html
 
-        page = self.as_page(self._as_saved(summary), errata)
+        # A failed gate's remedy names the folder, and a saved page may be published.
+        wording = for_a_saved_report(self.path.name) if self.path.is_absolute() else str
+        page = self.as_page(worded_summary(summary, wording), errata)
         path = self._folder.path / self.report_path(summary).name
         # The quick one first, so that a read-only folder is found before the HTML is drawn.
         write_atomically(path.with_suffix(".md"), render_markdown(page).encode())
@@ -118,10 +121,6 @@ class Results(ABC, Generic[S]):
 
     def report_path(self, summary: S) -> Path:
         return self.path / "report.html"
-
-    def _as_saved(self, summary: S) -> S:
-        """The summary as a page that is saved in the folder words it."""
-        return summary
 
     def __repr__(self) -> str:
         labels = ", ".join(system.label for system in self.metadata.spec.systems)

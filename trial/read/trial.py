@@ -10,23 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import InputError
-from ...core.remedy import for_a_saved_report, worded_summary
 from ...core.rows import QuestionRow, RetrieveRow, StageName
 from ...core.spec import Workload
 from ...core.text import at_home
+from ...data.corrections import credit_for, read_errata
 from ...report import row_export
 from ...report.page import Page
 from ...report.searches import RANK_COLUMNS, Frame, Hit, describe_ranks
 from ...scoring.aggregate import Aggregate
 from ...scoring.comparison import Comparison, Side
 from ...scoring.cost import recommend
-from ...scoring.gates import Figure, headline_figures
-from ...scoring.leaderboard import read_sample
-from ...scoring.lengths import at_length
+from ...scoring.gates import Figure
+from ...scoring.leaderboard import ESTIMATE
 from ...scoring.prices import prices_of
-from ...scoring.queries import Connection, connect, spec_tables
+from ...scoring.queries import Connection, connect, read_sql, spec_tables
 from ...scoring.reproduce import SPEC_FILE, needs_file, spec_fields
-from ...scoring.summary import ErrataNote, Recommendation, Summary, key_name
+from ...scoring.summarising import summarise
+from ...scoring.summary import ErrataNote, Recommendation, Summary, entry_name, key_name
 from ..folder.folder import Folder, Unit
 from ..folder.journal import abandoned
 from ..folder.shards import read_shard, read_stamp, write_atomically
@@ -35,11 +35,6 @@ from ..stage import current_shards
 from .results import Place, Results, RowFilter, as_json, compare_results, run_query
 
 _ROWS = "SELECT * EXCLUDE (entry, position) FROM rows"
-_REPLAYED = f"""
-SELECT system, budget, run, group_id, question_id, rows.question, rows.reference, prediction, score,
-       metric, blame, error_message, rows.evidence, retrieve_seconds, {RANK_COLUMNS} AS ranks
-FROM rows JOIN questions USING (question_id) WHERE completed ORDER BY entry, run, rows.position
-"""
 
 
 class Trial(Results[Summary]):
@@ -51,36 +46,24 @@ class Trial(Results[Summary]):
         self.path = at_home(path)
         self._folder = Folder(self.path.absolute())
         self.metadata = Folder(self.path).metadata()
-        self._without: dict[Path, Aggregate] = {}
+        self._without: dict[Place, Aggregate] = {}
 
     def summary(self, allow_incomplete: bool = False, errata: Place | None = None) -> Summary:
         """With a file of `errata`, the scores leave those questions out."""
-        unanswered = {"abandoned": abandoned(self._folder.path, prices_of(self.metadata))}
-        official = self.aggregate.summary(allow_incomplete).model_copy(update=unanswered)
-        if official.verified:
-            curve = [each for own in self._by_length.items() for each in at_length(*own)]
-            advice = (load := self.metadata.spec.workload) and self._recommend(load)
-            official = official.model_copy(update={"lengths": curve, "recommendation": advice})
-        if errata is None:
-            return official
-        from ...data.corrections import credit_for
-
-        aggregate = self._aggregate_without(Path(errata))
-        summary = aggregate.summary(allow_incomplete)
-        means = {standing.key: standing.mean for standing in official.leaderboard}
-        credit = credit_for(Path(errata), self.metadata.dataset)
-        left_out = len(aggregate.connection.table("errata"))
-        return summary.model_copy(
-            update={
-                **unanswered,
-                "errata": ErrataNote(left_out=left_out, credit=credit),
-                "labels": [*summary.labels, f"without {left_out:,} errata: not the official score"],
-                "leaderboard": [
-                    standing.model_copy(update={"official": means[standing.key]})
-                    for standing in summary.leaderboard
-                ],
+        aggregate = self._scored_without(errata)
+        summary = summarise(aggregate, allow_incomplete)
+        unanswered = abandoned(self._folder.path, prices_of(self.metadata))
+        update: dict[str, object] = {"abandoned": unanswered}
+        if errata is not None:
+            count = len(aggregate.tables["errata"])
+            credit = credit_for(Path(errata), self.metadata.dataset)
+            official = {line.key: {"official": line.mean} for line in self.aggregate.ranking[0]}
+            update |= {
+                "errata": ErrataNote(left_out=count, credit=credit),
+                "labels": [*summary.labels, f"without {count:,} errata: not the official score"],
+                "leaderboard": [s.model_copy(update=official[s.key]) for s in summary.leaderboard],
             }
-        )
+        return summary.model_copy(update=update)
 
     def recommend(
         self,
@@ -98,21 +81,9 @@ class Trial(Results[Summary]):
             raise InputError(
                 "Give the workload: --conversations a month, and --questions for each."
             )
-        if length and not self._by_length:
+        if length and not self.aggregate.by_length:
             raise InputError(f"{self.path} has one length of history. Leave out --length.")
-        return self._recommend(Workload.parse(fields, ""))
-
-    def _recommend(self, load: Workload) -> Recommendation:
-        """Of several lengths, it goes by the first that reaches the workload's, or the longest."""
-        if not (lengths := list(self._by_length)) or not self.aggregate.summary().verified:
-            whole = self._live_aggregate() if self.metadata.spec.batch else self.aggregate
-            return recommend(whole.summary(), whole.sample, load)
-        if (length := next((n for n in lengths if n >= (load.length or lengths[-1])), 0)) == 0:
-            reason = f"Could not tell: the longest history measured has {lengths[-1]:,} tokens."
-            return Recommendation(workload=load, reason=reason, candidates=[])
-        advice = recommend(self._by_length[length].summary(), self._by_length[length].sample, load)
-        note = f"This goes by the histories of {length:,} tokens. Give yours with --length."
-        return advice.model_copy(update={"notes": [note, *advice.notes]})
+        return recommend(self.aggregate, Workload.parse(fields, ""))
 
     def write_recommendation(self, advice: Recommendation) -> Path:
         from ...report.benchmark_page import recommendation_page
@@ -124,9 +95,8 @@ class Trial(Results[Summary]):
 
     def sql(self, query: str) -> pa.Table:
         """DuckDB over the trial's views."""
-        return run_query(
-            self._whole, query, ["rows", "calls", "charges", "questions", "systems", *STAGES]
-        )
+        views = ["rows", "calls", "charges", "questions", "systems", *STAGES]
+        return run_query(self._whole, query, views)
 
     def rows(self) -> pa.Table:
         """A row for each expected question, with its context. See also `stream_rows`."""
@@ -172,8 +142,7 @@ class Trial(Results[Summary]):
         from ...report.browser import Browser, browse
 
         def browser(summary: Summary) -> Browser:
-            aggregate = self.aggregate if errata is None else self._aggregate_without(Path(errata))
-            return browse(summary, aggregate.connection, self._contexts)
+            return browse(summary, self._scored_without(errata).connection, self._contexts)
 
         return benchmark_page(summary, browser)
 
@@ -204,26 +173,29 @@ class Trial(Results[Summary]):
 
     def as_side(self, baseline: Side | None) -> Side:
         """Its questions are compared on the figure that ranks the baseline."""
-        summary, aggregate = self.summary(), self.aggregate
+        aggregate, sample = self.aggregate, self.aggregate.sample
+        if baseline and baseline.headline != aggregate.headline:
+            sample = aggregate.read_sample(baseline.headline.metric, baseline.headline.category)
         return Side(
             name=str(self.path),
             metadata=self.metadata,
-            verified=summary.verified,
-            gates=summary.gates,
-            headline=summary.headline,
-            sample=read_sample(
-                self.connection,
-                (baseline or summary).headline,
-                aggregate.alpha,
-                self.metadata.former,
-            ),
-            standings=summary.leaderboard,
+            verified=not aggregate.failed_gates,
+            gates=aggregate.gates,
+            headline=aggregate.headline,
+            sample=sample,
+            standings=aggregate.ranking[0],
             outdated=aggregate.outdated,
             outages={tally.key: tally.outage for tally in aggregate.tallies if tally.outage},
         )
 
     def figures(self, summary: Summary) -> list[Figure]:
-        return headline_figures(summary)
+        """Reference lines are left out: nobody's change moves them."""
+        figures = []
+        for line in (each for each in summary.leaderboard if not each.reference):
+            title = summary.headline.title + " (estimate)" * line.estimate
+            doubt = None if line.unranked == ESTIMATE else line.unranked
+            figures.append(Figure(line.system, entry_name(line), title, line.mean, doubt))
+        return figures
 
     def frames(self) -> list[Frame]:
         # A large trial's contexts don't fit in memory, so only the last shard read is kept.
@@ -233,8 +205,8 @@ class Trial(Results[Summary]):
             rows = read_shard(path, RetrieveRow) if read_stamp(path) else []
             return {row.question_id: row.context for row in rows}
 
-        rows = self.connection.sql(_REPLAYED).to_arrow_table().to_pylist()
-        return [_frame(row, contexts) for row in rows]
+        replayed = connect(self._tables).sql(read_sql("replayed").format(ranks=RANK_COLUMNS))
+        return [_frame(row, contexts) for row in replayed.to_arrow_table().to_pylist()]
 
     def export(self, format: str, file: IO[bytes], only: RowFilter) -> None:
         if format == "longmemeval" and len(self.selected(only)) > 1:
@@ -248,35 +220,14 @@ class Trial(Results[Summary]):
             row_export.WRITERS[format](self.stream_rows(only), file)
 
     @cached_property
-    def connection(self) -> Connection:
-        """The views, with null for every context."""
-        return connect(self._tables)
-
-    @cached_property
     def aggregate(self) -> Aggregate:
-        return Aggregate(self.connection, self.metadata, shlex.quote(str(self.path)))
+        """Its views have null for every context."""
+        return Aggregate(self._tables, self.metadata, shlex.quote(str(self.path)))
 
     def aggregate_of_first(self, questions: int) -> Aggregate:
-        """As if the trial had only its first few questions, and their conversations."""
+        """As if the trial had only its first few questions."""
         first = self._tables["questions"].filter(pc.field("position") < questions)
-        return Aggregate(connect(self._tables | {"questions": first}), self.metadata, "")
-
-    @cached_property
-    def _by_length(self) -> dict[int, Aggregate]:
-        """As if the trial had only the histories of one length. Empty unless it has several."""
-        lengths = sorted(set(self._tables["questions"]["length"].drop_null().to_pylist()))
-        return {length: self._live_aggregate(length) for length in lengths if lengths[1:]}
-
-    def _live_aggregate(self, length: int | None = None) -> Aggregate:
-        """As if no call was batched, as in production, and with only one `length` of history."""
-        tables, calls = dict(self._tables), self._tables["journal"]
-        unbatched = pa.nulls(len(calls), pa.string())
-        tables["journal"] = calls.drop_columns("batch").append_column("batch", unbatched)
-        if length:
-            ids = tables["questions"].filter(pc.field("length") == length)["conversation_id"]
-            for name in ("questions", "ingests", "journal"):
-                tables[name] = tables[name].filter(pc.field("conversation_id").isin(ids.unique()))
-        return Aggregate(connect(tables), self.metadata, self.aggregate.folder)
+        return Aggregate(self._tables | {"questions": first}, self.metadata, "")
 
     @cached_property
     def _whole(self) -> Connection:
@@ -300,26 +251,17 @@ class Trial(Results[Summary]):
         tables["questions"] = selected.filter(~pc.field("question_id").isin(aside))
         tables["journal"] = read_calls(self._folder.journals())
         models = tables["journal"]["model"].unique().to_pylist()
-        return tables | spec_tables(self.metadata, models, ())
+        return tables | spec_tables(self.metadata, models)
 
-    def _as_saved(self, summary: Summary) -> Summary:
-        """A failed gate's remedy names the folder, and a saved page may be published."""
-        if not self.path.is_absolute():
-            return summary
-        return worded_summary(summary, for_a_saved_report(self.path.name))
-
-    def _aggregate_without(self, errata: Path) -> Aggregate:
-        from ...data.corrections import read_errata
-
-        if errata not in self._without:
+    def _scored_without(self, errata: Place | None) -> Aggregate:
+        if errata is not None and errata not in self._without:
             questions = self._folder.questions()
-            wrong = read_errata(errata, self.metadata.dataset, questions)
+            wrong = read_errata(Path(errata), self.metadata.dataset, questions)
             if len(wrong) == len(questions):
                 raise InputError(f"{errata} lists every question of the trial, so none is left.")
-            table = spec_tables(self.metadata, (), wrong)["errata"]
-            connection = connect(self._tables | {"errata": table})
-            self._without[errata] = Aggregate(connection, self.metadata, self.aggregate.folder)
-        return self._without[errata]
+            table = pa.table({"question_id": pa.array(sorted(wrong), pa.string())})
+            self._without[errata] = self.aggregate.with_tables(errata=table)
+        return self.aggregate if errata is None else self._without[errata]
 
     def _paths(self, stage: StageName, system: str, budget: int | None, run: int) -> list[Path]:
         """The intact shards of one pass over the questions."""
