@@ -126,14 +126,6 @@ class BeginFrom(Remedy):
 
 
 @dataclass(frozen=True)
-class AddFallbackJudge(Remedy):
-    """Rescore a folder with a second judge. The terminal names the command in a later sentence."""
-
-    folder: str
-    terminal = "add --fallback-judge MODEL"
-
-
-@dataclass(frozen=True)
 class SetKey(Remedy):
     """Set the variable that the sentence before has named."""
 

@@ -27,9 +27,10 @@ from ..core.remedy import Message, Remedy, Wording, worded, worded_summary
 from ..core.settings import redact
 from ..report.comparison_text import render_comment
 from ..report.markdown import artifacts, escape
+from ..report.page import AnySummary
 from ..report.terminal import log_text
 from ..trial.folder.shards import write_atomically
-from ..trial.read.results import AnySummary, Results
+from ..trial.read.results import Results
 from ..trial.read.trial import compare_benchmarks
 from .server_watch import in_background
 from .ui_wording import UiWording, with_a_way_on

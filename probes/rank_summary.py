@@ -9,8 +9,8 @@ import numpy as np
 from ..core.remedy import Finish, Message, Option
 from ..core.text import some
 from ..scoring.caveats import shortened
-from ..scoring.comparison import Change, paired_tests
-from ..scoring.estimates import Values, estimate
+from ..scoring.estimates import ALPHA, Values, estimate, paired
+from ..scoring.leaderboard import as_pairs
 from ..scoring.queries import MAX_FAILED
 from ..scoring.summary import Gate, Pair, Part
 from .fact_records import Corpus, RankRow
@@ -179,22 +179,22 @@ def _spread(values: Values, former: bool) -> Spread:
 
 
 def _pairs(measured: Sequence[Measured], corpus: Corpus, former: bool) -> Iterator[RankPair]:
-    queries, both, changes = len(corpus.gold), list(combinations(measured, 2)), []
+    queries, both, changes, family = len(corpus.gold), list(combinations(measured, 2)), [], []
     for a, b in both:
-        gaps = (1 / b.ranks - 1 / a.ranks).mean(axis=0)
+        changes.append(gaps := (1 / b.ranks - 1 / a.ranks).mean(axis=0))
         gaps[np.isclose(gaps, 0, atol=1e-12)] = 0
-        changes.append(Change((a.system, None), (b.system, None), gaps, former=former))
-    for (a, b), change, pair in zip(both, changes, paired_tests(changes), strict=True):
+        family.append(((a.system, None), (b.system, None), paired(gaps, None, former)))
+    for (a, b), gaps, pair in zip(both, changes, as_pairs(family, ALPHA), strict=True):
         differing = [
             QueryDifference(
                 question_id=corpus.gold[at].id,
                 query=corpus.gold[at].query,
                 a=[row.rank for row in a.rows[at::queries]],
                 b=[row.rank for row in b.rows[at::queries]],
-                difference=change.values[at],
+                difference=gaps[at],
             )
-            for at in np.argsort(-change.values, kind="stable")
-            if change.values[at]
+            for at in np.argsort(-gaps, kind="stable")
+            if gaps[at]
         ]
         yield RankPair(**dict(pair), differing=differing)
 

@@ -16,7 +16,7 @@ from .summary import OUTDATED, Gate, Headline, Mean, Pair, Standing
 
 
 class Aggregate(TrialFacts):
-    """`folder` is the results folder as it would be typed, for the remedies of failed gates."""
+    """`folder` is the results folder's path, for the remedies of failed gates."""
 
     def __init__(self, tables: Mapping[str, pa.Table], metadata: Metadata, folder: str) -> None:
         super().__init__(tables, metadata)

@@ -326,8 +326,8 @@ def _about_reader(
             "The extractive reader never declines, so its score on adversarial or "
             "unanswerable questions is meaningless."
         )
-    sources = trial.benchmark.datasets.values()
-    is_public = any(isinstance(source.place, str) for source in sources)
+    # Only a published benchmark has a credit.
+    is_public = bool(trial.benchmark.note)
     cause = "may have memorised this public dataset" if is_public else "can guess these answers"
     for line in board:
         closed_book = trial.spec.system(line.system).traits.closed_book

@@ -3,7 +3,7 @@
 Benchmarks and folders of `rank` are compared by the same code: each is given as a `Side`.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, product
 from typing import ClassVar, Self
@@ -135,29 +135,7 @@ class Side:
         """For each question, what makes it the same as one of another trial."""
         return self.sample.question_ids
 
-    def caveats(self, other: Self, shared: int) -> Iterator[str]:
-        """Warnings about comparing the two on the questions that they share."""
-        if shared < max(len(self.identities()), len(other.identities())):
-            yield (
-                f"{self.name} and {other.name} have different questions. Only the {shared:,} that "
-                "they share are compared."
-            )
-        keys = paired_entries(self, other)
-        yield from self.unpaired(a for a, _ in keys)
-        yield from other.unpaired(b for _, b in keys)
-        if (ours := self.metadata.begun_in_format) != (theirs := other.metadata.begun_in_format):
-            yield (
-                f"{self.name} began in format {ours} and {other.name} in format {theirs}. A "
-                "difference may come from how those releases read a dataset: see CHANGELOG.md."
-            )
-
-    def unpaired(self, paired: Iterable[Key]) -> Iterator[str]:
-        """A warning that names the other entries, if there are any."""
-        known = set(paired)
-        if alone := [key_name(key) for key in self.sample.values if key not in known]:
-            yield f"Only in {self.name}, so not compared: {', '.join(alone)}."
-
-    def entry_name(self, key: Key, base: Self) -> str:
+    def entry_name(self, key: Key) -> str:
         return f"{key_name(key)} in {self.name}"
 
 
@@ -206,18 +184,6 @@ class _Match:
             for n in np.argsort(changes, kind="stable")
             if not self.metric and round(abs(changes[n]), 12) >= FLIP
         ]
-
-
-@dataclass(frozen=True)
-class Change:
-    a: Key
-    b: Key
-    values: Values
-    former: bool
-
-
-def paired_tests(changes: Sequence[Change]) -> list[Pair]:
-    return list(as_pairs(((c.a, c.b, paired(c.values, None, c.former)) for c in changes), ALPHA))
 
 
 def incomparable(a: Metadata, b: Metadata) -> list[str]:
@@ -270,7 +236,7 @@ def compare(sides: Sequence[Side], force: bool = False, min_drop: float = 0.0) -
 
 
 def _outages(side: Side) -> list[str]:
-    return [f"{key_name(key)} in {side.name}: {why}." for key, why in side.outages.items()]
+    return [f"{side.entry_name(key)}: {why}." for key, why in side.outages.items()]
 
 
 def _matches(base: Side, side: Side, found: Comparison) -> list[_Match]:
@@ -278,20 +244,20 @@ def _matches(base: Side, side: Side, found: Comparison) -> list[_Match]:
     where = {question: place for place, question in enumerate(side.identities())}
     shared = [(n, where[each]) for n, each in enumerate(base.identities()) if each in where]
     places_a, places_b = np.array(shared, dtype=np.intp).reshape(-1, 2).T
-    found.warnings.extend(base.caveats(side, len(shared)) if side is not base else ())
+    found.warnings.extend(_caveats(base, side, len(shared)) if side is not base else ())
     matches = []
-    for metric, (a, b) in product((None, *base.outdated), paired_entries(base, side)):
+    for metric, (a, b) in product((None, *base.outdated), _paired_entries(base, side)):
         ours, theirs = (s.outdated.get(metric) if metric else s.sample for s in (base, side))
         if ours and a in ours.values and theirs and b in theirs.values:
             values = ours.means(a)[places_a], theirs.means(b)[places_b]
             matches.append(_Match(base, side, a, b, metric, places_a, *values))
         elif ours and a in ours.values and _is_baseline(base, side, a):
-            found.undecided.append(f"the {metric} of {side.entry_name(b, base)} is unknown")
+            found.undecided.append(f"the {metric} of {side.entry_name(b)} is unknown")
     found.undecided.extend(_not_compared(base, side, [each for each in matches if not each.metric]))
     return [each for each in matches if not np.isnan(each.changes).all()]
 
 
-def paired_entries(base: Side, side: Side) -> list[tuple[Key, Key]]:
+def _paired_entries(base: Side, side: Side) -> list[tuple[Key, Key]]:
     """Which entries are compared. Within one trial, one that takes no budget meets every other."""
     ours, theirs, systems = base.sample.values, side.sample.values, base.metadata.spec.systems
     if side is base:
@@ -313,6 +279,22 @@ def paired_entries(base: Side, side: Side) -> list[tuple[Key, Key]]:
     return keys
 
 
+def _caveats(base: Side, side: Side, shared: int) -> Iterator[str]:
+    """Warnings about comparing two trials on the questions that they share."""
+    if shared < max(len(base.identities()), len(side.identities())):
+        differ = f"{base.name} and {side.name} have different questions"
+        yield f"{differ}. Only the {shared:,} that they share are compared."
+    keys_a, keys_b = zip(*_paired_entries(base, side), strict=True)
+    for each, keys in ((base, keys_a), (side, keys_b)):
+        if alone := [key_name(key) for key in each.sample.values if key not in keys]:
+            yield f"Only in {each.name}, so not compared: {', '.join(alone)}."
+    if (ours := base.metadata.begun_in_format) != (theirs := side.metadata.begun_in_format):
+        yield (
+            f"{base.name} began in format {ours} and {side.name} in format {theirs}. A difference "
+            "may come from how those releases read a dataset: see CHANGELOG.md."
+        )
+
+
 def _not_compared(base: Side, side: Side, matches: Sequence[_Match]) -> Iterator[str]:
     """What the baseline measured and `side` did not, where a fall would go unseen."""
     if (ours := base.headline) != (theirs := side.headline):
@@ -330,7 +312,7 @@ def _not_compared(base: Side, side: Side, matches: Sequence[_Match]) -> Iterator
     for match in matches:
         lost = np.count_nonzero(np.isnan(match.values_b) & ~np.isnan(match.values_a))
         if lost and _is_baseline(base, side, match.a):
-            yield f"{side.entry_name(match.b, base)} has no figure for {lost:,} questions"
+            yield f"{side.entry_name(match.b)} has no figure for {lost:,} questions"
 
 
 def _judge(match: _Match, pair: TrialPair, tests: int, min_drop: float, found: Comparison) -> None:
@@ -349,14 +331,14 @@ def _judge(match: _Match, pair: TrialPair, tests: int, min_drop: float, found: C
         found.warnings.append(f"The evidence recall of {estimated[0]} {uneven}.")
     if reasons or not _is_baseline(base, side, match.a) or match.b in side.outages:
         return
-    drop, name = pair.difference if metric else -pair.difference, side.entry_name(match.b, base)
+    drop, name = pair.difference if metric else -pair.difference, side.entry_name(match.b)
     is_large = drop > min_drop and drop >= LARGE_DROP
     if is_uneven:
         found.undecided.append(f"of {name} and its baseline, one is an estimate and one is exact")
     elif drop > min_drop and pair.significant:
         found.regressions.append(Regression(**dict(pair) | {"flipped": match.flips()}))
     elif match.a in base.outages:
-        found.undecided.append(f"{key_name(match.a)} in {base.name} {base.outages[match.a]}")
+        found.undecided.append(f"{base.entry_name(match.a)} {base.outages[match.a]}")
     elif is_large and metric:
         found.undecided.append(f"the {metric} of {name} rose by {drop:.3f}, on too little data")
     elif is_large:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..core.errors import InputError, suggest
 from ..core.metadata import Metadata
-from ..core.remedy import AddFallbackJudge, Command, Finish, Message, Option
+from ..core.remedy import Command, Finish, Message, Option
 from .queries import IrregularRow, TrialFacts, named
 from .summary import Gate
 
@@ -16,30 +16,31 @@ MAX_SET_ASIDE = 0.01
 
 
 def check_gates(facts: TrialFacts, folder: str) -> list[Gate]:
-    """Check every gate. `folder` is the results folder as it would be typed in a shell."""
+    """Check every gate. `folder` is the results folder's path, for the remedies."""
+    finish = facts.metadata.how_to_finish(folder)
     over = sum(tally.over_budget for tally in facts.tallies)
     too_long = f"{over:,} contexts exceed their budget. Run the trial again in a new folder."
     return [
-        *_coverage_gates(facts, folder),
-        *_model_gates(facts, folder),
+        *_coverage_gates(facts, finish),
+        *_model_gates(facts, finish),
         _metadata_gate(facts.metadata),
         _gate("budgets", not over, "No context exceeds its budget.", too_long),
         versions_gate({row["system"]: row["versions"] for row in facts.query("versions")}),
-        _set_aside_gate(len(facts.spec.set_aside), facts.questions, folder),
+        _set_aside_gate(len(facts.spec.set_aside), facts.questions, finish.folder),
     ]
 
 
-def _coverage_gates(facts: TrialFacts, folder: str) -> Iterator[Gate]:
+def _coverage_gates(facts: TrialFacts, finish: Finish) -> Iterator[Gate]:
     rows = sum(line.expected for line in facts.coverage)
     short = [line for line in facts.coverage if line.completed != line.expected]
-    resume, complete = Command("run", folder), Message(Finish("run", folder))
+    folder, complete = finish.folder, Message(finish)
     if all(facts.spec.system(line.system).traits.imported for line in short):
         narrow = "Import a file that has every question, or narrow the selection with --category"
-        complete = Message(narrow, " or --limit. If the import was interrupted, run: ", resume)
+        complete = Message(narrow, " or --limit. Or the import was interrupted. ", finish)
     fault = ""
     if repeated := sum(tally.rows for tally in facts.tallies) - rows:
         twice = f"{repeated:,} rows are there twice. Delete the shards that were copied in"
-        fault = Message(twice, ", then run: ", resume)
+        fault = Message(twice, ". ", finish)
     elif missing := sum(line.expected - line.completed for line in short):
         whose = ", ".join(dict.fromkeys(line.system for line in short))
         fault = Message(f"Rows of {whose}: {missing:,} missing. ", complete)
@@ -51,19 +52,19 @@ def _coverage_gates(facts: TrialFacts, folder: str) -> Iterator[Gate]:
     yield _gate("same_questions", same, "Every system and run has the same questions.", fault)
 
 
-def _model_gates(facts: TrialFacts, folder: str) -> Iterator[Gate]:
+def _model_gates(facts: TrialFacts, finish: Finish) -> Iterator[Gate]:
     """The reader's holds for each entry, since zeros that fall on one system change the ranking."""
     unjudged, unanswered = facts.irregular["unjudged"], facts.irregular["unanswered"]
     of_all = f"of {sum(tally.rows for tally in facts.tallies):,} rows"
     count = f"The judge failed on {len(unjudged):,} {of_all}"
-    fault = _stuck(unjudged, Message(AddFallbackJudge(folder), ", "), Finish("rescore", folder))
+    rescore = Message("use ", Command("rescore", finish.folder), " with ")
+    fallback = Message(rescore, Option("--fallback-judge"), " MODEL, ")
+    fault = _stuck(unjudged, fallback, Finish("rescore", finish.folder))
     yield _gate("judge", not unjudged, "No verdict is missing.", count + fault)
     failed, allowed = Counter(r.key for r in unanswered), facts.metadata.unrecorded.reader_failures
     passed = all(failed[tally.key] <= allowed * tally.rows for tally in facts.tallies)
     count = f"The reader failed on {len(unanswered):,} {of_all}"
-    rescore = Message("use ", Command("rescore", folder), " with ")
-    fault = _stuck(unanswered, rescore, Finish("run", folder))
-    yield _gate("reader", passed, f"{count}.", count + fault)
+    yield _gate("reader", passed, f"{count}.", count + _stuck(unanswered, rescore, finish))
 
 
 def _stuck(rows: Sequence[IrregularRow], first_way: str, finish: Finish) -> str:

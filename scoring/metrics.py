@@ -100,13 +100,6 @@ def locomo_tokens(text: str) -> tuple[str, ...]:
     )
 
 
-def count_shared(first: Sequence[str], second: Sequence[str]) -> int:
-    """The size of the intersection of two multisets."""
-    if set(first).isdisjoint(second):
-        return 0
-    return (Counter(first) & Counter(second)).total()
-
-
 def f1(question: Question, prediction: str) -> float:
     """The harmonic mean of precision and recall, over multisets of stemmed tokens.
 
@@ -132,7 +125,7 @@ def locomo_f1(question: Question, prediction: str) -> float:
 
 
 def _f1(given: Sequence[str], wanted: Sequence[str]) -> float:
-    shared = count_shared(list(map(stem, given)), list(map(stem, wanted)))
+    shared = (Counter(map(stem, given)) & Counter(map(stem, wanted))).total()
     return 2 * shared / (len(given) + len(wanted)) if shared else 0.0
 
 
@@ -147,8 +140,7 @@ def bleu1(question: Question, prediction: str, tokens: Tokens = answer_tokens) -
     It is the clipped unigram precision times the brevity penalty.
     """
     given, wanted = tokens(prediction), tokens(question.reference)
-    shared = count_shared(given, wanted)
-    if not shared:
+    if not (shared := (Counter(given) & Counter(wanted)).total()):
         return 0.0
     return shared / len(given) * math.exp(min(0.0, 1 - len(wanted) / len(given)))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import IO, Any, ClassVar, Generic, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -14,33 +14,16 @@ from ...core.errors import InputError
 from ...core.metadata import Metadata
 from ...core.remedy import for_a_saved_report, worded_summary
 from ...report.markdown import render_markdown
-from ...report.page import Page
+from ...report.page import AnySummary, Page
 from ...report.searches import Frame
 from ...report.wording import printable
 from ...scoring.comparison import Comparison, Side, compare
 from ...scoring.gates import Figure
 from ...scoring.queries import Connection
-from ...scoring.summary import Gate
 from ..folder.folder import Folder
 from ..folder.shards import replacing, write_atomically
 
 Place = str | PathLike[str]
-
-
-class AnySummary(Protocol):
-    @property
-    def verified(self) -> bool: ...
-    @property
-    def verdict(self) -> str: ...
-    @property
-    def gates(self) -> Sequence[Gate]: ...
-    @property
-    def stamp(self) -> str: ...
-    @property
-    def warnings(self) -> Sequence[str]: ...
-    def model_dump_json(self, *, indent: int) -> str: ...
-
-
 S = TypeVar("S", bound=AnySummary)
 
 

@@ -1,6 +1,5 @@
 """A benchmark's folder, open for reading: its summary, its rows, its reports and its replay."""
 
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -29,7 +28,7 @@ from ...scoring.summarising import summarise
 from ...scoring.summary import ErrataNote, Recommendation, Summary, entry_name, key_name
 from ..folder.folder import Folder, Unit
 from ..folder.journal import abandoned
-from ..folder.shards import read_shard, read_stamp, write_atomically
+from ..folder.shards import write_atomically
 from ..folder.tables import STAGES, as_dataset, read_calls, read_contexts, read_table, views_script
 from ..stage import current_shards
 from .results import Place, Results, RowFilter, as_json, compare_results, run_query
@@ -198,13 +197,8 @@ class Trial(Results[Summary]):
         return figures
 
     def frames(self) -> list[Frame]:
-        # A large trial's contexts don't fit in memory, so only the last shard read is kept.
-        @lru_cache(maxsize=1)
-        def contexts(unit: Unit) -> dict[str, str]:
-            path = self._folder.shard("retrieve", unit)
-            rows = read_shard(path, RetrieveRow) if read_stamp(path) else []
-            return {row.question_id: row.context for row in rows}
-
+        # A large trial's contexts don't fit in memory, so only the last pass read is kept.
+        contexts = lru_cache(maxsize=1)(self._context_by_question)
         replayed = connect(self._tables).sql(read_sql("replayed").format(ranks=RANK_COLUMNS))
         return [_frame(row, contexts) for row in replayed.to_arrow_table().to_pylist()]
 
@@ -222,7 +216,7 @@ class Trial(Results[Summary]):
     @cached_property
     def aggregate(self) -> Aggregate:
         """Its views have null for every context."""
-        return Aggregate(self._tables, self.metadata, shlex.quote(str(self.path)))
+        return Aggregate(self._tables, self.metadata, str(self.path))
 
     def aggregate_of_first(self, questions: int) -> Aggregate:
         """As if the trial had only its first few questions."""
@@ -275,6 +269,9 @@ class Trial(Results[Summary]):
         for path in self._paths("retrieve", system, budget, run):
             yield from read_contexts(path, (system, budget, run))
 
+    def _context_by_question(self, system: str, budget: int | None, run: int) -> dict[str, bytes]:
+        return {id: context for context, ids in self._contexts(system, budget, run) for id in ids}
+
     def _batches(self, connection: Connection, expected: pa.Table) -> Iterator[pa.RecordBatch]:
         """Contexts are put in last, because DuckDB would copy them all to join and to sort."""
         for index, line in enumerate(expected.to_pylist()):
@@ -283,17 +280,17 @@ class Trial(Results[Summary]):
             for name, (stage, kind) in STAGES.items():
                 if stage != "ingest":
                     connection.register(name, read_table(self._paths(stage, *whose), kind))
-            contexts = {id: context for context, ids in self._contexts(*whose) for id in ids}
+            contexts = self._context_by_question(*whose)
             for batch in connection.sql(f"{_ROWS} ORDER BY position").to_arrow_reader(256):
                 found = [contexts.get(id) for id in batch["question_id"].to_pylist()]
                 place = batch.schema.get_field_index("context")
                 yield batch.set_column(place, "context", pa.array(found, pa.string()))
 
 
-def _frame(row: dict[str, Any], contexts: Callable[[Unit], dict[str, str]]) -> Frame:
+def _frame(row: dict[str, Any], contexts: Callable[..., dict[str, bytes]]) -> Frame:
     def hits() -> list[Hit]:
-        unit = Unit(row["system"], row["run"], row["group_id"], row["budget"])
-        lines = filter(None, contexts(unit).get(row["question_id"], "").split("\n"))
+        context = contexts(row["system"], row["budget"], row["run"]).get(row["question_id"], b"")
+        lines = filter(None, context.decode().split("\n"))
         return [
             Hit(line, "evidence" if any(turn in line for turn in row["evidence"]) else "")
             for line in lines
