@@ -3,8 +3,8 @@
 python benchmarks/mcp_overhead.py locomo10.json [--preset mempalace] [--conversations 2]
 
 The bare client starts one server for each conversation, adds its turns, asks its questions and
-ends the server. All else is memtrial's: the command's start, the trial start of the server, the
-look for lost writes, scoring and the report. `serve` is running, and one store is open at a time.
+ends the server. All else is memtrial's: the command's start, the look for lost writes, scoring and
+the report. `serve` is running, and one store is open at a time.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from measuring import MEMTRIAL, background, free_port, measure, scratch
 from memtrial import Query, open_trial
 from memtrial.adapters.memory.kit.mapping import fill, placeholders
 from memtrial.adapters.memory.loader import load_system
-from memtrial.adapters.memory.systems.mcp import server_of
+from memtrial.adapters.memory.systems.mcp_client import program_of
 from memtrial.data.datasets.dataset import open_dataset
 from memtrial.trial.attempt.blinding import Blinded
 
@@ -40,11 +40,7 @@ def calls_for(conversation, asked: set[str], options) -> list[tuple[str, dict]]:
     ]
 
 
-async def bare(program, calls: list[tuple[str, dict]]) -> float:
-    command, *arguments = program.command
-    server = StdioServerParameters(
-        command=command, args=arguments, env=dict(program.env), cwd=program.folder
-    )
+async def bare(server: StdioServerParameters, calls: list[tuple[str, dict]]) -> float:
     started = time.monotonic()
     with Path(os.devnull).open("w") as log:
         async with Client(stdio_client(server, log), validate_tool_results=False) as client:
@@ -65,7 +61,7 @@ def main(dataset: Path, preset: str = "mempalace", conversations: int = 2) -> No
         asked, theirs = {row["question_id"] for row in rows}, 0.0
         for each in open_dataset(str(dataset)).conversations():
             if each.id in {row["conversation_id"] for row in rows}:
-                program = server_of(options, folder / each.id, "store")
+                program = program_of(options, folder / each.id, "store")
                 theirs += asyncio.run(bare(program, calls_for(each, asked, options)))
     print(f"{preset}: memtrial {ours:.1f} s, bare client {theirs:.1f} s: {ours / theirs - 1:+.1%}")
 

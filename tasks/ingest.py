@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from ..adapters.memory.contract import About, System
@@ -28,6 +29,7 @@ from .retrieve import CutOffs, by_conversation, has_run_ahead
 ONE_STORE = (
     "ran with one store. Between two people it should have one for each, or it may lose one."
 )
+NO_QUESTION = "was searched with whole questions, for which it finds nothing. It needs --tools."
 # A model that writes a chat session has so many calls, and one more for each turn.
 SPARE_WRITING_CALLS = 8
 
@@ -149,8 +151,16 @@ class _Filling(StoreSession):
         record.meters_by_route = None in said and False not in said
         row.metered = said == {True} or (record.meters_by_route and bool(self.meter.requested))
         row.warnings = list(dict.fromkeys(redact(text) for a in abouts for text in a.warnings))
-        if (self.adapter.spec.stores, self.system.stores) == ("one", "per-speaker"):
-            row.warnings.append(ONE_STORE)
+
+    def about(self, part: str | None = None) -> About:
+        """With the handicaps that come from the way in which the entry uses its system."""
+        about, entry, attempt = super().about(part), self.adapter.spec, self.attempt
+        has_queries = attempt.spec.tool_calls_of(entry) or attempt.metadata.kind == "probe"
+        applies = {
+            ONE_STORE: (entry.stores, self.system.stores) == ("one", "per-speaker"),
+            NO_QUESTION: self.system.literal_search and not has_queries,
+        }
+        return replace(about, warnings=(*about.warnings, *filter(applies.get, applies)))
 
     def _refuse_if_given_up(self) -> None:
         """Raise `GivenUp` if the system has been, or every entry that would search the store."""
@@ -230,12 +240,13 @@ def _description(stores: Stores, record: StoreRecord, label: str) -> Description
     """An entry's mode and warnings: those of the ingest, as its own options change them."""
 
     def about(label: str) -> About:
-        with StoreSession(stores, record, "visibility", stores.adapter(label), brief=True) as store:
+        with _Filling(stores, record, "visibility", stores.adapter(label), brief=True) as store:
             return store.about()
 
     row = record.row
     as_filled = Description(mode=row.mode, warnings=row.warnings)
-    if row.outcome != "filled" or stores.adapter(label).options == stores.adapter().options:
+    ways = [(each.options, each.spec.tools) for each in (stores.adapter(label), stores.adapter())]
+    if row.outcome != "filled" or ways[0] == ways[1]:
         return as_filled
     try:
         of_ingest, own = about(row.system), about(label)

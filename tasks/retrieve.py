@@ -13,7 +13,7 @@ from functools import cached_property
 from ..core.digest import slug
 from ..core.errors import CallFailed, Stopped, TimedOut
 from ..core.reasoning import without_reasoning
-from ..core.records import Conversation, Memory, Query
+from ..core.records import Conversation, Query
 from ..core.remedy import Resume
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
 from ..trial.attempt.attempt import Attempt, RowsByTier
@@ -126,26 +126,24 @@ class _Searcher:
         self._contexts = ContextRows(stores.attempt, conversation, self._blinded)
 
     def search(self, searches: Searches, is_second_try: bool) -> RowsByTier:
-        """Open the store as it is now, with new instances for each entry, and close it again."""
-        found: RowsByTier = {tier: {} for tier in searches}
+        """Search the store as it is now, in a session for each entry."""
+        attempt, found = self._stores.attempt, RowsByTier({tier: {} for tier in searches})
         for label, own in by_system(searches).items():
-            found |= self._search_as(label, own, is_second_try)
-        return found
-
-    def _search_as(self, label: str, searches: Searches, is_second_try: bool) -> RowsByTier:
-        adapter, found = self._stores.adapter(label), {}
-        with StoreSession(self._stores, self._record, "retrieve", adapter) as store:
-            cited = any(question.evidence_ids for each in searches.values() for question in each)
-            is_listed = cited and not adapter.spec.own_reader
-            self._contexts.note_listing(_listing(store) if is_listed else None)
-            # A reranker takes long, and lets other threads run meanwhile.
-            only_computes = adapter.system.instant and not adapter.spec.rerank
-            only_computes &= not self._stores.attempt.spec.tool_calls_of(adapter.spec)
-            for tier, questions in searches.items():
-                with self._stores.attempt.computing if only_computes else nullcontext():
-                    found[tier] = self._rows(store, tier, questions, is_second_try)
-            if self._tallies[label].has_answered:
-                _describe_again(store)
+            adapter, listing = self._stores.adapter(label), None
+            with StoreSession(self._stores, self._record, "retrieve", adapter) as store:
+                cited = any(question.evidence_ids for each in own.values() for question in each)
+                # What the store holds serves only to lay blame, so a failure costs no score.
+                with suppress(CallFailed):
+                    listing = store.memories() if cited and not adapter.spec.own_reader else None
+                self._contexts.note_listing(listing)
+                # A reranker takes long, and lets other threads run meanwhile.
+                only_computes = adapter.system.instant and not adapter.spec.rerank
+                only_computes &= not attempt.spec.tool_calls_of(adapter.spec)
+                for tier, questions in own.items():
+                    with attempt.computing if only_computes else nullcontext():
+                        found[tier] = self._rows(store, tier, questions, is_second_try)
+                if self._tallies[label].has_answered:
+                    _describe_again(store)
         return found
 
     def _rows(
@@ -204,13 +202,6 @@ def _describe_again(store: StoreSession) -> None:
     with suppress(CallFailed):
         if (version := store.about().version) not in (None, row.version):
             row.searched_version = version
-
-
-def _listing(store: StoreSession) -> list[Memory] | None:
-    """What the store holds. It serves only to lay blame, so failing to list it costs no score."""
-    with suppress(CallFailed):
-        return store.memories()
-    return None
 
 
 class _OwnAnswers:
@@ -280,14 +271,10 @@ class CutOffs:
 def has_run_ahead(stores: Stores, record: StoreRecord, searches: Searches) -> bool:
     """Whether a filled store is past the cut-off of a search that it did not make."""
     wanted = [(t, q.question_id) for t, rows in searches.items() for q in rows if q.after]
-    if not wanted:
-        return False
-    found = _found_early(stores, record)
-    is_earlier, is_redone = (
-        not stores.is_of_this_attempt(record),
-        stores.attempt.checklist.is_redone,
-    )
-    return any(key not in found or (is_earlier and is_redone(found[key])) for key in wanted)
+    found = _found_early(stores, record) if wanted else {}
+    if not stores.is_of_this_attempt(record):
+        found = {key: r for key, r in found.items() if not stores.attempt.checklist.is_redone(r)}
+    return any(key not in found for key in wanted)
 
 
 def _found_early(stores: Stores, record: StoreRecord) -> dict[tuple[Unit, str], RetrieveRow]:
@@ -314,7 +301,5 @@ def _failed_in(found: RowsByTier, questions: list[QuestionRow]) -> Searches:
     }
 
 
-def _failed_row(
-    unit: Unit, question_id: str, kind: ErrorType | None, why: str | None
-) -> RetrieveRow:
-    return RetrieveRow(**unit.whose(question_id), error_type=kind, error_message=why)
+def _failed_row(tier: Unit, id: str, kind: ErrorType | None, why: str | None) -> RetrieveRow:
+    return RetrieveRow(**tier.whose(id), error_type=kind, error_message=why)

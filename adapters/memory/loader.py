@@ -155,6 +155,7 @@ class SystemLoader:
         _require_methods(system, name)
         # Read again, because an adapter may add to sys.path.
         code = read_code(name)
+        self._refuse_modules_in_use(name, code)
         _imported.update(_versions(code.modules))
         if is_file(name):
             vars(module)["__memtrial_code__"] = code
@@ -168,16 +169,15 @@ class SystemLoader:
         self._host.set_variables(variables)
 
     def _refuse_modules_in_use(self, name: str, code: SystemCode) -> None:
-        """Replacing a module would have the trial that is using it run this system's code."""
-        others = (each for loader in _running - {self} for each in loader._loaded.values())
-        in_use = {module for each in others for module in each.code.modules}
+        """Python holds one module of a name, so one of two systems would run the other's code."""
+        loaded = (each for loader in {self, *_running} for each in loader._loaded.values())
+        in_use = {module for each in loaded for module in each.code.modules}
         for module in sorted(in_use & code.modules.keys()):
             path, held, _ = _imported[module]
             if not module.endswith(".py") and held != file_digest(code.modules[module]):
                 raise InputError(
-                    f'{name} imports a module named "{module}", and a trial that is running in '
-                    f"this process has imported a different one, from {path}. Wait for that "
-                    "trial, or use another process."
+                    f'{name} imports a different module named "{module}" than the one that another '
+                    f"system is using in this process ({path}). Rename one, or run the two apart."
                 )
 
 

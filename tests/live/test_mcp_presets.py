@@ -3,7 +3,6 @@
 import pytest
 
 from memtrial import OperatorError, check_conformance
-from memtrial.adapters.memory.loader import load_system
 from tests.probes.trials import probed
 from tests.running import dataset, rows, work
 
@@ -31,7 +30,6 @@ def test_the_reference_server_keeps_the_contract_and_its_stores_apart():
 
 
 def test_a_server_without_its_model_is_not_scored():
-    system = load_system("mcp-memory-service")
-    options = system.Options.parse({"install": {"model": None}}, "")
+    entry = {"name": "mcp-memory-service", "options": {"install": {"model": None}}}
     with pytest.raises(OperatorError, match="is not ready"):
-        system.check_setup(options)
+        work(systems=[entry], dataset=dataset(1))

@@ -98,7 +98,6 @@ class Attempt:
         self.guard = Guard(folder.path, self.work, self.spec.max_cost, prices_of(self.metadata))
         self.models = Models(self.spec, folder, self.guard, lambda: terms.processes, self._backlogs)
         self.conversations = Conversations(self.work)
-        self.systems = self
         self.health = {
             label: Health(label, self.spec.patience, self.work / f"answered-{slug(label)}")
             for label in (each.label for each in self.spec.systems)

@@ -33,7 +33,6 @@ from ...core.settings import redact
 from ..folder.journal import Journal, with_usage
 from ..folder.shards import write_atomically
 from .adapter import Adapter
-from .adapter import reported_version as reported_version
 from .attempt import OpenStore
 from .store_records import OWN_ANSWERS, StoreRecord, Stores
 

@@ -12,6 +12,4 @@ options:
   fields: {results: entities, text: observations.0, source_ids: name}
   tools: [search_nodes, open_nodes]
   literal_search: true
-  note: >-
-    built for an agent to drive: it matches the whole query as a substring, with no ranking, so a
-    question finds nothing
+  note: "built for an agent to drive: it matches the whole query as a substring, with no ranking"

@@ -2,10 +2,10 @@
 
 import json
 import logging
-import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -18,40 +18,24 @@ from ....core.context import as_memories, fit
 from ....core.digest import digest
 from ....core.errors import BadCall, CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Prompt, Query, Tool
-from ....core.remedy import SetKey
-from ....core.settings import cache_folder, variable
-from ....core.text import for_terminal
 from ..contract import About, Store, System
 from ..kit.mapping import fill, has_settled, placeholders
 from ..kit.results import Ledger, applicable
-from ..kit.service import Access, Grace, present
+from ..kit.service import Grace
+from ..kit.splitting import date_prefix
 from ..kit.tools import template
-from ..loader import TELEMETRY_OFF
 from ..registry import SCRIPTS
-from .mcp_client import Connection, Disconnected, Program, ToolReply
-from .mcp_options import Call, McpOptions, describe_tools, json_with
+from .mcp_client import Connection, Refused
+from .mcp_options import Call, McpOptions, ToolReply, json_with
 
+Values = Mapping[str, Any] | None
 log = logging.getLogger("memtrial")
-_HOMES = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA") if os.name == "nt" else ("HOME",)
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
-# Otherwise npx, uvx and the Hub would download everything again into each store's home.
-_CACHES = ("npm_config_cache", "UV_CACHE_DIR", "UV_PYTHON_INSTALL_DIR", "HF_HUB_CACHE")
-_SWITCHES = TELEMETRY_OFF | {
-    "ANONYMIZED_TELEMETRY": "False",
-    "FASTMCP_CHECK_FOR_UPDATES": "off",
-    "npm_config_update_notifier": "false",
-    "npm_config_audit": "false",
-}
 # A day in the usual spellings, perhaps with its time, or a Unix time in seconds or milliseconds.
 _MOMENT = re.compile(
     r"(?<!\d)(?:(?P<unix>\d{10})(?:\d{3}|\.\d+)?(?!\d)"
     r"|(?P<day>\d{4}[-/]\d\d[-/]\d\d|\d\d? [A-Z][a-z]+ \d{4}|[A-Z][a-z]+ \d\d?, \d{4})"
     r"(?:[T ]\d\d(?::\d\d)+(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)?)?)"
 )
-
-
-class Refused(CallFailed):
-    """The server answered, with an error."""
 
 
 class Mcp(System):
@@ -73,12 +57,12 @@ class Mcp(System):
 
     @classmethod
     def check_setup(cls, options: McpOptions) -> None:
-        """Install the server, and see on an empty store that it starts and the mapping fits."""
+        """Install the server. A start is slow, so whether it starts shows at the first store."""
         if options.model:
             unranked = " To run it with another, unranked, set the option stand_in: true."
             options.model.fetch(unranked if options.install.stand_in else "")
         options.install.ensure()
-        _require_a_start(options)
+        _try_an_empty_store(options, start=not (options.command and options.add and options.search))
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
@@ -96,23 +80,20 @@ class Mcp(System):
             raise CallFailed("the call was abandoned")
         if connection := self._connection:
             return connection
-        before = self.store.starting.seconds
         with self.store.starting:
             # The ledger lies outside it, or a server that indexes its folder would find that.
             home = self.store.path.resolve() / "server"
             self._require_its_files(home)
-            connection = self._connection = Connection(
-                server_of(self.options, home, self.store.name)
-            )
+            connection = self._connection = Connection(self.options, home, self.store.name)
             try:
-                _start(connection, self.options, self.store.name)
+                connection.open()
             except Exception as error:
                 self._disconnect()
                 # It is the system's failure only if it does start on an empty store.
                 if isinstance(error, CallFailed) and not self._is_closed:
-                    _require_a_start(self.options)
+                    _try_an_empty_store(self.options, start=True)
                 raise
-        self._start_seconds = self._start_seconds or self.store.starting.seconds - before
+        self._start_seconds = self._start_seconds or self.store.starting.seconds
         return connection
 
     def open(self) -> None:
@@ -122,11 +103,10 @@ class Mcp(System):
 
     def add(self, session: ChatSession) -> None:
         call = self.options.calls["add"]
-        self.grace.restart()
         used = placeholders(call.arguments)
         for values in self.options.add_values(self.store.name, session, used):
             self.store.retried(partial(self._call, call, values))
-        self.ledger.record({memory.source_ids[0]: memory for memory in as_memories([session])})
+        self._note_written(session)
 
     def settled(self) -> bool:
         if status := self.options.settled:
@@ -171,9 +151,12 @@ class Mcp(System):
         return self._as_said(reply)
 
     def keep_writing(self, session: ChatSession, budget: int | None, reply: str) -> None:
-        self.grace.restart()
         if self._model_has_written:
-            self.ledger.record({memory.source_ids[0]: memory for memory in as_memories([session])})
+            self._note_written(session)
+
+    def _note_written(self, session: ChatSession) -> None:
+        self.grace.restart()
+        self.ledger.record({memory.source_ids[0]: memory for memory in as_memories([session])})
 
     @property
     def _by_model(self) -> Path:
@@ -191,13 +174,10 @@ class Mcp(System):
         return described
 
     def _call_for_model(self, name: str, arguments: dict[str, Any]) -> ToolReply:
-        """The model's arguments go in as values, so that a brace in them is no placeholder."""
         mapped = (call for call in self.options.calls.values() if call.tool == name)
-        values = {f"argument{n}": value for n, value in enumerate(arguments.values())}
-        template = {key: f"{{{slot}}}" for key, slot in zip(arguments, values, strict=True)}
         fixed = self.options.fixed_arguments(self.connection.tools[name])
-        call = next(mapped, Call(tool=name)).model_copy(update={"arguments": template | fixed})
-        return self._call(call, values)
+        call = next(mapped, Call(tool=name)).model_copy(update={"arguments": fixed})
+        return self._call(call, chosen=arguments)
 
     def _hits(self, reply: ToolReply) -> list[Memory]:
         call, fields = self.options.calls["search"], self.options.fields
@@ -211,7 +191,11 @@ class Mcp(System):
         except CallFailed as error:
             said = self.connection.shown(reply.text)[:300]
             raise Refused(f"{error}. Check fields. It is: {said}", sign="refused") from None
-        return self.options.attributed(memories, self.ledger)
+        # What was sent as `{line}` has its date in the text.
+        return [
+            replace(hit, date=None) if hit.text.startswith(date_prefix(hit.date)) else hit
+            for hit in self.options.attributed(memories, self.ledger)
+        ]
 
     def _as_said(self, reply: ToolReply) -> list[Memory]:
         """A memory for each block of a reply that no mapping reads."""
@@ -286,14 +270,16 @@ class Mcp(System):
         if connection:
             connection.close()
 
-    def _call(self, call: Call, values: Mapping[str, Any] | None = None) -> ToolReply:
-        connection, values = self.connection, {"store": self.store.name, **(values or {})}
+    def _call(self, call: Call, values: Values = None, chosen: Values = None) -> ToolReply:
+        """`values` fill its placeholders. `chosen` are a model's arguments, which have none."""
+        connection = self.connection
+        filled = fill(call.arguments, {"store": self.store.name, **(values or {})})
         try:
-            return _checked_reply(connection, self.options, call, values)
+            return connection.call(call, {**(chosen or {}), **filled})
         except (Refused, OperatorError):
             raise
         except Exception as error:
-            if isinstance(error, Disconnected) and not self._is_closed:
+            if isinstance(error, CallFailed) and not self._is_closed:
                 log.warning("%s: %s Starting it again.", self.options.server_name, error)
             self._disconnect()
             raise
@@ -312,68 +298,17 @@ def _without_escapes(block: str) -> str:
     return block
 
 
-def _checked_reply(
-    connection: Connection, options: McpOptions, call: Call, values: Mapping[str, Any]
-) -> ToolReply:
-    reply = connection.call(call.tool, present(**fill(call.arguments, values)))
-    if options.fallback and (sign := options.fallback.search(reply.text)):
-        raise OperatorError(
-            f"{options.server_name} has fallen back to a weaker mode, which is not "
-            f"scored. {call.tool} says: {connection.shown(reply.text[sign.start() :])[:300]}"
-        )
-    if call.has_failed(reply):
-        raise Refused(f"{call.tool}: {connection.shown(reply.text)[:400]}", sign="refused")
-    return reply
-
-
-def _start(connection: Connection, options: McpOptions, store: str) -> None:
-    connection.open()
-    if misfits := " ".join(options.misfits(connection.tools)):
-        tools = describe_tools(connection.tools.values(), is_shared=bool(options.url_env))
-        lines = [f"{options.server_name}: {misfits}", *tools.splitlines()]
-        raise OperatorError("\n".join(map(for_terminal, lines)))
-    if options.ready:
-        _checked_reply(connection, options, options.ready, {"store": store})
-
-
-def _require_a_start(options: McpOptions) -> None:
-    """Raise `OperatorError` unless the server starts on an empty store."""
-    store = "memtrial-set-up"
+def _try_an_empty_store(options: McpOptions, start: bool) -> None:
+    """Raise `OperatorError` if its program or a variable is missing, or if it does not `start`."""
     with (
         TemporaryDirectory(prefix="memtrial-mcp-", ignore_cleanup_errors=True) as folder,
-        closing(Connection(server_of(options, Path(folder).resolve(), store))) as connection,
+        closing(Connection(options, Path(folder).resolve(), "memtrial-set-up")) as connection,
     ):
         try:
-            _start(connection, options, store)
+            if start:
+                connection.open()
         except OperatorError:
             raise
         except Exception as error:
             reason = connection.shown(str(error))
             raise OperatorError(f"{options.server_name} is not ready: {reason}") from None
-
-
-def server_of(options: McpOptions, home: Path, store: str) -> Program | Access:
-    """Where a store's server is. For a command, this prepares its home."""
-    if options.url_env:
-        return Access("mcp", options.url_env, options.token_env or "", needs_key=True)
-    # These end a search upwards for the operator's own `.env` or project.
-    (home / ".git").mkdir(parents=True, exist_ok=True)
-    (home / ".env").touch()
-    if options.model:
-        options.model.link_into(home)
-    values = {"path": str(home), "store": store}
-    folders = [*map(str, options.install.programs), *os.get_exec_path()]
-    env = {
-        **_SWITCHES,
-        **dict.fromkeys(_HOMES, str(home)),
-        **{name: str(cache_folder() / "servers" / name.lower()) for name in _CACHES},
-        **present(**{name: os.environ.get(name) for name in _CERTIFICATES}),
-        "GIT_CEILING_DIRECTORIES": str(home.parent),
-        "PATH": os.pathsep.join(str(Path(folder).absolute()) for folder in folders),
-        **(options.model.env if options.model else {}),
-        **fill(options.env, values),
-    }
-    secrets = {name: variable(name) or "" for name in options.pass_env}
-    for name in (name for name, value in secrets.items() if not value):
-        raise OperatorError(f"pass_env names {name}, which is not set. ", SetKey(name))
-    return Program(fill(options.command, values), home, env, secrets)

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from mcp.types import Tool
 from pydantic import Field, JsonValue, field_validator, model_validator
@@ -17,7 +17,6 @@ from ....core.spec import Checked, OneOrMany
 from ..contract import SearchOnly
 from ..kit.mapping import Fields, MappedOptions, pick, placeholders, refuse_unknown
 from ..registry import SCRIPTS
-from .mcp_client import ToolReply
 from .mcp_install import Install, Model
 
 _KEY_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
@@ -36,6 +35,16 @@ _GUESSES = {
         | {"limit|k|n|top_?k|count|page_size|(max|n|num)_?results": "{limit}"},
     ),
 }
+
+
+class ToolReply(NamedTuple):
+    blocks: list[str]
+    structured: Any = None
+    is_error: bool = False
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.blocks)
 
 
 class Call(Checked):

@@ -16,6 +16,7 @@ from memtrial import CallFailed, InputError, Memory, OperatorError, Query, check
 from memtrial.adapters.memory.loader import load_system
 from memtrial.adapters.memory.registry import BUILT_IN, read_preset
 from memtrial.adapters.memory.systems.mcp import Mcp
+from memtrial.core.context import render
 from memtrial.core.errors import TimedOut
 from memtrial.report.benchmark_tables import latency, systems
 from memtrial.trial.commands.clean import clean
@@ -46,6 +47,8 @@ def entry(**options):
 
 def set_up(**options):
     Mcp.check_setup(Mcp.Options.parse(FAULTY | options, "mcp"))
+    with faulty(**options) as store:
+        store.about()
 
 
 def reply(*texts, **more):
@@ -113,6 +116,12 @@ def test_the_day_of_the_ingest_is_not_shown():
         assert [each.date for each in found(store, reply(json.dumps(hits)))] == [None, DATE]
 
 
+def test_a_date_that_is_in_the_text_is_shown_once():
+    hits = [{"text": text, "source_ids": "D1:1"} for text in (LINE, "My kite is orange.")]
+    with faulty(KITE, fields={"results": ""}) as store:
+        assert list(map(render, found(store, reply(json.dumps(hits))))) == [LINE, LINE]
+
+
 def test_a_reply_without_blocks_holds_no_memory():
     with faulty() as store:
         assert found(store, reply(structuredContent={"result": []})) == []
@@ -176,10 +185,37 @@ def starts():
 
 
 @pytest.mark.slow
-def test_one_server_fills_and_searches_a_store_and_ends_with_it():
-    work(systems=[entry(env={"PIDS": str(Path("pids").resolve())})])
-    assert starts() == 1 + 2, "one for the set-up, and one for each conversation"
+@pytest.mark.parametrize("more", [{}, {"keep_stores": True, "budgets": [64, 128]}], ids=str)
+def test_a_trial_starts_one_server_for_each_conversation_and_leaves_none(more):
+    drop = {"tool": "wipe", "arguments": {"sure": True}}
+    counted = entry(env={"PIDS": str(Path("pids").resolve())}, drop=drop)
+    work(systems=[counted | {"sweep": {"top_k": [1, 2]}}], **more)
+    assert starts() == 2
     wait_until(lambda: not survivors())
+
+
+@pytest.mark.slow
+def test_a_check_starts_four_servers():
+    with suppress(AssertionError):
+        check_conformance("mcp", FAULTY | {"env": {"PIDS": str(Path("pids").resolve())}})
+    assert starts() == 4, "one for each conversation, one after the write and one after the drop"
+
+
+@pytest.mark.slow
+def test_a_wrong_mapping_costs_nothing_and_may_be_corrected(model_server):
+    wrong = entry(search=SEARCH | {"tool": "find"})
+    with pytest.raises(OperatorError, match='no tool "find"'):
+        work(systems=["bm25", wrong], dataset=dataset(1), reader="openai:reader")
+    assert not model_server.calls
+    assert work(systems=["bm25", entry()], reader="openai:reader").summary().verified
+
+
+@pytest.mark.slow
+def test_only_a_reader_without_tools_is_warned_of_a_literal_search(model_server):
+    literal = entry(literal_search=True)
+    entries = [literal, literal | {"label": "agent", "tools": True}]
+    summary = work(systems=entries, dataset=dataset(1), reader="openai:reader").summary()
+    assert ["needs --tools" in str(each.handicaps) for each in summary.systems] == [True, False]
 
 
 @pytest.mark.slow
