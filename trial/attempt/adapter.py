@@ -1,7 +1,7 @@
 """From a system's entry in the spec to its class and options."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,11 +27,10 @@ class Adapter:
     spec: SystemSpec
     system: type[System]
     options: Options
-    # The parts of its `Code`.
-    code: dict[str, str]
-    modules: dict[str, Path]
-    file_version: str | None
+    # As `SystemCode` has them.
+    code: dict[str, str] = field(default_factory=dict)
     data: dict[str, str] = field(default_factory=dict)
+    file_version: str | None = None
 
     def models_to_look_up(self) -> list[ModelSpec]:
         """Those of its inner models whose provider is set up here. It may have keys of its own."""
@@ -81,21 +80,7 @@ def load_adapter(spec: SystemSpec, loader: SystemLoader) -> Adapter:
     system, code = loader.load(spec.name)
     options = system.Options.parse(spec.options, f"options of {spec.label}")
     system = system.with_options(options)
-    return Adapter(spec, system, options, code.digests, code.modules, code.file_version, code.data)
-
-
-def refuse_shared_module_names(adapters: Iterable[Adapter]) -> None:
-    """Python holds one module of a name, so one of two such systems would run the other's code."""
-    owners: dict[str, tuple[Path, str]] = {}
-    for adapter in (each for each in adapters if is_users_code(each.spec.name)):
-        label = adapter.spec.label
-        for module, path in adapter.modules.items():
-            first, owner = owners.setdefault(module, (path, label))
-            if not module.endswith(".py") and first.read_bytes() != path.read_bytes():
-                raise InputError(
-                    f'{owner} and {label} each import a different module named "{module}" '
-                    f"({first} and {path}). Rename one, or compare two folders."
-                )
+    return Adapter(spec, system, options, code.digests, code.data, code.file_version)
 
 
 @contextmanager

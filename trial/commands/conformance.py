@@ -77,7 +77,7 @@ def check_conformance(
         checked = loaded.Options.parse(dict(options or {}), f"options of {loaded.__name__}")
         name = system if isinstance(system, str) else name_of_class(system)
         entry = SystemSpec(name=name, own_reader=loaded.answers_itself())
-        adapter = Adapter(entry, loaded.with_options(checked), checked, {}, {}, file_version=None)
+        adapter = Adapter(entry, loaded.with_options(checked), checked)
         findings = examine(adapter, Patience.parse(patience, "patience"))
     if faults := [f"{f.status} {f.name}: {f.detail}" for f in findings if f.status != "PASS"]:
         raise AssertionError("\n".join([f"{loaded.__name__} does not keep the contract:", *faults]))

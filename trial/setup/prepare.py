@@ -19,7 +19,7 @@ from ...core.metadata import FORMAT_VERSION
 from ...core.rows import QuestionRow, StageName
 from ...core.spec import SystemSpec
 from ...scoring.prices import prices_of, record_prices, require_prices
-from ..attempt.adapter import Adapter, changed_system, load_adapter, refuse_shared_module_names
+from ..attempt.adapter import Adapter, changed_system, load_adapter
 from ..attempt.attempt import Attempt, Terms, begin_attempt
 from ..folder.folder import Folder
 from ..stage import Checklist, by_system, conversations_of, stage_names
@@ -107,13 +107,12 @@ def _check_systems(
         for label, searches in by_system(checklist.searches_left(unit)).items():
             needed[label].update(conversations_of(searches))
             needed[unit.system].update(needed[label])
-    adapters = []
     for label, known in recorded.items():
         system, adapter = known.entry, None
         if system.given:
             continue
         if needed[label] or system.name in trial.loader.named:
-            adapters.append(adapter := load_adapter(system, trial.loader))
+            adapter = load_adapter(system, trial.loader)
         elif any(each.label == label for each in request.systems):
             # A finished trial needs no package or key.
             with suppress(InputError):
@@ -132,7 +131,6 @@ def _check_systems(
             metadata.measured[label] = datetime.now(UTC)
             metadata.data_files[label] = named_in(system.options) | adapter.data
         terms.versions[label] = known.versions
-    refuse_shared_module_names(adapters)
     return set().union(*needed.values())
 
 
