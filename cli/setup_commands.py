@@ -127,7 +127,7 @@ def _lists() -> dict[str, Iterator[Line]]:
     origin = "{0.system}; reader {0.reader}, judge {0.judge}; {0.repository} ({0.licence})"
     return {
         "systems": ((name, entry.tested, entry.summary) for name, entry in entries().items()),
-        "datasets": ((name, source.summary) for name, (_, source) in named_datasets().items()),
+        "datasets": ((name, source.summary) for name, source in named_datasets().items()),
         "published": ((name, origin.format(each)) for name, each in PUBLISHED.items()),
         "presets": ((name, describe_preset(name)) for name in PRESETS),
         "protocols": ((name, protocol.summary) for name, protocol in PROTOCOLS.items()),

@@ -190,5 +190,5 @@ def synthesize(
     """Write a dataset whose facts change over time, with exact answers. It needs no key."""
     from ..generating import synthesis
 
-    questions = synthesis.synthesize(at_home(output), seed, people, tokens)
-    print(f"Wrote {questions:,} questions. Next: {Command.to_try(output)}")
+    written = synthesis.synthesize(at_home(output), seed, people, tokens)
+    print(f"Wrote {written:,} conversations. Next: {Command.to_try(output)}")

@@ -5,15 +5,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
 from ..core.context import MONTHS
 from ..core.errors import InputError
 from ..core.records import Question
-from ..core.text import read_text
-from .datasets.locomo import CATEGORIES, LOCOMO
+from .datasets.locomo import LOCOMO, category_of
 from .io.downloads import fetch, pinned
 from .io.files import sha256_of
+from .io.jsonfile import read_object
 
 BUNDLED = "bundled"
 # Both sets have its categories.
@@ -48,20 +46,6 @@ class Cases:
     cases: list[Case]
 
 
-class _Answer(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    question_id: str
-    question: str
-    golden_answer: str
-    generated_answer: str
-    category: str = Field(pattern="^[1-4]$")
-
-
-class _File(BaseModel):
-    detailed_results: dict[str, list[_Answer]]
-
-
 def load_cases(data: str | None) -> Cases:
     """The sets in the folder `data`; else the pinned ones; else, offline, the bundled set."""
     if data == BUNDLED:
@@ -88,11 +72,9 @@ def _bundled(reason: str) -> Cases:
 
 def _published(paths: dict[str, Path]) -> Cases:
     cases = [case for kind, path in paths.items() for case in _read(kind, path)]
-    questions = {case.question.id: case for case in cases}.values()
-    cases += [
-        Case("right", case.question, _right_answer(case.question), case.conversation)
-        for case in questions
-    ]
+    for case in {case.question.id: case for case in cases}.values():
+        said = f"Going by what was said in their conversations: {reword(case.question).rstrip('.')}"
+        cases.append(Case("right", case.question, f"{said}.", case.conversation))
     note = "Right answers are the references, put in a sentence and reworded by rule."
     if any(sha256_of(path) != PINS[kind].sha256 for kind, path in paths.items()):
         return Cases("custom", f"These are not the pinned locomo-audit files. {note}", cases)
@@ -103,27 +85,21 @@ def _published(paths: dict[str, Path]) -> Cases:
 def _read(kind: str, path: Path) -> list[Case]:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Fetch {PINS[kind].url} and save it there.")
-    try:
-        results = _File.model_validate_json(read_text(path)).detailed_results
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
-        raise InputError(f"{path} is not a locomo-audit set ({place}).") from None
-    cases: dict[str, Case] = {}
-    for conversation, rows in results.items():
-        for row in rows:
-            if row.question_id in cases:
-                raise InputError(f'{path}: the question "{row.question_id}" appears twice.')
-            category = CATEGORIES[row.category]
-            question = Question(row.question_id, row.question, row.golden_answer, category)
-            cases[question.id] = Case(kind, question, row.generated_answer, conversation)
+    results = read_object(path).row("detailed_results")
+    places: dict[str, str] = {}
+    cases = []
+    for conversation in results.fields:
+        for row in results.rows(conversation):
+            row.claim("question", id := row.id("question_id"), places)
+            asked, reference, answer = (
+                row.text(name, required=True)
+                for name in ("question", "golden_answer", "generated_answer")
+            )
+            question = Question(id, asked, reference, category_of(row))
+            cases.append(Case(kind, question, answer, conversation))
     if not cases:
         raise InputError(f"{path} holds no answers.")
-    return list(cases.values())
-
-
-def _right_answer(question: Question) -> str:
-    return f"Going by what was said in their conversations: {reword(question).rstrip('.')}."
+    return cases
 
 
 def reword(question: Question) -> str:

@@ -11,10 +11,12 @@ from uuid import UUID
 
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
+from ..core.rows import AnswerRow, RetrieveRow
 from ..report.wording import duration, money
 from ..tasks.steps import Step
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.models import task_name
+from ..trial.folder.folder import Unit
 from .run_page import page
 from .server_watch import in_background
 
@@ -37,7 +39,7 @@ class Progress:
         self._done: Counter[str] = Counter()
         # By task. A question counts as one call.
         self._calls_left = {
-            task_name(step.stage.name, step.unit): len(attempt.groups[step.unit.group])
+            task_name(step.stage.name, step.unit): self._questions(step.unit)
             for step in steps
             if self._asks_a_model(step)
         }
@@ -63,6 +65,15 @@ class Progress:
         self._done[stage] += 1
         self._calls_left.pop(task_name(stage, step.unit), None)
         self._report(stage, self._done[stage], self._total[stage])
+
+    def _questions(self, unit: Unit) -> int:
+        """Answers or contexts that were made elsewhere may be for only some of the questions."""
+        elsewhere = self._attempt.spec.system(unit.system).stages_elsewhere
+        if "answer" in elsewhere:
+            return len(self._attempt.checklist.rows("answer", unit, AnswerRow))
+        if "retrieve" in elsewhere:
+            return len(self._attempt.checklist.rows("retrieve", unit, RetrieveRow))
+        return len(self._attempt.groups[unit.group])
 
     def _asks_a_model(self, step: Step) -> bool:
         role = step.stage.role

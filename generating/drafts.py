@@ -1,25 +1,24 @@
-"""A drafted question: its prompts, reading its reply, and the checks that need no model."""
+"""A drafted question: where it is sought, reading it, and the checks that need no model."""
 
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal, get_args
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from ..core.context import one_line
+from ..core.digest import digest
 from ..core.reasoning import without_reasoning
-from ..core.records import Prompt
+from ..core.records import Conversation
 from ..core.text import storable
 from ..core.words import terms
 from ..scoring.metrics import same_answer
-from .passages import Line, find_quote, words
+from .passages import Line, Passage, Passages, find_quote, words
 
 Category = Literal["single_hop", "multi_hop", "temporal", "knowledge_update", "adversarial"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
+# These kinds need more than one place in the history.
+ACROSS_PASSAGES = ("multi_hop", "knowledge_update")
 # Why a draft is rejected, in the order of the checks.
 REASONS = {
     "no_reply": "the writer refused the prompt, or did not finish its reply",
@@ -46,15 +45,35 @@ COPIED_SHARE = 0.8
 FEWEST_TERMS = 4
 # The share of their content words that two questions have in common if they are one.
 DUPLICATE_SHARE = 0.8
-_TAG = re.compile(r"<(?=[\s/]*(?:passage|question|answer)\b)", re.IGNORECASE)
-_JINJA = Environment(
-    loader=FileSystemLoader(Path(__file__).parent / "prompts"),
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    auto_reload=False,
-)
-# A log's text can't close the tag around it. The stand-in is no word, so quotes still match.
-_JINJA.filters["sealed"] = lambda text: _TAG.sub("‹", text)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A question that is wanted, from the stretch `number` of a history cut into `of`."""
+
+    number: int
+    of: int
+    category: Category
+
+    def focus(self, passages: Passages, attempt: int) -> Passage:
+        # Steps of the golden ratio land far from all the earlier ones, however many there are.
+        within = (0.5 + 0.618 * attempt) % 1
+        return passages.short[int((self.number + within) / self.of * len(passages.short))]
+
+
+def slots_of(conversation: Conversation, user: str, questions: int) -> list[Slot]:
+    """The kinds take turns along the history, and each user's start with another one.
+
+    `user` is the id in the log. The conversation's may be a stand-in, which differs by output.
+    """
+    sessions = conversation.sessions
+    impossible = {
+        "multi_hop": len(sessions) < 2,
+        "temporal": not any(session.date for session in sessions),
+        "knowledge_update": sum(len(session.turns) for session in sessions) < 2,
+    }
+    kinds, first = [each for each in CATEGORIES if not impossible.get(each)], int(digest(user), 16)
+    return [Slot(n, questions, kinds[(first + n) % len(kinds)]) for n in range(questions)]
 
 
 @dataclass(eq=False)
@@ -95,10 +114,14 @@ def read_draft(category: Category, reply: str, shown: Sequence[Line], names: set
     lengths = [len(draft.question), len(answer) if draft.answerable else 1]
     if not all(0 < each <= LONGEST_TEXT for each in lengths) or draft.quotes[MOST_QUOTES:]:
         draft.reject("unreadable", reply)
-    if not draft.reason:
-        _find_evidence(draft, shown)
+    for quote in () if draft.reason else draft.quotes or [""]:
+        if found := find_quote(quote, shown):
+            draft.evidence = sorted({*draft.evidence, found[0]})
+        else:
+            draft.reject("invented_quote", quote or "no quote was given")
     if not draft.reason:
         _check_kind(draft)
+    if draft.answerable:
         _check_wording(draft, names)
     return draft
 
@@ -122,16 +145,6 @@ def _text(value: object) -> str:
     return one_line(storable(str(value))) if plain else ""
 
 
-def _find_evidence(draft: Draft, shown: Sequence[Line]) -> None:
-    if not draft.quotes:
-        draft.reject("invented_quote", "no quote was given")
-    for quote in draft.quotes:
-        if found := find_quote(quote, shown):
-            draft.evidence = sorted({*draft.evidence, found[0]})
-        else:
-            draft.reject("invented_quote", quote)
-
-
 def _check_kind(draft: Draft) -> None:
     if draft.category == "multi_hop" and len({line.session for line in draft.evidence}) < 2:
         draft.reject("wrong_kind", "its evidence is of one session")
@@ -146,8 +159,6 @@ def _check_kind(draft: Draft) -> None:
 
 
 def _check_wording(draft: Draft, names: set[str]) -> None:
-    if not draft.answerable:
-        return
     asked, answer = set(terms(draft.question)), set(terms(draft.answer))
     if words(draft.answer).split()[:1] in (["yes"], ["no"]) and len(answer - asked) <= 1:
         draft.reject("guessable", "it is answered by yes or no")
@@ -164,10 +175,6 @@ def _check_wording(draft: Draft, names: set[str]) -> None:
     shared = asked.intersection(terms(spoken))
     if len(asked) >= FEWEST_TERMS and len(shared) >= COPIED_SHARE * len(asked):
         draft.reject("copied_wording", f"{len(shared)} of its {len(asked)} content words")
-
-
-def prompt(name: str, **values: object) -> Prompt:
-    return Prompt(_JINJA.get_template(f"{name}.jinja").render(values), json=name != "guess")
 
 
 def json_in(reply: str) -> dict[str, Any]:

@@ -123,19 +123,13 @@ class Masking:
             texts = {id: again.sub(lambda found: known[found[0]], t) for id, t in texts.items()}
         speakers = {turn.speaker for session in conversation.sessions for turn in session.turns}
         names = {name: self._masked(name, "phone", known) for name in speakers}
-        sessions = tuple(
-            replace(
-                each,
-                turns=tuple(
-                    replace(t, speaker=names[t.speaker], text=texts[t.id]) for t in each.turns
-                ),
-            )
-            for each in conversation.sessions
-        )
-        id = conversation.id
-        if self._masked(id, "phone", {}) != id:
+        sessions = []
+        for session in conversation.sessions:
+            turns = (replace(t, speaker=names[t.speaker], text=texts[t.id]) for t in session.turns)
+            sessions.append(replace(session, turns=tuple(turns)))
+        if self._masked(id := conversation.id, "phone", {}) != id:
             id = f"user-{self._hash(id)}"
-        return replace(conversation, id=id, sessions=sessions)
+        return replace(conversation, id=id, sessions=tuple(sessions))
 
     def _masked(self, text: str, before: str, known: dict[str, str]) -> str:
         """`before` is the turn before, which may have asked for a number. Adds to `known`."""

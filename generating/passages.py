@@ -71,8 +71,7 @@ class Passages:
     """`short` ones stay within a session, and `windows` each fill a prompt. Both cover it all."""
 
     def __init__(self, conversation: Conversation, window: int) -> None:
-        self.conversation, self._window = conversation, window
-        size = window // PASSAGES_PER_WINDOW
+        self._window, size = window, window // PASSAGES_PER_WINDOW
         self.lines = list(_lines(conversation, size))
         self.short = list(_packed(self.lines, size, by_session=True))
         self.windows = list(_packed(self.lines, window, by_session=False))
@@ -81,12 +80,8 @@ class Passages:
         """The passage and those of other sessions that are most like it, in their order."""
         known = [term for term in sorted(set(_terms(focus))) if term in self._index.vocab_dict]
         scores = self._index.get_scores(known) if known else [0] * len(self.short)
-        session = focus.lines[0].session
-
-        def likeness(at: int) -> tuple[bool, float]:
-            return self.short[at].lines[0].session != session, scores[at]
-
-        ranked = sorted(range(len(self.short)), key=likeness, reverse=True)
+        is_apart = [each.lines[0].session != focus.lines[0].session for each in self.short]
+        ranked = sorted(range(len(scores)), key=lambda at: (is_apart[at], scores[at]), reverse=True)
         return self.fitting([focus, *(self.short[at] for at in ranked)])
 
     def around(self, lines: Sequence[Line]) -> list[Passage]:

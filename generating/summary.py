@@ -1,24 +1,29 @@
 """What `generate` says: its plan and estimated cost before any call, and its summary at the end."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from math import ceil
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from ..adapters.models.providers import endpoint
+from ..core.errors import OperatorError
 from ..core.records import Conversation
 from ..core.remedy import Message, Option
-from ..core.spec import ModelSpec, Price
-from ..core.text import for_terminal, plural
-from ..data.logs.user_sample import LogContents
-from ..report.wording import money, perhaps_billed
+from ..core.settings import redact
+from ..core.spec import ModelSpec, Spec
+from ..core.text import for_terminal, money, plural
+from ..data.logs.user_sample import LogContents, Logs
+from ..report.wording import perhaps_billed
 from ..scoring.prices import dollars, price_of
 from ..scoring.summary import Spend
-from .checks import QUESTIONS_PER_SEARCH
-from .drafts import REASONS
+from .drafting import QUESTIONS_PER_SEARCH, GenerateRequest
+from .drafts import ACROSS_PASSAGES, REASONS, slots_of
+from .masking import Masking
 from .passages import Passages
-from .request import GenerateRequest
-from .writing import ACROSS_PASSAGES, slots_of
+from .saving import check_fits_workbook
 
 # For each kind of call: the tokens of its prompt without the history, and of its reply.
 WRITE, READ, GUESS, JUDGE, SEARCH = (400, 120), (350, 15), (90, 15), (400, 10), (200, 30)
@@ -33,38 +38,6 @@ class GenerationEstimate(BaseModel):
     input_tokens: int = 0
     output_tokens: int = 0
     dollars: float | None = 0.0
-
-
-def estimate(
-    conversations: Iterable[Conversation], request: GenerateRequest, prices: Mapping[str, Price]
-) -> GenerationEstimate:
-    total = GenerationEstimate()
-    for conversation in conversations:
-        for model, history, (read, written) in _calls(conversation, request):
-            total.calls += 1
-            total.input_tokens += history + read
-            total.output_tokens += written
-            if total.dollars is None or (price := price_of(model.model, prices)) is None:
-                total.dollars = None
-            else:
-                total.dollars += dollars(price, history + read, written)
-    return total
-
-
-def _calls(
-    conversation: Conversation, request: GenerateRequest
-) -> Iterator[tuple[ModelSpec, int, tuple[int, int]]]:
-    """Each call's model, the tokens of history and questions in it, and its kind."""
-    passages, checker = Passages(conversation, request.window), request.checker or request.writer
-    whole = min(request.window, sum(window.tokens for window in passages.windows))
-    for slot in slots_of(conversation, request.questions):
-        across = slot.category in ACROSS_PASSAGES
-        yield request.writer, whole if across else slot.focus(passages, 0).tokens, WRITE
-        if slot.category != "adversarial":
-            yield from ((checker, 0, kind) for kind in (READ, JUDGE, GUESS, JUDGE))
-    asked = TOKENS_PER_QUESTION * min(request.questions, QUESTIONS_PER_SEARCH)
-    for _ in range(ceil(request.questions / QUESTIONS_PER_SEARCH)):
-        yield from ((checker, window.tokens + asked, SEARCH) for window in passages.windows)
 
 
 class GenerationPlan(BaseModel):
@@ -101,6 +74,57 @@ class GenerationSummary(BaseModel):
     calls: int
     dollars: float | None
     abandoned: Spend = Spend()
+
+
+def make_plan(logs: Logs, request: GenerateRequest, spec: Spec, masking: Masking) -> GenerationPlan:
+    if request.output.suffix.lower() == ".xlsx":
+        check_fits_workbook(logs.found)
+    total, paid, cap = GenerationEstimate(), request.paid(spec), spec.max_cost
+    for user in logs.users:
+        conversation = masking(logs.conversation(user))
+        for model, history, (read, written) in _calls(conversation, user, request):
+            total.calls += 1
+            total.input_tokens += history + read
+            total.output_tokens += written
+            if total.dollars is None or (price := price_of(model.model, spec.prices)) is None:
+                total.dollars = None
+            else:
+                total.dollars += dollars(price, history + read, written)
+    if cap is None and total.dollars and None not in paid:
+        # Hidden reasoning can cost many times the estimate.
+        cap = ceil(sum(filter(None, paid)) + 2 * total.dollars * request.tries)
+    return GenerationPlan(
+        max_cost=cap,
+        found=logs.found,
+        questions=request.questions * len(logs.users),
+        tries=request.tries,
+        estimate=total,
+        masked=Counter(masking.found.values()) if masking.is_on else None,
+        sent_to={model.model: _address(model) for model in request.models},
+        paid_calls=len(paid),
+    )
+
+
+def _calls(
+    conversation: Conversation, user: str, request: GenerateRequest
+) -> Iterator[tuple[ModelSpec, int, tuple[int, int]]]:
+    """Each call's model, the tokens of history and questions in it, and its kind."""
+    passages, checker = Passages(conversation, request.window), request.model_of_checks
+    whole = min(request.window, sum(window.tokens for window in passages.windows))
+    for slot in slots_of(conversation, user, request.questions):
+        across = slot.category in ACROSS_PASSAGES
+        yield request.writer, whole if across else slot.focus(passages, 0).tokens, WRITE
+        if slot.category != "adversarial":
+            yield from ((checker, 0, kind) for kind in (READ, JUDGE, GUESS, JUDGE))
+    asked = TOKENS_PER_QUESTION * min(request.questions, QUESTIONS_PER_SEARCH)
+    for _ in range(ceil(request.questions / QUESTIONS_PER_SEARCH)):
+        yield from ((checker, window.tokens + asked, SEARCH) for window in passages.windows)
+
+
+def _address(model: ModelSpec) -> str:
+    with suppress(OperatorError):
+        return redact(endpoint(model).base_url)
+    return "its provider's address, once its key is set"
 
 
 def describe_plan(plan: GenerationPlan) -> Message:
@@ -148,21 +172,11 @@ def _found(found: LogContents) -> Iterator[str]:
     if found.files_left_out:
         yield f"Left out, as no chat logs: {', '.join(found.files_left_out[:20])}."
     if not found.names_users:
-        yield Message(
-            "No record names its user, so each chat is a conversation of its own. "
-            "Name the field with ",
-            Option("--user-field"),
-            ", or add ",
-            Option("--one-user"),
-            ".",
-        )
+        alone = "No record names its user, so each chat is a conversation. Name the field with "
+        yield Message(alone, Option("--user-field"), ", or add ", Option("--one-user"), ".")
     if found.undated_sessions:
-        yield Message(
-            f"Sessions without a date: {found.undated_sessions:,}. Questions about time need "
-            "dates. If the log has them, name their field with ",
-            Option("--date-field"),
-            ".",
-        )
+        undated = f"Sessions without a date: {found.undated_sessions:,}. Questions about time need "
+        yield Message(undated, "dates. Name their field with ", Option("--date-field"), ".")
 
 
 def _cost(plan: GenerationPlan) -> Iterator[str]:
@@ -189,6 +203,6 @@ def _cost(plan: GenerationPlan) -> Iterator[str]:
         yield f"The text of these conversations will be sent to {model} at {address}."
 
 
-def _counts(lead_in: str, counts: dict[str, int]) -> Message:
+def _counts(lead_in: str, counts: Mapping[str, int]) -> Message:
     parts = [part for name, count in counts.items() for part in (", ", name, f" ({count:,})")]
     return Message(f"{lead_in} ", *parts[1:], ".")

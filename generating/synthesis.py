@@ -5,7 +5,6 @@ marked turn is computed from it. Filler from the same grammar then brings the hi
 It is always the same stream, so a longer history holds all of a shorter one.
 """
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,7 +22,7 @@ from ..core.errors import InputError
 from ..core.records import AnswerType, Memory
 from ..data.datasets.own_format import SYNTHESIZED_NOTE
 from ..scoring.metrics import DECLINE
-from ..trial.folder.shards import replacing
+from .saving import write_json
 
 T = TypeVar("T")
 Fields = dict[str, Any]
@@ -36,6 +35,8 @@ EXCHANGES_IN_A_SESSION = 7
 STORIES = (*["changed"] * 5, *["corrected", "withdrawn"] * 2, "changed back", "stated")
 # The share of filler in which the user tells of a plan of their own. The rest is about others.
 OWN_PLANS = 0.25
+# What the user tells of others. A kind that is here twice comes twice as often.
+NEWS = ("stated", "changed", "changed", "corrected", "withdrawn", "joined", "left", "spent")
 _USER = {"I": "I", "my": "my", "me": "me"}
 _PRONOUNS = {
     "she": {"I": "she", "my": "her", "me": "her"},
@@ -44,24 +45,14 @@ _PRONOUNS = {
 
 
 def synthesize(path: Path, seed: int, people: int, lengths: Sequence[int]) -> int:
-    """Write a conversation for each person at each length. Returns the number of questions."""
+    """Write a conversation for each person at each length. Returns their number."""
     if path.suffix.lower() not in (".json", ".jsonl"):
         raise InputError(f"{path}: the dataset is written as .jsonl or .json. Name such a file.")
     if not all(FEWEST_TOKENS <= length <= MOST_TOKENS for length in lengths):
         raise InputError(f"--tokens takes a length from {FEWEST_TOKENS:,} to {MOST_TOKENS:,}.")
-    start, between, end = (
-        ("[", ",\n", "]\n") if path.suffix.lower() == ".json" else ("", "\n", "\n")
-    )
-    questions = 0
-    with replacing(path) as file:
-        for number in range(1, people + 1):
-            person = _Person(seed, f"person-{number}")
-            for length in sorted(set(lengths)):
-                record = person.conversation(length)
-                file.write(((between if questions else start) + json.dumps(record)).encode())
-                questions += len(record["questions"])
-        file.write(end.encode())
-    return questions
+    persons = (_Person(seed, f"person-{number}") for number in range(1, people + 1))
+    write_json(path, (each.conversation(n) for each in persons for n in sorted(set(lengths))))
+    return people * len(set(lengths))
 
 
 @dataclass(frozen=True)
@@ -209,17 +200,7 @@ class _Person:
         value = str(self._pick(values))
         if self._random() < OWN_PLANS:
             return _filled(self._pick(said["planned"]), about["noun"], value)
-        kinds = (
-            "stated",
-            "changed",
-            "changed",
-            "corrected",
-            "withdrawn",
-            "joined",
-            "left",
-            "spent",
-        )
-        templates = said[self._pick([kind for kind in kinds if kind in said])]
+        templates = said[self._pick([kind for kind in NEWS if kind in said])]
         return _filled(self._pick(templates), about["noun"], value, self._pick(GRAMMAR["others"]))
 
     def _places_for_filler(self) -> Iterator[datetime]:

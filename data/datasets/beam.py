@@ -6,7 +6,6 @@ records with the hub's `conversation_id`, `chat` and `probing_questions`.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -18,8 +17,8 @@ from ...core.records import ChatSession, Conversation, Question, Turn
 from ...core.text import open_bytes
 from ..io.dates import Dates
 from ..io.fields import InputRow
-from ..io.jsonfile import read_json, read_literal, with_rows
-from .benchmark import ANSWERABLE, OVERALL, Benchmark, DatasetSource, Layout, role_and_text
+from ..io.jsonfile import read_json, read_literal, read_object, with_rows
+from .benchmark import ANSWERABLE_UNSHOWN, OVERALL, Benchmark, Layout, role_and_text
 
 # The hub's other columns are the generator's notes, which give answers away.
 COLUMNS = ("conversation_id", "chat", "probing_questions")
@@ -30,37 +29,31 @@ _QUESTIONS = "probing_questions/probing_questions.json"
 _REFERENCE = ("answer", "ideal_response", "ideal_answer", "ideal_summary", "expected_compliance")
 
 
-def _find(paths: Sequence[Path]) -> list[Path]:
-    """The files among these files and folders, or none if they are not BEAM's."""
-    return [file for path in paths for file in _in(path)]
-
-
 def _records(files: Sequence[Path]) -> Iterator[InputRow]:
     for folder, own in groupby(files, _conversation_folder):
         if folder is None:
             yield from (row for path in own for row in _parquet_rows(path))
             continue
         *chats, questions = own
-        if len(found := list(read_json(questions))) != 1:
-            raise InputError(f"{questions}: expected one object, with a list for each ability.")
         chat = [batch for path in chats for batch in read_json(path)]
-        values = (folder.resolve().name, chat, found[0])
+        values = (folder.resolve().name, chat, read_object(questions))
         yield InputRow(str(folder), dict(zip(COLUMNS, values, strict=True)))
 
 
 def _in(path: Path) -> list[Path]:
+    """The files of a size or a conversation, or none if they are not BEAM's."""
     if not path.is_dir():
         return [path] if _is_parquet(path) else []
     if own := _of_conversation(path):
         return own
-    folders = sorted((each for each in path.iterdir() if each.is_dir()), key=_by_number)
-    numbered = {each: _of_conversation(each) for each in folders if each.name.isdecimal()}
+    folders = (each for each in path.iterdir() if each.is_dir() and each.name.isdecimal())
+    numbered = {each: _of_conversation(each) for each in sorted(folders, key=lambda f: int(f.name))}
     if any(numbered.values()):
         if empty := next((each for each, files in numbered.items() if not files), None):
             raise InputError(f"{empty} has no {_QUESTIONS}. Restore it, or move the folder away.")
         return [file for files in numbered.values() for file in files]
-    if size := next((each for each in folders if any(each.glob(f"*/{_QUESTIONS}*"))), None):
-        raise InputError(f"{path} holds BEAM by size. Name one size's folder, such as {size}.")
+    if deeper := min(path.glob(f"*/*/{_QUESTIONS}*"), default=None):
+        raise InputError(f"{path} holds BEAM by size. Name one, such as {deeper.parents[2]}.")
     return list(filter(_is_parquet, sorted(path.glob("[!.]*.parquet"))))
 
 
@@ -72,10 +65,6 @@ def _of_conversation(folder: Path) -> list[Path]:
         return [path for path in paths if path.is_file()][:1]
 
     return first(*_CHATS) + questions if (questions := first(_QUESTIONS)) else []
-
-
-def _by_number(folder: Path) -> tuple[int, str]:
-    return len(folder.name), folder.name
 
 
 def _conversation_folder(file: Path) -> Path | None:
@@ -175,43 +164,13 @@ def _cited(value: object, row: InputRow) -> Iterator[str]:
         yield row.as_text(value, "source_chat_ids")
 
 
-_HUB = "https://huggingface.co/datasets/Mohammadta"
-_SMALL = f"{_HUB}/BEAM/resolve/3205395e897e7318c7b094ef4e6047b9b82dbb03/data"
-_LARGE = f"{_HUB}/BEAM-10M/resolve/9b2096193fe74e2837e4713e483351e19817773c/data"
 BEAM = Benchmark(
     format="beam",
     marks=("probing_questions",),
     conversation=_conversation,
-    layout=Layout(_find, _records),
+    layout=Layout(lambda paths: [file for path in paths for file in _in(path)], _records),
     note="BEAM (Tavakoli et al., 2025), CC BY-SA 4.0.",
-    datasets={
-        "beam-100k": DatasetSource(
-            "BEAM: 20 conversations of 100,000 tokens, 400 questions (5 MB download)",
-            f"{_SMALL}/100K-00000-of-00001.parquet",
-            "c0519be25907005ba873c927c50877471d550873039d96c041554d0075a78ace",
-        ),
-        "beam-500k": DatasetSource(
-            "BEAM: 35 conversations of 500,000 tokens, 700 questions (34 MB download)",
-            f"{_SMALL}/500K-00000-of-00001.parquet",
-            "af05921c979355038e1761b7cde3d2dd713200dd3071b278de0200f6c7f30122",
-        ),
-        "beam-1m": DatasetSource(
-            "BEAM: 35 conversations of a million tokens, 700 questions (66 MB download)",
-            f"{_SMALL}/1M-00000-of-00001.parquet",
-            "41b5acbbb55a586b1305514ef9d9fb03365d9b3331b598a1c2dd7603d93ef533",
-        ),
-        "beam-10m": DatasetSource(
-            "BEAM: 10 conversations of ten million tokens, 200 questions (344 MB download)",
-            f"{_LARGE}/10M-00000-of-00002.parquet",
-            "31d96fd47ec56221d202e68792f26c00e49467dd4b36ee105c36ebd19ef78ad5",
-            further={
-                f"{_LARGE}/10M-00001-of-00002.parquet": (
-                    "a4f13fe25af51d57405ae41008689c31d1421377f3efde56a024b441deb2ee65"
-                )
-            },
-        ),
-    },
-    roll_ups=(OVERALL, replace(ANSWERABLE, shown=False)),
+    roll_ups=(OVERALL, ANSWERABLE_UNSHOWN),
     headline=(OVERALL,),
     protocol="beam-strict",
     keeps_order=True,

@@ -1,18 +1,20 @@
 """A benchmark: one kind of dataset, with all that the rest of memtrial needs to know about it.
 
-A new one is a file, and a line in `BENCHMARKS`.
+A new one is a file, and a line in `BENCHMARKS`. Its downloads are entries of named.yaml.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import dropwhile
 from pathlib import Path
 from pkgutil import resolve_name
 
+import yaml
+
 from ...core.errors import InputError
 from ...core.metadata import DatasetInfo
 from ...core.records import Conversation, Question
-from ...core.rows import QuestionRow
 from ..io.dates import Dates
 from ..io.downloads import Pin
 from ..io.fields import InputRow, quoted
@@ -57,18 +59,16 @@ class RollUp:
 
 OVERALL = RollUp("overall")
 ANSWERABLE = RollUp("non_adversarial", unanswerable=False)
+ANSWERABLE_UNSHOWN = RollUp(ANSWERABLE.name, unanswerable=False, shown=False)
 
 
 @dataclass(frozen=True)
 class DatasetSource:
-    """Where a named dataset is: in a bundled folder, or at an address with a pinned SHA-256."""
+    """An entry of named.yaml."""
 
+    benchmark: str
     summary: str
-    place: Path | str
-    sha256: str = ""
-    # Its other files: the SHA-256 by address.
-    further: Mapping[str, str] = field(default_factory=dict)
-    # If the address is that of an archive: the folder in it whose files have that SHA-256.
+    files: Mapping[str, str] = field(default_factory=dict)
     folder: str = ""
 
 
@@ -81,15 +81,6 @@ class Layout:
 
     find: Callable[[Sequence[Path]], list[Path]]
     records: Callable[[Sequence[Path]], Iterator[InputRow]]
-
-
-@dataclass(frozen=True)
-class Errata:
-    """A published list of wrong answer keys. `find` gives the questions that its rows name."""
-
-    pin: Pin
-    credit: str
-    find: Callable[[Sequence[InputRow], Sequence[QuestionRow]], set[str]]
 
 
 @dataclass(frozen=True)
@@ -108,7 +99,6 @@ class Benchmark:
     keeps_prompts: bool = False
     # Credit and licence.
     note: str = ""
-    datasets: Mapping[str, DatasetSource] = field(default_factory=dict)
     roll_ups: tuple[RollUp, ...] = (OVERALL, ANSWERABLE)
     # The first of these roll-ups that has a question ranks a trial.
     headline: tuple[RollUp, ...] = (ANSWERABLE, OVERALL)
@@ -116,7 +106,8 @@ class Benchmark:
     reports_session_recall: bool = False
     # A question as F1 and the other formulas are to see it.
     for_formulas: Callable[[Question], Question] = lambda question: question
-    errata: Errata | None = None
+    # A published list of wrong answer keys, and its credit.
+    errata: tuple[Pin, str] | None = None
     # The field of a record that lists its questions, so that a message can name a question's row.
     questions_field: str | None = None
     # Patterns of the fields that its published files have and memtrial has no use for.
@@ -159,10 +150,7 @@ def benchmark_of(dataset: DatasetInfo) -> Benchmark:
     return load_benchmark(dataset.benchmark or dataset.format)
 
 
-def named_datasets() -> dict[str, tuple[str, DatasetSource]]:
-    """The datasets that go by a name, each with the name of its benchmark."""
-    return {
-        name: (benchmark, source)
-        for benchmark in BENCHMARKS
-        for name, source in load_benchmark(benchmark).datasets.items()
-    }
+@cache
+def named_datasets() -> dict[str, DatasetSource]:
+    entries = yaml.safe_load(Path(__file__).with_name("named.yaml").read_bytes())
+    return {name: DatasetSource(**entry) for name, entry in entries.items()}

@@ -1,12 +1,11 @@
 """HaluMem's question answering (Chen et al., 2025). A session's questions follow that session."""
 
 import re
-from dataclasses import replace
 
 from ...core.records import ChatSession, Conversation, Question, Turn
 from ..io.dates import Dates
 from ..io.fields import InputRow
-from .benchmark import ANSWERABLE, OVERALL, Benchmark, DatasetSource, role_and_text
+from .benchmark import ANSWERABLE_UNSHOWN, OVERALL, Benchmark, role_and_text
 
 _NAME = re.compile(r"Name:\s*([^;\n]{1,80});")
 
@@ -56,15 +55,7 @@ HALUMEM = Benchmark(
     marks=("persona_info", "sessions"),
     conversation=_conversation,
     note="HaluMem (Chen et al., 2025), CC BY-NC-ND 4.0. Question answering only.",
-    datasets={
-        "halumem-medium": DatasetSource(
-            "HaluMem: 20 users, 3,467 questions, each asked after its session (34 MB download)",
-            "https://huggingface.co/datasets/IAAR-Shanghai/HaluMem/resolve/"
-            "cb04336aa1b732d4b24f5186c552456b4099806e/HaluMem-Medium.jsonl",
-            "486fbc130a5c8781a2af27ffa508a1d7855245137aa449c193ac4d29c45634e7",
-        )
-    },
-    roll_ups=(OVERALL, replace(ANSWERABLE, shown=False)),
+    roll_ups=(OVERALL, ANSWERABLE_UNSHOWN),
     headline=(OVERALL,),
     protocol="halumem",
     keeps_order=True,

@@ -1,12 +1,11 @@
 """LongMemEval (Wu et al., 2025). Each question has a history of its own."""
 
 from collections import Counter
-from dataclasses import replace
 
 from ...core.records import ChatSession, Conversation, Question, Turn
 from ..io.dates import Dates
 from ..io.fields import InputRow
-from .benchmark import ANSWERABLE, OVERALL, Benchmark, DatasetSource, RollUp
+from .benchmark import ANSWERABLE_UNSHOWN, OVERALL, Benchmark, RollUp
 
 
 def _conversation(record: InputRow, dates: Dates) -> Conversation:
@@ -47,35 +46,14 @@ def _conversation(record: InputRow, dates: Dates) -> Conversation:
     return Conversation(name, tuple(sessions), (question,))
 
 
-_HUB = (
-    "https://huggingface.co/datasets/xiaowu0162/longmemeval-cleaned/resolve/"
-    "98d7416c24c778c2fee6e6f3006e7a073259d48f"
-)
 LONGMEMEVAL = Benchmark(
     format="longmemeval",
     marks=("haystack_sessions", "question_type"),
     conversation=_conversation,
     note="LongMemEval (Wu et al., 2025), MIT licence.",
-    datasets={
-        "longmemeval-s": DatasetSource(
-            "LongMemEval: 500 questions, each with about 48 sessions (277 MB download)",
-            f"{_HUB}/longmemeval_s_cleaned.json",
-            "d6f21ea9d60a0d56f34a05b609c79c88a451d2ae03597821ea3d5a9678c3a442",
-        ),
-        "longmemeval-m": DatasetSource(
-            "LongMemEval: 500 questions, each with about 500 sessions (2.7 GB download)",
-            f"{_HUB}/longmemeval_m_cleaned.json",
-            "9d79e5524794a2e6900a3aa9cb7d9152c5a3e8319c9a87c25494ba1eacee495f",
-        ),
-        "longmemeval-oracle": DatasetSource(
-            "LongMemEval: 500 questions, evidence sessions only (15 MB download)",
-            f"{_HUB}/longmemeval_oracle.json",
-            "821a2034d219ab45846873dd14c14f12cfe7776e73527a483f9dac095d38620c",
-        ),
-    },
     roll_ups=(
         OVERALL,
-        replace(ANSWERABLE, shown=False),
+        ANSWERABLE_UNSHOWN,
         RollUp("task_averaged", by_category=True),
         RollUp("abstention", unanswerable=True),
     ),

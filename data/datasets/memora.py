@@ -4,15 +4,14 @@ A persona is a folder, with a file for each chat session and one of questions.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ...core.errors import InputError
 from ...core.records import ChatSession, Conversation, Question, Turn
 from ..io.dates import Dates
 from ..io.fields import InputRow, quoted
-from ..io.jsonfile import read_json
-from .benchmark import ANSWERABLE, OVERALL, Benchmark, DatasetSource, Layout
+from ..io.jsonfile import read_object
+from .benchmark import ANSWERABLE_UNSHOWN, OVERALL, Benchmark, Layout
 
 _SESSIONS, _QUESTIONS = "conversations/session_*.json", "evaluation_questions_*.json"
 _SPEAKERS = {"user_agent": "user", "user": "user", "ai_agent": "assistant"}
@@ -20,15 +19,11 @@ _SPEAKERS = {"user_agent": "user", "user": "user", "ai_agent": "assistant"}
 _PRESENCE, _FORGETTING = ("memory_presence", "yes"), ("forgetting_absence", "no")
 
 
-def _find(paths: Sequence[Path]) -> list[Path]:
-    """Each persona's sessions and then its questions, or nothing if these are not Memora's."""
-    return [file for path in paths if path.is_dir() for file in _in(path)]
-
-
 def _in(folder: Path) -> list[Path]:
+    """Each persona's sessions and then its questions, or nothing if these are not Memora's."""
     personas = {
         each: (sorted(each.glob(_SESSIONS)), list(each.glob(_QUESTIONS)))
-        for each in (folder, *sorted(folder.iterdir()))
+        for each in (folder, *sorted(folder.glob("*")))
     }
     if not any(map(all, personas.values())):
         if deeper := min(folder.glob(f"*/*/{_QUESTIONS}"), default=None):
@@ -43,13 +38,12 @@ def _in(folder: Path) -> list[Path]:
 def _records(files: Sequence[Path]) -> Iterator[InputRow]:
     sessions: list[InputRow] = []
     for path in files:
-        if len(found := list(read_json(path, without=("operation_details",)))) != 1:
-            raise InputError(f"{path}: expected one object. Restore the file.")
+        found = read_object(path, without=("operation_details",))
         if path.match(_QUESTIONS):
-            yield InputRow(str(path), {**found[0].fields, "sessions": sessions})
+            yield InputRow(str(path), {**found.fields, "sessions": sessions})
             sessions = []
         else:
-            sessions += found
+            sessions.append(found)
 
 
 def _conversation(record: InputRow, dates: Dates) -> Conversation:
@@ -114,28 +108,13 @@ def _sessions_named(values: Sequence[object]) -> Iterator[str]:
             yield from _sessions_named([item for name in row.fields for item in row.items(name)])
 
 
-_COMMIT = "a6493188efc836d6511ed5e4163fe3ba87da30ff"
-_LENGTHS = {
-    "weekly": (150, "0589a79c9f03f7bd610c014267dd8d0aa6dde3a4f45a29328600d030cf5a645a"),
-    "monthly": (150, "a926d056f69adcdadbdebfe74060bf3756d5c509ae7e67c3433b975a38445668"),
-    "quarterly": (300, "2f18674d49ffa28ac1fa97ce57e3b29277f40b43cd653649a2095486ab72e9ed"),
-}
 MEMORA = Benchmark(
     format="memora",
     marks=(),
     conversation=_conversation,
-    layout=Layout(_find, _records),
+    layout=Layout(lambda paths: [file for path in paths for file in _in(path)], _records),
     note="Memora (Uddin et al., 2026), Apache-2.0.",
-    datasets={
-        f"memora-{length}": DatasetSource(
-            f"Memora: 10 personas whose facts change, {questions} questions (29 MB download)",
-            f"https://github.com/geniesinc/Memora/archive/{_COMMIT}.tar.gz",
-            sha256,
-            folder=f"data/{length}",
-        )
-        for length, (questions, sha256) in _LENGTHS.items()
-    },
-    roll_ups=(OVERALL, replace(ANSWERABLE, shown=False)),
+    roll_ups=(OVERALL, ANSWERABLE_UNSHOWN),
     headline=(OVERALL,),
     protocol="memora",
     keeps_order=True,

@@ -1,23 +1,22 @@
 """memtrial's own format, as JSON or as two tables: the user's conversations, and the demo."""
 
-import ast
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any, get_args
 
 from ...core.errors import InputError
 from ...core.records import AnswerType, ChatSession, Conversation, Question, Turn
 from ...core.remedy import Option
-from ..io.dates import Dates, dates_in, on_users_clock
+from ..io.dates import Dates, by_day
 from ..io.fields import InputRow, field_name, quoted
 from ..io.files import data_files, describe, kind_of, read_table
-from .benchmark import ANSWERABLE, ASSISTANT, OVERALL, PROMPT, USER, Benchmark, DatasetSource
+from ..io.jsonfile import embedded_json
+from .benchmark import ANSWERABLE, ASSISTANT, OVERALL, PROMPT, USER, Benchmark
 from .locomo import CATEGORIES, LOCOMO
 
 # The names that each field goes by. Of several, the first is read.
@@ -45,8 +44,6 @@ TEXT_CONTINUED = "text_continued_"
 
 ROLL_UPS = (OVERALL.name, ANSWERABLE.name)
 TABLES = {"turns": (SPEAKER, TEXT), "questions": (("question",), ANSWER)}
-_QUOTED = r"""(?:"(?:[^"\\\n]|\\["\\n]|\\u\w{4})*"|'(?:[^'\\\n]|\\['\\n])*')"""
-_LIST_OF_TEXTS = re.compile(rf"\[\s*{_QUOTED}(?:\s*,\s*{_QUOTED})*\s*\]")
 # How the note of a generated dataset begins, and where its credits do.
 _GENERATED = "Questions and answers are model-written and model-labelled"
 _CREDITS = " Histories: "
@@ -66,10 +63,10 @@ def _conversation(record: InputRow, dates: Dates) -> Conversation:
         for position, row in enumerate(session.rows(*TURNS), 1):
             turn = _turn(row, f"D{number}:{position}")
             row.claim("turn", turn.id, turn_places)
-            turns.append((dates.of(row, session, record), turn))
-        for part in _by_day(session_id, dates.of(session, record), turns):
-            session.claim("session", part.id, session_places)
-            sessions.append(part)
+            turns.append((turn, session_id, _person(turn), dates.of(row, session, record)))
+        for id, start, own in by_day(turns, dates.of(session, record)):
+            session.claim("session", id, session_places)
+            sessions.append(ChatSession(id, start, tuple(own)))
     spoken = {turn.id for session in sessions for turn in session.turns if turn.text}
     questions = tuple(
         _question(row, f"{name}:{number}", spoken, dates.of(row, record))
@@ -103,22 +100,6 @@ def _person(turn: Turn) -> str:
     return "" if turn.role == "assistant" or turn.speaker.lower() in ASSISTANT else turn.speaker
 
 
-def _by_day(
-    name: str, start: datetime | None, turns: list[tuple[datetime | None, Turn]]
-) -> Iterator[ChatSession]:
-    """A session for each day of its turns. A turn without a date continues the one before it."""
-    day = start.date() if start else None
-    starts = {day: start}
-    parts: dict[date | None, list[Turn]] = {}
-    times = on_users_clock([(_person(turn), when) for when, turn in turns])
-    for when, (_, turn) in zip(times, turns, strict=True):
-        day = when.date() if when else day
-        starts.setdefault(day, when)
-        parts.setdefault(day, []).append(turn)
-    for number, (day, part) in enumerate(parts.items(), 1):
-        yield ChatSession(name if number == 1 else f"{name}#{number}", starts[day], tuple(part))
-
-
 def _question(
     row: InputRow, default_id: str, turns: Container[str], when: datetime | None
 ) -> Question:
@@ -137,20 +118,13 @@ def _question(
             "if the conversation does not answer it."
         )
     evidence, superseded, forgotten = (
-        _cited(row, name, turns, *field) for field in (EVIDENCE, ["superseded"], ["forgotten"])
+        _cited(row, turns, *field) for field in (EVIDENCE, ["superseded"], ["forgotten"])
     )
     if both := sorted({*superseded, *forgotten} & {*evidence}):
-        raise row.error(
-            f"question {quoted(name)} has {quoted(both[0])} as evidence and as outdated."
-        )
+        raise row.error(f"the turn {quoted(both[0])} is both its evidence and outdated.")
     kind: Any = row.text("graded_as").lower() or None
     if kind and kind not in get_args(AnswerType):
         raise row.error(f'"graded_as" is one of {", ".join(get_args(AnswerType))}.')
-    if (after := row.id(*AFTER, default="")) and after not in turns:
-        raise row.error(
-            f"question {quoted(name)} is asked after {quoted(after)}, "
-            "but its conversation has no such turn, or an empty one."
-        )
     return Question(
         name,
         text,
@@ -160,7 +134,7 @@ def _question(
         when,
         unanswerable=category == "adversarial" or kind == "abstention",
         alternatives=tuple(alternatives),
-        after=after or None,
+        after=row.id(*AFTER, default="") or None,
         superseded=superseded,
         forgotten=forgotten,
         outdated_values=tuple(filter(None, row.texts("outdated_values"))),
@@ -168,16 +142,12 @@ def _question(
     )
 
 
-def _cited(row: InputRow, question: str, turns: Container[str], *field: str) -> tuple[str, ...]:
+def _cited(row: InputRow, turns: Container[str], *field: str) -> tuple[str, ...]:
     """The ids of the turns that a field of a question names."""
     cells = (unicodedata.normalize("NFC", cell) for cell in row.texts(*field) if cell)
     cited = tuple(turn for cell in cells for turn in _split(cell, turns))
-    for turn in cited:
-        if turn not in turns:
-            raise row.error(
-                f"question {quoted(question)} has the {field[0]} {quoted(turn)}, "
-                "but its conversation has no such turn, or an empty one."
-            )
+    if unknown := [turn for turn in cited if turn not in turns]:
+        raise row.error(f"the {field[0]} {quoted(unknown[0])} names no turn, or an empty one.")
     return cited
 
 
@@ -192,13 +162,9 @@ def _split(cited: str, turns: Container[str]) -> list[str]:
 def with_sibling(paths: Sequence[Path]) -> list[Path]:
     """The files of both tables, turns first. A table that was not named is sought beside them."""
     held = {path: _tables_in(path) for path in paths}
-    for path, tables in held.items():
-        if not tables:
-            raise InputError(
-                f"{path}: not a dataset. It is not JSON, and no header row has "
-                f"{describe(TABLES['turns'])} (turns) or {describe(TABLES['questions'])} "
-                "(questions)."
-            )
+    if other := next((path for path in paths if not held[path]), None):
+        wanted = " or ".join(f"{describe(each)} ({table})" for table, each in TABLES.items())
+        raise InputError(f"{other}: not a dataset. It is not JSON, and no header row has {wanted}.")
     for table in TABLES:
         if not any(table in tables for tables in held.values()):
             held[_sibling(paths[0], table)] = [table]
@@ -211,7 +177,7 @@ def read_conversations(paths: Sequence[Path]) -> list[InputRow]:
         [row for path in paths for row in read_table(path, columns) or ()]
         for columns in TABLES.values()
     )
-    dates = Dates(lambda: dates_in([*turns, *questions]))
+    dates = Dates(lambda: [*turns, *questions])
     spoken: dict[str, list[InputRow]] = {}
     for row in turns:
         name = row.id(*CONVERSATION, default=None if row.has(*CONVERSATION) else "conversation")
@@ -224,20 +190,17 @@ def read_conversations(paths: Sequence[Path]) -> list[InputRow]:
             raise row.error(f"the table of turns has no conversation {quoted(name)}.")
         row.fields |= {each: _answers(row.fields[each], each) for each in ANSWER if row.has(each)}
         asked[name].append(row)
-    notes = dict.fromkeys(filter(None, [row.text(DATASET_NOTE) for row in questions]))
-    noted: dict[str, object] = {"note": " ".join(notes)} if notes else {}
+    note = " ".join(dict.fromkeys(filter(None, [row.text(DATASET_NOTE) for row in questions])))
+    sessions = {name: _sessions(rows, dates) for name, rows in spoken.items()}
     return [
-        InputRow(
-            rows[0].place,
-            {"id": name, "sessions": [*_sessions(rows, dates)], "questions": asked[name]} | noted,
-        )
-        for name, rows in spoken.items()
+        InputRow(own[0].place, {"id": id, "note": note, "sessions": own, "questions": asked[id]})
+        for id, own in sessions.items()
     ]
 
 
 def join_continued_text(turn: InputRow) -> None:
     """Put a text together that was too long for one cell."""
-    number, column = 1, turn.name_of(*TEXT)
+    number, column = 1, turn.name_of(*TEXT) or TEXT[0]
     while turn.has(name := f"{TEXT_CONTINUED}{number}"):
         if isinstance(rest := turn.get(name), str):
             turn.fields[column] = f"{turn.get(column) or ''}{rest}"
@@ -248,27 +211,19 @@ def _answers(cell: object, column: str) -> object:
     """The list in a cell such as `["a", "b"]` or, in a column for several answers, `a | b`."""
     if not isinstance(cell, str):
         return cell
-    if _LIST_OF_TEXTS.fullmatch(cell.strip()):
-        with suppress(SyntaxError, ValueError):
-            return ast.literal_eval(cell.strip())
+    listed = embedded_json(cell, column)
+    if isinstance(listed, list) and listed and all(isinstance(each, str) for each in listed):
+        return listed
     return re.split(r"[|\n]", cell) if column in ANSWERS else cell
 
 
-def _sessions(turns: Sequence[InputRow], dates: Dates) -> Iterator[InputRow]:
-    """A session is the turns of one session id and one day. A blank cell continues the last."""
-    sessions: dict[tuple[str, date | None], list[InputRow]] = {}
-    days: dict[str, date | None] = {}
-    name = ""
-    times = on_users_clock([(_person(_turn(row, "")), dates.of(row)) for row in turns])
-    for row, when in zip(turns, times, strict=True):
+def _sessions(rows: Sequence[InputRow], dates: Dates) -> list[InputRow]:
+    """A blank session id continues the one above."""
+    turns, name = [], ""
+    for row in rows:
         name = row.id(*SESSION, default=name)
-        days[name] = when.date() if when else days.get(name)
-        sessions.setdefault((name, days[name]), []).append(row)
-    parts: Counter[str] = Counter()
-    for (name, _), rows in sessions.items():
-        parts[name] += 1
-        own_id = f"{name}#{parts[name]}" if name and parts[name] > 1 else name
-        yield InputRow(rows[0].place, {"id": own_id, "turns": rows})
+        turns.append((row, name, _person(_turn(row, "")), dates.of(row)))
+    return [InputRow(own[0].place, {"id": id, "turns": own}) for id, _, own in by_day(turns)]
 
 
 def _tables_in(path: Path) -> list[str]:
@@ -318,11 +273,5 @@ OWN = Benchmark(
 SYNTHESIZED = replace(
     OWN, marks=(*OWN.marks, "synthesis_seed"), protocol="typed", unused=("note", "synthesis_seed")
 )
-_SUMMARY = "Bundled, model-written conversations with questions in LoCoMo's five categories"
 # The demo has LoCoMo's categories, and its rules for them.
-DEMO = replace(
-    OWN,
-    marks=(),
-    datasets={"demo": DatasetSource(_SUMMARY, Path(__file__).parents[1] / "demo")},
-    for_formulas=LOCOMO.for_formulas,
-)
+DEMO = replace(OWN, marks=(), for_formulas=LOCOMO.for_formulas)

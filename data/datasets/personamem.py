@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from string import ascii_lowercase
 
@@ -13,7 +12,7 @@ from ..io.dates import Dates
 from ..io.fields import InputRow, field_name, quoted
 from ..io.files import data_files, kind_of, read_rows, read_table
 from ..io.jsonfile import read_json, read_literal
-from .benchmark import ANSWERABLE, OVERALL, Benchmark, DatasetSource, Layout, role_and_text
+from .benchmark import ANSWERABLE_UNSHOWN, OVERALL, Benchmark, Layout, role_and_text
 
 _CONTEXT, _END = "shared_context_id", "end_index_in_shared_context"
 _LETTERED = re.compile(r"\(([a-z])\)\s*(.*)", re.DOTALL)
@@ -101,29 +100,13 @@ def _choices(row: InputRow) -> list[str]:
     return [each[2] for each in found if each]
 
 
-_HUB = (
-    "https://huggingface.co/datasets/bowen-upenn/PersonaMem-v1/resolve/"
-    "a8076d5608c93ba2a28983cd78aa99b01a163ae7"
-)
 PERSONAMEM = Benchmark(
     format="personamem",
     marks=(),
     conversation=_conversation,
     layout=Layout(_find, _records),
     note="PersonaMem v1 (Jiang et al., 2025), MIT licence.",
-    datasets={
-        "personamem-32k": DatasetSource(
-            "PersonaMem: 37 conversations, 589 multiple-choice questions (7 MB download)",
-            f"{_HUB}/questions_32k.csv",
-            "cccd34cf53e0bc4d9536c04cff5ca045156d9a4e227e83327112482840bbc93c",
-            further={
-                f"{_HUB}/shared_contexts_32k.jsonl": (
-                    "217247ebfec9e8442fc53570c795ab69f21aad08745f7de78d9beab51b122d4a"
-                )
-            },
-        )
-    },
-    roll_ups=(OVERALL, replace(ANSWERABLE, shown=False)),
+    roll_ups=(OVERALL, ANSWERABLE_UNSHOWN),
     headline=(OVERALL,),
     protocol="personamem-strict",
     keeps_prompts=True,

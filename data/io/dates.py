@@ -4,8 +4,9 @@ A date keeps its time zone while a file is put in order, and loses it in `as_sho
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import cached_property, lru_cache
 from typing import TypeVar
 from zoneinfo import ZoneInfo
@@ -44,18 +45,19 @@ _Item = TypeVar("_Item")
 class Dates:
     """Reads the dates of one file.
 
-    01/02/2024 takes its order from the file's other dates, such as 13/02/2024. `written` lists
-    them, and is called only if one is ambiguous.
+    01/02/2024 takes its order from the file's other dates, such as 13/02/2024. `records` gives
+    those or the rows that hold them, and is called only if one is ambiguous.
     """
 
-    def __init__(self, written: Callable[[], Iterable[str]] = tuple) -> None:
-        self._written = written
+    def __init__(self, records: Callable[[], Iterable[InputRow | str]] = tuple) -> None:
+        self._records = records
         # Whether any row's own date so far was in a zone other than UTC.
         self.has_zones = False
 
     @cached_property
     def _orders(self) -> set[bool]:
-        return {orders[0] for text in self._written() if len(orders := _orders_of(text)) == 1}
+        written = (text for record in self._records() for text in dates_in(record))
+        return {orders[0] for text in written if len(orders := _orders_of(text)) == 1}
 
     def read(self, row: InputRow, *names: str) -> datetime | None:
         return self.parse(row.unformatted(*names), row)
@@ -65,7 +67,7 @@ class Dates:
 
         A mere time of day or count of seconds is no date, and stays unread.
         """
-        name = row.name_of(*DATE)
+        name = row.name_of(*DATE) or DATE[0]
         value = row.fields.get(name)
         value = value.value if isinstance(value, Formatted) else value
         if "date" not in name and _NO_DAY.fullmatch(str(value).strip()):
@@ -128,21 +130,30 @@ def in_zone(when: datetime | None, zone: tzinfo | None) -> datetime | None:
     return when.astimezone(zone) if is_convertible else when.replace(tzinfo=zone)
 
 
-def on_users_clock(turns: Sequence[tuple[str, datetime | None]]) -> list[datetime | None]:
-    """The times of a chat's turns, each given with its speaker, as the chat's user saw them.
+def by_day(
+    turns: Sequence[tuple[_Item, str, str, datetime | None]], start: datetime | None = None
+) -> Iterator[tuple[str, datetime | None, list[_Item]]]:
+    """Turns, each with its chat, speaker and time, as sessions: a name, a start and the turns.
 
-    The user is the first whose time has a zone other than UTC, which says nothing of where one is.
-    The assistant is to be given without a name, so that its server's zone is never taken.
+    A session is one chat on one day of the user's. An undated turn stays on the day of the one
+    before it, or of `start`. The user is the first whose time has a zone other than UTC, which says
+    nothing of where one is. Give the assistant no name, so that its server's zone is never taken.
     """
-    zoned = ((who, when.tzinfo) for who, when in turns if who and when and when.tzinfo)
+    zoned = ((who, when.tzinfo) for *_, who, when in turns if who and when and when.tzinfo)
     user, zone = next((pair for pair in zoned if pair[1] is not UTC), ("", UTC))
-    times = []
-    for who, when in turns:
+    first_day = start.date() if start else None
+    days: dict[str, date | None] = {}
+    sessions: dict[tuple[str, date | None], tuple[datetime | None, list[_Item]]] = {}
+    for turn, chat, who, when in turns:
         if when and when.tzinfo:
             zone = when.tzinfo if user and who == user and when.tzinfo is not UTC else zone
             when = in_zone(when, zone)
-        times.append(when)
-    return times
+        day = days[chat] = when.date() if when else days.get(chat, first_day)
+        sessions.setdefault((chat, day), (start if day == first_day else when, []))[1].append(turn)
+    parts: Counter[str] = Counter()
+    for (chat, _), session in sessions.items():
+        parts[chat] += 1
+        yield f"{chat}#{parts[chat]}" if chat and parts[chat] > 1 else chat, *session
 
 
 def instant(when: datetime) -> float:
@@ -162,7 +173,7 @@ def as_shown(when: datetime | None) -> datetime | None:
     return when and when.replace(tzinfo=None)
 
 
-def dates_in(value: object, name: str = "") -> Iterator[str]:
+def dates_in(value: object, name: str = "date") -> Iterator[str]:
     """Every text in a record that may be a date, for `Dates` to take the order from."""
     if isinstance(value, InputRow):
         for key, item in value.fields.items():

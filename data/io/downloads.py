@@ -7,9 +7,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -27,14 +25,12 @@ class Pin:
     filename: str
 
 
+_PINS = yaml.safe_load(Path(__file__).with_name("pins.yaml").read_bytes())
+
+
 def pinned(filename: str) -> Pin:
     """The entry of pins.yaml."""
-    return Pin(filename=filename, **_pins()[filename])
-
-
-@cache
-def _pins() -> Any:
-    return yaml.safe_load(Path(__file__).with_name("pins.yaml").read_bytes())
+    return Pin(filename=filename, **_PINS[filename])
 
 
 def fetch(pin: Pin, path: Path | None = None) -> Path:
@@ -88,44 +84,31 @@ def _unpack(archive: Path, inside: str, to: Path) -> None:
 
 
 def _cached(pin: Pin, is_pinned: Callable[[Path], bool]) -> Path:
-    import httpx
-
-    folder = cache_folder()
-    cached = folder / pin.filename
+    """A file appears in the cache only once it is whole and has the right hash."""
+    cached = cache_folder() / pin.filename
     if cached.is_file() and is_pinned(cached):
         return cached
-    mirror = variable("MEMTRIAL_MIRROR_URL")
-    url = f"{mirror.rstrip('/')}/{pin.filename}" if mirror else pin.url
-    print(f"Downloading {pin.filename} to {folder}", file=sys.stderr)
-    try:
-        _download(url, is_pinned, cached)
-    except (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
-        stale = "The copy that is there has another SHA-256. " if cached.exists() else ""
-        raise InputError(
-            redact(f"could not download {url} ({_reason(error)}). ")
-            + f"Fetch {pin.url} and save it as {cached}. {stale}".rstrip()
-        ) from None
-    return cached
 
-
-def _download(url: str, is_pinned: Callable[[Path], bool], path: Path) -> None:
-    """The file appears at `path` only once it is whole and has the right hash."""
     import httpx
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(dir=path.parent) as scratch,
-        httpx.stream("GET", url, verify=ssl_context(), follow_redirects=True, timeout=30) as reply,
-    ):
-        arriving = Path(scratch, path.name)
-        with arriving.open("wb") as file:
-            file.writelines(reply.raise_for_status().iter_bytes(2**20))
-        if not is_pinned(arriving):
-            raise ValueError("what arrived does not have the pinned SHA-256")
-        arriving.replace(path)
-
-
-def _reason(error: Exception) -> str:
-    if (response := getattr(error, "response", None)) is not None:
-        return f"HTTP {response.status_code}"
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    mirror = variable("MEMTRIAL_MIRROR_URL")
+    url = f"{mirror.rstrip('/')}/{pin.filename}" if mirror else pin.url
+    print(f"Downloading {pin.filename} to {cached.parent}", file=sys.stderr)
+    try:
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        request = httpx.stream("GET", url, verify=ssl_context(), follow_redirects=True, timeout=30)
+        with tempfile.TemporaryDirectory(dir=cached.parent) as scratch, request as reply:
+            if not reply.is_success:
+                raise ValueError(f"HTTP {reply.status_code}")
+            with (arriving := Path(scratch, pin.filename)).open("wb") as file:
+                file.writelines(reply.iter_bytes(2**20))
+            if not is_pinned(arriving):
+                raise ValueError("what arrived does not have the pinned SHA-256")
+            return arriving.replace(cached)
+    except (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        stale = "The copy that is there has another SHA-256. " if cached.exists() else ""
+        raise InputError(
+            redact(f"could not download {url} ({reason}). ")
+            + f"Fetch {pin.url} and save it as {cached}. {stale}".rstrip()
+        ) from None

@@ -7,20 +7,19 @@ import logging
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
 from decimal import Decimal
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import NoReturn
 
 from ...core.errors import InputError
 from ...core.remedy import Remedy
 from ...core.text import for_terminal, some, storable
 
-# The fields that a row was asked for, each with the names that it may go by.
-Asked = frozenset[tuple[str, ...]]
 _REPEATED = object()
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
@@ -50,23 +49,19 @@ def quoted(value: object) -> str:
     return f'"{text[:80]}…"' if len(text) > 80 else f'"{text}"'
 
 
-@lru_cache(maxsize=1024)
-def _with_names(asked: Asked, names: tuple[str, ...]) -> Asked:
-    """Add a field to a set. Cached so that the rows of a large file share their sets."""
-    return asked | {names}
-
-
 @dataclass(slots=True)
 class InputRow:
     """Each getter takes a field's name and then its other spellings. Nested objects are rows.
 
-    `written` are the names as the file spells them.
+    `written` are the names as the file spells them. `read` are the fields that a getter has found,
+    and `missed` the names of those that it has not.
     """
 
     place: str
     fields: dict[str, object]
     written: Sequence[str] = ()
-    asked: Asked = frozenset()
+    read: tuple[str, ...] = ()
+    missed: tuple[tuple[str, ...], ...] = ()
 
     def put(self, written: str, value: object) -> None:
         # A repeated field is an error only if it is one that we read.
@@ -75,9 +70,6 @@ class InputRow:
 
     def error(self, *parts: str | Remedy) -> InputError:
         return InputError(f"{self.place}: ", *parts)
-
-    def as_written(self, name: str) -> str:
-        return next((each for each in self.written if field_name(each) == name), name)
 
     def is_blank(self, name: str) -> bool:
         value = self.fields.get(name)
@@ -95,7 +87,11 @@ class InputRow:
         places[name] = self.place
 
     def has(self, *names: str) -> bool:
-        return any(name in self.fields for name in names)
+        return not self.fields.keys().isdisjoint(names)
+
+    def filled(self, *names: str) -> str | None:
+        """The first of the fields that holds something. It does not count as reading."""
+        return next((n for n in names if n in self.fields and not self.is_blank(n)), None)
 
     def require(self, *names: str) -> None:
         if not self.has(*names):
@@ -104,24 +100,24 @@ class InputRow:
             raise self.error(f'"{names[0]}" is missing.{hint}')
 
     def name_of(self, *names: str) -> str:
-        """The name that a getter would find, or else the first. It does not count as reading."""
-        return next((name for name in names if name in self.fields), names[0])
+        """The name that a getter would find, or else an empty one. It does not count as reading."""
+        return next(filter(self.fields.__contains__, names), "")
 
     def get(self, *names: str) -> object:
-        self.asked = _with_names(self.asked, names)
         for name in names:
             if name in self.fields:
                 if self.fields[name] is _REPEATED:
                     raise self.error(f'"{name}" is given twice. Keep one.')
+                self.read += (name,)
                 return self.fields[name]
+        self.missed += (names,)
         return None
 
     def text(self, *names: str, required: bool = False) -> str:
         """The text without outer space. Empty if the field is absent, null or blank."""
         text = self.as_text(self.get(*names), names[0])
         if required and not text:
-            self.require(*names)
-            raise self.error(f'"{names[0]}" is empty.')
+            self._refuse_empty(names)
         return text
 
     def unformatted(self, *names: str) -> str:
@@ -130,11 +126,11 @@ class InputRow:
         return self.as_text(value.value if isinstance(value, Formatted) else value, names[0])
 
     def id(self, *names: str, default: str | None = None) -> str:
-        text = self.text(*names, required=default is None).translate(_INVISIBLE).strip()
+        text = self.text(*names).translate(_INVISIBLE).strip()
         if len(text) > MAX_ID:
             raise self.error(f'"{names[0]}" is longer than the limit of {MAX_ID} characters.')
         if not text and default is None:
-            raise self.error(f'"{names[0]}" is empty.')
+            self._refuse_empty(names)
         return unicodedata.normalize("NFC", text or default or "")
 
     def number(self, *names: str) -> float | None:
@@ -149,6 +145,11 @@ class InputRow:
         if not math.isfinite(number):
             raise self.error(f'"{names[0]}" is {quoted(text)}, which is not a number.')
         return number / 100 if text.endswith("%") else number
+
+    def score(self, *names: str) -> float | None:
+        if (score := self.number(*names)) is not None and not 0 <= score <= 1:
+            raise self.error(f'"{self.name_of(*names)}" is {score:g}. Scores run from 0 to 1.')
+        return score
 
     def flag(self, *names: str) -> bool:
         text = self.unformatted(*names).lower()
@@ -168,21 +169,18 @@ class InputRow:
         """The accepted answers, from one text or a list. Without any, one that is empty."""
         answers = list(dict.fromkeys(filter(None, self.texts(*names))))
         if required and not answers:
-            self.require(*names)
-            raise self.error(f'"{names[0]}" is empty.')
+            self._refuse_empty(names)
         return answers or [""]
+
+    def row(self, name: str) -> "InputRow":
+        """The object in a field."""
+        self.require(name)
+        if not isinstance(value := self.get(name), InputRow):
+            raise self.error(f'"{name}" must be an object.')
+        return value
 
     def rows(self, *names: str) -> list["InputRow"]:
         return self.as_rows(self.items(*names), names[0])
-
-    def lists_of(self, *marks: str) -> list[str]:
-        """The fields that hold a list whose first item is an object with one of `marks`."""
-        return [
-            name
-            for name, value in self.fields.items()
-            if isinstance(value, list) and value and isinstance(value[0], InputRow)
-            if value[0].has(*marks)
-        ]
 
     def as_rows(self, value: object, name: str) -> list["InputRow"]:
         if not isinstance(value, list) or not all(isinstance(item, InputRow) for item in value):
@@ -208,6 +206,10 @@ class InputRow:
             return value.date().isoformat()
         return "" if value is None else str(value)
 
+    def _refuse_empty(self, names: tuple[str, ...]) -> NoReturn:
+        self.require(*names)
+        raise self.error(f'"{names[0]}" is empty.')
+
 
 class Ignored:
     """Gathers the fields that nothing read, except those that match an `expected` pattern."""
@@ -217,18 +219,17 @@ class Ignored:
         self._names: dict[str, None] = {}
         self._misspelt: InputError | None = None
 
-    def note(self, records: InputRow | list[InputRow]) -> None:
-        for row in _rows_read(records):
-            for name, meant in _unread(tuple(row.fields), row.asked, self._expected):
-                if row.is_blank(name):
-                    continue
-                written = quoted(row.as_written(name)) if name else "one without a name"
-                self._names[written] = None
-                if meant and not self._misspelt:
-                    self._misspelt = row.error(
-                        f'{written} is not a field that memtrial reads. Did you mean "{meant}"? '
-                        "Correct it, or give it a name that is less alike."
-                    )
+    def note(self, value: object) -> None:
+        """Go through the rows in a value, and those within them in fields that were read."""
+        if isinstance(value, list):
+            for item in value:
+                self.note(item)
+        elif isinstance(value, InputRow):
+            for name, within in value.fields.items():
+                if name in value.read:
+                    self.note(within)
+                elif not (_is_expected(name, self._expected) or value.is_blank(name)):
+                    self._add(value, name)
 
     def report(self, source: object) -> None:
         """Refuse a misspelt field, and name the others in one warning."""
@@ -238,41 +239,24 @@ class Ignored:
             listed = some(names, MOST_NAMED)
             log.warning("%s: these columns or fields were ignored: %s.", source, listed)
 
-
-def _rows_read(value: object) -> Iterator[InputRow]:
-    """The rows in a value, and those within them in fields that were read."""
-    pending = [value]
-    while pending:
-        if isinstance(value := pending.pop(), list):
-            pending += reversed(value)
-        elif isinstance(value, InputRow):
-            yield value
-            read = _read(tuple(value.fields), value.asked)
-            inner = (value.fields[name] for name in reversed(read))
-            pending += (each for each in inner if isinstance(each, list | InputRow))
+    def _add(self, row: InputRow, name: str) -> None:
+        spelt = next((each for each in row.written if field_name(each) == name), name)
+        written = quoted(spelt) if name else "one without a name"
+        self._names[written] = None
+        if not self._misspelt and (meant := _meant(name, row.missed)):
+            self._misspelt = row.error(
+                f'{written} is not a field that memtrial reads. Did you mean "{meant}"? '
+                "Correct it, or give it a name that is less alike."
+            )
 
 
 @lru_cache(maxsize=1024)
-def _read(fields: tuple[str, ...], asked: Asked) -> tuple[str, ...]:
-    found = {next((name for name in names if name in fields), None) for names in asked}
-    return tuple(name for name in fields if name in found)
+def _is_expected(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 @lru_cache(maxsize=1024)
-def _unread(
-    fields: tuple[str, ...], asked: Asked, expected: tuple[str, ...]
-) -> tuple[tuple[str, str | None], ...]:
-    """Each field that was not read, with the missing one of which it is a misspelling, if any."""
-    read = set(_read(fields, asked))
-    missing = sorted(name for names in asked if read.isdisjoint(names) for name in names)
-    return tuple(
-        (name, _meant(name, missing))
-        for name in fields
-        if name not in read and not any(fnmatchcase(name, pattern) for pattern in expected)
-    )
-
-
-def _meant(name: str, missing: list[str]) -> str | None:
-    """A name that is about one letter away. Short words are too often alike by chance."""
-    alike = [each for each in missing if len(each) > 4 and abs(len(each) - len(name)) <= 1]
+def _meant(name: str, missed: tuple[tuple[str, ...], ...]) -> str | None:
+    """A missing name that is about one letter away. Short words are too often alike by chance."""
+    alike = [n for names in missed for n in names if len(n) > 4 and abs(len(n) - len(name)) <= 1]
     return next(iter(get_close_matches(name, alike, n=1, cutoff=0.85)), None)

@@ -71,8 +71,14 @@ def read_rows(path: Path, *required: str | tuple[str, ...]) -> Iterator[InputRow
 def read_objects(path: Path, marks: tuple[str, ...]) -> Iterator[InputRow]:
     """JSON objects. One without any of `marks` may wrap a list of those that have: {"data": []}."""
     for row in read_json(path):
-        lists = row.lists_of(*marks)
+        lists = [name for name, value in row.fields.items() if is_list_of(value, marks)]
         yield from row.rows(lists[0]) if len(lists) == 1 and not row.has(*marks) else [row]
+
+
+def is_list_of(value: object, marks: tuple[str, ...]) -> bool:
+    """Whether it is a list whose first item is an object with one of `marks`."""
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, InputRow) and first.has(*marks)
 
 
 def read_table(path: Path, columns: Columns, streamed: bool = False) -> Iterator[InputRow] | None:

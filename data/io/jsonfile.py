@@ -32,13 +32,9 @@ _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _COMMENT = r"//[^\n]*+|/\*.*?(?:\*/|\Z)"
 _UP_TO_LAST_STRING = re.compile(rf'(?s)(?:[^"/]*+(?:(?:{_COMMENT}|/)[^"/]*+)*+"[^"]*+")++')
 # ijson refuses these, but Python's json, hand editing and joining files all produce them.
-_STAND_INS = {
-    "NaN": "null",
-    "Infinity": '"Infinity"',
-    "-Infinity": '"-Infinity"',
-    "\ufeff": " ",
-    ",": " ",
-}
+_CONSTANTS = {"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}
+_STAND_INS = {name: json.dumps(value) for name, value in _CONSTANTS.items()}
+_STAND_INS |= {"\ufeff": " ", ",": " "}
 _MAYBE_LAST_COMMA = re.compile(r",\s*+[\]}/]")
 _NONSTANDARD = re.compile(
     rf"(?s){_STRING}|{_COMMENT}|NaN|-?Infinity|\ufeff|,(?=(?:\s|{_COMMENT})*+[\]}}])"
@@ -51,10 +47,17 @@ _LONE_SURROGATE = re.compile(r"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a
 def read_json(path: Path, without: Container[str] = ()) -> Iterator[InputRow]:
     """The objects in a file: those of a list, or those that follow one another.
 
-    Fields named in `without` are passed over at any depth, and do not count against the limits.
+    Fields named in `without` are null at any depth, and do not count against the limits.
     """
     with open_text(path) as file:
         yield from _RecordReader(file, path, without).records()
+
+
+def read_object(path: Path, without: Container[str] = ()) -> InputRow:
+    """The only object in a file."""
+    if len(found := list(read_json(path, without))) != 1:
+        raise InputError(f"{path}: expected one object. Restore the file.")
+    return found[0]
 
 
 class _RecordReader:
@@ -87,10 +90,7 @@ class _RecordReader:
         for event, name in self._events:
             if event == "end_map":
                 break
-            if name in self._without:
-                self._skip_value()
-                continue
-            event, value = next(self._events)
+            event, value = self._skip_value() if name in self._without else next(self._events)
             if event in _NESTING:
                 value = self._nested(event, _field_place(place, name), depth + 1)
             self._characters += len(name) + (len(value) if event == "string" else 0)
@@ -115,19 +115,17 @@ class _RecordReader:
             items.append(value)
         return items
 
-    def _skip_value(self) -> None:
+    def _skip_value(self) -> tuple[str, Any]:
         depth = 0
-        for event, _ in self._events:
-            if event in _NESTING:
-                depth += _NESTING[event]
-            if not depth:
-                return
+        while depth := depth + _NESTING.get(next(self._events)[0], 0):
+            pass
+        return "null", None
 
     def _events_by_line(self) -> Iterator[list[tuple[str, Any]]]:
         events = ijson.sendable_list()
         parser = ijson.basic_parse_coro(events, multiple_values=True, allow_comments=True)
         try:
-            for line in chain.from_iterable(self._blocks_of_lines()):
+            for line in self._lines():
                 # JSON Lines that were cut out of a list keep a comma after each record.
                 if not (self._record_place or self._open_lists) and line.strip() == b",":
                     line = line.replace(b",", b" ")
@@ -136,7 +134,9 @@ class _RecordReader:
                 events.clear()
                 self._line += line[-1] == _NEWLINE
         except ijson.JSONError as error:
-            raise self._error_in_line(f"not valid JSON ({_cause(error)})") from None
+            # ijson's message goes on to quote the text, and is bytes if that has half a character.
+            cause = re.search(r"error: ([^.\n]*)", str(error))
+            raise self._error_in_line(f"not valid JSON ({cause and cause[1]})") from None
         except (ArithmeticError, SystemError):  # SystemError is from an integer of 4,300 digits.
             raise self._error_in_line("a number is too large to read") from None
         # ijson lets a file end inside a comment or string, which would swallow this last value.
@@ -147,12 +147,12 @@ class _RecordReader:
                 return
         raise InputError(f"{self._place()}: the JSON ends early. Is it truncated?")
 
-    def _blocks_of_lines(self) -> Iterator[list[bytes]]:
+    def _lines(self) -> Iterator[bytes]:
         """The file as standard JSON. A long line is cut, so that its events are few to hold."""
         for piece in self._pieces():
             content = _standard(piece).encode()
             for start in range(0, len(content), _BLOCK):
-                yield content[start : start + _BLOCK].splitlines(keepends=True)
+                yield from content[start : start + _BLOCK].splitlines(keepends=True)
                 self._check_size(self._characters)
 
     def _pieces(self) -> Iterator[str]:
@@ -199,24 +199,6 @@ def _stand_in(found: re.Match[str]) -> str:
     return "" if found[0].startswith("//") else _STAND_INS.get(found[0], found[0])
 
 
-def _cause(error: Exception) -> str:
-    """The first line of ijson's message, which comes as bytes if it quotes half a character."""
-    message = error.args[0]
-    text = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
-    return text.partition("\n")[0].partition("error: ")[2].removesuffix(".")
-
-
-class _Pairs(list[tuple[str, object]]):
-    """An object as its pairs, so that a repeated key is seen."""
-
-
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_Pairs,
-    parse_float=Decimal,
-    parse_constant=lambda name: None if name == "NaN" else name,
-)
-
-
 def embedded_json(text: str, place: str) -> object:
     """The JSON or Python literal that a text holds, with rows for its objects, or else the text.
 
@@ -224,7 +206,8 @@ def embedded_json(text: str, place: str) -> object:
     """
     if text.lstrip().startswith(("{", "[", '"')):
         with suppress(ValueError, ArithmeticError, RecursionError):
-            return with_rows(_DECODER.decode(text), place)
+            value = json.loads(text, parse_float=Decimal, parse_constant=_CONSTANTS.get)
+            return with_rows(value, place)
     if _PYTHON_LITERAL.match(text) and len(text) <= MAX_LITERAL:
         with (
             suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
@@ -253,11 +236,10 @@ def with_rows(value: object, place: str, depth: int = 0) -> object:
         return value
     if depth >= MAX_DEPTH:
         raise InputError(f"{place[:200]}…: {_TOO_DEEP}.")
-    if not isinstance(value, dict | _Pairs):
+    if not isinstance(value, dict):
         return [with_rows(item, f"{place} #{n}", depth + 1) for n, item in enumerate(value, 1)]
-    pairs = [(str(key), item) for key, item in value.items()] if isinstance(value, dict) else value
-    row = InputRow(place, {}, [name for name, _ in pairs])
-    for name, item in pairs:
+    row = InputRow(place, {}, list(map(str, value)))
+    for name, item in zip(row.written, value.values(), strict=True):
         row.put(name, with_rows(item, _field_place(place, name), depth + 1))
     return row
 

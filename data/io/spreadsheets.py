@@ -75,15 +75,11 @@ def _rows(
             raise row.error(f"over the limit of {MAX_ROWS:,} rows. Use JSON Lines.")
         if all(map(_is_blank, values)) or [v or "" for v in values[: len(header)]] == header:
             continue
-        if not all(map(_is_blank, values[len(header) :])):
+        if len(values) < len(header) or not all(map(_is_blank, values[len(header) :])):
             raise row.error(
-                f"more cells than the header's {len(header)}. "
-                "Put text that holds the delimiter in double quotes."
-            )
-        if len(values) < len(header):
-            raise row.error(
-                f"fewer cells than the header's {len(header)}. Put text that spans lines in "
-                "double quotes, and keep the delimiter before an empty cell."
+                f"{'fewer' if len(values) < len(header) else 'more'} cells than the header's "
+                f"{len(header)}. Put text that holds the delimiter or spans lines in double "
+                "quotes, and keep the delimiter before an empty cell."
             )
         for name, value in zip(header, values, strict=False):
             if name or not _is_blank(value):
@@ -134,22 +130,18 @@ def _sheets(path: Path) -> list[tuple[str, Iterator[Sequence[object]]]]:
     import openpyxl
 
     with open_bytes(path) as file:
-        content = file.read(MAX_WORKBOOK_BYTES + 1)
+        content = file.read(MAX_WORKBOOK_BYTES)
     with _reading_workbook(path):
-        if len(content) > MAX_WORKBOOK_BYTES or _unpacked_size(content) > MAX_WORKBOOK_BYTES:
-            raise InputError(
-                f"{path}: over the limit of {MAX_WORKBOOK_BYTES >> 20} MB unpacked. Use CSV."
-            )
+        is_whole = len(content) < MAX_WORKBOOK_BYTES
+        parts = zipfile.ZipFile(io.BytesIO(content)).infolist() if is_whole else ()
+        if not is_whole or sum(part.file_size for part in parts) > MAX_WORKBOOK_BYTES:
+            raise InputError(f"{path}: over {MAX_WORKBOOK_BYTES >> 20} MB unpacked. Use CSV.")
         computed, typed = (
             openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=data_only)
             for data_only in (True, False)
         )
         sheets = zip(computed.worksheets, typed.worksheets, strict=True)
         return [(one.title, _sheet_cells(path, one, other)) for one, other in sheets]
-
-
-def _unpacked_size(content: bytes) -> int:
-    return sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
 
 
 def _sheet_cells(path: Path, computed: Any, typed: Any) -> Iterator[Sequence[object]]:
@@ -166,12 +158,23 @@ def _sheet_cells(path: Path, computed: Any, typed: Any) -> Iterator[Sequence[obj
 
 
 def _value(cell: Any, formula: object) -> object:
-    """What a cell shows. Text that starts with "=" is often saved as a formula with no value."""
+    """A cell's value, with what it shows if its format shows anything of use."""
     from openpyxl.utils.escape import unescape
+    from xlfmt import format_value
 
-    # The type "str" marks a formula whose result is text, which may be empty.
+    # Text that starts with "=" is often saved as a formula with no value. The type "str" marks a
+    # formula whose result is text, which may be empty.
     value = formula if cell.value is None and cell.data_type != "str" else cell.value
-    return unescape(value) if isinstance(value, str) else _as_shown(value, cell.number_format or "")
+    number_format = cell.number_format or ""
+    if value is None or isinstance(value, str | bool) or number_format.lower() in _UNFORMATTED:
+        return unescape(value) if isinstance(value, str) else value
+    number = value / timedelta(days=1) if isinstance(value, timedelta) else value
+    try:
+        # xlfmt takes a bare dot for a decimal point, and leaves it out of a date.
+        shown = str(format_value(number, _DOT_IN_A_DATE.sub(r"\\.", number_format)))
+    except (ArithmeticError, ValueError):
+        return value
+    return Formatted(value, " ".join(shown.split())) if shown.strip("# ") else value
 
 
 @contextmanager
@@ -185,21 +188,6 @@ def _reading_workbook(path: Path) -> Iterator[None]:
         raise
     except Exception:  # openpyxl passes on whatever zipfile and the XML parser raise.
         raise InputError(f"{path}: not a readable workbook. Save it as .xlsx or CSV.") from None
-
-
-def _as_shown(value: object, number_format: str) -> object:
-    """The value with what it shows, or the bare value if its format shows nothing of use."""
-    from xlfmt import format_value
-
-    if value is None or isinstance(value, str | bool) or number_format.lower() in _UNFORMATTED:
-        return value
-    number = value / timedelta(days=1) if isinstance(value, timedelta) else value
-    try:
-        # xlfmt takes a bare dot for a decimal point, and leaves it out of a date.
-        shown = str(format_value(number, _DOT_IN_A_DATE.sub(r"\\.", number_format)))
-    except (ArithmeticError, ValueError):
-        return value
-    return Formatted(value, " ".join(shown.split())) if shown.strip("# ") else value
 
 
 def escape_formula(text: str) -> str:

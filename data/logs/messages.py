@@ -2,15 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
-from typing import Literal, NamedTuple
+from itertools import chain
+from typing import Annotated, Literal, NamedTuple
 
+from pydantic import Field, field_validator
+
+from ...core.errors import InputError
 from ...core.remedy import Option
+from ...core.spec import Checked, Count
 from ..datasets.benchmark import ASSISTANT, PROMPT, USER
 from ..datasets.own_format import SPEAKER, TEXT, plain_role
-from ..io.dates import DATE, Dates, in_zone, zone_of
+from ..io.dates import DATE, Dates, in_zone, zone_named, zone_of
 from ..io.fields import InputRow, field_name, quoted
 from ..io.jsonfile import embedded_json
 
@@ -31,22 +36,16 @@ EMPTY = "empty messages"
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool")
 _TOOL_ROLES = ("tool", "function", "ipython")
-_TOOL_TYPE = re.compile(r"tool|function|_call|mcp_|execution|tether|code$")
-_REASONING_TYPE = re.compile(r"thinking|thought|reasoning")
+_UNSPOKEN_TYPES = {
+    TOOLS: re.compile(r"tool|function|_call|mcp_|execution|tether|code$"),
+    REASONING: re.compile(r"thinking|thought|reasoning"),
+}
 # Where a request or a reply that is an object keeps what was said.
 _ALTERNATIVES = ("choices", "candidates")
+_ANSWER = ("answer", "output_text")
 _WITHIN = {
     "user": (*MESSAGES, *INPUT, "question", "new_message", *TEXT, "parts", "kwargs", "args"),
-    "assistant": (
-        *MESSAGES,
-        *_ALTERNATIVES,
-        *OUTPUT,
-        "answer",
-        "output_text",
-        *TEXT,
-        "parts",
-        "result",
-    ),
+    "assistant": (*MESSAGES, *_ALTERNATIVES, *OUTPUT, *_ANSWER, *TEXT, "parts", "result"),
 }
 # Gemini's parts and Vercel's tool calls have no type, and are known by a field.
 _TYPE_FIELDS = ("thought", "function_call", "function_response", "executable_code", "tool_name")
@@ -75,19 +74,31 @@ class Chat(NamedTuple):
     inner: bool = False
 
 
-@dataclass(frozen=True)
-class LogFields:
-    """The fields that the operator has named, each as a path such as `metadata.customer`.
+class LogOptions(Checked):
+    """How a log is read, and which users' latest `max_history` tokens are taken from it.
 
-    `zone` is the users' time zone, for times that are in UTC or name no zone.
+    A field is a path such as `metadata.customer`. `timezone` is for times in UTC or in no zone.
     """
 
-    user: str | None = None
-    session: str | None = None
-    date: str | None = None
-    speaker: str | None = None
-    text: str | None = None
-    zone: tzinfo | None = None
+    users: Count = 100
+    seed: int = 0
+    min_sessions: Count = 1
+    # More would not fit a record of the dataset.
+    max_history: Annotated[Count, Field(le=2_000_000)] = 1_000_000
+    one_user: bool = False
+    user_field: str | None = None
+    session_field: str | None = None
+    date_field: str | None = None
+    speaker_field: str | None = None
+    text_field: str | None = None
+    timezone: str | None = None
+
+    @field_validator("timezone")
+    @classmethod
+    def _names_a_zone(cls, name: str | None) -> str | None:
+        if name and not zone_named(name):
+            raise ValueError(f'"{name}" is not a time zone such as Europe/Paris or +02:00')
+        return name
 
 
 def decoded(value: object, place: str) -> object:
@@ -99,19 +110,17 @@ def decoded(value: object, place: str) -> object:
 
 def inner(row: InputRow, name: str) -> InputRow | None:
     """The object in a field, if it holds one."""
-    if name not in row.fields:
-        return None
-    value = decoded(row.fields[name], f"{row.place}, {name}")
+    value = name in row.fields and decoded(row.fields[name], f"{row.place}, {name}")
     return value if isinstance(value, InputRow) else None
 
 
-def filled(row: InputRow, names: Iterable[str]) -> str | None:
-    """The first of the fields that holds something."""
-    return next((name for name in names if name in row.fields and not row.is_blank(name)), None)
+def locate(row: InputRow, path: str | None, *usual: str) -> tuple[InputRow, str] | None:
+    """The object and the field at the end of the operator's path, or else a usual field.
 
-
-def locate(row: InputRow, path: str) -> tuple[InputRow, str] | None:
-    """The object and the field at the end of a path. A table's column may be named as the path."""
+    A table's column may be named as the whole path.
+    """
+    if not path:
+        return (row, name) if (name := row.filled(*usual) or row.name_of(*usual)) else None
     if (whole := field_name(path)) in row.fields:
         return row, whole
     first, _, rest = path.partition(".")
@@ -119,19 +128,14 @@ def locate(row: InputRow, path: str) -> tuple[InputRow, str] | None:
     return locate(holder, rest) if holder else None
 
 
-def id_at(row: InputRow, path: str) -> str:
-    return _id(*found) if (found := locate(row, path)) else ""
-
-
-def id_in(row: InputRow, names: tuple[str, ...], depth: int = 2) -> str:
-    """The id under one of the names, in the record or else in its metadata or request."""
-    for name in names:
-        if name in row.fields and (found := _id(row, name)):
-            return found
-    for name in _HOLDERS if depth else ():
-        if (holder := inner(row, name)) and (found := id_in(holder, names, depth - 1)):
-            return found
-    return ""
+def id_in(row: InputRow, names: Sequence[str], path: str | None = None, depth: int = 2) -> str:
+    """The id at the path, or else under one of the names: in the record, its metadata and so on."""
+    if path:
+        return _id(*at) if (at := locate(row, path)) else ""
+    own = (_id(row, name) for name in names if name in row.fields)
+    holders = (inner(row, name) for name in (_HOLDERS if depth else ()))
+    deeper = (id_in(holder, names, depth=depth - 1) for holder in holders if holder)
+    return next(filter(None, chain(own, deeper)), "")
 
 
 def _id(row: InputRow, name: str) -> str:
@@ -150,167 +154,132 @@ class MessageReader:
     `zone` is the time zone that the record at hand names.
     """
 
-    fields: LogFields
+    options: LogOptions
     dates: Dates
     left_out: Counter[str]
     zone: tzinfo | None = None
 
     def date(self, row: InputRow) -> datetime | None:
-        """The date in the field that the operator named, or else in one of the usual ones."""
         # Langfuse's `start_time` is in UTC without saying so. Its `created_at` is the row's own.
-        is_langfuse = row.has("trace_id") and filled(row, ["start_time"])
-        if self.fields.date:
-            found = locate(row, self.fields.date)
-        else:
-            found = (row, name) if (name := is_langfuse or filled(row, DATE)) else None
-        if not found:
+        is_langfuse = row.has("trace_id") and row.filled("start_time")
+        path = self.options.date_field
+        if not (found := locate(row, path, *(["start_time"] if is_langfuse else DATE))):
             return None
         holder, name = found
         # A row of this one field, so that a message about the date names it.
         alone = InputRow(f"{holder.place}, {name}", {name: holder.get(name)})
-        when = self.dates.read(alone, name) if self.fields.date else self.dates.of(alone)
+        when = self.dates.read(alone, name) if path else self.dates.of(alone)
         if when and not when.tzinfo and (is_langfuse or "utc" in name.split("_")):
             when = when.replace(tzinfo=UTC)
-        default = None if when and when.utcoffset() else self.fields.zone
+        named = self.options.timezone
+        default = zone_named(named) if named and not (when and when.utcoffset()) else None
         return in_zone(when, zone_of(row) or self.zone or default)
 
-    def is_message(self, row: InputRow) -> bool:
-        if self.fields.speaker:
-            return locate(row, self.fields.speaker) is not None
-        return row.has(*SPEAKER) or _type(row) in _LANGCHAIN_TYPES
+    def speaker_field(self, row: InputRow) -> tuple[InputRow, str] | None:
+        """None if the row is no message."""
+        typed = ["type"] if _type(row) in _LANGCHAIN_TYPES else []
+        return locate(row, self.options.speaker_field, *SPEAKER, *typed)
 
-    def all(self, rows: list[InputRow], keep_prompts: bool = False) -> list[ChatMessage]:
-        return [each for row in rows if (each := self.one(row, keep_prompts))]
-
-    def one(self, row: InputRow, keep_prompts: bool = False) -> ChatMessage | None:
+    def messages(self, rows: list[InputRow], keep_prompts: bool = False) -> list[ChatMessage]:
         """With `keep_prompts`, the whole conversation will show what the name "system" means."""
-        outer, row = row, _unwrapped(row)
-        if not self.is_message(row) and (kind := _unspoken(_type(row))):
-            return self._leave_out(kind)
+        return [each for row in rows if (each := self._message(row, keep_prompts))]
+
+    def _message(self, outer: InputRow, keep_prompts: bool) -> ChatMessage | None:
+        row = _unwrapped(outer)
+        if not self.speaker_field(row) and self._is_unspoken(row):
+            return None
         speaker = plain_role(self._speaker(row))
         role = plain_role(str(row.fields.get("role") or speaker).strip()).lower()
-        if role in _TOOL_ROLES:
-            return self._leave_out(TOOLS)
-        if role in PROMPT and not keep_prompts:
-            return self._leave_out(PROMPTS)
+        if role in _TOOL_ROLES or (role in PROMPT and not keep_prompts):
+            self.left_out[PROMPTS if role in PROMPT else TOOLS] += 1
+            return None
         before = self.left_out.total()
-        if calls := filled(row, ("tool_calls", "function_call")):
+        if calls := row.filled("tool_calls", "function_call"):
             self.left_out[TOOLS] += len(row.items(calls))
         if not (text := self._text(row, required=not calls)):
-            return self._leave_out(EMPTY) if self.left_out.total() == before else None
+            self.left_out[EMPTY] += self.left_out.total() == before
+            return None
         if role in PROMPT or speaker.lower() in (*USER, *ASSISTANT):
             speaker = role if role in PROMPT else "user" if speaker.lower() in USER else "assistant"
         return ChatMessage(speaker, text, role in ASSISTANT, self.date(outer))
 
-    def said(self, row: InputRow, name: str, speaker: str) -> list[ChatMessage]:
+    def said(self, row: InputRow, name: str, written: object, speaker: str) -> list[ChatMessage]:
         """The messages in one side of an exchange: text, messages, or an object around them."""
-        return self._said(row, name, row.get(name), speaker)
-
-    def _said(self, row: InputRow, name: str, written: object, speaker: str) -> list[ChatMessage]:
         value = decoded(written, f"{row.place}, {name}")
         if isinstance(value, InputRow):
             return self._said_in(value, speaker)
-        if not isinstance(value, list):
-            text = row.as_text(value, name)
-        elif any(map(_is_text_part, value)):
-            text = "\n".join(self._parts(row, value))
-        else:
-            # A function's arguments are the user's words and then, as a rule, ids and settings.
-            items = value[:1] if name == "args" else value
-            return [m for item in items for m in self._said(row, f"{name} item", item, speaker)]
+        if isinstance(value, list) and not any(map(_is_text_part, value)):
+            # Of several replies one was shown, and a function's further arguments are settings.
+            items = value[:1] if name in ("args", *_ALTERNATIVES) else value
+            return [m for item in items for m in self.said(row, f"{name} item", item, speaker)]
+        text = self._parts(row, value) if isinstance(value, list) else row.as_text(value, name)
         return [ChatMessage(speaker, text, speaker == "assistant")] if text else []
 
     def _said_in(self, row: InputRow, speaker: str) -> list[ChatMessage]:
-        if self.is_message(_unwrapped(row)):
-            return self.all([row])
-        if kind := _unspoken(_type(row)):
-            self.left_out[kind] += 1
+        if self.speaker_field(_unwrapped(row)):
+            return self.messages([row])
+        if self._is_unspoken(row):
             return []
-        if self.fields.text and (found := locate(row, self.fields.text)):
-            return self.said(*found, speaker)
-        for name in _WITHIN[speaker]:
-            if name in _ALTERNATIVES and isinstance(choices := row.fields.get(name), list):
-                row.fields[name] = choices[:1]
-            if filled(row, [name]) and (messages := self.said(row, name, speaker)):
-                self.left_out[PROMPTS] += bool(filled(row, ("system", "instructions")))
+        if found := locate(row, self.options.text_field):
+            return self.said(*found, found[0].get(found[1]), speaker)
+        for name in filter(row.filled, _WITHIN[speaker]):
+            if messages := self.said(row, name, row.get(name), speaker):
+                self.left_out[PROMPTS] += bool(row.filled("system", "instructions"))
                 return messages
         return []
 
-    def _parts(self, row: InputRow, items: list[object]) -> Iterator[str]:
-        """The texts among a message's content parts."""
-        for part in items:
+    def _parts(self, row: InputRow, parts: list[object]) -> str:
+        """The text among a message's content parts."""
+        texts = []
+        for part in (each for each in parts if not self._is_unspoken(each)):
+            is_text = _is_text_part(part)
             if not isinstance(part, InputRow):
-                text = row.as_text(part, "content")
-            elif kind := _unspoken(_type(part)):
-                self.left_out[kind] += 1
-                continue
-            elif name := filled(
-                part, ("text", "refusal", "transcript", *["content"] * _is_text_part(part))
-            ):
+                texts.append(row.as_text(part, "content"))
+            elif name := part.filled("text", "refusal", "transcript", *["content"] * is_text):
                 # OpenAI's threads write a text as {"text": {"value": ...}}.
-                within = part.get(name)
-                text = within.text("value") if isinstance(within, InputRow) else part.text(name)
+                held = part.get(name)
+                texts.append(held.text("value") if isinstance(held, InputRow) else part.text(name))
             else:
-                self.left_out[MEDIA] += not _is_text_part(part)
-                continue
-            if text:
-                yield text
+                self.left_out[MEDIA] += not is_text
+        return "\n".join(filter(None, texts))
+
+    def _is_unspoken(self, item: object) -> bool:
+        """Whether its type is that of a tool call or of reasoning. If so, it is counted."""
+        for what, pattern in _UNSPOKEN_TYPES.items():
+            if pattern.search(_type(item)):
+                self.left_out[what] += 1
+                return True
+        return False
 
     def _speaker(self, row: InputRow) -> str:
-        if self.fields.speaker:
-            found = locate(row, self.fields.speaker)
-        else:
-            name = filled(row, SPEAKER) or ("type" if self.is_message(row) else None)
-            found = (row, name) if name else None
-        if not found or found[0].is_blank(found[1]):
-            raise row.error(
-                f"{quoted(self.fields.speaker or 'role')} is missing or empty. "
-                "Name the field that says who speaks with ",
-                Option("--speaker-field"),
-                ".",
-            )
+        if not (found := self.speaker_field(row)) or found[0].is_blank(found[1]):
+            raise _missing(row, self.options.speaker_field or "role", "speaker")
         holder, name = found
         if isinstance(person := holder.get(name), InputRow):
-            return person.text(filled(person, ("role", "name", "id")) or "role", required=True)
+            return person.text(person.filled("role", "name", "id") or "role", required=True)
         return holder.text(name)
 
     def _text(self, row: InputRow, required: bool) -> str:
-        names = (*TEXT, "value", "parts", "refusal")
-        if self.fields.text:
-            found = locate(row, self.fields.text)
-        else:
-            found = (row, filled(row, names) or row.name_of(*names)) if row.has(*names) else None
-        if found is None and not required:
+        if not (found := locate(row, self.options.text_field, *TEXT, "value", "parts", "refusal")):
+            if required:
+                raise _missing(row, self.options.text_field or "content", "text")
             return ""
-        if found is None:
-            raise row.error(
-                f"{quoted(self.fields.text or 'content')} is missing. "
-                "Name the field that holds the text with ",
-                Option("--text-field"),
-                ".",
-            )
         holder, name = found
         value = holder.get(name)
         if isinstance(value, str) and value.startswith("[{"):
             # A table keeps content parts as JSON. Other JSON is what somebody typed.
             parts = decoded(value, holder.place)
-            if isinstance(parts, list) and any(map(_is_part, parts)):
-                value = parts
+            value = parts if isinstance(parts, list) and any(map(_is_part, parts)) else value
         if isinstance(value, InputRow):
             if not value.has("parts", "text", "type", "content_type"):
-                raise holder.error(
-                    f"{quoted(name)} is an object without text. Name the field within it, as in ",
-                    Option("--text-field"),
-                    f" {name}.body",
-                )
+                raise _missing(holder, f"{name}.text", "text")
             value = value.items("parts") if value.has("parts") else [value]
-        if isinstance(value, list):
-            return "\n".join(self._parts(holder, value))
-        return holder.text(name)
+        return self._parts(holder, value) if isinstance(value, list) else holder.text(name)
 
-    def _leave_out(self, kind: str) -> ChatMessage | None:
-        self.left_out[kind] += 1
-        return None
+
+def _missing(row: InputRow, name: str, what: str) -> InputError:
+    lead_in = f"{quoted(name)} is missing or empty. Name the {what}'s field, or a path to it, with "
+    return row.error(lead_in, Option(f"--{what}-field"), ".")
 
 
 def _unwrapped(row: InputRow) -> InputRow:
@@ -333,21 +302,11 @@ def _type(item: object) -> str:
     return kind.lower() if isinstance(kind, str) else ""
 
 
-def _unspoken(kind: str) -> str | None:
-    """What a part or an item of this type is, if it is nothing that was said."""
-    if not kind or kind == "text":
-        return None
-    return TOOLS if _TOOL_TYPE.search(kind) else REASONING if _REASONING_TYPE.search(kind) else None
-
-
 def _is_text_part(item: object) -> bool:
     return isinstance(item, InputRow) and _type(item) in _TEXT_TYPES and not item.has(*SPEAKER)
 
 
 def _is_part(item: object) -> bool:
     is_call = isinstance(item, InputRow) and _type(item) == "function" and item.has("id")
-    return (
-        is_call
-        or _is_text_part(item)
-        or _type(item) in ("tool_use", "tool_result", "image", "image_url")
-    )
+    is_other = _type(item) in ("tool_use", "tool_result", "image", "image_url")
+    return is_call or is_other or _is_text_part(item)

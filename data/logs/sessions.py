@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime
 
 from ...core.errors import InputError
 from ...core.records import ChatSession, Conversation, Turn
 from ...core.remedy import Option
 from ..datasets.benchmark import prompt_speakers
-from ..io.dates import as_shown, oldest_first, on_users_clock
+from ..io.dates import as_shown, by_day, oldest_first
 from ..io.fields import quoted
 from .messages import PROMPTS, Chat, ChatMessage
 
@@ -49,14 +49,16 @@ class SessionBuilder:
         if chat.session and chat.date:
             has_zone = chat.date.tzinfo is not None
             if self._has_zone.setdefault(chat.session, has_zone) != has_zone:
-                raise InputError(
-                    f"Only some times of the chat {quoted(chat.session)} name their zone, so its "
-                    "order is unknown. Name the zone of the others with ",
-                    Option("--timezone"),
-                    ".",
-                )
+                problem = f"Only some times of the chat {quoted(chat.session)} name their zone. "
+                raise InputError(problem, "Name the others' zone with ", Option("--timezone"), ".")
         if chat.kind == "turns":
-            self._add_turns(chat)
+            for message in chat.messages:
+                # Only an id shows that a message is in two exports, and was not said twice.
+                if chat.id and (chat.id, chat.session, message) in self._messages:
+                    self.left_out[REPEATS] += 1
+                    continue
+                self._messages.add((chat.id, chat.session, message))
+                self._said.append(_Said(message, message.date or chat.date, "", chat.session, ""))
             return
         known = self._repeated(chat)
         self.left_out[REPEATS] += len(known)
@@ -77,37 +79,26 @@ class SessionBuilder:
             self._said.append(last := said)
 
     def conversation(self, name: str) -> Conversation:
-        """A session is the turns of one thread and one day. An undated turn stays on its day."""
-        days: dict[str, date | None] = {}
-        parts: dict[tuple[str, date | None], list[_Said]] = {}
-        kept = [said for said in self._said if not said.replaced]
-        people = [
-            ("" if each.message.from_assistant else each.message.speaker, each.date)
-            for each in kept
+        """A session is the turns of one thread and one day."""
+        kept = ((said.message, said.thread, said.date) for said in self._said if not said.replaced)
+        turns = [
+            (message, thread, "" if message.from_assistant else message.speaker, date)
+            for message, thread, date in kept
         ]
-        for said, when in zip(kept, on_users_clock(people), strict=True):
-            said.date = when
-            day = days[said.thread] = when.date() if when else days.get(said.thread)
-            parts.setdefault((said.thread, day), []).append(said)
-        dated = oldest_first(parts.values(), lambda part: part[0].date)
-        prompts = prompt_speakers([[said.message.speaker for said in part] for part in dated])
+        dated = oldest_first(by_day(turns), lambda session: session[1])
+        prompts = prompt_speakers([[each.speaker for each in messages] for *_, messages in dated])
         sessions: list[ChatSession] = []
-        for part in dated:
-            spoken = [said.message for said in part if said.message.speaker.lower() not in prompts]
-            self.left_out[PROMPTS] += len(part) - len(spoken)
+        for _, start, messages in dated:
+            spoken = [each for each in messages if each.speaker.lower() not in prompts]
+            self.left_out[PROMPTS] += len(messages) - len(spoken)
+            number, start = len(sessions) + 1, start and start.replace(microsecond=0)
+            numbered = (
+                Turn(f"D{number}:{n}", *_key(each), "assistant" if each.from_assistant else "user")
+                for n, each in enumerate(spoken, 1)
+            )
             if spoken:
-                sessions.append(_session(len(sessions) + 1, part[0].date, spoken))
+                sessions.append(ChatSession(f"session-{number}", as_shown(start), tuple(numbered)))
         return Conversation(name, tuple(sessions), ())
-
-    def _add_turns(self, chat: Chat) -> None:
-        """Only an id shows that a message is in two exports, and was not said twice."""
-        for message in chat.messages:
-            if chat.id and (chat.id, chat.session, message) in self._messages:
-                self.left_out[REPEATS] += 1
-                continue
-            if chat.id:
-                self._messages.add((chat.id, chat.session, message))
-            self._said.append(_Said(message, message.date or chat.date, "", chat.session, ""))
 
     def _repeated(self, chat: Chat) -> list[_Said]:
         """The known messages with which the chat begins: the longest run, and then the latest."""
@@ -147,13 +138,3 @@ def _is_repeat(chat: Chat, run: list[_Said]) -> bool:
         same_time = (chat.messages[-1].date or chat.date) == last.date
         return (unfinished and not last.following) or (not new and same_time)
     return bool(chat.session) or not last.following or (len(run) > 1 and new <= 2)
-
-
-def _session(number: int, start: datetime | None, messages: list[ChatMessage]) -> ChatSession:
-    turns = (
-        Turn(f"D{number}:{n}", m.speaker, m.text, "assistant" if m.from_assistant else "user")
-        for n, m in enumerate(messages, 1)
-    )
-    return ChatSession(
-        f"session-{number}", as_shown(start and start.replace(microsecond=0)), tuple(turns)
-    )

@@ -8,7 +8,7 @@ import pytest
 from memtrial import open_trial
 from memtrial.cli.app import main
 from memtrial.core.errors import InputError
-from memtrial.tasks.steps import run_inline
+from memtrial.tasks.steps import lay_out, run_inline
 from memtrial.trial.commands.importing import FileToImport, prepare_import
 from tests.data.samples import as_csv, as_jsonl, conversations, save
 
@@ -124,9 +124,8 @@ def test_the_runs_come_from_the_file(take):
     assert take([row | {"run": 2} for row in ANSWERS], folder="gap")[0] == 1
 
 
-@pytest.mark.parametrize("selection", ["--category=single_hop", "--offset=1"])
-def test_rows_outside_the_selection_are_ignored(take, selection):
-    status, report, _ = take(ANSWERS, selection)
+def test_rows_outside_the_selection_are_ignored(take):
+    status, report, _ = take(ANSWERS, "--offset=1")
     assert (status, report["coverage"][0]["expected"]) == (0, 1)
 
 
@@ -134,7 +133,7 @@ def test_rows_outside_the_selection_are_ignored(take, selection):
     ("rows", "option", "message"),
     [
         ([*ANSWERS, ANSWERS[0]], "", 'rows, line 4: the question "q1" is repeated'),
-        ([ANSWERS[0] | {"question_id": "q9"}], "", 'line 1: own.json has no question "q9"'),
+        ([ANSWERS[0] | {"question_id": "q9"}], "", 'line 1: the dataset has no question "q9"'),
         ([ANSWERS[0], CONTEXTS[1]], "", 'line 2: some rows have a "hypothesis"'),
         ([ANSWERS[0] | {"run": 1}, ANSWERS[1]], "", 'line 2: some rows have a "run"'),
         ([ANSWERS[0] | {"run": 0}], "", "Runs are whole numbers from 1"),
@@ -167,7 +166,6 @@ def test_a_second_system_joins_the_folder_whatever_its_name(take):
     [
         (ANSWERS, "--keep-scores", "other", "judged differently"),
         (ANSWERS, "--judge=openai:judge", "other", "judge: null in the folder"),
-        (ANSWERS, "--protocol=permissive", "other", "protocol"),
         (ANSWERS, "--category=single_hop", "other", "categories"),
         (ANSWERS[1:], "", "mine", 'changes or lacks its row for "q1"'),
         (CONTEXTS, "", "mine", "system mine"),
@@ -199,6 +197,16 @@ def test_a_folders_judge_is_paid_only_when_it_is_named(model_server):
     assert {call.model for call in model_server.calls} == {"judge"}
     with pytest.raises(InputError, match="Add --judge openai:judge"):
         through_models(ANSWERS, "other")
+
+
+@pytest.mark.parametrize(("rows", "role"), [(ANSWERS, "judge"), (CONTEXTS, "reader")])
+def test_progress_counts_the_calls_for_the_rows_that_were_given(model_server, rows, role):
+    from memtrial.flows.progress import Progress
+
+    options = {"dataset": str(save("own.json", conversations())), role: "openai:model"}
+    with prepare_import([FileToImport(save("rows", rows[:1]), "mine")], Path("t"), options) as work:
+        steps = [step for node in lay_out(work) for step in node.steps()]
+        assert Progress(work, lambda *_: None, steps)._calls == 1
 
 
 @pytest.fixture

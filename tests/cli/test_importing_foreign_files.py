@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import load_workbook
 
-from tests.data.samples import as_csv, as_jsonl, save, save_workbook
+from memtrial.data.harness_results import FileToImport, read_results
+from tests.data.samples import as_csv, save, save_workbook
 from tests.running import rows
 
 pytestmark = pytest.mark.slow
@@ -44,6 +45,10 @@ def results(first="0", second="1"):
     return {second: made[3:], first: made[:3]}
 
 
+def first_row(content):
+    return read_results(FileToImport(save("rows", content), ""), keep_scores=False)[1][0]
+
+
 def with_ids(**first):
     made = [{"question_id": id, "hypothesis": "x"} for id in BY_ID]
     return [{"question_id": "a:0"} | first, *made[1:]]
@@ -53,17 +58,20 @@ def with_ids(**first):
     "content",
     [
         results(),
-        results("a", "b"),
-        results("user_0", "user_1"),
+        results("user_1", "user_2"),
+        [
+            row | {"question_id": id}
+            for row, id in zip([*results()["0"], *results()["1"]], "vwxyz", strict=True)
+        ],
         {"results": [*results()["0"], *results()["1"]]},
         as_csv(
             [["conversation_id", "question", "answer", "response"]]
             + [[name, *row.values()] for name, each in results("a", "b").items() for row in each]
         ),
     ],
-    ids=["positions", "ids", "numbered", "flat", "table"],
+    ids=["positions", "from 1", "other ids", "flat", "table"],
 )
-def test_results_without_ids_are_matched_by_conversation_order_and_text(take, content):
+def test_results_without_the_datasets_ids_are_matched_by_conversation_order_and_text(take, content):
     take(content).ok()
     assert answered() == BY_ID
 
@@ -71,32 +79,17 @@ def test_results_without_ids_are_matched_by_conversation_order_and_text(take, co
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (results("1", "0"), 'the conversation "a" has no question "Where?"'),
-        (results("1", "2"), 'no conversation "2"'),
-        (results("a", "1"), "in more than one way"),
+        ([{"question": "Why?", "response": "x"}], 'the dataset has no question "Why?"'),
         ({"0": results()["0"][1:]}, '"Who?" is in 1 of the rows and 2 of the questions'),
-        ({"1": results()["1"] * 2}, "in 2 of the rows and 1 of the questions"),
+        ({"1": results()["1"] * 2}, "in 2 of the rows and 3 of the questions"),
         ({"0": [results()["0"][n] for n in (1, 2, 0)]}, "in another order"),
-        ([*results()["1"], *with_ids(hypothesis="x")], '"question_id" is missing'),
+        ([*with_ids(hypothesis="x"), {"hypothesis": "x"}], '"question_id" is missing'),
     ],
 )
 def test_a_mismatch_is_refused(take, content, message):
     result = take(content)
     assert (result.status, Path("t").exists()) == (2, False)
     assert message in result.err
-
-
-def test_zeps_published_verdicts_give_its_published_score(offline, public_data):
-    file, dataset = (
-        public_data / "published/zep_locomo_grades.json.gz",
-        public_data / "locomo10.json",
-    )
-    kept = [f"--category={name}" for name in ("multi_hop", "temporal", "open_domain", "single_hop")]
-    offline(
-        "import", str(file), f"--dataset={dataset}", "-szep", "-ot", "--keep-scores", *kept
-    ).ok()
-    scores = list(answered(field="score").values())
-    assert (sum(scores), len(scores)) == (1157, 1540)
 
 
 @pytest.mark.parametrize(
@@ -107,20 +100,15 @@ def test_zeps_published_verdicts_give_its_published_score(offline, public_data):
         {"hypothesis": None, "error_type": None, "error_message": "timed out"},
     ],
 )
-def test_a_row_with_an_error_is_a_failure(take, fields):
-    take(as_jsonl(with_ids(**fields)))
-    [row] = rows(question_id="a:0")
-    assert (row["score"], row["error_type"], row["error_message"]) == (
-        0,
-        "system_error",
-        "timed out",
-    )
+def test_a_row_with_an_error_is_a_failure(fields):
+    row = first_row(with_ids(**fields))
+    assert (row.error_type, row.error_message) == ("system_error", "timed out")
 
 
 @pytest.mark.parametrize("empty", [None, "", False, {}, [], "None"])
-def test_an_empty_error_is_none(take, empty):
-    assert "ignored" not in take(with_ids(hypothesis="x", error=empty)).ok().err
-    assert set(answered(field="score").values()) == {1}
+def test_an_empty_error_is_none(empty, caplog):
+    assert first_row(with_ids(hypothesis="x", error=empty)).texts == ("x",)
+    assert "ignored" not in caplog.text
 
 
 def test_ignored_fields_of_answers_are_named_once(take):

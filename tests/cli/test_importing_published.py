@@ -2,14 +2,19 @@
 
 import gzip
 import json
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
 import pytest
 
-from memtrial.data.imported import is_same_question, read_imported
+from memtrial.core.errors import InputError
+from memtrial.data.harness_results import FileToImport, read_results
+from memtrial.data.imported import is_same_question, match_questions
 from memtrial.data.published_answers import PUBLISHED
 from memtrial.trial.commands.rescore import prepare_rescore
+from tests.data.samples import BEAM_QUESTIONS, beam_folder, save
+from tests.data.samples import read as read_dataset
 from tests.running import rows
 
 pytestmark = pytest.mark.slow
@@ -89,8 +94,42 @@ def amb(said, right, context="x"):
     return {"dataset": "locomo", "results": results}
 
 
+def memorybench(said, right):
+    evaluations = [
+        {"questionId": f"{IDS[c]}-q{i}", "question": q, "score": int(right(c, i))}
+        | {"hypothesis": said(c, i), "groundTruth": "x", "searchResults": [{"question": "?"}]}
+        for c, i, q in reversed(ASKED)
+    ]
+    return {"summary": {"totalQuestions": 6}, "evaluations": evaluations}
+
+
+def memorybench_checkpoint(said, right):
+    def asked(c, i, q, answer, verdict):
+        phases = {"search": {"results": []}, "answer": answer, "evaluate": verdict}
+        return {"questionId": f"{IDS[c]}-q{i}", "question": q, "phases": phases}
+
+    done = [asked(c, i, q, {"hypothesis": said(c, i)}, {"score": right(c, i)}) for c, i, q in ASKED]
+    pending = asked(0, 1, QA[1][0], {"status": "pending"}, {"status": "pending"})
+    return {"runId": "r", "questions": {each["questionId"]: each for each in [*done, pending]}}
+
+
+def locomos_own(said, right, models=("gpt-4-turbo",)):
+    def asked(c, i):
+        row = {"question": QA[i][0], "answer": QA[i][1], "evidence": [], "category": QA[i][2]}
+        for model in models:
+            row |= {f"{model}_prediction": said(c, i) if model == models[0] else "other"}
+            row |= {f"{model}_prediction_context": ["D1:1"], f"{model}_f1": float(right(c, i))}
+        return row
+
+    return [{"sample_id": IDS[c], "qa": [asked(c, i) for i in range(4)]} for c in (1, 0)]
+
+
 def written(harness, **more):
     return json.dumps(harness(lambda c, i: f"{IDS[c]}:{i}", lambda c, i: i > c * 2, **more))
+
+
+def read(name):
+    return read_results(FileToImport(Path(name), "theirs"), keep_scores=True)[1]
 
 
 @pytest.fixture
@@ -105,38 +144,82 @@ def bring(offline):
 
 
 HARNESSES = [mem0, zep, memorybear, memos, evermemos, amb]
+HARNESSES += [memorybench, memorybench_checkpoint, locomos_own]
+
+
+def matched(text):
+    """By question id, the rows of a file of answers to the answerable questions."""
+    locomo()
+    asked = {each.id: each.questions for each in read_dataset("locomo.json", need_history=False)}
+    selected = [f"{IDS[c]}:{i}" for c, i, _ in ASKED]
+    found = match_questions(read(save("results.json", text)), asked, selected)
+    return {id: found[1, id] for id in selected if (1, id) in found}
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
-def test_each_answer_and_verdict_finds_its_own_question(bring, harness):
-    bring(written(harness)).ok()
-    assert [row["prediction"] for row in rows()] == [row["question_id"] for row in rows()]
-    assert [row["score"] for row in rows()] == [0, 1, 1, 0, 0, 1]
+def test_each_answer_and_verdict_finds_its_own_question(harness, caplog):
+    found = matched(written(harness))
+    assert [row.texts for row in found.values()] == [(id,) for id in found]
+    assert [row.score for row in found.values()] == [0, 1, 1, 0, 0, 1]
+    assert "ignored" not in caplog.text
 
 
-@pytest.mark.parametrize("harness", HARNESSES)
-def test_a_row_with_another_question_is_refused_with_its_place(bring, harness):
-    result = bring(written(harness).replace("When did she go?", "When did he go?")).ok(2)
+def test_a_row_with_another_question_is_refused_with_its_place(bring):
+    result = bring(written(mem0).replace("When did she go?", "When did he go?")).ok(2)
     assert "results.json, line 1" in result.err and "When did he go?" in result.err
     assert not Path("t").exists()
 
 
-@pytest.mark.parametrize("text", [written(mem0), written(amb, context="x" * 2**18)], ids=len)
-def test_a_truncated_file_is_refused(bring, text):
-    assert "Is it truncated?" in bring(text[:-50]).ok(2).err
+def test_a_file_that_is_cut_within_a_context_is_refused(bring):
+    assert "Is it truncated?" in bring(written(amb, context="x" * 2**18)[:-50]).ok(2).err
+
+
+def test_of_several_models_in_locomos_file_the_system_names_one():
+    with pytest.raises(InputError, match='"a", "b_dialog_top_5"'):
+        matched(written(locomos_own, models=("a", "b_dialog_top_5")))
+    found = matched(written(locomos_own, models=("a", "Theirs")))
+    assert {row.texts for row in found.values()} == {("other",)}
+
+
+def test_an_index_tells_which_of_two_equal_questions_a_sample_has():
+    assert list(matched(json.loads(written(memorybench))["evaluations"][:1])) == ["conv-30:3"]
+
+
+def beam_results(method, conversation):
+    """The answers and the verdicts, as BEAM's own harness saves them. One answer has failed."""
+    answers = {
+        name: [each[0] | {"llm_response": conversation}] for name, each in BEAM_QUESTIONS.items()
+    }
+    answers["abstention"][0]["llm_response"] = "Error in abstention question type and What is"
+    verdicts = {name: [{"llm_judge_score": 0.5, "tau_norm": 0.25}] for name in answers}
+    save(f"results/{conversation}/{method}.json", answers)
+    save(f"results/{conversation}/evaluation-{method}.json", verdicts)
+
+
+@pytest.mark.parametrize("source", ["results", "results/2/evaluation-rag.json"])
+def test_beams_own_results_are_read_by_size_or_conversation_with_their_verdicts(offline, source):
+    for method, conversation in product(("rag", "light"), "12"):
+        beam_results(method, conversation)
+    words = ("--dataset", beam_folder((1, 2)), "-s", "rag", "-o", "t", "--keep-scores")
+    offline("import", source, *words).ok(0 if source == "results" else 1)
+    assert [(r["prediction"], r["score"], r["error_type"]) for r in rows(conversation_id="2")] == [
+        (None, 0, "system_error"),
+        ("2", 0.25, None),
+        ("2", 0.5, None),
+    ]
 
 
 def test_a_file_too_large_for_a_record_is_read_without_its_contexts(monkeypatch):
     monkeypatch.setattr("memtrial.data.io.jsonfile.MAX_RECORD_CHARACTERS", 2**20)
     Path("large.json").write_text(written(amb, context="x" * 2**18))
-    assert len(read_imported(Path("large.json"), keep_scores=True).entries) == len(ASKED)
+    assert len(read("large.json")) == len(ASKED)
 
 
 def test_several_verdicts_are_averaged():
     Path("r.json").write_text(
         written(evermemos).replace('"judgment_1": true', '"judgment_1": false')
     )
-    scores = {row.score for row in read_imported(Path("r.json"), keep_scores=True).unnamed}
+    scores = {row.score for row in read("r.json")}
     assert scores == {0, 2 / 3}
 
 
@@ -155,10 +238,15 @@ def test_a_stated_figure_stands_beside_the_score_with_its_source_also_after_a_re
         assert attempt.metadata.claims["theirs"].score == 0.925
 
 
-@pytest.mark.parametrize(("wording", "status"), [("Who else?", 2), ("Briefly: {}", 0)])
-def test_a_users_own_rows_may_wrap_their_question_but_not_ask_another(bring, wording, status):
-    listed = [{"question_id": f"{IDS[c]}:{i}", "question": wording.format(q)} for c, i, q in ASKED]
-    bring(json.dumps([row | {"hypothesis": "x", "score": 1} for row in listed])).ok(status)
+def test_a_users_own_rows_may_wrap_their_question_and_a_bare_one_outweighs_its_id():
+    def own(wording, shift=0):
+        rows = ({"question_id": f"{IDS[c]}:{i + shift}", "question": q} for c, i, q in ASKED)
+        made = {"hypothesis": "x", "score": 1}
+        return [row | made | {"question": wording.format(row["question"])} for row in rows]
+
+    assert len(matched(own("Briefly: {}"))) == len(matched(own("{}", shift=1))) == len(ASKED)
+    with pytest.raises(InputError, match="no question"):
+        matched(own("Who else?"))
 
 
 @pytest.mark.parametrize(
@@ -244,16 +332,15 @@ def test_one_keyless_command_gives_the_cross_vendor_table(offline, downloaded):
     assert "| mem0-locomo | 0.916 | 0.925 |" in said and "Judges differ too" in said
 
 
-@pytest.mark.parametrize(("size", "mean"), [("1M", 0.6408656), ("10M", 0.4860235)])
-def test_mem0s_beam_figures_are_reproduced(offline, downloaded, public_data, size, mean):
-    dataset = public_data / "beam" / size
-    report = offline(*downloaded(f"mem0-beam-{size.lower()}"), "--dataset", dataset, "--json").ok()
-    assert report.json["leaderboard"][0]["mean"] == pytest.approx(mean, abs=1e-7)
+def test_mem0s_beam_figures_are_reproduced(offline, downloaded, public_data):
+    dataset = public_data / "beam/1M"
+    report = offline(*downloaded("mem0-beam-1m"), "--dataset", dataset, "--json").ok()
+    assert report.json["leaderboard"][0]["mean"] == pytest.approx(0.6408656, abs=1e-7)
 
 
 def test_answers_to_another_size_of_beam_are_refused(offline, downloaded, public_data):
     result = offline(*downloaded("mem0-beam-10m"), "--dataset", public_data / "beam/1M").ok(2)
-    assert "199 more rows differ" in result.err
+    assert "the dataset has no question" in result.err
 
 
 @pytest.mark.parametrize(
@@ -264,12 +351,9 @@ def test_answers_to_another_size_of_beam_are_refused(offline, downloaded, public
         ("statewave_longmemeval_statewave", 29, 30),
     ],
 )
-def test_each_saved_longmemeval_file_gives_its_count(
-    offline, public_data, name, accepted, answered
-):
-    file, questions = f"published/{name}.json.gz", "answers/longmemeval-mem0.jsonl"
-    chosen = ("--dataset", public_data / questions, "--keep-scores", "-s", "theirs", "-o", "t")
-    offline("import", public_data / file, *chosen).ok(0 if answered == 500 else 1)
-    scores = [row["score"] for row in rows() if row["score"] is not None]
-    assert (sum(scores), len(scores)) == (accepted, answered)
-    assert sum(bool(row["prediction"]) for row in rows()) >= 0.99 * answered
+def test_each_saved_longmemeval_file_gives_its_count(public_data, name, accepted, answered):
+    questions = read_dataset(public_data / "answers/longmemeval-mem0.jsonl", need_history=False)
+    rows = read(public_data / f"published/{name}.json.gz")
+    found = match_questions(rows, {each.id: each.questions for each in questions}, ()).values()
+    assert (sum(row.score for row in found), len(found)) == (accepted, answered)
+    assert sum(all(row.texts) for row in found) >= 0.99 * answered

@@ -40,11 +40,11 @@ ROW = {"question_id": "a", "question": "?", "golden_answer": 3, "generated_answe
     ("content", "message"),
     [
         (None, "does not exist. Fetch https://"),
-        ("{", "not a locomo-audit set"),
-        ("[" * 5000, "not a locomo-audit set"),
+        ("{", "truncated"),
+        ("{}", '"detailed_results" is missing'),
         (json.dumps({"detailed_results": {}}), "holds no answers"),
-        (json.dumps({"detailed_results": {"c": [ROW]}}), "c.0.category"),
-        (json.dumps({"detailed_results": {"c": [ROW | {"category": 1}] * 2}}), "appears twice"),
+        (json.dumps({"detailed_results": {"c": [ROW]}}), 'c #1: "category" is missing'),
+        (json.dumps({"detailed_results": {"c": [ROW | {"category": 1}] * 2}}), "is repeated"),
     ],
     ids=range(6),
 )

@@ -52,6 +52,12 @@ def test_a_second_go_and_another_format_pay_nothing(generate, writer):
     assert conversations("ours.xlsx") == conversations("ours.json") == conversations()
 
 
+def test_the_kinds_of_a_user_whose_id_is_masked_do_not_depend_on_the_key(generate, writer):
+    log = save_log(["One day.", "Another day."], user="ann@example.com")
+    drafted = (generate(logs=log, questions=1, tries=1, output=f"{n}.json") for n in range(4))
+    assert len({str(summary.categories) for summary in drafted}) == 1
+
+
 def test_a_larger_sample_pays_only_for_its_new_users(generate, writer):
     generate(users=1)
     generate(users=2)

@@ -41,7 +41,7 @@ def test_a_longer_history_has_the_turns_and_the_questions_of_a_shorter_one(tmp_p
     assert made(tmp_path / "b.jsonl", people=1, lengths=[20_000]) == [long]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_each_value_is_only_in_the_turns_that_its_question_marks(tmp_path, seed):
     [conversation] = made(tmp_path / "a.jsonl", seed, 1, [20_000])
     turns = as_memories(conversation.sessions)

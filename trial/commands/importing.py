@@ -1,31 +1,25 @@
 """Taking answers or contexts that were made elsewhere into a trial."""
 
 import logging
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from ...core.conditions import TOKEN_COUNT
 from ...core.context import count_tokens, fit
 from ...core.errors import InputError
-from ...core.metadata import Claim, KnownErrata
+from ...core.metadata import KnownErrata
 from ...core.records import Memory, Question
 from ...core.rows import AnswerRow, RetrieveRow, Row, StageName
 from ...core.spec import Spec, SystemSpec
 from ...core.spec.system_spec import IMPORTED
 from ...data.corrections import credit_for, published_errata, read_errata
 from ...data.datasets.benchmark import benchmark_of
-from ...data.imported import (
-    Imported,
-    ImportedRow,
-    holds_question,
-    match_questions,
-    mismatch,
-    put,
-    read_imported,
-)
+from ...data.harness_results import FileToImport, Given, read_results
+from ...data.imported import ImportedRow, match_questions
 from ...data.io.downloads import fetch
 from ...data.io.fields import quoted
 from ...data.published_answers import published
@@ -40,17 +34,6 @@ from ..setup.request import Request, read_request
 from ..setup.resolve import Resolved, refuse, resolve, same_dataset
 
 log = logging.getLogger("memtrial")
-
-
-@dataclass(frozen=True)
-class FileToImport:
-    """A file to import, and the name that the report shows. `top_k` chooses among its answers."""
-
-    file: Path
-    label: str
-    top_k: int | None = None
-    claim: Claim | None = None
-    is_published: bool = False
 
 
 def published_sources(
@@ -81,30 +64,24 @@ def prepare_import(
 ) -> Iterator[Attempt]:
     """`options` are fields of a spec: the dataset, the selection and the models."""
     folder = Folder(path)
-    read = {each.label: read_imported(each.file, keep_scores, each.top_k) for each in sources}
+    read = {each.label: read_results(each, keep_scores) for each in sources}
     request = _request(read, folder, dict(options))
-    origins = {
-        system.label: _ImportedRows(imported, system)
-        for imported, system in zip(read.values(), request.spec.systems, strict=True)
-    }
+    origins: dict[str, list[Origin]] = {}
 
     def check() -> Resolved:
-        if folder.is_trial():
-            for system in request.spec.systems:
-                _require_same_judging(folder, request.spec, system)
+        for system in request.spec.systems if folder.is_trial() else ():
+            _require_same_judging(folder, request.spec, system)
         trial = resolve(request, folder)
-        for source, origin in zip(sources, origins.values(), strict=True):
-            origin.build(trial, source.file)
+        for (_, rows), system in zip(read.values(), request.spec.systems, strict=True):
+            origins[system.label] = [_ImportedRows(rows, system, trial)]
         claims = {source.label: source.claim for source in sources if source.claim}
         trial.metadata.claims = trial.metadata.claims | claims
         if any(source.is_published for source in sources):
             trial.metadata.errata = trial.metadata.errata or _published_errata(trial)
         return trial
 
-    def save(trial: Resolved) -> None:
-        derive(trial, {label: [origin] for label, origin in origins.items()})
-
-    with begin(folder, request, check, Terms(stages=("answer", "judge")), save) as attempt:
+    terms = Terms(stages=("answer", "judge"))
+    with begin(folder, request, check, terms, lambda trial: derive(trial, origins)) as attempt:
         yield attempt
 
 
@@ -122,8 +99,10 @@ def _published_errata(trial: Resolved) -> KnownErrata | None:
     return KnownErrata(question_ids=wrong, credit=credit_for(path, dataset)) if wrong else None
 
 
-def _request(read: Mapping[str, Imported], folder: Folder, options: dict[str, object]) -> Request:
-    given = {imported.given for imported in read.values()}
+def _request(
+    read: Mapping[str, tuple[Given, list[ImportedRow]]], folder: Folder, options: dict[str, object]
+) -> Request:
+    given = {kind for kind, _ in read.values()}
     if not all(map(str.strip, read)):
         raise InputError("--system is empty. Give the name that the report should show.")
     if "dataset" not in options and not folder.is_trial():
@@ -133,8 +112,8 @@ def _request(read: Mapping[str, Imported], folder: Folder, options: dict[str, ob
     if "contexts" not in given and options.pop("reader", None):
         log.warning("The file holds answers, so --reader is not used.")
     systems = [
-        {"name": IMPORTED, "label": label, "given": each.given, "given_runs": each.runs}
-        for label, each in read.items()
+        {"name": IMPORTED, "label": label, "given": kind, "given_runs": max(r.run for r in rows)}
+        for label, (kind, rows) in read.items()
     ]
     return read_request(None, options | {"systems": systems})
 
@@ -151,49 +130,42 @@ def _require_same_judging(folder: Folder, asked: Spec, system: SystemSpec) -> No
             f"{folder.path} was judged differently: {theirs}. "
             f"{'Leave out' if keeps else 'Add'} --keep-scores, or choose a new folder."
         )
-    if spec.panel and not asked.panel:
-        named = " ".join(f"--panel {model.model}" for model in spec.panel)
+    unnamed = [
+        f"--{role} {model.model}"
+        for role in (("reader", "judge") if system.given == "contexts" else ("judge",))
+        if (model := getattr(spec, role)) and getattr(asked, role) is None and not keeps
+    ]
+    if unnamed := unnamed + [f"--panel {model.model}" for model in spec.panel if not asked.panel]:
         raise InputError(
-            f"{folder.path} was judged by a panel. Add {named}, or choose a new folder."
+            f"{folder.path} was judged differently. Add {' '.join(unnamed)}, "
+            "or choose a new folder."
         )
-    for role in ("reader", "judge") if system.given == "contexts" else ("judge",):
-        if (model := getattr(spec, role)) and getattr(asked, role) is None and not keeps:
-            raise InputError(
-                f"{folder.path} was judged differently: its {role} is {model.model}. "
-                f"Add --{role} {model.model}, or choose a new folder."
-            )
 
 
 class _ImportedRows(Origin):
     """The file's rows by unit. A question that it lacks gets no row, so that coverage fails."""
 
-    def __init__(self, imported: Imported, system: SystemSpec) -> None:
-        self._entries, self._system = dict(imported.entries), system
-        self._unnamed, self._is_known = imported.unnamed, imported.is_known
-        self._runs = range(1, imported.runs + 1)
-        self._stage: StageName = "retrieve" if system.given == "contexts" else "answer"
-        self._rows: dict[Unit, list[AnswerRow | RetrieveRow]] = {}
-
-    def build(self, trial: Resolved, file: Path) -> None:
-        groups = {row.question_id: row.group_id for row in trial.questions}
-        contexts = self._stage == "retrieve"
-        self._rows = {self._unit(run, group): [] for run in self._runs for group in trial.groups}
-        known: dict[str, Question] = {}
+    def __init__(self, rows: list[ImportedRow], system: SystemSpec, trial: Resolved) -> None:
         dataset = same_dataset(trial.folder, trial.metadata)
-        if self._unnamed:
-            asked = {each.id: each.questions for each in dataset.conversations(need_history=False)}
-            for (run, id), entry in match_questions(self._unnamed, asked, groups).items():
-                put(self._entries, run, id, entry)
-        for conversation in dataset.conversations(need_history=False):
-            known |= {question.id: question for question in conversation.questions}
+        groups = {row.question_id: row.group_id for row in trial.questions}
+        # Only contexts need the histories, which are too large to keep.
+        bare = [replace(each, sessions=()) for each in dataset.conversations(need_history=False)]
+        matched = match_questions(rows, {each.id: each.questions for each in bare}, groups)
+        if not any(id in groups for _, id in matched):
+            raise InputError(f"The file has none of the {len(groups):,} selected questions.")
+        contexts = system.given == "contexts"
+        self._stage: StageName = "retrieve" if contexts else "answer"
+        runs = range(1, max(row.run for row in rows) + 1)
+        self._rows: dict[Unit, list[AnswerRow | RetrieveRow]] = {
+            Unit(system.label, run, group): [] for run in runs for group in trial.groups
+        }
+        for conversation in dataset.conversations(need_history=False) if contexts else bare:
             selected = [question for question in conversation.questions if question.id in groups]
             evidence = Evidence(conversation) if contexts and selected else None
-            for question in selected:
-                self._add(question, groups[question.id], evidence)
-        self._require_known(known, trial)
-        self._require_same_texts(known)
-        if not any(id in groups for _, id in self._entries):
-            raise InputError(f"{file} has none of the {len(groups):,} selected questions.")
+            for question, run in product(selected, runs):
+                if row := matched.get((run, question.id)):
+                    unit = Unit(system.label, run, groups[question.id])
+                    self._rows[unit].append(_stored(row, unit, question, evidence))
         lacks_rows = self._require_nothing_lost(trial.folder)
         if contexts and (counts := [d for d in trial.outdated if d.name == TOKEN_COUNT]):
             # The folder's contexts keep their count, and get no others beside them.
@@ -202,43 +174,6 @@ class _ImportedRows(Origin):
 
     def rows(self, stage: StageName, tier: Unit) -> Sequence[Row] | None:
         return self._rows.get(tier) if stage == self._stage else None
-
-    def _unit(self, run: int, group: str) -> Unit:
-        return Unit(self._system.label, run, group)
-
-    def _add(self, question: Question, group: str, evidence: Evidence | None) -> None:
-        for run in self._runs:
-            if entry := self._entries.get((run, question.id)):
-                unit = self._unit(run, group)
-                self._rows[unit].append(
-                    _context_row(unit, question, entry, evidence)
-                    if evidence
-                    else _answer_row(unit, question, entry)
-                )
-
-    def _require_known(self, known: Container[str], trial: Resolved) -> None:
-        unknown = [(id, entry) for (_, id), entry in self._entries.items() if id not in known]
-        if unknown:
-            id, entry = unknown[0]
-            more = f" ({len(unknown) - 1:,} more rows are like it)" if unknown[1:] else ""
-            raise InputError(
-                f"{entry.place}: {trial.metadata.dataset.name} has no question {quoted(id)}{more}. "
-                f"Its ids look like {quoted(trial.questions[0].question_id)}."
-            )
-
-    def _require_same_texts(self, known: Mapping[str, Question]) -> None:
-        """A user's own rows may hold their question inside a prompt."""
-        found = (
-            mismatch(entry, known[id])
-            for (_, id), entry in self._entries.items()
-            if self._is_known or not holds_question(entry.question, known[id].text)
-        )
-        if differences := list(filter(None, found)):
-            more = f" {len(differences) - 1:,} more rows differ." if differences[1:] else ""
-            own = "" if self._is_known else ' If it is, leave the rows\' "question" out.'
-            raise InputError(
-                f"{differences[0]}{more} Check that --dataset is the one that was answered.{own}"
-            )
 
     def _require_nothing_lost(self, folder: Folder) -> bool:
         """Importing a system again may add rows, but not change any. Returns whether it adds."""
@@ -261,30 +196,25 @@ def _content(row: AnswerRow | RetrieveRow) -> object:
     return made, row.error_type
 
 
-def _answer_row(unit: Unit, question: Question, entry: ImportedRow) -> AnswerRow:
-    return AnswerRow(
-        **unit.whose(question.id),
-        error_type=entry.error_type,
-        error_message=entry.error_message,
-        prediction=None if entry.error_type else entry.texts[0],
-        reader="imported",
-        imported_score=entry.score,
-    )
+def _stored(
+    given: ImportedRow, unit: Unit, question: Question, evidence: Evidence | None
+) -> AnswerRow | RetrieveRow:
+    """The row of an answer or, with the `evidence` to measure it against, of a context."""
+    text = "\n".join(given.texts)
+    own = unit.whose(question.id) | {"error_type": given.error_type}
+    own["error_message"] = given.error_message
+    if evidence is None:
+        answer = None if given.error_type else text
+        return AnswerRow(**own, prediction=answer, reader="imported", imported_score=given.score)
+    if given.error_type:
+        return RetrieveRow(**own)
 
-
-def _context_row(
-    unit: Unit, question: Question, entry: ImportedRow, evidence: Evidence
-) -> RetrieveRow:
     def measured(texts: Sequence[str]) -> RetrieveRow:
         memories = [Memory(text) for text in texts]
         return context_row(unit, question, memories, fit(memories, None), evidence)
 
-    if entry.error_type:
-        row = RetrieveRow(**unit.whose(question.id), error_type=entry.error_type)
-        return replace(row, error_message=entry.error_message)
-    row = measured(entry.texts)
-    if len(entry.texts) == 1 and not row.memories_quoted:
+    row = measured(given.texts)
+    if len(given.texts) == 1 and not row.memories_quoted:
         # A quoted turn may span lines, but word overlap with a whole context would find anything.
-        row = measured([line for line in entry.texts[0].splitlines() if line.strip()])
-    text = "\n".join(entry.texts)
+        row = measured([line for line in text.splitlines() if line.strip()])
     return replace(row, context=text, context_tokens=count_tokens(text))

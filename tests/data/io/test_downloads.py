@@ -11,7 +11,7 @@ import pytest
 
 from memtrial.core.errors import InputError
 from memtrial.data.datasets import open_dataset
-from memtrial.data.datasets.memora import MEMORA
+from memtrial.data.datasets.benchmark import named_datasets
 from memtrial.data.io.downloads import Pin, fetch
 from tests.data.samples import memora_folder, save
 
@@ -76,12 +76,13 @@ def test_a_local_file_is_checked_instead(mirror):
 @pytest.fixture
 def memora_archive(mirror, monkeypatch):
     """Pins memora-weekly to a small folder, and gives a function that puts that on the mirror."""
-    source = MEMORA.datasets["memora-weekly"]
-    pinned = replace(source, sha256=open_dataset(memora_folder()).sha256)
-    monkeypatch.setitem(MEMORA.datasets, "memora-weekly", pinned)
+    source = named_datasets()["memora-weekly"]
+    [url] = source.files
+    pinned = replace(source, files={url: open_dataset(memora_folder()).sha256})
+    monkeypatch.setitem(named_datasets(), "memora-weekly", pinned)
 
     def publish(level=9, extra="Memora/README.md"):
-        path = Path(save(f"mirror/{source.place.rpartition('/')[2]}", b""))
+        path = Path(save(f"mirror/{url.rpartition('/')[2]}", b""))
         with tarfile.open(path, "w:gz", compresslevel=level) as tar:
             tar.addfile(tarfile.TarInfo(extra), io.BytesIO())
             tar.add("weekly", "Memora/data/weekly")

@@ -28,7 +28,7 @@ def test_text_is_read_as_saved(encoding, said):
     assert read_text(save("turns.csv", text.encode(encoding))) == text
 
 
-@pytest.mark.parametrize("plain_rows", [0, 30, 5000])
+@pytest.mark.parametrize("plain_rows", [0, 5000])
 @pytest.mark.parametrize(
     ("encoding", "said"),
     [

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memtrial.core.errors import InputError
-from memtrial.data.imported import read_imported
+from memtrial.data.harness_results import FileToImport, read_results
 from memtrial.data.io.dates import Dates
 from memtrial.data.io.fields import InputRow
 from tests.data.datasets.test_locomo import sample
@@ -40,12 +40,12 @@ def read_dataset(path):
 
 
 def read_answers(path):
-    for entry in read_imported(path, keep_scores=True).entries.values():
+    for entry in read_results(FileToImport(path, ""), keep_scores=True)[1]:
         assert entry.error_type or 0 <= entry.score <= 1
 
 
 def read_contexts(path):
-    assert read_imported(path, keep_scores=False).runs >= 1
+    assert all(row.run >= 1 for row in read_results(FileToImport(path, ""), keep_scores=False)[1])
 
 
 READERS = {

@@ -2,8 +2,8 @@ import csv
 import json
 from pathlib import Path
 
-from memtrial.data.logs.messages import LogFields
-from memtrial.data.logs.user_sample import UserSample, open_logs
+from memtrial.data.logs.messages import LogOptions
+from memtrial.data.logs.user_sample import open_logs
 
 
 def save(records, name="log.jsonl"):
@@ -20,9 +20,9 @@ def save(records, name="log.jsonl"):
     return name
 
 
-def read(*sources, fields=None, **sample):
+def read(*sources, **options):
     """Each user's conversation, and what was found."""
-    with open_logs(sources, LogFields(**fields or {}), UserSample(**sample)) as logs:
+    with open_logs(sources, LogOptions(**options)) as logs:
         return {user: logs.conversation(user) for user in logs.users}, logs.found
 
 

@@ -3,7 +3,6 @@
 import json
 from datetime import datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import openpyxl
 import pytest
@@ -212,7 +211,8 @@ def test_options_name_the_fields():
         for at, text in (("13/03/2025", "Later"), ("04/03/2025", "Earlier"))
     ]
     fields = {"user": "meta.org", "session": "case", "date": "at", "speaker": "who"}
-    (conversation,) = read(save(rows), fields=fields | {"text": "data.words"})[0].values()
+    named = {f"{name}_field": path for name, path in fields.items()}
+    (conversation,) = read(save(rows), **named, text_field="data.words")[0].values()
     assert conversation.id == "acme"
     assert [(s.date.day, s.turns[0].text) for s in conversation.sessions] == [
         (4, "Earlier"),
@@ -311,7 +311,7 @@ ZONE = "America/Los_Angeles"
     ],
 )
 def test_a_chat_is_ordered_by_instant_and_dated_as_its_user_saw_it(records, zone):
-    [session] = read(save(records), fields={"zone": zone and ZoneInfo(zone)})[0]["ann"].sessions
+    [session] = read(save(records), timezone=zone)[0]["ann"].sessions
     assert session.date == datetime(2024, 3, 2, 15, 58)
     assert [turn.text for turn in session.turns] == ["0", "1", "2"]
 
@@ -340,7 +340,7 @@ GOOD = {"user": "ann", "messages": messages("Hello")}
     [
         ({"messages": "Hello"}, 'line 2: "messages" must be a list of objects'),
         ({"messages": [{"content": "Hi"}]}, 'line 2, messages #1: "role" is missing'),
-        ({"messages": [{"role": "user", "content": {"a": 1}}]}, '"content" is an object without'),
+        ({"messages": [{"role": "user", "content": {"a": 1}}]}, '"content.text" is missing'),
         (GOOD | {"date": "soon"}, 'line 2, date: "soon" is not a date'),
         (GOOD | {"ts": "01/02/2025"}, 'line 2, ts: the date "01/02/2025" is ambiguous'),
         (GOOD | {"timezone": "Mars"}, 'line 2: "Mars" is not a time zone'),
@@ -402,7 +402,7 @@ def test_a_trace_whose_text_has_another_name_is_never_half_read():
     assert texts("log.jsonl") == {"ann": [["Hi", "Hello"]]}
     with pytest.raises(InputError, match=f"{shape}.*--text-field"):
         read(log := save([odd]))
-    assert texts(log, fields={"text": "typed"}) == {"ann": [[ASKED, REPLIED]]}
+    assert texts(log, text_field="typed") == {"ann": [[ASKED, REPLIED]]}
 
 
 def test_a_table_that_is_streamed_has_no_limit_of_rows(monkeypatch):
