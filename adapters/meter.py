@@ -5,7 +5,6 @@ sends it on, and reads the reply whole, so that it is recorded before the system
 """
 
 import asyncio
-import logging
 import secrets
 import threading
 import time
@@ -14,17 +13,16 @@ from contextlib import AsyncExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.request import getproxies
 
-from tenacity import AsyncRetrying, RetryCallState
+from tenacity import RetryCallState
 
 from ..core.context import count_tokens
 from ..core.errors import CallFailed, OperatorError, Rejected, Stopped, Throttled
 from ..core.host import HostChanges
 from ..core.records import Usage
-from ..core.remedy import Resume, ResumeWithLower
-from ..core.retry import last_failure, outage_policy
+from ..core.remedy import Resume
+from ..core.retry import last_failure, outage_policy, retried
 from ..core.settings import redact
 from ..core.spec import ModelSpec, Spec
-from ..core.text import for_terminal
 from .meter_routes import MeteredRequest, Route, ToAddress, ToModel
 from .models.client import REASONING_TOKEN_CAP
 from .models.pacing import Ticket
@@ -42,7 +40,6 @@ NOT_PASSED_ON = {
     *("host", "connection", "keep-alive", "transfer-encoding", "content-length", "expect"),
     *("accept-encoding", "content-encoding", "proxy-authorization", "location"),
 }
-log = logging.getLogger("memtrial")
 
 
 class StoreMeter:
@@ -113,9 +110,7 @@ class StoreMeter:
             "A system gave up waiting for its model provider, which is not the system's fault. "
             "Nothing was scored for it. ",
             Resume(),
-            " once the provider is faster, or ",
-            ResumeWithLower("ingest_concurrency"),
-            ".",
+            " once the provider is faster, or lower ingest_concurrency in a spec file.",
         )
 
     @property
@@ -144,9 +139,8 @@ class MeterServer:
         self.pool, self.url = pool, ""
         # By the token with which their addresses begin.
         self.open_routes: dict[str, tuple[StoreMeter, Route]] = {}
-        # By base URL: those that have ever replied, and when an outage was last logged.
+        # The base URLs that have ever replied.
         self.reached: set[str] = set()
-        self.outage_logged_at: dict[str, float] = {}
         # By model, once it has answered: the hashes of the requests that it has rejected since.
         self.rejected: dict[str, set[int]] = {}
         self._routes: dict[str, Route] = {}
@@ -245,14 +239,18 @@ class _MeteredCall:
                 await stack.enter_async_context(self._limiter.slots.slot(urgent=True))
             if not self._meter.is_in_trial:
                 return await self._try()
-            retrying = AsyncRetrying(
-                **outage_policy(self._patience),
-                sleep=self._pause,
-                after=self._require_an_answer,
-                before_sleep=self._log_outage,
-                retry_error_callback=self._give_up,
-            )
-            return await retrying(self._try)
+            policy = outage_policy(self._patience) | {"after": self._note_outage}
+            try:
+                return await retried(policy, self._try, self._pause)
+            except CallFailed as failure:
+                if not failure.retry:
+                    raise
+                raise Stopped(
+                    "A system's model provider keeps failing, which is not the system's fault: "
+                    f"{failure} Nothing was scored for it. ",
+                    Resume(),
+                    " once the provider is back.",
+                ) from None
 
     async def _try(self) -> "httpx2.Response":
         meter, tokens = self._meter, count_tokens(self._request.body.decode(errors="replace"))
@@ -310,8 +308,8 @@ class _MeteredCall:
             meter.refusals.pop(model, None)
             self._limiter.used(ticket, used)
             return None
-        refusal = Refusal.read(response.status_code, response.content)
-        failure = refusal.failure(model, response.headers)
+        refusal = Refusal.of(response)
+        failure = refusal.failure(model)
         if isinstance(failure, Rejected) and self._rejects_every_call(model):
             failure = refusal.blame(model, "every call is refused", "Check the account and model")
         if isinstance(failure, CallFailed):
@@ -334,28 +332,14 @@ class _MeteredCall:
         with self._meter.waiting():
             await asyncio.sleep(seconds)
 
-    def _require_an_answer(self, state: RetryCallState) -> None:
+    def _note_outage(self, state: RetryCallState) -> None:
         """An address that has never replied is more likely wrong than down."""
-        has_replied = self._route.base_url in self._server.reached
-        if state.attempt_number >= self._patience.attempts and not has_replied:
-            failure = last_failure(state)
+        failure, tries = last_failure(state), state.attempt_number
+        if tries >= self._patience.attempts and self._route.base_url not in self._server.reached:
             raise OperatorError(f"A system's model provider has never answered: {failure}")
-
-    def _log_outage(self, state: RetryCallState) -> None:
-        now, limit = time.monotonic(), self._patience.outage_seconds
-        logged_at, address = self._server.outage_logged_at, self._route.base_url
-        if state.attempt_number > 1 and now - logged_at.get(address, -limit) >= limit:
-            logged_at[address] = now
-            message = "A system's model provider is unavailable (%s). Waiting for it, up to %.0f s."
-            log.warning(message, for_terminal(str(last_failure(state))[:200]), limit)
-
-    def _give_up(self, state: RetryCallState) -> None:
-        raise Stopped(
-            "A system's model provider keeps failing, which is not the system's fault: "
-            f"{last_failure(state)} Nothing was scored for it. ",
-            Resume(),
-            " once the provider is back.",
-        )
+        if tries > 1:
+            wait = f"Waiting for it, up to {self._patience.outage_seconds:.0f} s"
+            self._limiter.notice(f"A system's model provider is unavailable. {wait}", failure)
 
 
 def _streamed_usage(events: bytes) -> dict[str, Any]:

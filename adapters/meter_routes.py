@@ -98,7 +98,21 @@ class ToModel:
 
         if request.method != "POST" or not isinstance(body := parse_json(request.body), dict):
             return httpx2.Response(405, json={"error": {"message": "only JSON can be posted here"}})
-        return await _post_as_openai(self._connection, request.path.removeprefix(self.path), body)
+        connection, model = self._connection, self._connection.model
+        route, body = request.path.removeprefix(self.path), body | {"model": model.name}
+        if connection.at.speaks == "openai":
+            return await connection.post(route, body)
+        if route == "/embeddings" and model.provider == "bedrock":
+            return await _embed_on_bedrock(connection, body)
+        if route != "/chat/completions" or body.get("tools") or body.get("stream"):
+            raise OperatorError(
+                f"{model.model} can serve a system only plain chat, without tools, streams or "
+                "embeddings. Give the system a model of another provider."
+            )
+        response = await connection.post(connection.chat_route, _as_message_request(body))
+        reply = parse_json(response.content)
+        is_message = response.is_success and isinstance(dig(reply, "content"), list)
+        return _with_body(response, _as_completion(reply)) if is_message else response
 
     async def close(self) -> None:
         await self._connection.close()
@@ -106,25 +120,6 @@ class ToModel:
 
 # The `send` of either raises `CallFailed` if there is no response.
 Route = ToAddress | ToModel
-
-
-async def _post_as_openai(connection: Connection, route: str, body: Body) -> "httpx2.Response":
-    model = connection.model
-    body |= {"model": model.name}
-    if connection.at.speaks == "openai":
-        return await connection.post(route, body)
-    if route == "/embeddings" and model.provider == "bedrock":
-        return await _embed_on_bedrock(connection, body)
-    if route != "/chat/completions" or body.get("tools") or body.get("stream"):
-        raise OperatorError(
-            f"{model.model} can serve a system only plain chat, without tools, streams or "
-            "embeddings. Give the system a model of another provider."
-        )
-    response = await connection.post(connection.chat_route, _as_message_request(body))
-    reply = parse_json(response.content)
-    if not (response.is_success and isinstance(dig(reply, "content"), list)):
-        return response
-    return _with_body(response, _as_completion(reply))
 
 
 def _as_message_request(body: Body) -> Body:

@@ -1,28 +1,13 @@
 """Telling a model's answer from the reasoning that some servers leave in its reply."""
 
 import re
+from pathlib import Path
 
-_NAME = r"(?:\w+:|longcat_|judge_)?(?:think(?:ing)?|thoughts?|reasoning|analysis|scratchpad)"
-# Where reasoning opens and closes. A server that skips special tokens leaves only their words.
-_FORMS = (
-    (rf"<\|?{_NAME}\|?>", rf"<\|?/{_NAME}\|?>"),
-    (rf"\[{_NAME}\](?-i:(?<=[A-Z]\]))", rf"\[/{_NAME}\]"),
-    (rf"◁{_NAME}▷", rf"◁/{_NAME}▷"),
-    (rf"<\|(?:begin_of|start)_{_NAME}\|>", rf"<\|end_(?:of_)?{_NAME}\|>"),
-    # Harmony
-    (
-        r"(?:<\|start\|>assistant)?<\|channel\|>(?:analysis|commentary)",
-        r"(?:<\|start\|>assistant)?<\|channel\|>final(?:\s*<\|constrain\|>\w+)?<\|message\|>",
-    ),
-    (r"(?-i:\Aanalysis(?=[A-Z]))", r"(?-i:assistant\n?final)"),
-    # Gemma, Granite, Apertus and Apriel
-    (r"<\|channel>thought|<unused94>", r"<channel\|>|<unused95>"),
-    (r"\AHere is my thought process:", r"(?-i:Here is my response:)"),
-    (r"<\|inner_prefix\|>", r"<\|inner_suffix\|>"),
-    (r"\AHere are my reasoning steps:", r"\[BEGIN FINAL RESPONSE\]"),
-)
-_OPENS, _CLOSES = ("|".join(patterns) for patterns in zip(*_FORMS, strict=True))
-_MARKER = re.compile(rf"(?P<opens>{_OPENS})|{_CLOSES}", re.IGNORECASE)
+import yaml
+
+_TABLE = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+_OPENS, _CLOSES = ("|".join(patterns) for patterns in zip(*_TABLE["forms"], strict=True))
+_MARKER = re.compile(f"(?i)(?P<opens>{_OPENS})|{_CLOSES}".replace("NAME", _TABLE["name"]))
 # What the same models put around the answer.
 _WRAPPING = re.compile(
     r"\A\s*<(?:answer|response)>|</(?:answer|response)>\s*\Z|\[END FINAL RESPONSE\]"

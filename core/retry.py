@@ -2,19 +2,19 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from math import inf
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from tenacity import RetryCallState
+from tenacity import RetryCallState, Retrying, retry_if_exception
 
 from .errors import CallFailed
 from .spec import Patience
 
-LONGEST_WAIT = 120.0
-LONGEST_PAUSE_IN_AN_OUTAGE = 15
+T = TypeVar("T")
+# Between two tries: where the service says how long, and where it does not.
+LONGEST_WAIT, LONGEST_PAUSE = 120.0, 15
 # The seconds between two checks of whether a wait should end early.
 POLL = 0.2
 
@@ -30,11 +30,9 @@ class Breaker:
     PAUSE = 30
 
     def __init__(self, name: str, limit: int = 40) -> None:
-        self.name = name
-        self.limit = limit
-        self.failures = 0
+        self.name, self.limit = name, limit
+        self.failures, self.reason = 0, ""
         self.first = self.last = 0.0
-        self.reason = ""
         self._blamed: set[str] = set()
 
     @property
@@ -76,60 +74,69 @@ class GivenUp(CallFailed):
 
 
 def policy(patience: Patience, breaker: Breaker, fewest_tries: int = 1) -> dict[str, Any]:
-    """Arguments for tenacity's `Retrying` and `AsyncRetrying`.
+    """Arguments for tenacity's `Retrying`.
 
     Time alone does not end the tries before `fewest_tries`, however long each took.
     """
 
-    def wait(state: RetryCallState) -> float:
-        asked = _asked_wait(state)
-        return asked * random.uniform(1, 1.1) if asked else _backoff(patience, state)
-
-    def stop(state: RetryCallState) -> bool:
-        waited = state.seconds_since_start or 0
-        if asked := _asked_wait(state):
+    def stop(tries: int, waited: float, asked: float | None) -> bool:
+        if asked:
             # A service that says when to come back is alive, so it gets more tries.
-            spent = state.attempt_number >= 2 * patience.attempts
-            return spent or waited + asked > LONGEST_WAIT or not breaker.patient
-        spent = state.attempt_number >= patience.attempts
-        late = waited > Breaker.SECONDS_OF_FAILURE and state.attempt_number >= fewest_tries
-        return spent or late or not breaker.patient
+            is_spent = tries >= 2 * patience.attempts or waited + asked > LONGEST_WAIT
+        else:
+            is_late = waited > Breaker.SECONDS_OF_FAILURE and tries >= fewest_tries
+            is_spent = tries >= patience.attempts or is_late
+        return is_spent or not breaker.patient
 
-    return {"retry": _may_pass, "wait": wait, "stop": stop, "reraise": True}
+    return _policy(patience, stop, LONGEST_WAIT)
 
 
 def outage_policy(patience: Patience) -> dict[str, Any]:
     """Like `policy`, for a call that must not fail: it is repeated until the outage times out."""
 
+    def stop(tries: int, waited: float, asked: float | None) -> bool:
+        return tries >= patience.attempts and waited >= patience.outage_seconds
+
+    return _policy(patience, stop, patience.outage_seconds)
+
+
+def _policy(
+    patience: Patience, stop: Callable[[int, float, float | None], bool], longest_wait: float
+) -> dict[str, Any]:
     def wait(state: RetryCallState) -> float:
-        if asked := _asked_wait(state):
-            return min(asked, patience.outage_seconds)
-        return _backoff(patience, state, LONGEST_PAUSE_IN_AN_OUTAGE)
+        if asked := last_failure(state).wait:
+            return min(asked * random.uniform(1, 1.1), longest_wait)
+        doubled = patience.first_wait * 2.0 ** min(state.attempt_number - 1, 6)
+        return min(doubled, LONGEST_PAUSE) * random.uniform(0.75, 1.25)
 
-    def stop(state: RetryCallState) -> bool:
-        waited = state.seconds_since_start or 0
-        return state.attempt_number >= patience.attempts and waited >= patience.outage_seconds
-
-    return {"retry": _may_pass, "wait": wait, "stop": stop, "reraise": True}
-
-
-def last_failure(state: RetryCallState) -> CallFailed | None:
-    """The failure of the latest try, if another try may succeed."""
-    error = state.outcome.exception() if state.outcome else None
-    return error if isinstance(error, CallFailed) and error.retry and not error.final else None
+    return {
+        "retry": retry_if_exception(
+            lambda e: isinstance(e, CallFailed) and e.retry and not e.final
+        ),
+        "stop": lambda s: stop(s.attempt_number, s.seconds_since_start, last_failure(s).wait),
+        "wait": wait,
+        "reraise": True,
+    }
 
 
-def _may_pass(state: RetryCallState) -> bool:
-    return last_failure(state) is not None
+def last_failure(state: RetryCallState) -> CallFailed:
+    """That of a try which may be repeated."""
+    return cast(CallFailed, state.outcome and state.outcome.exception())
 
 
-def _asked_wait(state: RetryCallState) -> float | None:
-    return failure.wait if (failure := last_failure(state)) else None
-
-
-def _backoff(patience: Patience, state: RetryCallState, longest: float = inf) -> float:
-    doubled = patience.first_wait * 2.0 ** min(state.attempt_number - 1, 6)
-    return min(doubled, longest) * random.uniform(0.75, 1.25)
+async def retried(
+    policy: dict[str, Any],
+    send: Callable[[], Awaitable[T]],
+    pause: Callable[[float], Awaitable[None]],
+) -> T:
+    """What `AsyncRetrying` does, without the tenth of a model call's CPU that it takes."""
+    waits: list[float] = []
+    for this_try in Retrying(**policy, sleep=waits.append):
+        if waits:
+            await pause(waits.pop())
+        with this_try:
+            return await send()
+    raise AssertionError("the policy raises the last failure")
 
 
 def sleep_checking(seconds: float, check: Callable[[], None]) -> None:

@@ -1,59 +1,54 @@
 """The judge stage: every answer gets its score, or a null if the judge gave no verdict."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import cast
 
 from ..core.digest import digest
-from ..core.errors import CallFailed
-from ..core.records import Question
+from ..core.records import Prompt, Question
 from ..core.rows import AnswerRow, CallRow, JudgeRow
 from ..core.spec import OWN_VERDICT, ModelSpec
 from ..scoring.graders import UNREADABLE, Answer, Grader, Vote, decide, total
 from ..scoring.metrics import METRICS
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.batches import WaitsForBatch
-from ..trial.attempt.models import Caller, ModelRequest, Replies
+from ..trial.attempt.models import Caller, ModelRequest, Replies, failure_of
 from ..trial.folder.folder import Unit
 from ..trial.stage import Outcome
 
 
+@dataclass(frozen=True)
 class _Grading:
     """An answer on its way to a score. `requests` are the judge's calls, by part."""
 
-    def __init__(self, row: JudgeRow, question: Question, answer: Answer, grader: Grader) -> None:
-        self._row, self._question, self._answer, self._grader = row, question, answer, grader
-        self.requests = grader.requests(question, answer)
+    row: JudgeRow
+    question: Question
+    answer: Answer
+    grader: Grader
+    requests: Mapping[str, Prompt]
 
     def reject_reason(self, part: str, reply: str) -> str | None:
-        return UNREADABLE if self._grader.read(self._question, part, reply) is None else None
+        return UNREADABLE if self.grader.read(self.question, part, reply) is None else None
 
     def vote(self, model: ModelSpec | None, all_replies: Replies) -> Vote:
         """The row with this judge's score, or else with the reason why a part has no value."""
-        replies = {part: all_replies[self._row.question_id, part] for part in self.requests}
-        row = replace(self._row, judge=model.model if replies and model else None)
+        replies = {part: all_replies[self.row.question_id, part] for part in self.requests}
+        row = replace(self.row, judge=model.model if replies and model else None)
         if calls := {part: each for part, each in replies.items() if isinstance(each, CallRow)}:
             texts = (f"{part}: {c.reply}" if part else c.reply or "" for part, c in calls.items())
             row.judge_reply = "\n".join(texts)
             row.judge_seconds = sum(call.seconds for call in calls.values())
             row.judge_input_tokens = total([call.input_tokens for call in calls.values()])
             row.judge_output_tokens = total([call.output_tokens for call in calls.values()])
-        values = {}
-        for part, reply in replies.items():
-            if isinstance(reply, CallRow):
-                value = self._grader.read(self._question, part, reply.reply or "")
-                if value is not None and not reply.error:
-                    values[part] = value
-                    continue
-                reply = CallFailed(reply.error or UNREADABLE)
-            row.score, row.metric, row.error_message = None, "judge_failed", str(reply)
-            return Vote(row, reply)
-        score = self._grader.score(self._question, self._answer, values)
-        row.score, row.metric = score.value, self._grader.name
+        for failure in filter(None, map(failure_of, replies.values())):
+            row.score, row.metric, row.error_message = None, "judge_failed", str(failure)
+            return Vote(row, failure)
+        # A reply without a value has been rejected.
+        values = {p: self.grader.read(self.question, p, c.reply or "") for p, c in calls.items()}
+        score = self.grader.score(self.question, self.answer, cast(dict[str, float], values))
+        row.score, row.metric = score.value, self.grader.name
         row.parts = {**score.parts, **score.figures}
         return Vote(row, None)
-
-    def decide(self, votes: list[Vote]) -> Vote:
-        return decide(votes, self._grader, self._question, self._answer)
 
 
 def judge(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
@@ -85,8 +80,9 @@ def judge(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
         if keeps_scores:
             row.metric, row.score = "imported", answer.imported_score
         else:
-            grader = protocol.grader(questions[id])
-            gradings[id] = _Grading(row, questions[id], Answer(text, row.metrics), grader)
+            grader, graded = protocol.grader(questions[id]), Answer(text, row.metrics)
+            requests = grader.requests(questions[id], graded)
+            gradings[id] = _Grading(row, questions[id], graded, grader, requests)
 
     decided = _grade(attempt, unit, gradings, unjudged, is_second_try)
     rows |= {id: vote.row for id, vote in decided.items()}
@@ -136,4 +132,7 @@ def _grade(
             waits = True
     if waits:
         raise WaitsForBatch
-    return {id: each.decide([votes[id] for votes in seats]) for id, each in gradings.items()}
+    return {
+        id: decide([votes[id] for votes in seats], each.grader, each.question, each.answer)
+        for id, each in gradings.items()
+    }

@@ -12,6 +12,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
+from ..adapters.memory.registry import BUILT_IN
+from ..core.spec import SystemSpec
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.batches import WaitsForBatch
 from ..trial.attempt.store_records import Stores
@@ -66,10 +68,10 @@ def run_stages(
         with follow([step for node in nodes for step in node.steps()]) as on_end:
             scheduler = Scheduler(executor, attempt.guard, on_end, check, holds_back)
             try:
-                attempt.models.collect_batches(check)
+                attempt.models.batches.collect(check)
                 # Waiting until nothing else can run makes the batches few and large.
                 while nodes := scheduler.run(nodes):
-                    attempt.models.send_batches(check)
+                    attempt.models.batches.send_posted(check)
             except BaseException:
                 # This ends the tasks that still wait for a reply, and so the executor's wait.
                 attempt.close()
@@ -96,8 +98,17 @@ def run_inline(attempt: Attempt) -> None:
 def lay_out(attempt: Attempt) -> list[Node[Step]]:
     """The first steps, each with those that follow. One that is not included is passed over."""
     checklist, stages = attempt.checklist, STAGES[attempt.metadata.kind]
-    store_width = 1 if stages[0].one_store_at_a_time else attempt.spec.ingest_concurrency
-    model_width = _model_lane_width(attempt)
+    questions = [question for group in attempt.groups.values() for question in group]
+    model_width = _model_lane_width(attempt, len(questions) / len(attempt.groups))
+    each_store = len(questions) / len({question.conversation_id for question in questions})
+
+    def store_width(entry: SystemSpec) -> int:
+        """A baseline that waits for the reader's model has as many stores as keep that busy."""
+        width = 1 if stages[0].one_store_at_a_time else attempt.spec.ingest_concurrency
+        is_baseline = entry.name in BUILT_IN and "baselines:" in BUILT_IN[entry.name].target
+        if is_baseline and attempt.spec.tool_calls_of(entry):
+            return max(width, _model_lane_width(attempt, each_store))
+        return max(width, _model_lane_width(attempt, 1)) if entry.traits.is_summary else width
 
     def add(siblings: list[Node[Step]], step: Step, lane: Lane) -> list[Node[Step]]:
         """Returns the place of the steps that follow."""
@@ -109,7 +120,8 @@ def lay_out(attempt: Attempt) -> list[Node[Step]]:
     first: list[Node[Step]] = []
     for unit in checklist.units():
         # Each system has its own lane, so that a slow one holds up no other.
-        after_stores, lane = first, Lane(f"stores of {unit.system}", store_width)
+        width = max(store_width(attempt.spec.system(tier.system)) for tier in checklist.tiers(unit))
+        after_stores, lane = first, Lane(f"stores of {unit.system}", width)
         for stage in (stage for stage in stages if not stage.role):
             after_stores = add(after_stores, Step(stage, unit), lane)
         for tier in checklist.tiers(unit):
@@ -119,12 +131,11 @@ def lay_out(attempt: Attempt) -> list[Node[Step]]:
     return first
 
 
-def _model_lane_width(attempt: Attempt) -> int:
+def _model_lane_width(attempt: Attempt, calls_at_once: float) -> int:
     """Enough tasks to keep every slot for calls busy while one ends and the next begins."""
     spec = attempt.spec
-    questions = sum(map(len, attempt.groups.values())) / len(attempt.groups)
     slots = max([spec.concurrency, *(each.concurrency or 0 for each in spec.limits.values())])
-    return min(int(slots / questions) + 3 * attempt.terms.processes, WIDEST_MODEL_LANE)
+    return min(int(slots / calls_at_once) + 3 * attempt.terms.processes, WIDEST_MODEL_LANE)
 
 
 def worth_running(attempt: Attempt, nodes: list[Node[Step]]) -> list[Node[Step]]:

@@ -3,27 +3,26 @@
 Where a server refuses a setting that memtrial chose, and the user did not, later requests give way.
 """
 
+import json
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...core.errors import CallFailed, OperatorError
+from ...core.errors import CallFailed
 from ...core.records import Prompt, Reply, Usage
 from ...core.spec import ModelSpec
 from .connection import Connection
 from .pacing import COUNTS_THE_CAP
-from .providers import Speaks
-from .replies import SCHEMA, Refusal, Refused, dig, parse_json, read_reply, shows_reasoning
-from .tool_messages import add_for_anthropic, add_for_openai
+from .replies import Refusal, calls_in, dig, parse_json, read_reply, shows_reasoning
 
 Settings = dict[str, str | float | int]
 Body = dict[str, Any]
-Headers = Mapping[str, str]
+Billed = Callable[[Reply], None]
+OnHeaders = Callable[[Mapping[str, str]], None]
 
-# The last version of Anthropic's API that takes a temperature.
-ANTHROPIC_SAMPLING_VERSION = "2023-06-01"
+# The last version of Bedrock's API for Claude that takes a temperature.
 BEDROCK_SAMPLING_VERSION = "bedrock-2023-05-31"
 TOKEN_CAP = 2048
 # Hidden reasoning counts against the cap, and has been seen to use up 4,000 tokens.
@@ -43,8 +42,7 @@ _OTHER_REASONING = re.compile(
     r"claude-[a-z]+-[5-9]|gemini-(2\.5|[3-9])|grok-[3-9]|deepseek-r|qwen[3-9]|qwq|gpt-oss"
     r"|magistral|think|reason"
 )
-_CHARGES_FOR_CACHE_WRITES = re.compile(r"gpt-(5\.[6-9]|[6-9])")
-_CAP_NAMES = ("max_tokens", "max_completion_tokens")
+_CHARGES_FOR_WRITES = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 
 
 def reasons_like_openai(model: ModelSpec) -> bool:
@@ -67,190 +65,129 @@ def settings_sent(model: ModelSpec) -> Settings:
     return {setting: value for setting, value in settings.items() if value is not None}
 
 
-class RequestBodies:
-    """Builds one model's requests in its protocol."""
+class ModelClient:
+    """Sends one model its prompts. `cap` is the token cap that a call is now first sent with."""
 
-    def __init__(self, model: ModelSpec, speaks: Speaks, settings: Settings) -> None:
-        self._model, self._anthropic, self._settings = model, speaks == "anthropic", settings
-        self.takes_schema = self._takes_temperature = self._takes_caching = True
-        at_openai = model.provider in ("openai", "azure")
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self.model = connection, connection.model
+        model, self._settings = self.model, settings_sent(self.model) | {"model": self.model.name}
+        self.cap = self._recorded_cap = int(self._settings.pop("max_tokens"))
+        self._is_claude = connection.at.speaks == "anthropic"
+        self._is_openais = model.provider in ("openai", "azure")
         # Ollama and other compatible servers ignore the newer name.
-        self._cap_name = _CAP_NAMES[at_openai and bool(OPENAI_REASONING.search(model.name.lower()))]
-        self._first_cap_name = self._cap_name
-        self._caches_by_itself = at_openai and bool(_CHARGES_FOR_CACHE_WRITES.match(model.name))
+        self._cap_names = ["max_tokens", "max_completion_tokens"]
+        if self._is_openais and OPENAI_REASONING.search(model.name.lower()):
+            self._cap_names.reverse()
+        self._caches_by_itself = self._is_openais and bool(_CHARGES_FOR_WRITES.match(model.name))
+        # Which of our choices the server has refused: temperature, cap name, schema or caching.
+        self._refused: set[str] = set()
+        # By cap: the length of the shortest prompt with which it was refused.
+        self._refused_from: dict[int, int] = {}
+        is_ours = model.max_tokens is None and self.cap == REASONING_TOKEN_CAP
+        self._fits_cap = is_ours and model.provider in COUNTS_THE_CAP
+        self._replies = self._longest_reply = 0
 
-    @property
-    def headers(self) -> dict[str, str]:
-        samples = self._model.provider == "anthropic" and "temperature" in self._settings
-        return {"anthropic-version": ANTHROPIC_SAMPLING_VERSION} if samples else {}
+    async def send(self, prompt: Prompt, on_headers: OnHeaders, billed: Billed) -> Reply:
+        """A refusal is not billed, so a lower token cap is tried in the same attempt.
 
-    @property
-    def marks_cache(self) -> bool:
-        claude = self._anthropic or self._model.model.startswith("openrouter:anthropic/")
-        return self._takes_caching and (claude or self._caches_by_itself)
+        `billed` is given a reply that only shows that the cap which the user set does not fit.
+        """
+        name, cap_is_set, first = self.model.model, self.model.max_tokens is not None, self.cap
+        refusal, cause = None, f"the setting max_tokens {first} was refused"
+        length = len(prompt.user) + len(prompt.system or "") + len(prompt.tool_results)
+        for cap in self._caps_to_try(length):
+            try:
+                reply = await self._send_with_cap(prompt, cap, on_headers)
+            except Refusal as error:
+                refusal = error
+                if refusal.operator_error(name) or not refusal.may_be_about_cap(cap):
+                    break
+                if cap_is_set and (refusal.names_cap or refusal.exceeds_rate_limit):
+                    raise refusal.blame(name, cause, "Lower it in the spec") from None
+                continue
+            if refusal and cap_is_set:
+                billed(replace(_lowered(reply, cap), error=cause))
+                raise refusal.blame(name, cause, "Lower it in the spec")
+            self._fit_cap(reply.usage)
+            return reply if cap == first else _lowered(reply, cap)
+        assert refusal
+        raise refusal.failure(name)
 
-    def build(self, prompt: Prompt, cap: int, with_schema: bool = True) -> Body:
-        body: Body = self._settings | {"model": self._model.name}
-        del body["max_tokens"]
-        body[self._cap_name] = cap
-        if not self._takes_temperature:
+    def body(self, prompt: Prompt, cap: int, with_schema: bool = True) -> Body:
+        """A request in the model's protocol, without the choices that its server has refused."""
+        body: Body = self._settings | {self._cap_names["cap name" in self._refused]: cap}
+        if "temperature" in self._refused:
             del body["temperature"]
-        if self._anthropic and self._model.provider == "bedrock" and "temperature" in body:
+        if self._is_claude and self.model.provider == "bedrock" and "temperature" in body:
             body["anthropic_version"] = BEDROCK_SAMPLING_VERSION
-        if self._caches_by_itself and self._takes_caching:
-            # Otherwise every prompt is written to the cache, at a surcharge.
-            body["prompt_cache_options"] = {"mode": "explicit"}
-        body["messages"] = [{"role": "user", "content": self._content(prompt)}]
-        schema = _schema(prompt) if prompt.verdicts and with_schema and self.takes_schema else None
-        (_as_anthropic if self._anthropic else _as_openai)(body, prompt, schema)
-        if prompt.tools:
-            (add_for_anthropic if self._anthropic else add_for_openai)(body, prompt)
-        if prompt.must_answer and self._model.provider == "ollama":
+        body["messages"] = [{"role": "user", "content": prompt.user}]
+        if "caching" not in self._refused:
+            self._mark_cache(body, prompt)
+        with_schema = with_schema and bool(prompt.verdicts) and "schema" not in self._refused
+        schema = _schema(prompt) if with_schema else None
+        (_as_anthropic if self._is_claude else _as_openai)(body, prompt, schema)
+        if prompt.must_answer and self.model.provider == "ollama":
             # It ignores `tool_choice`.
             del body["tools"], body["tool_choice"]
         return body
-
-    def changes(self, body: Body, prompt: Prompt) -> Iterator[str]:
-        """How a body differs from the recorded settings, apart from its cap."""
-        if "temperature" in self._settings and "temperature" not in body:
-            yield "no temperature"
-        if prompt.verdicts and not has_schema(body):
-            yield "no schema"
 
     def give_way(self, refusal: Refusal, body: Body, to_named_schema: bool = False) -> bool:
         """Whether the refusal is of a choice of ours, which later bodies then do without.
 
         `to_named_schema` is for a batch, where no call can try at once whether that is the cause.
         """
-        labels = refusal.labels
+        labels, speaks_of = refusal.labels, refusal.speaks_of
         if refusal.status not in (400, 422):
             return False
-        if "temperature" in labels and "temperature" in body and self._model.temperature is None:
-            self._takes_temperature = False
-        elif self._first_cap_name in body and refusal.wants_other_cap_name:
-            self._cap_name = _CAP_NAMES[self._first_cap_name == _CAP_NAMES[0]]
-        elif to_named_schema and has_schema(body) and SCHEMA.search(labels):
-            self.takes_schema = False
+        if "temperature" in labels and "temperature" in body and self.model.temperature is None:
+            self._refused.add("temperature")
+        elif self._cap_names[0] in body and refusal.names_cap and speaks_of("unknown field"):
+            self._refused.add("cap name")
+        elif to_named_schema and _has_schema(body) and speaks_of("schema"):
+            self._refused.add("schema")
         elif "cach" in labels and _has_cache_marks(body):
-            self._takes_caching = False
+            self._refused.add("caching")
         else:
             return False
         return True
-
-    def learn(self, usage: Usage) -> None:
-        """An Azure deployment's name does not say which model it is, but its usage does."""
-        if usage.cache_write_tokens and self._model.provider in ("openai", "azure"):
-            self._caches_by_itself = True
-
-    def _content(self, prompt: Prompt) -> str | list[Body]:
-        if not (prompt.common and self.marks_cache):
-            return prompt.user
-        mark: Body = {"cache_control": {"type": "ephemeral"}}
-        if self._caches_by_itself:
-            mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
-        common, own = prompt.user[: prompt.common], prompt.user[prompt.common :]
-        return [{"type": "text", "text": common, **mark}, {"type": "text", "text": own}]
-
-
-def has_schema(body: Body) -> bool:
-    named = "json_schema" in body.get("response_format", {})
-    return named or "format" in body.get("output_config", {})
-
-
-def _has_cache_marks(body: Body) -> bool:
-    first = next(message for message in body["messages"] if message["role"] == "user")
-    return "prompt_cache_options" in body or isinstance(first["content"], list)
-
-
-def _as_openai(body: Body, prompt: Prompt, schema: Body | None) -> None:
-    if prompt.system:
-        body["messages"].insert(0, {"role": "system", "content": prompt.system})
-    if schema:
-        named = {"name": "verdict", "strict": True, "schema": schema}
-        body["response_format"] = {"type": "json_schema", "json_schema": named}
-    # OpenAI refuses JSON mode for a prompt that does not ask for JSON.
-    elif prompt.json and "json" in f"{prompt.system} {prompt.user}".lower():
-        body["response_format"] = {"type": "json_object"}
-
-
-def _as_anthropic(body: Body, prompt: Prompt, schema: Body | None) -> None:
-    if prompt.system:
-        body["system"] = prompt.system
-    output = {"effort": body.pop("reasoning_effort")} if "reasoning_effort" in body else {}
-    if schema:
-        output["format"] = {"type": "json_schema", "schema": schema}
-    if output:
-        body["output_config"] = output
-
-
-def _schema(prompt: Prompt) -> Body:
-    return {
-        "type": "object",
-        "properties": {"verdict": {"type": "string", "enum": list(prompt.verdicts)}},
-        "required": ["verdict"],
-        "additionalProperties": False,
-    }
-
-
-class CapRefused(OperatorError):
-    """The cap that the user set does not fit. `reply` is the billed call that showed it, if any."""
-
-    reply: Reply | None = None
-
-
-class ModelClient:
-    """Sends one model its prompts. `cap` is the token cap that a call is now first sent with."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection, self.model = connection, connection.model
-        settings = settings_sent(self.model)
-        self.bodies = RequestBodies(self.model, connection.at.speaks, settings)
-        self.cap = self._recorded_cap = int(settings["max_tokens"])
-        # By cap: the length of the shortest prompt with which it was refused.
-        self._refused_from: dict[int, int] = {}
-        is_ours = self.model.max_tokens is None and self.cap == REASONING_TOKEN_CAP
-        self._fits_cap = is_ours and self.model.provider in COUNTS_THE_CAP
-        self._replies = self._longest_reply = 0
-
-    async def send(self, prompt: Prompt, on_headers: Callable[[Headers], None]) -> Reply:
-        """A refusal is not billed, so a lower token cap is tried in the same attempt."""
-        name, cap_is_set, last = self.model.model, self.model.max_tokens is not None, None
-        first = self.cap
-        length = len(prompt.user) + len(prompt.system or "") + len(prompt.tool_results)
-        for cap in self._caps_to_try(length):
-            sent = await self._send_with_cap(prompt, cap, on_headers)
-            if isinstance(sent, Reply):
-                if last and cap_is_set:
-                    raise self._cap_refused(last.refusal, _lowered(sent, cap))
-                self._fit_cap(sent.usage)
-                return sent if cap == first else _lowered(sent, cap)
-            last, refusal = sent, sent.refusal
-            if refusal.operator_error(name) or not refusal.may_be_about_cap(cap):
-                break
-            if cap_is_set and (refusal.names_cap or refusal.exceeds_rate_limit):
-                raise self._cap_refused(refusal)
-        assert last
-        raise last.refusal.failure(name, last.headers)
 
     def read(self, content: Any, prompt: Prompt, body: Body, seconds: float) -> Reply | None:
         """The reply to `body`, if it is one. One that reasons, or is cut, raises a default cap."""
         if (reply := read_reply(content, prompt, self.model.model, seconds)) is None:
             return None
-        self.bodies.learn(reply.usage)
+        # An Azure deployment's name does not say which model it is, but its usage does.
+        self._caches_by_itself |= self._is_openais and reply.usage.cache_write_tokens > 0
         cap = body.get("max_tokens") or body["max_completion_tokens"]
-        changes = list(self.bodies.changes(body, prompt))
-        if cap == REASONING_TOKEN_CAP != self._recorded_cap:
-            changes.append(f"reasoning cap {cap}")
-        is_low_default = self.model.max_tokens is None and cap == self._recorded_cap
-        needs_room = reply.reply_cut or shows_reasoning(content, reply)
-        if is_low_default and cap < REASONING_TOKEN_CAP and needs_room:
+        changes = {
+            "no temperature": "temperature" in self._settings and "temperature" not in body,
+            "no schema": prompt.verdicts and not _has_schema(body),
+            f"reasoning cap {cap}": cap == REASONING_TOKEN_CAP != self._recorded_cap,
+        }
+        if any(changes.values()):
+            reply = replace(reply, adjusted=", ".join(filter(changes.get, changes)))
+        is_low_default = self.model.max_tokens is None and cap == self._recorded_cap == TOKEN_CAP
+        if is_low_default and (reply.reply_cut or shows_reasoning(content)):
             if self.cap == cap:
                 self.cap, self._refused_from = REASONING_TOKEN_CAP, {}
-            reply = replace(reply, error=NEEDS_MORE_ROOM) if reply.reply_cut else reply
         elif self._fits_cap and reply.reply_cut and cap < REASONING_TOKEN_CAP:
             self.cap = self._longest_reply = REASONING_TOKEN_CAP
-            reply = replace(reply, error=NEEDS_MORE_ROOM)
-        return replace(reply, adjusted=", ".join(changes)) if changes else reply
+        else:
+            return reply
+        return replace(reply, error=NEEDS_MORE_ROOM) if reply.reply_cut else reply
+
+    def _mark_cache(self, body: Body, prompt: Prompt) -> None:
+        if self._caches_by_itself:
+            # Otherwise every prompt is written to the cache, at a surcharge.
+            body["prompt_cache_options"] = {"mode": "explicit"}
+            mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+        elif self._is_claude or self.model.model.startswith("openrouter:anthropic/"):
+            mark = {"cache_control": {"type": "ephemeral"}}
+        else:
+            return
+        if prompt.common:
+            common, own = prompt.user[: prompt.common], prompt.user[prompt.common :]
+            blocks = [{"type": "text", "text": common, **mark}, {"type": "text", "text": own}]
+            body["messages"][0]["content"] = blocks
 
     def _fit_cap(self, usage: Usage) -> None:
         """Where the cap counts against the rate limit, keep it to four times the longest reply."""
@@ -279,43 +216,25 @@ class ModelClient:
             cap //= 2 if shared else 4
         yield smallest
 
-    def _cap_refused(self, refusal: Refusal, reply: Reply | None = None) -> CapRefused:
-        cause = f"the setting max_tokens {self.cap} was refused"
-        error = CapRefused(refusal.blame(self.model.model, cause, "Lower it in the spec"))
-        error.reply = reply and replace(reply, error=cause)
-        return error
-
-    async def _send_with_cap(
-        self, prompt: Prompt, cap: int, on_headers: Callable[[Headers], None]
-    ) -> Reply | Refused:
+    async def _send_with_cap(self, prompt: Prompt, cap: int, on_headers: OnHeaders) -> Reply:
         """A schema is given up for the model once a call that was refused works without it."""
         with_schema = True
         while True:
-            body = self.bodies.build(prompt, cap, with_schema)
-            sent = await self._post(prompt, body, on_headers)
-            if isinstance(sent, Reply):
-                self.bodies.takes_schema &= with_schema
-                return sent
-            if self.bodies.give_way(sent.refusal, body):
-                continue
-            if not (has_schema(body) and sent.refusal.may_be_about_schema):
-                return sent
-            with_schema = False
-
-    async def _post(
-        self, prompt: Prompt, body: Body, on_headers: Callable[[Headers], None]
-    ) -> Reply | Refused:
-        connection, started = self.connection, time.monotonic()
-        response = await connection.post(connection.chat_route, body, self.bodies.headers)
-        on_headers(dict(response.headers.items()))
-        if response.is_success:
-            content = parse_json(response.content)
-            if reply := self.read(content, prompt, body, time.monotonic() - started):
-                return reply
-            if not (dig(content, "error") or dig(content, "choices", 0, "error")):
-                unread = f"{self.model.model}: the reply could not be read."
-                raise CallFailed(unread, retry=True).unanswered()
-        return Refused(response)
+            body, started = self.body(prompt, cap, with_schema), time.monotonic()
+            response = await self.connection.post(self.connection.chat_route, body)
+            on_headers(response.headers)
+            if response.is_success:
+                content = parse_json(response.content)
+                if reply := self.read(content, prompt, body, time.monotonic() - started):
+                    self._refused.update(() if with_schema else ("schema",))
+                    return reply
+                if not (dig(content, "error") or dig(content, "choices", 0, "error")):
+                    unread = f"{self.model.model}: the reply could not be read."
+                    raise CallFailed(unread, retry=True).unanswered()
+            if not self.give_way(refusal := Refusal.of(response), body):
+                if not (_has_schema(body) and refusal.may_be_about_schema):
+                    raise refusal
+                with_schema = False
 
 
 def _lowered(reply: Reply, cap: int) -> Reply:
@@ -326,3 +245,67 @@ def _lowered(reply: Reply, cap: int) -> Reply:
         adjusted=", ".join(filter(None, (f"max_tokens {cap}", reply.adjusted))),
         error=cut if reply.reply_cut else reply.error,
     )
+
+
+def _as_openai(body: Body, prompt: Prompt, schema: Body | None) -> None:
+    if prompt.system:
+        body["messages"].insert(0, {"role": "system", "content": prompt.system})
+    if schema:
+        named = {"name": "verdict", "strict": True, "schema": schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": named}
+    # OpenAI refuses JSON mode for a prompt that does not ask for JSON.
+    elif prompt.json and "json" in f"{prompt.system} {prompt.user}".lower():
+        body["response_format"] = {"type": "json_object"}
+    if prompt.tools:
+        body["tools"] = [{"type": "function", "function": tool._asdict()} for tool in prompt.tools]
+    if prompt.must_answer:
+        body["tool_choice"] = "none"
+    for step in prompt.steps:
+        body["messages"].append(message := json.loads(step.message))
+        # Local servers parse the arguments of earlier calls, and refuse any that are not JSON.
+        for sent, call in zip(message["tool_calls"], calls_in(step.message), strict=True):
+            arguments = json.dumps(call.arguments or {}, ensure_ascii=False)
+            sent.pop("index", None)
+            sent.update(id=call.id, type="function")
+            sent["function"] = {"name": call.name, "arguments": arguments}
+        for id, text, _ in step.results:
+            body["messages"].append({"role": "tool", "tool_call_id": id, "content": text})
+
+
+def _as_anthropic(body: Body, prompt: Prompt, schema: Body | None) -> None:
+    if prompt.system:
+        body["system"] = prompt.system
+    if "reasoning_effort" in body:
+        body["output_config"] = {"effort": body.pop("reasoning_effort")}
+    if schema:
+        body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
+    # The tools stay to the end, because a signature holds for all that came before it.
+    for name, description, parameters in prompt.tools:
+        tool = {"name": name, "description": description, "input_schema": parameters}
+        body.setdefault("tools", []).append(tool)
+    if prompt.must_answer:
+        body["tool_choice"] = {"type": "none"}
+    for step in prompt.steps:
+        results = [
+            {"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error}
+            for id, text, is_error in step.results
+        ]
+        body["messages"] += [json.loads(step.message), {"role": "user", "content": results}]
+
+
+def _schema(prompt: Prompt) -> Body:
+    return {
+        "type": "object",
+        "properties": {"verdict": {"type": "string", "enum": list(prompt.verdicts)}},
+        "required": ["verdict"],
+        "additionalProperties": False,
+    }
+
+
+def _has_schema(body: Body) -> bool:
+    return bool(dig(body, "response_format", "json_schema") or dig(body, "output_config", "format"))
+
+
+def _has_cache_marks(body: Body) -> bool:
+    first = next(message for message in body["messages"] if message["role"] == "user")
+    return "prompt_cache_options" in body or isinstance(first["content"], list)

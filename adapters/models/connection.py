@@ -3,19 +3,19 @@
 import asyncio
 import json
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import CancelledError, wait
 from contextlib import AsyncExitStack
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ...core.errors import CallFailed, OperatorError, Stopped
-from ...core.remedy import Resume
 from ...core.retry import POLL
 from ...core.settings import redact, ssl_context, variable
 from ...core.spec import ModelSpec
 from .providers import Endpoint, aws_region, endpoint
-from .replies import Refused
+from .replies import Refusal
 
 if TYPE_CHECKING:
     import httpx2
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 CONNECT_SECONDS = 10
 SECONDS_TO_CLOSE = 0.5
+# The last version of Anthropic's API that takes a temperature.
+ANTHROPIC_SAMPLING_VERSION = "2023-06-01"
 # By their names in httpx2 and in aiohttp.
 _NOT_CONNECTED = {
     *("ConnectError", "ConnectTimeout", "ProxyError"),
@@ -57,11 +59,6 @@ class BackgroundLoop:
         except CancelledError:
             raise closed_error() from None
 
-    def call_soon(self, callback: Callable[[], None]) -> None:
-        with self._lock:
-            if self._loop and not self._is_closed:
-                self._loop.call_soon_threadsafe(callback)
-
     def at_close(self, cleanup: Callable[[], Awaitable[None]]) -> None:
         """Have the loop await `cleanup` before it ends. The last to be added is the first."""
         self._cleanups.push_async_callback(cleanup)
@@ -69,21 +66,15 @@ class BackgroundLoop:
     def close(self) -> None:
         """Take no more work, and end the loop. A slow cleanup is left to finish by itself."""
         with self._lock:
-            if self._loop and not self._is_closed:
-                self._loop.call_soon_threadsafe(self._closing.set)
             was_closed, self._is_closed = self._is_closed, True
         if self._loop and not was_closed:
+            self._loop.call_soon_threadsafe(self._closing.set)
             self._thread.join(SECONDS_TO_CLOSE)
 
     def _work(self) -> None:
-        async def until_closed() -> None:
-            async with self._cleanups:
-                await self._closing.wait()
-
-        loop = self._loop
-        assert loop
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(until_closed())
+        with asyncio.Runner(loop_factory=lambda: cast(asyncio.BaseEventLoop, self._loop)) as runner:
+            runner.run(self._closing.wait())
+            runner.run(self._cleanups.aclose())
 
 
 def no_reply(message: str, error: BaseException) -> CallFailed:
@@ -97,8 +88,7 @@ def no_reply(message: str, error: BaseException) -> CallFailed:
 
 
 def closed_error() -> Stopped:
-    again = Resume("Run the same command again")
-    return Stopped("The trial was stopped. ", again, " to resume it.")
+    return Stopped("The trial was stopped.")
 
 
 class Connection:
@@ -113,105 +103,89 @@ class Connection:
         import httpx2
 
         self.model, self.at = model, at or endpoint(model)
-        self._module, self._response_type = import_module(self.at.speaks), httpx2.Response
+        self.chat_route = "/v1/messages" if self.at.speaks == "anthropic" else "/chat/completions"
+        self._module = import_module(self.at.speaks)
         http = "DefaultAioHttpClient" if connections else "DefaultAsyncHttpxClient"
         limits = httpx2.Limits(max_connections=connections)
         self._http = getattr(self._module, http)(limits=limits, verify=ssl_context())
-        # By route and headers: a request that the SDK has built, and that succeeded.
-        self._built: dict[tuple[object, ...], httpx2.Request] = {}
-        self.sdk = _sdk_client(
-            self._module,
-            model,
-            self.at,
-            max_retries=0,
-            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            http_client=self._http,
-        )
+        timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
+        settings = {"max_retries": 0, "timeout": timeout, "http_client": self._http}
+        self.sdk = _sdk_client(self._module, model, self.at, settings)
+        # By route: makes a request like one that the SDK has built, and that succeeded.
+        self._like_earlier: dict[str, Callable[..., httpx2.Request]] = {}
 
-    @property
-    def chat_route(self) -> str:
-        return "/v1/messages" if self.at.speaks == "anthropic" else "/chat/completions"
-
-    async def post(
-        self, route: str, body: Mapping[str, Any], headers: Mapping[str, str] | None = None
-    ) -> "httpx2.Response":
+    async def post(self, route: str, body: dict[str, Any]) -> "httpx2.Response":
         """The response, whatever its status. Raises `CallFailed` if there is none.
 
         This is for the calls that are many, where the SDK's typed methods cost far more CPU.
         """
-        kind = (route, *(headers or {}).items())
+        response: httpx2.Response
         try:
-            if earlier := self._built.get(kind):
-                return await self._post_like(earlier, body)
-            response = await self._post_by_sdk(route, body, headers or {})
-            # Bedrock signs each request.
-            if self.model.provider != "bedrock" and not response.history:
-                self._built[kind] = response.request
+            if like_earlier := self._like_earlier.get(route):
+                response = await self._http.send(like_earlier(content=json.dumps(body).encode()))
+            else:
+                response = await self._post_by_sdk(route, body)
         except self._module.APIStatusError as error:
             response = error.response
+        # Besides their own connection errors, the SDKs let some of aiohttp's through.
         except Exception as error:
-            cause = error.__cause__ or error
-            if type(cause).__module__.startswith("botocore"):
-                raise OperatorError(redact(f"{self.model.model}: {cause}")) from None
-            # Besides their own connection errors, the SDKs let some of aiohttp's through.
             raise self._unreachable(error) from None
         return response
 
     async def request(self, send: Callable[[], Awaitable[T]]) -> T:
-        """Await a use of the `sdk`. Raises `Refused`, or `CallFailed` if no reply came."""
+        """Await a use of the `sdk`. Raises a `Refusal`, or `CallFailed` if no reply can be read."""
         try:
             return await send()
         except self._module.APIStatusError as error:
-            raise Refused(error.response) from None
-        except CallFailed:
-            raise
+            raise Refusal.of(error.response) from None
         except Exception as error:
             raise self._unreachable(error) from None
-
-    def _unreachable(self, error: BaseException) -> CallFailed:
-        # An SDK wraps its transport's error.
-        if isinstance(error, self._module.APIError):
-            error = error.__cause__ or error
-        reason = str(error) or type(error).__name__
-        message = f"{self.model.model}: no reply from {self.at.base_url}: {reason}"
-        return no_reply(redact(message), error)
-
-    async def _post_by_sdk(
-        self, route: str, body: Mapping[str, Any], headers: Mapping[str, str]
-    ) -> "httpx2.Response":
-        # Bedrock's client moves the model from the body to the route, so it needs the fields.
-        reshapes = self.model.provider == "bedrock" and route == "/v1/messages"
-        content = {"body": dict(body)} if reshapes else {"content": json.dumps(body).encode()}
-        options = {"headers": {"Content-Type": "application/json", **headers}}
-        response: httpx2.Response = await self.sdk.post(
-            route, cast_to=self._response_type, options=options, **content
-        )
-        return response
-
-    async def _post_like(
-        self, earlier: "httpx2.Request", body: Mapping[str, Any]
-    ) -> "httpx2.Response":
-        """With an earlier request's address and headers, which are a third of a call's CPU."""
-        content, extensions = json.dumps(body).encode(), earlier.extensions
-        request = type(earlier)(
-            "POST", earlier.url, headers=earlier.headers, content=content, extensions=extensions
-        )
-        request.headers["Content-Length"] = str(len(content))
-        response: httpx2.Response = await self._http.send(request)
-        return response
 
     async def close(self) -> None:
         await self.sdk.close()
 
+    async def _post_by_sdk(self, route: str, body: dict[str, Any]) -> "httpx2.Response":
+        import httpx2
 
-def _sdk_client(sdk: Any, model: ModelSpec, at: Endpoint, **settings: Any) -> Any:
-    query = dict(at.query)
+        # Bedrock's client signs each request, and moves Claude's name from the body to the route.
+        is_bedrock = self.model.provider == "bedrock"
+        reshapes = is_bedrock and route == "/v1/messages"
+        content = {"body": dict(body)} if reshapes else {"content": json.dumps(body).encode()}
+        options = {"headers": {"Content-Type": "application/json"}}
+        response: httpx2.Response = await self.sdk.post(
+            route, cast_to=httpx2.Response, options=options, **content
+        )
+        if not (is_bedrock or response.history):
+            # Building a request is a third of a call's CPU, and each header adds to that.
+            sent, skipped = response.request, ("content-length", "x-stainless")
+            headers = httpx2.Headers(
+                [h for h in sent.headers.items() if not h[0].startswith(skipped)]
+            )
+            self._like_earlier[route] = partial(
+                httpx2.Request, "POST", sent.url, headers=headers, extensions=sent.extensions
+            )
+        return response
+
+    def _unreachable(self, error: BaseException) -> Exception:
+        cause = error.__cause__ or error
+        if type(cause).__module__.startswith("botocore"):
+            return OperatorError(redact(f"{self.model.model}: {cause}"))
+        # An SDK wraps its transport's error.
+        error = cause if isinstance(error, self._module.APIError) else error
+        reason = str(error) or type(error).__name__
+        message = f"{self.model.model}: no reply from {self.at.base_url}: {reason}"
+        return no_reply(redact(message), error)
+
+
+def _sdk_client(sdk: Any, model: ModelSpec, at: Endpoint, settings: dict[str, Any]) -> Any:
     if model.provider == "bedrock":
         return _bedrock_client(sdk, at, settings)
-    settings |= {"api_key": at.key, "base_url": at.base_url, "default_query": query}
+    settings |= {"api_key": at.key, "base_url": at.base_url, "default_query": at.query}
     if at.speaks == "anthropic":
+        if model.temperature is not None:
+            settings["default_headers"] = {"anthropic-version": ANTHROPIC_SAMPLING_VERSION}
         return sdk.AsyncAnthropic(open_telemetry=False, **settings)
-    if version := query.get("api-version"):
+    if version := at.query.get("api-version"):
         return sdk.AsyncAzureOpenAI(api_version=version, **settings)
     return sdk.AsyncOpenAI(**settings)
 

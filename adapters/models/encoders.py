@@ -4,11 +4,9 @@ An embedder is a local ONNX model or an OpenAI-compatible endpoint. A reranker i
 cross-encoder, which reads the query and a memory together.
 """
 
-import base64
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,7 +23,7 @@ from ...core.settings import redact, ssl_context
 from ...core.spec import PROVIDER_NAME, ModelSpec
 from ...core.text import at_home, storable
 from . import look_up
-from .replies import Refusal, dig, parse_json
+from .replies import Refusal
 
 Vectors = NDArray[np.float32]
 Pooling = Literal["mean", "cls"]
@@ -77,8 +75,13 @@ def load_local_model(name: str) -> LocalModel:
 def _load(name: str) -> LocalModel:
     if not all(map(find_spec, PACKAGES)):
         raise needs_extra(name, "local")
+    from huggingface_hub import constants
+
+    # ONNX Runtime and the Hub's downloader read these variables once, as they start, and have no
+    # other switch that comes in time. The Hub's client keeps its own copy of the second.
+    was_disabled, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
     try:
-        with _telemetry_off():
+        with HostChanges({"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}):
             model = LocalModel(name)
         model.run("A first text shows whether the model takes what we have to give.")
     except Exception as error:
@@ -87,24 +90,9 @@ def _load(name: str) -> LocalModel:
             f"{name} could not be loaded: {reason}. Name a folder or a Hugging Face model "
             "that has tokenizer.json and onnx/model.onnx."
         ) from None
-    return model
-
-
-@contextmanager
-def _telemetry_off() -> Iterator[None]:
-    """Keep the libraries from reporting while a model loads, and then put everything back.
-
-    ONNX Runtime and the Hub's downloader read these variables once, as they start, and have no
-    other switch that comes in time. The Hub's client keeps its own copy of the second.
-    """
-    from huggingface_hub import constants
-
-    was_disabled, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
-    try:
-        with HostChanges({"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}):
-            yield
     finally:
         constants.HF_HUB_DISABLE_TELEMETRY = was_disabled
+    return model
 
 
 def _find(name: str, file: str) -> Path:
@@ -165,12 +153,11 @@ class EndpointEmbedder:
 
         self.description = model.model
         self._model, self._retried = model, retried
-        self._http = openai.DefaultHttpxClient(verify=ssl_context(), trust_env=False)
+        http = openai.DefaultHttpxClient(verify=ssl_context(), trust_env=False)
         # The meter has the real key, and the harness has its own, shorter timeouts.
-        sdk = openai.OpenAI(
-            api_key="any", base_url=address, max_retries=0, timeout=3600, http_client=self._http
+        self._sdk = openai.OpenAI(
+            api_key="any", base_url=address, max_retries=0, timeout=3600, http_client=http
         )
-        self._embeddings = sdk.embeddings.with_raw_response
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         texts = [storable(text) or " " for text in texts]
@@ -183,33 +170,20 @@ class EndpointEmbedder:
 
         name = self._model.model
         try:
-            response = self._embeddings.create(
-                model=self._model.name, input=texts, encoding_format="base64"
-            ).http_response
+            rows = self._sdk.embeddings.create(model=self._model.name, input=texts).data
+            vectors = _normalised(
+                [row.embedding for row in sorted(rows, key=lambda r: r.index or 0)]
+            )
         except openai.APIStatusError as error:
-            response = error.response
-        reply = parse_json(response.content)
-        if not response.is_success or dig(reply, "error"):
-            refusal = Refusal.read(response.status_code, response.content)
-            raise refusal.failure(name, response.headers)
-        try:
-            rows = sorted(reply["data"], key=lambda row: row.get("index", 0))
-            vectors = _normalised([_decoded(row["embedding"]) for row in rows])
-        except (AttributeError, LookupError, TypeError, ValueError):
+            raise Refusal.of(error.response).failure(name) from None
+        except (AttributeError, TypeError, ValueError):
             vectors = None
         if vectors is None or len(vectors) != len(texts) or not np.isfinite(vectors).all():
             raise CallFailed(f"{name}: the reply does not hold a vector for each text.", retry=True)
         return vectors
 
     def close(self) -> None:
-        self._http.close()
-
-
-def _decoded(embedding: Any) -> Any:
-    """Some servers send numbers although base64 was asked for."""
-    if isinstance(embedding, str):
-        return np.frombuffer(base64.b64decode(embedding), dtype="<f4")
-    return embedding
+        self._sdk.close()
 
 
 def _normalised(rows: list[Any]) -> Vectors:

@@ -20,13 +20,11 @@ from typing import Self
 from ...core.errors import OperatorError, Stopped, Throttled
 from ...core.records import Usage
 from ...core.remedy import Resume
-from ...core.retry import LONGEST_WAIT
+from ...core.retry import LONGEST_PAUSE, LONGEST_WAIT, POLL
 from ...core.spec import Limits, Patience
 from ...core.text import for_terminal
 
-POLL = 0.25
 SECONDS_BETWEEN_NOTICES = 60
-LONGEST_PAUSE = 15
 # Refusals further apart than this say nothing about the rate.
 _REMEMBERED_SECONDS = 130
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -95,7 +93,8 @@ class Limiter:
             return Ticket(model, cap, amounts, {k: self._taken[model, k] for k in amounts}, now)
 
     def read_headers(self, ticket: Ticket, headers: Mapping[str, str]) -> None:
-        for kind, taken in ticket.taken.items():
+        headers = {name: value for name, value in headers.items() if "ratelimit" in name}
+        for kind, taken in ticket.taken.items() if headers else ():
             known = self._announced.get((ticket.model, kind))
             announced = AnnouncedRate.read(headers, kind, ticket.started, taken)
             if announced and (known is None or known.at <= ticket.started):
@@ -103,9 +102,8 @@ class Limiter:
 
     def used(self, ticket: Ticket, usage: Usage) -> None:
         self._refused_at.clear()
-        self._reply_tokens[ticket.model] = usage.output_tokens or 0
+        reply = self._reply_tokens[ticket.model] = usage.output_tokens or 0
         if usage.input_tokens and (stated := self._stated.get("tokens")):
-            reply = usage.output_tokens or 0
             used = limited_tokens(self._provider, usage.input_tokens, reply, ticket.cap)
             stated.correct(ticket.amounts["tokens"], used)
 
@@ -124,9 +122,13 @@ class Limiter:
                 Resume(),
                 " later, or raise patience.outage_timeout.",
             )
-        if now - self._noticed_at > SECONDS_BETWEEN_NOTICES:
+        self.notice("Waiting for a rate limit", refusal)
+
+    def notice(self, wait: str, cause: Exception) -> None:
+        """Log a wait for the provider, unless one was logged a moment ago."""
+        if (now := time.monotonic()) - self._noticed_at > SECONDS_BETWEEN_NOTICES:
             self._noticed_at = now
-            log.warning("Waiting for a rate limit: %s", for_terminal(str(refusal)[:200]))
+            log.warning("%s: %s", wait, for_terminal(str(cause)[:200]))
 
     def _waits(self, model: str, amounts: Mapping[str, int]) -> list[tuple[float, str]]:
         limit = f"the rate limit of {self._provider}"

@@ -2,10 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import parse_qsl, quote, urlsplit
+
+import yaml
 
 from ...core.errors import OperatorError, needs_extra, suggest
 from ...core.remedy import SetKey
@@ -24,91 +28,19 @@ _NOT_INVOKED = re.compile(r"(?!.*(anthropic\.|claude|embed))[\w-]+\.")
 
 @dataclass(frozen=True)
 class Provider:
-    """Of `keys` and of `urls`, the first variable that is set counts.
+    """An entry of providers.yaml. Of `keys` and of `urls`, the first variable that is set counts.
 
-    `locate` makes a model's base URL from the address. `look_up` is what can be asked for without
-    charge: the model itself, the list of models, or the key's own record.
+    `look_up` is what is free to ask for: the model, the list of models, or the key's own record.
     """
 
-    keys: tuple[str, ...]
-    urls: tuple[str, ...]
+    keys: Sequence[str]
+    urls: Sequence[str]
     default_url: str | None = None
     default_key: str | None = None
     speaks: Speaks = "openai"
-    locate: Callable[[str, str], str] = lambda url, model: url
     look_up: Literal["model", "list", "key"] | None = "model"
     has_batches: bool = False
-
-
-def _ollama_url(url: str, model: str) -> str:
-    url = url.removesuffix("/v1")
-    if "://" not in url:
-        url = f"http://{url}" if re.search(r":\d+$", url) else f"http://{url}:{OLLAMA_PORT}"
-    return f"{url}/v1"
-
-
-def _azure_url(url: str, deployment: str) -> str:
-    """The portal shows the resource's address, that of its v1 API, or a whole target URI."""
-    resource, path = re.fullmatch(r"(.*?)((?<!/)/openai(?:/.*)?)?", url).groups("")  # type: ignore[union-attr]
-    if path.startswith("/openai/v1"):
-        return f"{resource}/openai/v1"
-    return f"{resource}/openai/deployments/{quote(deployment, safe='')}"
-
-
-def _bedrock_url(url: str, model: str) -> str:
-    url = url.removesuffix("/openai/v1")
-    if "{region}" in url:
-        url = url.format(region=aws_region())
-    return f"{url}/openai/v1" if _bedrock_speaks(model) == "openai" else url
-
-
-PROVIDERS = {
-    "openai": Provider(
-        ("OPENAI_API_KEY",), ("OPENAI_BASE_URL",), "https://api.openai.com/v1", has_batches=True
-    ),
-    "anthropic": Provider(
-        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-        ("ANTHROPIC_BASE_URL",),
-        "https://api.anthropic.com",
-        speaks="anthropic",
-        has_batches=True,
-    ),
-    # Its models routes are public, so only this one tests the key.
-    "openrouter": Provider(
-        ("OPENROUTER_API_KEY",),
-        ("OPENROUTER_BASE_URL",),
-        "https://openrouter.ai/api/v1",
-        look_up="key",
-    ),
-    # The SDK insists on a key; a local Ollama ignores it.
-    "ollama": Provider(
-        ("OLLAMA_API_KEY",),
-        ("OLLAMA_BASE_URL", "OLLAMA_HOST"),
-        "127.0.0.1",
-        default_key="ollama",
-        locate=_ollama_url,
-    ),
-    "azure": Provider(
-        ("AZURE_OPENAI_API_KEY",), ("AZURE_OPENAI_ENDPOINT",), locate=_azure_url, look_up="list"
-    ),
-    "gemini": Provider(
-        ("GEMINI_API_KEY",),
-        ("GEMINI_BASE_URL",),
-        "https://generativelanguage.googleapis.com/v1beta/openai",
-    ),
-    # Without a key, requests are signed with AWS's usual credentials.
-    "bedrock": Provider(
-        ("AWS_BEARER_TOKEN_BEDROCK",),
-        (
-            *("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL"),
-            *("AWS_BEDROCK_BASE_URL", "AWS_ENDPOINT_URL"),
-        ),
-        "https://bedrock-runtime.{region}.amazonaws.com",
-        default_key="",
-        locate=_bedrock_url,
-        look_up=None,
-    ),
-}
+    may_cut_prompts: bool = True
 
 
 @dataclass(frozen=True)
@@ -117,19 +49,26 @@ class Endpoint:
 
     base_url: str
     key: str = field(repr=False)
-    speaks: Speaks = "openai"
-    query: tuple[tuple[str, str], ...] = ()
+    speaks: Speaks
+    query: dict[str, str]
+
+
+@cache
+def table(name: str) -> Any:
+    """The data of a YAML file in this folder."""
+    return yaml.safe_load(Path(__file__).with_name(f"{name}.yaml").read_bytes())
 
 
 def provider_named(name: str) -> Provider:
-    """One of `PROVIDERS`, or an OpenAI-compatible endpoint that the environment defines."""
+    """One of providers.yaml, or an OpenAI-compatible endpoint that the environment defines."""
     prefix = f"MEMTRIAL_ENDPOINT_{name.upper().replace('-', '_')}"
-    return PROVIDERS.get(name) or Provider((f"{prefix}_KEY",), (f"{prefix}_URL",))
+    own = {"keys": [f"{prefix}_KEY"], "urls": [f"{prefix}_URL"]}
+    return Provider(**table("providers").get(name, own))
 
 
 def provider_names() -> list[str]:
-    named = (_NAMED.fullmatch(name) for name in (*os.environ, *dotenv()))
-    return list(dict.fromkeys((*PROVIDERS, *(found[1].lower() for found in named if found))))
+    named = filter(None, map(_NAMED.fullmatch, (*os.environ, *dotenv())))
+    return list(dict.fromkeys((*table("providers"), *(found[1].lower() for found in named))))
 
 
 def require_known(name: str) -> None:
@@ -151,26 +90,39 @@ def endpoint(model: ModelSpec) -> Endpoint:
         raise OperatorError(f"{name} is blank or holds a stray character. Copy it again.")
     name, given = _first_set(provider.urls, provider.default_url, model)
     address, _, rest = given.partition("?")
-    url, query = provider.locate(address.rstrip("/"), model.name), dict(parse_qsl(rest))
+    url, query, speaks = address.rstrip("/"), dict(parse_qsl(rest)), provider.speaks
+    if model.provider == "ollama":
+        url = _ollama_url(url)
+    elif model.provider == "azure":
+        # The portal shows the resource's address, that of its v1 API, or a whole target URI.
+        resource = re.sub(r"(?<!/)/openai(/.*)?$", "", url)
+        if url.startswith(f"{resource}/openai/v1"):
+            url = f"{resource}/openai/v1"
+        else:
+            url = f"{resource}/openai/deployments/{quote(model.name, safe='')}"
+            query.setdefault("api-version", variable("OPENAI_API_VERSION") or AZURE_VERSION)
+    elif model.provider == "bedrock":
+        url = url.removesuffix("/openai/v1").replace("{region}", aws_region())
+        speaks = "openai" if _NOT_INVOKED.match(model.name) else "anthropic"
+        url += "/openai/v1" if speaks == "openai" else ""
     if not _is_web_address(url):
         problem = redact(f'{name}: "{url}" is not an http or https address')
         raise OperatorError(f"{problem}. Correct it in the environment or .env.")
-    if model.provider == "azure" and not url.endswith("/openai/v1"):
-        query.setdefault("api-version", variable("OPENAI_API_VERSION") or AZURE_VERSION)
-    speaks = _bedrock_speaks(model.name) if model.provider == "bedrock" else provider.speaks
-    return Endpoint(url, key, speaks, tuple(query.items()))
+    return Endpoint(url, key, speaks, query)
 
 
 def providers_at(url: str) -> list[str]:
     """The providers whose address `url` lies under, the closest first."""
-    addresses = {}
+    roots = {}
     for name in provider_names():
         provider = provider_named(name)
         if given := next(filter(None, map(variable, provider.urls)), provider.default_url):
             address = given.partition("?")[0].rstrip("/")
-            addresses[name] = _ollama_url(address, "") if name == "ollama" else address
-    under = (n for n, at in addresses.items() if f"{url}/".startswith(f"{at.removesuffix('/v1')}/"))
-    return sorted(under, key=lambda name: -len(addresses[name].removesuffix("/v1")))
+            roots[name] = (_ollama_url(address) if name == "ollama" else address).removesuffix(
+                "/v1"
+            )
+    under = (name for name, root in roots.items() if f"{url}/".startswith(f"{root}/"))
+    return sorted(under, key=lambda name: -len(roots[name]))
 
 
 def aws_region() -> str:
@@ -194,11 +146,14 @@ def aws_session() -> Any:
     return session
 
 
-def _bedrock_speaks(model: str) -> Speaks:
-    return "openai" if _NOT_INVOKED.match(model) else "anthropic"
+def _ollama_url(url: str) -> str:
+    url = url.removesuffix("/v1")
+    if "://" not in url:
+        url = f"http://{url}" if re.search(r":\d+$", url) else f"http://{url}:{OLLAMA_PORT}"
+    return f"{url}/v1"
 
 
-def _first_set(names: tuple[str, ...], default: str | None, model: ModelSpec) -> tuple[str, str]:
+def _first_set(names: Sequence[str], default: str | None, model: ModelSpec) -> tuple[str, str]:
     for name in names:
         if (value := variable(name)) is not None:
             return name, value

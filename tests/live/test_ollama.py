@@ -33,7 +33,7 @@ def ollama(ollama_url, monkeypatch):
 def ask(model, prompt):
     spec = ModelSpec(model=model, max_tokens=12, temperature=0)
     with closing(ModelPool(Spec(concurrency=1))) as pool:
-        return pool.ask(spec, {"": prompt}, before=lambda: None, billed=lambda *_: None)[""]
+        return pool.ask(spec, prompt, lambda reply: None)
 
 
 @both_sdks

@@ -1,5 +1,6 @@
 """A reader that searches by itself, a model that writes, and the baselines that need them."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -13,8 +14,10 @@ from memtrial import InputError, Memory
 from memtrial.adapters.memory.systems import agent_baselines
 from memtrial.core.context import count_tokens
 from memtrial.core.errors import BadCall, Stopped
+from memtrial.tasks.steps import lay_out
 from memtrial.trial.commands.plan import plan
 from memtrial.trial.commands.rescore import prepare_rescore
+from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
 from tests.adapters.memory.driving import chat, driven
 from tests.running import (
@@ -158,13 +161,49 @@ def test_a_resume_goes_on_from_the_step_whatever_the_store_says_now(two_hops, mo
     assert not paid(model_server) and rows()[0]["context"] == context
 
 
-def test_the_questions_of_a_conversation_advance_together_and_unbatched(model_server, caplog):
-    model_server.reply, model_server.latency = script([("search", {"query": "trip"})]), 0.05
-    fields = AGENT | {"dataset": dataset(1, 6), "batch": True}
+def test_no_question_waits_for_another_and_none_is_batched(model_server, caplog):
+    class Slowly:
+        """The first call is answered only after all those of the other questions."""
+
+        async def __aenter__(self):
+            is_first = model_server.count == 1
+            while is_first and model_server.count < 1 + 5 * 2:
+                await asyncio.sleep(0.01)
+
+        async def __aexit__(self, *_):
+            pass
+
+    model_server.reply, model_server.parallel = script([("search", {"query": "trip"})]), Slowly()
+    fields = AGENT | {"dataset": dataset(1, 6), "batch": True, "patience": {"model_timeout": 30}}
     assert plan(read_request(spec_file(**fields), {}), Path("t")).calls == 6 * 4
     work(**fields)
-    assert [len(tool_results(call)) for call in model_server.calls] == [0] * 6 + [1] * 6
-    assert "can't be batched" in caplog.text
+    assert model_server.count == 6 * 2 and "can't be batched" in caplog.text
+
+
+def test_a_baseline_has_as_many_stores_open_as_keep_the_reader_busy(model_server):
+    systems = ["files", "summary", "window", adapter(notebook())]
+    request = read_request(spec_file(systems=systems, dataset=dataset(2, 1), **AGENT), {})
+    with prepare(request, Path("t")) as attempt:
+        widths = {node.step.unit.system: node.lane.width for node in lay_out(attempt)}
+    assert widths == {"files": 16 + 3, "summary": 16 + 3, "window": 4, "Notebook": 4}
+
+
+def test_tools_at_a_cut_off_see_only_what_came_before_also_on_a_resume(two_hops, model_server):
+    (record,) = json.loads(Path("data.json").read_text())
+    early = {"id": "early", "question": "Who is it?", "after": "t0", "evidence": ["t0"]}
+    record["questions"].append(record["questions"][0] | early)
+    Path("data.json").write_text(json.dumps([record]))
+    model_server.reply = script(*[[("grep", {"pattern": "Odile"})]] * 2)
+    is_early = lambda call: "Who is it?" in call.prompt  # noqa: E731
+    model_server.fault = lambda call: is_early(call) and tool_results(call) and Fault.status(400)
+    work(systems=["files"], **AGENT)
+    assert errors() == {None: 1, "answer_failed": 1}
+    model_server.fault = lambda call: None
+    model_server.reset()
+    resume()
+    assert paid(model_server) == {"reader": 2} and errors() == {None: 2}
+    found = {row["question_id"]: row["context"].count("Ghent") for row in rows()}
+    assert found == {"q": 2, "early": 0}
 
 
 def test_rows_hold_only_for_their_reader_and_number_of_calls(two_hops, model_server):

@@ -29,7 +29,7 @@ class Guard:
     def __init__(self, folder: Path, path: Path, max_cost: float | None, prices: Prices) -> None:
         self.calls, self.unpriced, self.dollars = 0, 0, 0.0
         self.path, self.prices = path, prices
-        self._folder, self._running = folder, path / "running"
+        self._folder, self._sent, self._running = folder, folder / SENT, path / "running"
         self._spent_file = path / "spent" / uuid.uuid4().hex
         self._max_cost = max_cost
         # This process's part of what counts against the cap, in dollars.
@@ -40,6 +40,7 @@ class Guard:
     def start(self, earlier: Iterable[CallRow]) -> None:
         """Called once, by the first process, with the calls that the trial has already paid for."""
         self._spent_file.parent.mkdir(parents=True)
+        self._sent.mkdir(parents=True, exist_ok=True)
         if self._max_cost is not None:
             costs = (cost_of_call(call, self.prices) for call in earlier if not call.shared)
             unanswered = most_dollars_of_each(self._folder, self.prices)
@@ -86,9 +87,9 @@ class Guard:
         if self._max_cost == 0:
             # Only now is it known whether a system's call is a paid one.
             self.check(model)
-        record = self._folder / SENT / f"{self.path.name}-{uuid.uuid4().hex}.json"
-        record.parent.mkdir(parents=True, exist_ok=True)
-        record.write_text(json.dumps([model, prompt_tokens, token_cap]), "ascii")
+        record = self._sent / f"{self.path.name}-{uuid.uuid4().hex}.json"
+        with record.open("wb", buffering=0) as file:
+            file.write(json.dumps([model, prompt_tokens, token_cap]).encode())
         try:
             yield
         except BaseException as error:

@@ -22,7 +22,7 @@ from filelock import FileLock
 
 from ...adapters.meter import MeterServer, StoreMeter
 from ...adapters.models.client import NEEDS_MORE_ROOM, settings_sent
-from ...adapters.models.pool import ModelPool
+from ...adapters.models.pool import Calls, ModelPool
 from ...core.context import count_tokens
 from ...core.digest import digest, slug
 from ...core.errors import CallFailed, CapReached, OperatorError
@@ -35,7 +35,7 @@ from ...report.wording import perhaps_billed
 from ...scoring.prices import PromptSizes
 from ..folder.folder import Folder, Unit, tiers, units
 from ..folder.journal import Journal, journalled, with_reply
-from .batches import BatchSender, PostedCall, WaitsForBatch
+from .batches import Batches, PostedCall, WaitsForBatch
 from .guard import Guard
 
 # Which call: a question's id, and the part of its grader that the call serves, or "".
@@ -43,7 +43,7 @@ Call = tuple[str, str]
 Replies = dict[Call, CallRow | CallFailed]
 # In characters: the 1,024 tokens below which no provider caches.
 SHORTEST_CACHED = 4096
-SECONDS_BETWEEN_LOOKS_AT_CLAIMS = 0.02
+SECONDS_BETWEEN_LOOKS_AT_CLAIMS = 0.05
 CUT_PROMPT = (
     "{row.model} read only {row.input_tokens:,} tokens of a longer prompt, so its reply is not "
     "used. Give its server a longer context window: for Ollama, start it with a larger "
@@ -59,7 +59,7 @@ class Caller:
     """Whose calls they are. `row` has the fields that all the rows of its `journal` share.
 
     `conversations` gives each question's, where they differ. Only the calls for a trial's `unit`
-    are shared with other tasks, and batched unless they offer tools.
+    are shared with other tasks, and batched.
     """
 
     journal: Journal
@@ -98,6 +98,9 @@ class ModelRequest:
     retry_rejected: bool = True
     # The ids of the questions that get only a reply that is already in the journal.
     not_asked: Collection[str] = ()
+    # Is given each reply as it comes, on the caller's thread, and returns the prompts that it leads
+    # to. Such calls can't be batched.
+    follow_up: Callable[[Call, CallRow | CallFailed], Mapping[Call, Prompt]] | None = None
 
 
 @dataclass
@@ -128,9 +131,9 @@ class Models:
     ) -> None:
         self._spec, self._folder, self.guard = spec, folder, guard
         self._also_waiting_for = also_waiting_for
-        self._pool = ModelPool(spec, processes, guard.sending)
+        self._pool = ModelPool(spec, processes, guard.check, guard.sending)
         self._meter_server = MeterServer(self._pool)
-        self._batches = BatchSender(folder, guard, self._pool)
+        self.batches = Batches(folder, guard, self._pool)
         self._replies_by_task: dict[str, int] = {}
         self._activity_file = guard.path / f"activity-{uuid.uuid4().hex}"
 
@@ -156,32 +159,31 @@ class Models:
 
         Raises `WaitsForBatch` if calls were posted for a batch instead of being made.
         """
-        caller = request.caller
-        has_tools = any(prompt.tools for prompt in request.prompts.values())
-        is_batched = caller.unit and self._spec.batch and not has_tools
-        ledger = _Ledger(request, self._batches.outbox.posted_by(caller.task) if is_batched else ())
-        send = partial(self._send_or_post if is_batched else self._send, ledger)
-        claims = caller.unit and self._claims(caller.row.stage, caller.unit)
-        while missing := ledger.missing():
-            self._note_progress(ledger)
-            if claims:
-                claims.send_unclaimed(ledger, send)
-            else:
-                send(missing)
-        self._note_progress(ledger)
-        return ledger.replies
+        is_batched = bool(request.caller.unit and self._spec.batch and not request.follow_up)
+        ledger = _Ledger(request, self.batches.outcomes() if is_batched else {})
+        billed = partial(self._bill, ledger)
+        calls = Calls(self._pool, request.model, billed)
+        claims = _Claims(request.caller, self._spec, self._folder, self.guard)
+        try:
+            while ledger.open:
+                self._take_a_round(ledger, claims, calls, is_batched)
+        except Exception as error:
+            calls.stop(error)
+            if isinstance(error, CapReached):
+                # Its figures now include the calls that were in flight.
+                raise self.guard.cap_reached() from None
+            raise
+        finally:
+            claims.release()
+        self._pool.blame_rejections(request.model, calls.results, billed)
+        if ledger.posted:
+            self.batches.post(ledger.posted)
+            raise WaitsForBatch
+        return {call: ledger.replies[call] for call in ledger.digests}
 
     def new_meter(self, record: Callable[[Usage], None]) -> StoreMeter:
         """The meter for one store. Its calls keep to the same limits and cap as the reader's."""
         return StoreMeter(record, self.guard.check, self._meter_server)
-
-    def collect_batches(self, check: Callable[[], None]) -> None:
-        """Wait for the outstanding batches, also an earlier attempt's. `check` ends the wait."""
-        self._batches.collect(check)
-
-    def send_batches(self, check: Callable[[], None]) -> None:
-        """Submit and collect what tasks have posted. No task may be running meanwhile."""
-        self._batches.send_posted(check)
 
     def activity(self) -> Activity:
         """That of this attempt: this process's, and what the others have published."""
@@ -215,141 +217,141 @@ class Models:
 
     def _own_activity(self) -> Activity:
         guard = self.guard
-        wait = self._batches.waiting_for or self._pool.waiting_for() or self._also_waiting_for()
+        wait = self.batches.waiting_for or self._pool.waiting_for() or self._also_waiting_for()
         replies = dict(self._replies_by_task)
         return Activity(guard.calls, guard.unpriced, guard.dollars, wait, replies)
 
-    def _note_progress(self, ledger: "_Ledger") -> None:
+    def _take_a_round(
+        self, ledger: "_Ledger", claims: "_Claims", calls: Calls[Call], is_batched: bool
+    ) -> None:
+        """Send or post what no other task has claimed, and wait until there is more to do."""
+        request, unsent = ledger.request, ledger.unsent(calls.running)
+        prompts = _with_common_start(claims.take(ledger, unsent, calls.running))
+        seconds = SECONDS_BETWEEN_LOOKS_AT_CLAIMS if len(prompts) < len(unsent) else None
+        if prompts and is_batched and self._is_cheaper_in_a_batch(request.model, prompts):
+            ledger.post(prompts)
+        elif prompts or calls.running:
+            ended = calls.exchange(prompts, bool(request.follow_up), seconds)
+            ledger.replies |= {call: f for call, f in ended.items() if isinstance(f, CallFailed)}
+        elif ledger.unsent(()):
+            time.sleep(SECONDS_BETWEEN_LOOKS_AT_CLAIMS)
+        ledger.follow_up(calls.running)
+        self._replies_by_task[request.caller.task] = len(ledger.replies)
+
+    def _bill(self, ledger: "_Ledger", call: Call, reply: Reply) -> None:
+        self.guard.spend(row := ledger.record(call, reply))
         self._replies_by_task[ledger.request.caller.task] = len(ledger.replies)
+        if row.prompt_cut and ledger.request.caller.unit:
+            raise OperatorError(CUT_PROMPT.format(row=row), Resume(), " then.")
 
-    def _send(self, ledger: "_Ledger", calls: Iterable[Call]) -> None:
-        def billed(call: Call, reply: Reply) -> None:
-            self.guard.spend(row := ledger.record(call, reply))
-            self._note_progress(ledger)
-            if row.prompt_cut and ledger.request.caller.unit:
-                raise OperatorError(CUT_PROMPT.format(row=row), Resume(), " then.")
-
-        model = ledger.request.model
-        before = partial(self.guard.check, model.model)
-        try:
-            results = self._pool.ask(model, ledger.prompts(calls), before=before, billed=billed)
-        except CapReached:
-            # The calls that were in flight have been billed by now.
-            raise self.guard.cap_reached() from None
-        self._pool.blame_rejections(model, results, before=before, billed=billed)
-        ledger.replies |= {call: f for call, f in results.items() if isinstance(f, CallFailed)}
-
-    def _send_or_post(self, ledger: "_Ledger", calls: Iterable[Call]) -> None:
-        """Leave the calls for the next batch, except those that have failed in an earlier one.
-
-        They are made directly if the provider's cache saves more than a batch would.
-        """
-        outbox, model, caller = self._batches.outbox, ledger.request.model, ledger.request.caller
-        assert caller.unit
-        prompts = ledger.prompts(calls)
-        if (first := next(iter(prompts.values()), None)) and first.common:
-            size, common = count_tokens(first.user), count_tokens(first.user[: first.common])
-            sizes = PromptSizes(model.model, Counter({size: len(prompts)}), common)
-            if not sizes.is_cheaper_in_a_batch(self.guard.prices):
-                return self._send(ledger, prompts)
-        failures, posted = outbox.failures(), []
-        for call in prompts:
-            if (key := ledger.key(call)) in failures:
-                ledger.replies[call] = failures[key]
-            else:
-                row, unit, prompt = ledger.new_row(call), caller.unit, ledger.request.prompts[call]
-                posted.append(PostedCall(key=key, model=model, prompt=prompt, unit=unit, row=row))
-        if posted:
-            outbox.post(caller.task, posted)
-            raise WaitsForBatch
-        return None
-
-    def _claims(self, stage: StageName, unit: Unit) -> "_Claims | None":
-        """None if no other system, budget or earlier trial can have the task's prompts."""
-        same_run = (each for each in units(self._spec, [unit.group]) if each.run == unit.run)
-        others = [tier for each in same_run for tier in tiers(self._spec, each) if tier != unit]
-        earlier = self._folder.earlier_replies(stage, unit)
-        if not others and not earlier.exists():
-            return None
-        shared = self.guard.path / "claims" / f"{stage}_{slug(unit.group)}_{unit.run}"
-        journals = [self._folder.journal(stage, tier) for tier in others]
-        return _Claims(shared / f"{unit.stem}.claims", journals, earlier, self.guard.check_running)
+    def _is_cheaper_in_a_batch(self, model: ModelSpec, prompts: Mapping[Call, Prompt]) -> bool:
+        """False if the provider's cache saves more than a batch would."""
+        first = next(iter(prompts.values()))
+        size, common = count_tokens(first.user), count_tokens(first.user[: first.common])
+        sizes = PromptSizes(model.model, Counter({size: len(prompts)}), common)
+        return not common or sizes.is_cheaper_in_a_batch(self.guard.prices)
 
 
 class _Ledger:
     """Which calls of a request have their reply. It begins with those in the caller's journal.
 
-    `posted` are the keys of the calls that went into a batch in this attempt.
+    `batched` has the keys of the calls that have come back from a batch in this attempt, each with
+    its failure if it has one.
     """
 
-    def __init__(self, request: ModelRequest, posted: Collection[str]) -> None:
-        self.request, self._caller, self._posted = request, request.caller, posted
-        settings = digest(settings_sent(request.model))
-        # A schema or a lowered cap is no part of this, so a reply is found however it was got.
-        self.digests = {
-            call: digest(settings, prompt.system, prompt.user, prompt.json, *_tool_use(prompt))
-            for call, prompt in request.prompts.items()
-        }
+    def __init__(self, request: ModelRequest, batched: Mapping[str, CallFailed | None]) -> None:
+        self.request, self._caller, self._batched = request, request.caller, batched
+        self._settings = digest(settings_sent(request.model))
+        self.digests: dict[Call, str] = {}
+        # The same for every system and budget that has this prompt for this question and run.
+        self.keys: dict[Call, str] = {}
         self.replies: Replies = {}
-        journal, store = self._caller.journal, self._caller.row.store
-        rows = journal.find({*self.digests.values()}) if store else journal.read()
-        self.replies |= self._usable((row for row in rows if row.store == store), own=True)
-        # A store that takes the place of a half-filled one is written with the same replies.
-        self.copy(row for row in rows if row.store != store)
-        left_out = (call for call in self.missing() if call[0] in request.not_asked)
-        self.replies |= dict.fromkeys(left_out, CallFailed("not asked"))
+        # The calls that go into a batch.
+        self.posted: list[PostedCall] = []
+        # The prompts whose replies the caller is yet to follow up.
+        self.open: dict[Call, Prompt] = {}
+        # A store's journal has the calls for all its chat sessions, so it is only searched.
+        self._journalled = None if self._caller.row.store else self._caller.journal.read()
+        self._add(request.prompts)
 
-    def missing(self) -> list[Call]:
-        return [call for call in self.request.prompts if call not in self.replies]
+    def unsent(self, running: Collection[Call]) -> dict[Call, Prompt]:
+        return {c: p for c, p in self.open.items() if c not in running and c not in self.replies}
 
-    def prompts(self, calls: Iterable[Call]) -> dict[Call, Prompt]:
-        return _with_common_start({call: self.request.prompts[call] for call in calls})
+    def follow_up(self, running: Collection[Call]) -> None:
+        """Close the calls that have ended, and open those that they lead to."""
+        while ended := [c for c in self.open if c in self.replies and c not in running]:
+            further: dict[Call, Prompt] = {}
+            for call in ended:
+                del self.open[call]
+                if self.request.follow_up:
+                    further |= self.request.follow_up(call, self.replies[call])
+            self._add(further)
 
-    def key(self, call: Call) -> str:
-        """The same for every system and budget that has this prompt for this question and run."""
-        return digest(self._caller.row.run, call, self.digests[call])
-
-    def new_row(self, call: Call) -> CallRow:
-        return replace(
-            self._caller.row,
-            conversation_id=self._caller.conversation_of(call),
-            question_id=call[0] or None,
-            part=call[1] or None,
-            request=self.digests[call],
-        )
+    def post(self, calls: Iterable[Call]) -> None:
+        model, unit = self.request.model, self._caller.unit
+        assert unit
+        for call in calls:
+            key, prompt, row = self.keys[call], self.open.pop(call), self._new_row(call)
+            self.posted.append(PostedCall(key=key, model=model, prompt=prompt, unit=unit, row=row))
 
     def record(self, call: Call, reply: Reply) -> CallRow:
         """Journal a reply that was just paid for."""
-        row = self.replies[call] = with_reply(self.new_row(call), reply)
+        row = self.replies[call] = with_reply(self._new_row(call), reply)
         row.error = row.error or self._reject_reason(row)
         self._caller.journal.append(row)
         return row
 
-    def copy(self, rows: Iterable[CallRow]) -> None:
-        """Journal as shared those of other callers' replies that answer a missing call."""
+    def copy(self, rows: Iterable[CallRow], calls: Collection[Call]) -> None:
+        """Journal as shared those of other callers' replies that answer one of the `calls`."""
         own = self._caller.row
-        for call, row in self._usable(rows, own=False).items():
+        for call, row in self._usable(rows, calls, own=False).items():
             self.replies[call] = copy = replace(row, system=own.system, budget=own.budget)
             copy.conversation_id, copy.shared = self._caller.conversation_of(call), True
             copy.store = own.store
             self._caller.journal.append(copy)
 
-    def _usable(self, rows: Iterable[CallRow], own: bool) -> dict[Call, CallRow]:
+    def _add(self, prompts: Mapping[Call, Prompt]) -> None:
+        self.open |= prompts
+        for call, prompt in prompts.items():
+            # A schema or a lowered cap is no part of this, so a reply is found however it was got.
+            tools = (prompt.tools, prompt.steps, prompt.must_answer) if prompt.tools else ()
+            sent = prompt.system, prompt.user, prompt.json, *tools
+            self.digests[call] = digest(self._settings, *sent)
+            self.keys[call] = digest(self._caller.row.run, call, self.digests[call])
+        rows, store = self._journalled, self._caller.row.store
+        if rows is None:
+            rows = self._caller.journal.find({self.digests[call] for call in prompts})
+        self.replies |= self._usable((row for row in rows if row.store == store), prompts, own=True)
+        # A store that takes the place of a half-filled one is written with the same replies.
+        self.copy((row for row in rows if row.store != store), prompts.keys() - self.replies.keys())
+        for call in prompts.keys() - self.replies.keys():
+            if call[0] in self.request.not_asked:
+                self.replies[call] = CallFailed("not asked")
+            elif failure := self._batched.get(self.keys[call]):
+                self.replies[call] = failure
+
+    def _new_row(self, call: Call) -> CallRow:
+        whose = self._caller.conversation_of(call)
+        row = replace(self._caller.row, conversation_id=whose, request=self.digests[call])
+        row.question_id, row.part = call[0] or None, call[1] or None
+        return row
+
+    def _usable(
+        self, rows: Iterable[CallRow], calls: Collection[Call], own: bool
+    ) -> dict[Call, CallRow]:
         """A rejected reply stands if it is the outcome of this very attempt's asking."""
         found: dict[Call, CallRow] = {}
         for row in rows:
             if row.prompt_cut:
                 # The first replies at a window that is no round number came before it was known.
                 found = {c: r for c, r in found.items() if r.input_tokens != row.input_tokens}
-            call = call_of(row)
-            if call in self.replies or row.request != self.digests.get(call, ""):
+            if (call := call_of(row)) not in calls or row.request != self.digests[call]:
                 continue
             # An earlier version may have accepted a reply that this one can't use.
             row.error = row.error or self._reject_reason(row)
-            was_posted = self._posted and self.key(call) in self._posted
-            batched = was_posted and row.error != NEEDS_MORE_ROOM
+            was_batched = self.keys[call] in self._batched
             is_final = own and not (self.request.retry_rejected or row.prompt_cut)
-            stands = not row.error or batched or is_final
+            stands = not row.error or is_final or (was_batched and row.error != NEEDS_MORE_ROOM)
             if stands and not (row.error and call in found and not found[call].error):
                 found[call] = row
         return found
@@ -362,53 +364,57 @@ class _Ledger:
         return None if row.message else self.request.reject_reason(call_of(row), row.reply or "")
 
 
-@dataclass(frozen=True)
 class _Claims:
     """Within a run, one prompt for one question is sent once, whichever system or budget needs it.
 
-    A task claims the prompts that it is about to send in the file `path`, which holds over Dask.
-    The tasks with files beside it write the `journals`. The journal `earlier` has the replies of
-    the trials that this one was begun from.
+    A task claims the prompts that it is sending in a file of its own, which holds over Dask.
     """
 
-    path: Path
-    journals: list[Path]
-    earlier: Path
-    check: Callable[[], None]
+    def __init__(self, caller: Caller, spec: Spec, folder: Folder, guard: Guard) -> None:
+        self._guard, self._others, stage = guard, [], caller.row.stage
+        if unit := caller.unit:
+            same_run = (each for each in units(spec, [unit.group]) if each.run == unit.run)
+            others = (tier for each in same_run for tier in tiers(spec, each) if tier != unit)
+            self._others = [Journal(folder.journal(stage, tier)) for tier in others]
+            # The replies of the trials that this one was begun from.
+            self._earlier = Journal(folder.earlier_replies(stage, unit))
+            shared = guard.path / "claims" / f"{stage}_{slug(unit.group)}_{unit.run}"
+            self._path = shared / f"{unit.stem}.claims"
+        self._is_alone = not (unit and (self._others or self._earlier.path.exists()))
 
-    def send_unclaimed(self, ledger: _Ledger, send: Callable[[Iterable[Call]], None]) -> None:
-        """Copy the others' replies, send what nobody has claimed, and wait for a claim to end."""
-        self.check()
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path.parent / "lock")
-        with lock.acquire(poll_interval=SECONDS_BETWEEN_LOOKS_AT_CLAIMS / 4):
+    def take(
+        self, ledger: _Ledger, unsent: dict[Call, Prompt], running: Collection[Call]
+    ) -> dict[Call, Prompt]:
+        """Copy the others' replies, and claim and return the prompts that nobody has claimed."""
+        if self._is_alone:
+            return unsent
+        self._guard.check_running()
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._path.parent / "lock").acquire(poll_interval=0.005):
             # A claim ends after its replies are journalled, so the claims are read first.
-            claimed = self._of_others()
-            ledger.copy(self._others_replies({ledger.digests[call] for call in ledger.missing()}))
-            keys = {call: ledger.key(call) for call in ledger.missing()}
-            own = {call: key for call, key in keys.items() if key not in claimed}
-            self.path.write_text("\n".join(own.values()), encoding="ascii")
-        try:
-            send(own)
-        finally:
-            self.path.unlink(missing_ok=True)
-        awaited = {key for call, key in keys.items() if call not in own}
-        while awaited and awaited <= self._of_others():
-            self.check()
-            time.sleep(SECONDS_BETWEEN_LOOKS_AT_CLAIMS)
+            claimed: set[str] = set()
+            for path in set(self._path.parent.glob("*.claims")) - {self._path}:
+                with suppress(FileNotFoundError):
+                    claimed.update(path.read_text(encoding="ascii").split())
+            digests = {ledger.digests[call] for call in unsent}
+            # The later of two is preferred, so that only one copy counts as carried over.
+            rows = self._earlier.find(digests)
+            rows += (replace(r, carried=False) for each in self._others for r in each.find(digests))
+            ledger.copy(rows, unsent)
+            own = {c: p for c, p in ledger.unsent(running).items() if ledger.keys[c] not in claimed}
+            self._path.write_text(" ".join(ledger.keys[c] for c in (*running, *own)), "ascii")
+        return own
 
-    def _others_replies(self, digests: Collection[str]) -> Iterator[CallRow]:
-        """The later of two is to be preferred, so that only one copy counts as carried over."""
-        yield from Journal(self.earlier).find(digests)
-        for path in self.journals:
-            yield from (replace(row, carried=False) for row in Journal(path).find(digests))
+    def release(self) -> None:
+        if not self._is_alone:
+            self._path.unlink(missing_ok=True)
 
-    def _of_others(self) -> set[str]:
-        keys: set[str] = set()
-        for path in set(self.path.parent.glob("*.claims")) - {self.path}:
-            with suppress(FileNotFoundError):
-                keys.update(path.read_text(encoding="ascii").split())
-        return keys
+
+def failure_of(reply: CallRow | CallFailed) -> CallFailed | None:
+    """None if the reply is of use."""
+    if isinstance(reply, CallFailed):
+        return reply
+    return CallFailed(reply.error) if reply.error else None
 
 
 def task_name(stage: StageName, unit: Unit) -> str:
@@ -417,10 +423,6 @@ def task_name(stage: StageName, unit: Unit) -> str:
 
 def call_of(row: CallRow) -> Call:
     return row.question_id or "", row.part or ""
-
-
-def _tool_use(prompt: Prompt) -> tuple[object, ...]:
-    return (prompt.tools, prompt.steps, prompt.must_answer) if prompt.tools else ()
 
 
 def _with_common_start(prompts: dict[Call, Prompt]) -> dict[Call, Prompt]:

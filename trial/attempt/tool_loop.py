@@ -1,7 +1,7 @@
 """The tool loop: a model calls a store's tools, step by step, until it replies without a call.
 
-The reader answers questions with it, and writes the stores that a model is to fill. All the
-dialogues take each step together, so that as many calls are in flight as there are dialogues.
+The reader answers questions with it, and writes the stores that a model is to fill. Each
+dialogue takes its next step as soon as it has its reply, and waits for no other.
 """
 
 import json
@@ -9,13 +9,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...adapters.models.tool_messages import calls_in
+from ...adapters.memory.driver import Hits
+from ...adapters.memory.kit.tools import template
+from ...adapters.models.replies import calls_in
 from ...core.context import fit
 from ...core.errors import BadCall, CallFailed
 from ...core.records import Memory, Prompt, ToolCall, ToolResult, ToolStep
 from ...core.rows import CallRow
 from .models import Call, ModelRequest, Models
-from .store_parts import Hits
 
 # In characters, of a call as the question browser shows it.
 LONGEST_SHOWN = 500
@@ -65,10 +66,8 @@ class Dialogue:
         return True
 
     def what_is_left(self) -> str:
-        if self._is_spent:
-            return "[No more tool calls are possible. Give your final reply now.]"
-        tokens = f" Tokens of results left: {self._tokens_left}." if self.budget else ""
-        return f"[Tool calls left: {self.most_calls - len(self.log)}.{tokens}]"
+        words, calls = template("steps"), self.most_calls - len(self.log)
+        return str(words.spent() if self._is_spent else words.left(calls, self._tokens_left))
 
     @property
     def _tokens_left(self) -> int | None:
@@ -82,7 +81,7 @@ class Dialogue:
     def _result(self, call: ToolCall) -> ToolResult:
         """The lines that a call adds to the context, which is all the results cut to the budget."""
         if self._is_spent:
-            return ToolResult(call.id, "Not run.", True)
+            return ToolResult(call.id, template("steps").not_run(), True)
         found = self._run(call)
         if isinstance(found, BadCall):
             self.memories.append(Memory(f"Error: {found}"))
@@ -93,7 +92,8 @@ class Dialogue:
         lines = self._context.text.splitlines()[before.delivered :]
         shown = f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}"
         self.log.append((shown[:LONGEST_SHOWN], len(lines)))
-        return ToolResult(call.id, "\n".join(lines) or "Nothing.", isinstance(found, BadCall))
+        text = "\n".join(lines) or template("steps").no_result()
+        return ToolResult(call.id, text, isinstance(found, BadCall))
 
     def _run(self, call: ToolCall) -> Hits | BadCall:
         if call.name not in (names := [tool.name for tool in self.prompt.tools]):
@@ -107,10 +107,15 @@ def hold_dialogues(
     models: Models, request: ModelRequest, dialogues: Mapping[Call, Dialogue]
 ) -> None:
     """Take each to its end. `request` lacks only the prompts. A step's number ends its `part`."""
-    going, step = dict(dialogues), 0
-    while going:
-        step += 1
-        calls = {(id, f"{part}step {step}"): (id, part) for id, part in going}
-        prompts = {call: going[key].prompt for call, key in calls.items()}
-        replies = models.ask(replace(request, prompts=prompts))
-        going = {key: going[key] for call, key in calls.items() if going[key].take(replies[call])}
+    whose: dict[Call, Call] = {}
+
+    def next_step(id: str, part: str) -> dict[Call, Prompt]:
+        prompt = dialogues[id, part].prompt
+        whose[call := (id, f"{part}step {len(prompt.steps) + 1}")] = id, part
+        return {call: prompt}
+
+    def follow_up(call: Call, reply: CallRow | CallFailed) -> dict[Call, Prompt]:
+        return next_step(*whose[call]) if dialogues[whose[call]].take(reply) else {}
+
+    first = {call: prompt for key in dialogues for call, prompt in next_step(*key).items()}
+    models.ask(replace(request, prompts=first, follow_up=follow_up))

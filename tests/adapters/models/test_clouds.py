@@ -83,7 +83,7 @@ def test_a_wrong_key_is_the_operators_mistake(server, model, variables):
 
 @pytest.mark.parametrize(
     ("model", "variables"),
-    [*ACCOUNTS[:4:3], ACCOUNTS[-2], ("bedrock:amazon.titan-embed-text-v2:0", SIGNED)],
+    [ACCOUNTS[3], ("bedrock:amazon.titan-embed-text-v2:0", SIGNED)],
 )
 def test_a_provider_serves_as_an_embedder(server, model, variables):
     write_env(server, variables)

@@ -8,6 +8,7 @@ import pytest
 
 from memtrial.core.errors import OperatorError
 from memtrial.trial.folder.journal import journalled
+from tests.adapters.models.test_pool import Asker
 from tests.running import MODELS, errors, paid, resume, rows, work
 from tests.servers.models import Fault, schema_of, tokens
 
@@ -39,17 +40,24 @@ def lose_verdicts():
 
 
 @pytest.mark.parametrize("fault", TOO_LARGE)
-def test_our_own_cap_is_lowered_and_recorded(model_server, fault):
+def test_our_own_cap_is_lowered_however_it_is_refused(model_server, fault):
     model_server.fault = refuses_over(8000, fault)
+    with Asker(1) as asker:
+        assert asker.ask(THINKER)["0"].adjusted == "max_tokens 4096"
+        with pytest.raises(OperatorError, match="max_tokens"):
+            asker.ask({"model": THINKER, "max_tokens": 9000})
+
+
+def test_a_lowered_cap_is_recorded_and_remembered(model_server):
+    model_server.fault = refuses_over(8000, WINDOW)
     work(reader=THINKER, concurrency=1)
     assert errors() == {None: 6}
     assert [call.adjusted for call in calls()] == ["max_tokens 4096"] * 6
     assert len(model_server.calls) < 6 * 3
 
 
-@pytest.mark.parametrize("fault", TOO_LARGE)
-def test_a_cap_that_the_user_set_stops_the_trial(model_server, fault):
-    model_server.fault = refuses_over(8000, fault)
+def test_a_cap_that_the_user_set_stops_the_trial(model_server):
+    model_server.fault = refuses_over(8000, WINDOW)
     with pytest.raises(OperatorError, match="max_tokens"):
         work(systems=["full"], reader={"model": THINKER, "max_tokens": 9000})
     billed = [call for call in model_server.calls if call.status == 200]

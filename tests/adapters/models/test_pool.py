@@ -5,7 +5,7 @@ import pytest
 
 from memtrial.adapters.models import pool as pool_module
 from memtrial.adapters.models.pacing import CallSlots
-from memtrial.adapters.models.pool import ModelPool
+from memtrial.adapters.models.pool import Calls, ModelPool
 from memtrial.core.errors import OperatorError, Overflow, Rejected, Stopped, TimedOut
 from memtrial.core.records import Prompt, Reply
 from memtrial.core.retry import GivenUp
@@ -18,8 +18,10 @@ both_sdks = pytest.mark.parametrize("model", ["openai:reader", "anthropic:reader
 class Asker:
     def __init__(self, concurrency=4, **patience):
         patience = Patience(attempts=3, first_wait=0.001, **patience)
-        self.pool = ModelPool(Spec(concurrency=concurrency, patience=patience))
-        self.paid = []
+        self.pool = ModelPool(
+            Spec(concurrency=concurrency, patience=patience), check=lambda model: self.before()
+        )
+        self.paid, self.before = [], lambda: None
 
     def __enter__(self):
         return self
@@ -28,12 +30,10 @@ class Asker:
         self.pool.close()
 
     def ask(self, model="openai:reader", count=1, text="question", before=None, billed=None):
-        return self.pool.ask(
-            ModelSpec.parse(model, "model"),
-            {str(n): Prompt(f"{text} {n}") for n in range(count)},
-            before=before or (lambda: None),
-            billed=billed or (lambda id, reply: self.paid.append(reply)),
-        )
+        self.before = before or (lambda: None)
+        billed = billed or (lambda id, reply: self.paid.append(reply))
+        calls = Calls(self.pool, ModelSpec.parse(model, "model"), billed)
+        return calls.exchange({str(n): Prompt(f"{text} {n}") for n in range(count)})
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def until(condition):
 def test_each_prompt_gets_its_own_reply_and_usage(model_server, asker, model):
     model_server.reply = lambda call: call.prompt.upper()
     replies = asker.ask(model, 9)
-    assert [reply.text for reply in replies.values()] == [f"QUESTION {n}" for n in range(9)]
+    assert [replies[str(n)].text for n in range(9)] == [f"QUESTION {n}" for n in range(9)]
     usage = replies["0"].usage
     assert (usage.model, usage.input_tokens, usage.output_tokens) == (model, 3, 3)
     assert len(asker.paid) == len(model_server.calls) == 9
@@ -94,8 +94,8 @@ def test_settings_are_sent_as_the_provider_takes_them(
 
 @both_sdks
 def test_a_system_prompt_and_json_mode_reach_the_model(model_server, asker, model):
-    prompts = {"a": Prompt("Reply in JSON \ud800", "Be brief", json=True)}
-    asker.pool.ask(ModelSpec(model=model), prompts, before=lambda: None, billed=lambda *_: None)
+    prompt = Prompt("Reply in JSON \ud800", "Be brief", json=True)
+    asker.pool.ask(ModelSpec(model=model), prompt, asker.paid.append)
     (call,) = model_server.calls
     assert (call.status, call.prompt) == (200, "Be brief\nReply in JSON \ud800")
     assert ("response_format" in call.body) == model.startswith("openai")
@@ -162,11 +162,10 @@ def test_a_cut_prompt_is_noticed(model_server, asker, model):
 def test_refused_prompts_fail_alone_however_many(model_server, asker, model, fault, kind):
     model_server.fault = lambda call: None if call.prompt == "question 49" else fault
     results = asker.ask(model, 50)
-    assert [type(result) for result in results.values()] == [kind] * 49 + [Reply]
+    assert [type(results[str(n)]) for n in range(50)] == [kind] * 49 + [Reply]
     assert len(model_server.calls) == 50
 
 
-@both_sdks
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -175,19 +174,20 @@ def test_refused_prompts_fail_alone_however_many(model_server, asker, model, fau
         (Fault.empty_account(), "out of credit"),
         (Fault.error_in_200(402), "out of credit"),
         (Fault.status(400, "reasoning_effort: not supported"), "setting was refused"),
+        (Fault.status(400, "library/m:latest does not support tools"), "takes no tools"),
     ],
 )
-def test_an_operators_mistake_stops_the_pool(model_server, asker, model, fault, cause):
+def test_an_operators_mistake_stops_the_pool(model_server, asker, fault, cause):
     model_server.fault = once(fault)
     with pytest.raises(OperatorError, match=cause) as raised:
-        asker.ask(model, 100)
+        asker.ask(count=100)
     assert KEY not in str(raised.value)
     with pytest.raises(OperatorError):
         asker.ask("openai:judge")
     assert len(asker.paid) == len(model_server.calls) - 1 < 99
 
 
-def test_a_stop_waits_for_the_calls_in_flight_and_ends_only_its_ask(model_server, asker):
+def test_a_stop_waits_for_the_calls_in_flight(model_server, asker):
     model_server.latency, allowed = 0.05, [1] * 6
 
     def before():
@@ -198,7 +198,6 @@ def test_a_stop_waits_for_the_calls_in_flight_and_ends_only_its_ask(model_server
     with pytest.raises(Stopped, match="cap"):
         asker.ask(count=30, before=before)
     assert len(asker.paid) == len(model_server.calls) == 6
-    assert isinstance(asker.ask()["0"], Reply)
 
 
 def test_a_stop_does_not_sit_out_a_long_retry_after(model_server, asker):

@@ -76,13 +76,13 @@ def test_text_that_packs_well_into_tokens_is_not_taken_for_cut():
     ],
 )
 def test_an_error_is_blamed_on_whoever_caused_it(status, message, kind):
-    refusal = Refusal.read(status, json.dumps({"error": {"message": message}}).encode())
-    assert type(refusal.failure("openai:m", {})) is kind
+    refusal = Refusal(status, json.dumps({"error": {"message": message}}).encode())
+    assert type(refusal.failure("openai:m")) is kind
 
 
 @given(ANY_JSON, st.sampled_from([200, 400, 429, 500]))
 def test_any_body_is_a_reply_or_a_failure(body, status):
     reply = read_reply(body, Prompt("?"), "openai:m", 0)
     assert reply is None or reply.text or reply.error
-    failure = Refusal.read(status, json.dumps(body).encode()).failure("openai:m", {})
+    failure = Refusal(status, json.dumps(body).encode()).failure("openai:m")
     assert isinstance(failure, CallFailed | OperatorError)

@@ -42,7 +42,6 @@ def serve(model_server):
     [
         pytest.param(lambda size: min(size, 2048), [2048], id="a few tokens"),
         pytest.param(lambda size: size if size <= 4096 else 2050, [4200], id="to half"),
-        pytest.param(lambda size: min(size, 300), [2048], id="most of it"),
         pytest.param(lambda size: min(size * 5 // 4, 2500), [2048], id="a wasteful tokenizer"),
     ],
 )

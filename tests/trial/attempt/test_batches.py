@@ -20,6 +20,10 @@ def spec(request, model_server):
     return models | {"prices": PRICES, "batch": True}
 
 
+# For what does not depend on the provider's API.
+one_provider = pytest.mark.parametrize("spec", ["anthropic"], indirect=True)
+
+
 def served(server):
     return Counter(call.prompt for call in server.batches.calls if call.status == 200)
 
@@ -56,6 +60,7 @@ def test_a_refused_prompt_fails_alone_and_an_unclear_verdict_is_asked_for_once(m
     assert len(model_server.batches.calls) == 6 + 5
 
 
+@one_provider
 def test_a_batch_gives_way_to_the_server_too(model_server, spec):
     model_server.fault = lambda call: schema_of(call) and Fault.status(400, "No json_schema here.")
     assert work(**spec).summary().verified and not model_server.calls
@@ -66,7 +71,11 @@ def test_a_batch_that_is_too_large_is_split(model_server, spec):
     assert work(**spec).summary().verified and list(served(model_server).values()) == [1] * 12
 
 
-@pytest.mark.parametrize("fault", [Fault.drop(), Fault.status(502)])
+@pytest.mark.parametrize(
+    ("spec", "fault"),
+    [("openai", Fault.drop()), ("anthropic", Fault.status(502))],
+    indirect=["spec"],
+)
 def test_a_submission_whose_reply_was_lost_is_found_and_not_repeated(model_server, spec, fault):
     work("other", **spec)
     lose = once(fault)
@@ -82,14 +91,7 @@ def test_a_cancelled_batch_stops_the_trial_and_keeps_its_replies(model_server, s
     assert len(batches.all) == 1 and open_trial("t").calls().num_rows == 4
 
 
-def test_the_cost_cap_counts_what_is_submitted(model_server, spec):
-    with pytest.raises(Stopped, match="cost cap"):
-        work(max_cost=0.3, **spec)
-    costs = open_trial("t").calls()["dollars"].to_pylist()
-    assert len(costs) == len(model_server.batches.calls) and sum(costs) < 0.3 + max(costs)
-    assert work(max_cost=100, **spec).summary().verified and len(model_server.batches.calls) == 12
-
-
+@one_provider
 def test_the_cost_cap_holds_when_later_replies_are_far_longer(model_server, spec):
     model_server.reply = lambda call: "word " * 1500 if served(model_server).total() > 1 else "No."
     prices = {"reader": {"input": 1, "output": 5}}
@@ -97,6 +99,7 @@ def test_the_cost_cap_holds_when_later_replies_are_far_longer(model_server, spec
         work(**spec | {"dataset": dataset(2, 12), "judge": None, "prices": prices}, max_cost=0.01)
     costs = open_trial("t").calls()["dollars"].to_pylist()
     assert sum(costs) < 0.01 + max(costs) and f"${sum(costs):.4f} spent" in str(stop.value)
+    assert len(costs) == len(model_server.batches.calls)
 
 
 def test_a_full_queue_is_waited_for_and_the_batch_keeps_its_size(model_server, spec):

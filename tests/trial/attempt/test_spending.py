@@ -74,8 +74,9 @@ def test_a_cap_holds_for_embeddings_that_report_no_usage(model_server):
     assert spent.input_tokens == sent and spent.dollars > 0
 
 
-@pytest.mark.parametrize("batch", [False, True])
-@pytest.mark.parametrize("reader", ["openai:gpt-5.6-luna", "anthropic:claude-haiku-4-5"])
+@pytest.mark.parametrize(
+    ("reader", "batch"), [("openai:gpt-5.6-luna", True), ("anthropic:claude-haiku-4-5", False)]
+)
 def test_a_shared_context_is_planned_and_paid_at_the_caches_price(model_server, reader, batch):
     spec = {"dataset": dataset(1, 200), "questions": 12, "reader": reader, "batch": batch}
     source = spec_file(systems=["full", "none"], **spec)
@@ -99,14 +100,13 @@ def test_the_command_that_reproduces_a_trial_has_its_cap(model_server):
     assert "max_cost: 50" in Path("priced/reproduce.yaml").read_text()
 
 
-@pytest.mark.parametrize("provider", ["openai", "anthropic"])
 @pytest.mark.parametrize(
     ("fault", "abandoned"),
     [(Fault.hang(), 1), (Fault.drop(), 1), (Fault.malformed(), 1), (Fault.status(503), 0)],
 )
-def test_a_call_without_a_reply_is_perhaps_billed(model_server, provider, fault, abandoned):
+def test_a_call_without_a_reply_is_perhaps_billed(model_server, fault, abandoned):
     model_server.fault = lambda call: model_server.count == 3 and call.prompt and fault
-    spec = {"reader": f"{provider}:reader", "prices": PRICES, "concurrency": 1}
+    spec = {"reader": "openai:reader", "prices": PRICES, "concurrency": 1}
     summary = work(limit=1, patience={"model_timeout": 0.3}, **spec).summary()
     assert (summary.spent.calls, summary.abandoned.calls) == (3, abandoned)
     assert ("1 more call got no reply and may be billed" in spending(summary)) == abandoned

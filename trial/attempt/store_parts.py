@@ -1,1 +1,0 @@
-from ...adapters.memory.driver import Hits as Hits
