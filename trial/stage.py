@@ -47,8 +47,8 @@ class Stage:
         work: Callable[[Any, Unit, bool], Outcome] = resolve_name(self.work)
         return work
 
-    def key(self, metadata: Metadata, unit: Unit, upstream: Stamp | None) -> str | None:
-        """A digest of all that a shard is made from. None while the upstream shard is missing.
+    def key(self, metadata: Metadata, unit: Unit, upstream: Stamp | None) -> str:
+        """A digest of all that a shard is made from. No shard has it while the upstream is missing.
 
         A search is not tied to a store, so a later ingest for another budget leaves it valid.
         """
@@ -58,7 +58,7 @@ class Stage:
         if self.role is None:
             return digest(metadata.id, unit.stem, metadata.dataset.sha256, system.identity)
         settings = metadata.models.get(self.role)
-        return digest(metadata.id, unit.stem, settings, upstream.digest) if upstream else None
+        return digest(metadata.id, unit.stem, settings, upstream.digest) if upstream else "waiting"
 
 
 INGEST = Stage("ingest", "memtrial.tasks.ingest:ingest", describes_store=True)
@@ -142,9 +142,7 @@ class Checklist:
         if self.upstream(stage, unit) is None:
             return "waiting"
         stamp = self.stamp(stage, unit)
-        if not stamp or self._has_rows_to_redo(stage, unit, stamp):
-            return "missing"
-        return "done"
+        return "done" if stamp and not self._has_rows_to_redo(stage, unit, stamp) else "missing"
 
     def stages_with_work(self) -> list[StageName]:
         """Those that have something left to do, or will have once an earlier one has run."""
@@ -170,8 +168,8 @@ class Checklist:
         return {*self.metadata.spec.set_aside, *self.own_verdicts(unit)}
 
     def key(self, stage: StageName, unit: Unit) -> str:
-        """What to stamp the step's shard with, once it is no longer waiting."""
-        return self._key(stage, unit) or ""
+        """What the step's shard is stamped with."""
+        return self._stage(stage).key(self.metadata, unit, self.upstream(stage, unit))
 
     def upstream(self, stage: StageName, unit: Unit) -> Stamp | None:
         """The stamp of the shard that the step reads, if that counts and is whole."""
@@ -219,15 +217,16 @@ class Checklist:
             stamp = self._stamp(searching, tier)
             if not stamp or not all(read_stamp(self.folder.shard(s, tier)) for s in earlier):
                 left[tier] = questions
-            elif stamp.missing or (stamp.failed and self.retry_failed):
+            elif stamp.missing or (stamp.failed and (self.retry_failed or searching == "retrieve")):
                 left[tier] = self._not_found(searching, tier)
-            elif searching == "retrieve" and (unread := self._unread(tier, stamp)):
-                left[tier] = unread
-        return left
+        return {tier: questions for tier, questions in left.items() if questions}
 
     def awaits_reader(self, unit: Unit) -> bool:
         """Whether a reader with tools has failed, and so will need the unit's stores again."""
-        return any(self._unread(tier, self._stamp("retrieve", tier)) for tier in self.tiers(unit))
+        spec = self.metadata.spec
+        with_tools = (t for t in self.tiers(unit) if spec.tool_calls_of(spec.system(t.system)))
+        rows = (row for tier in with_tools for row in self.rows("retrieve", tier, RetrieveRow))
+        return any(row.error_type == "answer_failed" and self.is_redone(row) for row in rows)
 
     def is_redone(self, row: RetrieveRow) -> bool:
         """Whether a search is made again. A failure of the reader's never stands."""
@@ -241,21 +240,12 @@ class Checklist:
         is_retried = row.error_type == "system_error" and self.retry_failed
         return is_retried or row.error_type == "answer_failed"
 
-    def _unread(self, tier: Unit, stamp: Stamp | None) -> list[QuestionRow]:
-        spec = self.metadata.spec
-        if not (stamp and stamp.failed and spec.tool_calls_of(spec.system(tier.system))):
-            return []
-        return replace(self, retry_failed=False)._not_found("retrieve", tier)
-
     def _stage(self, name: StageName) -> Stage:
         return next(stage for stage in STAGES[self.metadata.kind] if stage.name == name)
 
-    def _key(self, stage: StageName, unit: Unit) -> str | None:
-        return self._stage(stage).key(self.metadata, unit, self.upstream(stage, unit))
-
     def _stamp(self, stage: StageName, unit: Unit) -> Stamp | None:
         stamp = read_stamp(self.folder.shard(stage, unit))
-        return stamp if stamp and stamp.key == self._key(stage, unit) else None
+        return stamp if stamp and stamp.key == self.key(stage, unit) else None
 
     def _is_store_step_done(self, stage: StageName, unit: Unit) -> bool:
         ingests = self.folder.shard("ingest", unit)
@@ -307,10 +297,9 @@ def _summed_up(stage: StageName, rows: Sequence[Any]) -> tuple[str, int]:
         of_context = cache(digest)
         read = [(r.own_answer or of_context(r.context),) for r in rows]
         failed = sum(row.error_type is not None for row in rows)
-    whole = zip(rows, read, strict=True)
-    return digest(
-        [(r.question_id, *own, r.error_type, r.error_message) for r, own in whole]
-    ), failed
+    pairs = zip(rows, read, strict=True)
+    whole = [(row.question_id, *own, row.error_type, row.error_message) for row, own in pairs]
+    return digest(whole), failed
 
 
 def conversations_of(searches: Searches) -> list[str]:

@@ -5,6 +5,7 @@ to end the trial all the same.
 """
 
 import logging
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from ...data.datasets.benchmark import benchmark_of
 from ...scoring.protocols.protocol import load_protocol
 from ..attempt.attempt import Attempt, Terms
 from ..folder.folder import Folder, Unit, tiers, units
-from ..setup.derive import EarlierTrial, Replayed, changed_spec, derive, inherit, lacking_rows
+from ..setup.derive import EarlierTrial, changed_spec, derive, inherit, lacking_rows
 from ..setup.prepare import begin
 from ..setup.provenance import new_metadata, protocol_info, record_models
 from ..setup.request import Request
@@ -82,12 +83,21 @@ def prepare_rescore(
             *(Option("--set-aside"), " work in place. Leave out ", Option("-o"), "."),
         )
     source, new = EarlierTrial(path), Folder(output)
-
-    def fill(trial: Resolved) -> None:
-        derive(trial, dict.fromkeys(source.systems, (Replayed(source, trial),)))
-
     resolver = partial(_replay, source, new, request, rereads)
-    return begin(new, request, resolver, Terms(stages=MODEL_STAGES), fill)
+    return begin(new, request, resolver, Terms(stages=MODEL_STAGES), partial(_copy, source))
+
+
+def _copy(source: EarlierTrial, trial: Resolved) -> None:
+    """The ingests and journals are copied whole, so that a replay shows the trial's own costs."""
+    stages = trial.metadata.spec.systems[0].stages_elsewhere
+    for tier in trial.checklist().all_tiers():
+        held = (each for each in stages if each != "ingest" and source.checklist.stamp(each, tier))
+        derive(trial, ((s, tier, source.rows(s, tier, trial.groups[tier.group])) for s in held))
+    journals = (path for stage in stages for path in source.folder.journals(stage))
+    for path in (*source.folder.shards("ingest"), *journals):
+        copy = trial.folder.path / path.relative_to(source.folder.path)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
 
 
 def _in_place(folder: Folder, options: Mapping[str, object], finishing: Finishing) -> Resolved:

@@ -113,16 +113,12 @@ class Folder:
 
     def check_vacant(self) -> None:
         """A new trial may share a folder with other files, but overwrites none."""
+        advice = "Choose another folder with ", Option("-o"), "."
         if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file. Choose a folder with ", Option("-o"), ".")
-        for path in (*(self.path / name for name in _OWN_NAMES), *self.reports()):
-            if path.exists():
-                raise InputError(
-                    f"{self.path} is not a trial, but holds {path.name}, which a trial would "
-                    "overwrite. Choose another folder with ",
-                    Option("-o"),
-                    ".",
-                )
+            raise InputError(f"{self.path} is a file. ", *advice)
+        for path in filter(Path.exists, (*map(self.path.joinpath, _OWN_NAMES), *self.reports())):
+            holds = f"{self.path} is not a trial, but holds {path.name}"
+            raise InputError(f"{holds}, which a trial would overwrite. ", *advice)
 
     def is_trial(self) -> bool:
         return (self.path / "trial.json").exists()
@@ -182,19 +178,15 @@ class Folder:
         """Be the only writer. The system releases the lock if the process dies."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.path / ".lock")
         # An attempt that was stopped is only bringing in its last replies, so it is waited for.
-        is_ending = any(self.path.glob("work/*/spent")) and not any(
-            self.path.glob("work/*/running")
-        )
+        marks = {path.name for path in self.path.glob("work/*/*")}
+        patience = 30 if "spent" in marks and "running" not in marks else 0
         try:
-            lock.acquire(timeout=30 if is_ending else 0)
+            held = FileLock(self.path / ".lock").acquire(timeout=patience)
         except Timeout:
             raise InputError(
                 f"{self.path} is being written by another memtrial process. "
                 "Wait for it to end, or choose another folder."
             ) from None
-        try:
+        with held:
             yield
-        finally:
-            lock.release()

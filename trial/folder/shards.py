@@ -89,7 +89,8 @@ def read_stamp(path: Path) -> Stamp | None:
 
 def read_shard(path: Path, kind: type[R]) -> list[R]:
     with pq.ParquetFile(path) as file:
-        return from_table(kind, file.read(use_threads=False))
+        rows = file.read(use_threads=False).to_pylist(maps_as_pydicts="strict")
+    return [kind(**row) for row in rows]
 
 
 def read_if_intact(path: Path, kind: type[R]) -> list[R]:
@@ -128,7 +129,3 @@ def schema_of(kind: type) -> pa.Schema:
 def to_table(kind: type[R], rows: Sequence[R]) -> pa.Table:
     schema = schema_of(cast(type, kind))
     return pa.table({name: [getattr(row, name) for row in rows] for name in schema.names}, schema)
-
-
-def from_table(kind: type[R], table: pa.Table) -> list[R]:
-    return [kind(**row) for row in table.to_pylist(maps_as_pydicts="strict")]

@@ -1,12 +1,10 @@
 """Making a trial's folder from older rows and a change of conditions.
 
 `derive` saves the rows that still hold under the new trial's keys, and an attempt then does what is
-missing, as on any resume. The rows come from an `Origin`: an earlier trial for `--from` and for
-`rescore -o`, and a file for `import`.
+missing, as on any resume. The rows come from an earlier trial for `--from` and `rescore -o`, and
+from a file for `import`.
 """
 
-import shutil
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +20,6 @@ from ...core.rows import (
     JudgeRow,
     QuestionRow,
     RetrieveRow,
-    Row,
     StageName,
 )
 from ...core.spec import OwnVerdict, Spec
@@ -33,40 +30,21 @@ from ..stage import MODEL_STAGES, Checklist
 from .entries import recorded_systems
 from .resolve import Resolved
 
-_ROWS: dict[StageName, type[Any]] = {
-    "retrieve": RetrieveRow,
-    "answer": AnswerRow,
-    "judge": JudgeRow,
-}
+_ROWS: dict[str, type[Any]] = {"retrieve": RetrieveRow, "answer": AnswerRow, "judge": JudgeRow}
+# The rows of one stage for one tier.
+Shard = tuple[StageName, Unit, Sequence[Any]]
 
 
-class Origin(ABC):
-    """Where some of a new trial's rows come from."""
-
-    @abstractmethod
-    def rows(self, stage: StageName, tier: Unit) -> Sequence[Row] | None:
-        """Those of the tier's rows that hold in the new trial. None if the stage must be redone."""
-
-    def copy_calls(self, taken: Sequence[Unit]) -> None:  # noqa: B027 (a file has no calls)
-        """Bring along the ingests and the calls behind the tiers that it has given."""
-
-
-def derive(trial: Resolved, origins: Mapping[str, Sequence[Origin]]) -> None:
-    """Fill the trial's folder from each label's origins. Repeating this does no harm."""
+def derive(trial: Resolved, shards: Iterable[Shard]) -> None:
+    """Save a tier's shards, which come in the order of the stages. Repeating this does no harm."""
     checklist = trial.checklist()
-    taken: dict[Origin, list[Unit]] = {}
-    for tier in checklist.all_tiers():
-        if not (candidates := origins.get(tier.system)):
+    for stage, tier, rows in shards:
+        if checklist.stamp(stage, tier) and checklist.rows(stage, tier, _ROWS[stage]) == rows:
             continue
-        origin = candidates[0]
-        if candidates[1:]:
-            origin = max(candidates, key=lambda each: len(each.rows("retrieve", tier) or ()))
-        taken.setdefault(origin, []).append(tier)
-        for stage in _ROWS:
-            if (rows := origin.rows(stage, tier)) is not None:
-                _save(checklist, stage, tier, list(rows))
-    for origin, given in taken.items():
-        origin.copy_calls(given)
+        # What was made elsewhere can't be completed here, so a gate reports the rows that it lacks.
+        is_made_here = stage not in trial.metadata.spec.system(tier.system).stages_elsewhere
+        missing = len(trial.groups[tier.group]) - len(rows) if is_made_here else 0
+        checklist.save(stage, tier, _ROWS[stage], rows, missing)
 
 
 def lacking_rows(trial: Resolved, held: Checklist) -> Unit | None:
@@ -159,30 +137,8 @@ class EarlierTrial:
         return [replace(unit, group=group) for group in groups]
 
 
-class Replayed(Origin):
-    """The contexts, or also the answers, that `rescore -o` has read or judged afresh."""
-
-    def __init__(self, source: EarlierTrial, trial: Resolved) -> None:
-        self._source, self._trial = source, trial
-        self._stages = trial.metadata.spec.systems[0].stages_elsewhere
-
-    def rows(self, stage: StageName, tier: Unit) -> Sequence[Row] | None:
-        if stage not in self._stages or not self._source.checklist.stamp(stage, tier):
-            return None
-        return self._source.rows(stage, tier, self._trial.groups[tier.group])
-
-    def copy_calls(self, taken: Sequence[Unit]) -> None:
-        """The files are copied whole, so that the replay shows the costs that the trial did."""
-        source = self._source.folder
-        journals = (path for stage in self._stages for path in source.journals(stage))
-        for path in (*source.shards("ingest"), *journals):
-            copy = self._trial.folder.path / path.relative_to(source.path)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
-
-
-class Carried(Origin):
-    """All of an earlier trial's rows that `--from` need not make again.
+class Carried:
+    """All of an earlier trial's rows that `--from` need not make again, and the calls behind them.
 
     `stores` are those whose calls have been copied. Entries and trials may have shared one.
     """
@@ -192,109 +148,94 @@ class Carried(Origin):
         self._source, self._trial, self._stores = source, trial, stores
         self._spec, conditions = trial.metadata.spec, Conditions.of(trial.metadata)
         found = source.conditions.differences(conditions)
-        regraded = {d.name for d in found if d.stage == "judge" or d.name == "protocol"}
+        self._regraded = {d.name for d in found if d.stage == "judge" or d.name == "protocol"}
         self._is_read_alike = not any(each.stage == "answer" for each in found)
-        self._is_asked_alike = regraded <= {"judge", "fallback_judge"}
-        self._is_judged_alike = regraded <= {"fallback_judge"}
         self._is_counted_otherwise = any(each.name == TOKEN_COUNT for each in found)
         theirs, ours = (each.named["judge"].value or () for each in (source.conditions, conditions))
         self._shared_judges = [sent["model"] for sent in theirs if sent in ours]
-        self._has_same_fallback = source.spec.fallback_judge in (None, self._spec.fallback_judge)
-        if source.spec.fallback_judge and self._has_same_fallback:
-            self._shared_judges.append(source.spec.fallback_judge.model)
-        # By tier: the ids of the questions whose contexts it has given, and whose answers it has.
-        self._searched: dict[Unit, set[str]] = {}
-        self._answered: dict[Unit, set[str]] = {}
+        if (fallback := source.spec.fallback_judge) and fallback == self._spec.fallback_judge:
+            self._shared_judges.append(fallback.model)
 
-    def rows(self, stage: StageName, tier: Unit) -> Sequence[Row] | None:
-        """It is asked in the order of the stages. Only contexts are given for some questions."""
+    def contexts(self, tier: Unit) -> list[RetrieveRow]:
+        """Those that hold, which may be for only some of the tier's questions."""
+        if not self._is_searched_alike(tier.system):
+            return []
+        rows = self._source.rows("retrieve", tier, self._trial.groups[tier.group])
+        return list(filter(None, map(_recounted, rows))) if self._is_counted_otherwise else rows
+
+    def shards(self, tier: Unit, contexts: list[RetrieveRow]) -> Iterator[Shard]:
+        """Answers and verdicts are given only for a whole tier. Their calls are always copied."""
         entry, questions = self._spec.system(tier.system), self._trial.groups[tier.group]
-        if stage == "retrieve":
-            rows = self._source.rows(stage, tier, questions) if self._keeps_contexts(tier) else []
-            if self._is_counted_otherwise:
-                rows = list(filter(None, map(_recounted, rows)))
-            self._searched[tier] = _ids(rows)
-            is_lacking = entry.given == "contexts" and len(rows) < len(questions)
-            return None if is_lacking else rows or None
-        if not self._keeps_answers(tier) or (stage == "judge" and not self._is_judged_alike):
-            return None
-        rows = self._source.rows(stage, tier, questions)
-        if stage == "answer":
-            rows = [row for row in rows if not row.prompt_cut]
-            self._answered[tier] = _ids(rows)
-        elif not self._has_same_fallback:
-            return None
-        is_whole = len(rows) == len(self._answered[tier] & self._read(tier)) == len(questions)
-        return rows if is_whole else None
-
-    def copy_calls(self, taken: Sequence[Unit]) -> None:
-        by_unit: dict[Unit, list[Unit]] = {}
-        for tier in taken:
-            by_unit.setdefault(replace(tier, budget=None), []).append(tier)
-            if self._keeps_answers(tier):
-                self._copy_replies(tier)
-        for unit, own in by_unit.items():
-            self._copy_ingests(unit, {tier.budget: self._searched[tier] for tier in own})
-
-    def _keeps_contexts(self, tier: Unit) -> bool:
-        """Those that the reader has searched for, or written, hold only for that reader."""
-        entry, source = self._spec.system(tier.system), self._source
-        calls = self._spec.tool_calls_of(entry)
-        if calls != source.spec.tool_calls_of(source.spec.system(tier.system)):
-            return False
-        has_reader = calls or (entry.is_written_by_model and not entry.given)
-        return self._is_read_alike or not has_reader
-
-    def _keeps_answers(self, tier: Unit) -> bool:
-        entry = self._spec.system(tier.system)
-        if not self._keeps_contexts(tier):
-            return False
+        if contexts and (entry.given != "contexts" or len(contexts) == len(questions)):
+            yield "retrieve", tier, contexts
+        self._copy_ingests(tier, _ids(contexts))
         is_imported = entry.traits.imported and "answer" in entry.stages_elsewhere
-        return self._is_read_alike or is_imported or bool(entry.own_reader)
+        keeps_answers = self._is_read_alike or is_imported or entry.own_reader
+        if not (keeps_answers and self._is_searched_alike(tier.system)):
+            return
+        # Those whose answers rest on what the new trial has.
+        ids = _ids(questions if "answer" in entry.stages_elsewhere else contexts)
+        answers = [
+            row for row in self._source.rows("answer", tier, questions) if not row.prompt_cut
+        ]
+        verdicts = self._source.rows("judge", tier, questions)
+        self._copy_replies(tier, ids)
+        self._keep_own_verdicts(tier, ids & _ids(answers))
+        if len(ids) == len(answers) == len(questions):
+            yield "answer", tier, answers
+            fallback = self._source.spec.fallback_judge
+            is_judged_alike = not self._regraded and fallback in (None, self._spec.fallback_judge)
+            if is_judged_alike and len(verdicts) == len(questions):
+                yield "judge", tier, verdicts
 
-    def _read(self, tier: Unit) -> set[str]:
-        """The ids of the questions whose answers rest on what the new trial has."""
-        if "answer" in self._spec.system(tier.system).stages_elsewhere:
-            return _ids(self._trial.groups[tier.group])
-        return self._searched[tier]
+    def _is_searched_alike(self, label: str) -> bool:
+        """What the reader has searched for, or written, holds only for that reader."""
+        entry, before = self._spec.system(label), self._source.spec
+        calls = self._spec.tool_calls_of(entry)
+        has_reader = calls or (entry.is_written_by_model and not entry.given)
+        is_same = calls == before.tool_calls_of(before.system(label))
+        return is_same and (self._is_read_alike or not has_reader)
 
-    def _copy_replies(self, tier: Unit) -> None:
-        """Copy the reader's and the judges' calls, and keep the user's verdicts on the answers."""
-        ids, questions = self._read(tier), self._trial.groups[tier.group]
-        for stage in MODEL_STAGES if self._is_asked_alike else MODEL_STAGES[:1]:
+    def _copy_replies(self, tier: Unit, ids: set[str]) -> None:
+        questions = self._trial.groups[tier.group]
+        is_asked_alike = self._regraded <= {"judge", "fallback_judge"}
+        for stage in MODEL_STAGES if is_asked_alike else MODEL_STAGES[:1]:
             calls = (c for c in self._source.calls(stage, tier, questions) if c.question_id in ids)
             kept = (c for c in calls if stage == "answer" or c.model in self._shared_judges)
             self._journal(stage, tier, kept)
-        self.verdicts += (
-            # Another judge is only compared with them.
-            each if self._is_judged_alike else each.model_copy(update={"only_compared": True})
-            for each in self._source.spec.verdicts
-            if each.row[:3] == (tier.system, tier.budget, tier.run)
-            and each.question_id in ids & self._answered[tier]
-        )
 
-    def _copy_ingests(self, unit: Unit, searched: Mapping[int | None, set[str]]) -> None:
-        """Copy those behind the questions `searched` at each budget, and the system's own calls."""
-        ids, source = set().union(*searched.values()), self._source
+    def _keep_own_verdicts(self, tier: Unit, ids: set[str]) -> None:
+        """Under another judge, the user's verdicts are only compared with it."""
+        change = {"only_compared": True} if self._regraded - {"fallback_judge"} else {}
+        rows = {(tier.system, tier.budget, tier.run, id) for id in ids}
+        own = (each for each in self._source.spec.verdicts if each.row in rows)
+        self.verdicts += (each.model_copy(update=change) for each in own)
+
+    def _copy_ingests(self, tier: Unit, ids: set[str]) -> None:
+        """Copy those behind the contexts of these questions, and the system's own calls."""
+        unit, source = replace(tier, budget=None), self._source
         questions = [row for row in self._trial.groups[unit.group] if row.question_id in ids]
         rows = {row.store: replace(row, drop_error=None) for row in source.ingests(unit, questions)}
-        if not rows:
-            return
+        shard = self._trial.folder.shard("ingest", unit)
+        held = {row.store: row for row in read_if_intact(shard, IngestRow)}
+        if rows.keys() - held:
+            write_shard(shard, IngestRow, list((held | rows).values()), Stamp())
         new_stores = rows.keys() - self._stores
         self._stores |= new_stores
         of_a_store: tuple[StageName, ...] = ("ingest", "visibility")
         for stage in of_a_store if new_stores else ():
-            calls = (
-                c for c in source.every_call(stage, unit.run, questions) if c.store in new_stores
-            )
-            self._journal(stage, unit, (replace(call, system=unit.system) for call in calls))
+            calls = source.every_call(stage, unit.run, questions)
+            own = (replace(c, system=unit.system) for c in calls if c.store in new_stores)
+            self._journal(stage, unit, own)
+        # A call that is for no question comes along with its store, and so only once.
         calls = (c for c in source.calls("retrieve", unit, questions) if c.store in rows)
-        kept = (c for c in calls if c.question_id in (None, *searched.get(c.budget, ())))
+        kept = (
+            c
+            for c in calls
+            if (c.question_id in ids and c.budget == tier.budget)
+            or (c.question_id is None and c.store not in held)
+        )
         self._journal("retrieve", unit, kept)
-        # Another trial may have given the unit's other budgets.
-        shard = self._trial.folder.shard("ingest", unit)
-        every = {row.store: row for row in read_if_intact(shard, IngestRow)} | rows
-        write_shard(shard, IngestRow, list(every.values()), Stamp())
 
     def _journal(self, stage: StageName, unit: Unit, calls: Iterable[CallRow]) -> None:
         """The copies count towards a system's cost, and not towards what this trial has spent."""
@@ -335,14 +276,5 @@ def keep_earlier_replies(trial: Resolved, sources: Sequence[EarlierTrial]) -> No
             )
 
 
-def _save(checklist: Checklist, stage: StageName, tier: Unit, rows: list[Any]) -> None:
-    if checklist.stamp(stage, tier) and checklist.rows(stage, tier, _ROWS[stage]) == rows:
-        return
-    # What was made elsewhere can't be completed here, so a gate reports the rows that it lacks.
-    is_made_here = stage not in checklist.metadata.spec.system(tier.system).stages_elsewhere
-    missing = len(checklist.groups[tier.group]) - len(rows) if is_made_here else 0
-    checklist.save(stage, tier, _ROWS[stage], rows, missing)
-
-
-def _ids(rows: Iterable[QuestionRow | Row]) -> set[str]:
+def _ids(rows: Iterable[Any]) -> set[str]:
     return {row.question_id for row in rows}

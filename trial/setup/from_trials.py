@@ -125,7 +125,10 @@ def _new_folder(sources: list[EarlierTrial], request: Request, folder: Folder) -
 def _fill(trial: Resolved, sources: Sequence[EarlierTrial], holders: Holders) -> None:
     stores: set[str] = set()
     origins = {source: Carried(source, trial, stores) for source in sources}
-    derive(trial, {label: [origins[each] for each in own] for label, own in holders.items()})
+    for tier in (each for each in trial.checklist().all_tiers() if each.system in holders):
+        contexts = {origins[each]: origins[each].contexts(tier) for each in holders[tier.system]}
+        fullest = max(contexts, key=lambda origin: len(contexts[origin]))
+        derive(trial, fullest.shards(tier, contexts[fullest]))
     if lacking := lacking_rows(trial, trial.checklist()):
         raise InputError(
             f"{lacking.system} was imported or replayed, so it can't be measured with other ",

@@ -158,12 +158,7 @@ def _parsed(given: Mapping[str, Any], base: Path, where: str) -> Request:
     for entry in (each for each in _listed(fields.get("systems")) if isinstance(each, System)):
         raise InputError(f"Give the class {type(entry).__name__} itself, not an instance of it.")
     if isinstance(prompts := fields.get("prompts"), dict):
-        files = {
-            k: v["file"] for k, v in prompts.items() if isinstance(v, dict) and [*v] == ["file"]
-        }
-        fields["prompts"] = prompts | {
-            k: read_text(base / at_home(str(v))) for k, v in files.items()
-        }
+        fields["prompts"] = {name: _prompt(each, base) for name, each in prompts.items()}
     spec = Spec.parse(fields, where)
     systems = tuple(_anchored_entry(entry, base) for entry in spec.systems)
     anchored = {"dataset": _anchored_dataset(spec.dataset, base), "systems": systems}
@@ -173,6 +168,11 @@ def _parsed(given: Mapping[str, Any], base: Path, where: str) -> Request:
 
 def _listed(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def _prompt(entry: object, base: Path) -> object:
+    is_path = isinstance(entry, dict) and list(entry) == ["file"]
+    return read_text(base / at_home(str(entry["file"]))) if is_path else entry  # type: ignore[index]
 
 
 def _anchored_dataset(name: str, base: Path) -> str:
@@ -185,10 +185,9 @@ def _anchored_dataset(name: str, base: Path) -> str:
 
 def _anchored_entry(entry: SystemSpec, base: Path) -> SystemSpec:
     if is_file(entry.name):
-        file, suffix, rest = entry.name.rpartition(".py")
-        return entry.model_copy(
-            update={"name": f"{(base / at_home(file + suffix)).resolve()}{rest}"}
-        )
+        file, _, rest = entry.name.rpartition(".py")
+        path = (base / at_home(f"{file}.py")).resolve()
+        return entry.model_copy(update={"name": f"{path}{rest}"})
     words = entry.options.get("command") if entry.name == "mcp" else None
     with suppress(ValueError):
         words = list(shlex.split(words)) if isinstance(words, str) else words
