@@ -19,7 +19,7 @@ from ...core.digest import digest
 from ...core.errors import InputError, suggest
 from ...core.host import HostChanges
 from ...core.remedy import ChooseFrom
-from ...core.settings import dotenv, redact
+from ...core.settings import dotenv, environment, redact
 from .contract import System
 from .data_files import named_in_code
 from .registry import (
@@ -47,6 +47,8 @@ TELEMETRY_OFF = {
 # These describe `sys.modules`, of which a process has only one: the file and digest that each of
 # the user's modules was imported from, and the loaders whose trials are using such modules now.
 _imported: dict[str, "_Version"] = {}
+# By each of those that a loader imported itself: the environment, of which it may hold a key.
+_imported_with: dict[str, str] = {}
 _running: set["SystemLoader"] = set()
 _importing = threading.RLock()
 
@@ -135,7 +137,8 @@ class SystemLoader:
             if is_file(name) and not Path(source).is_file():
                 raise InputError(f"{Path(source)}: no such adapter file.")
             self._export_dotenv()
-        before = read_code(name)
+            _forget_modules_of_other_settings()
+        before, held = read_code(name), set(sys.modules)
         self._refuse_modules_in_use(name, before)
         was_stale = _forget_stale_modules(before.modules, doubt_hosts_imports=is_module(name))
         try:
@@ -157,6 +160,9 @@ class SystemLoader:
         code = read_code(name)
         self._refuse_modules_in_use(name, code)
         _imported.update(_versions(code.modules))
+        if is_users_code(name):
+            imported = {module.__name__, *code.modules} - held
+            _imported_with.update(dict.fromkeys(imported, digest(environment())))
         if is_file(name):
             vars(module)["__memtrial_code__"] = code
         # A file that importing it changes is the system's output.
@@ -233,6 +239,13 @@ def _versions(modules: Mapping[str, Path]) -> dict[str, _Version]:
     return {
         m: _Version(path, file_digest(path), named_in_code([path])) for m, path in modules.items()
     }
+
+
+def _forget_modules_of_other_settings() -> None:
+    now = digest(environment())
+    for module in [module for module, then in _imported_with.items() if then != now]:
+        sys.modules.pop(module, None)
+        del _imported_with[module]
 
 
 def _forget_stale_modules(modules: Mapping[str, Path], doubt_hosts_imports: bool) -> bool:

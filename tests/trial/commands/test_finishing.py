@@ -10,7 +10,6 @@ from memtrial.tasks.steps import run_inline
 from memtrial.trial.commands.rescore import Finishing, prepare_rescore
 from tests.running import (
     MODELS,
-    PRICES,
     dataset,
     failed_gates,
     paid,
@@ -71,19 +70,16 @@ def test_the_users_verdict_finishes_a_row_for_nothing(model_server, role):
     assert resume().summary().verified and not paid(model_server)
 
 
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
+def test_a_verdict_that_fits_no_one_answer_is_refused(model_server):
+    stuck(model_server, budgets=[20, 200])
+    for line, message in [
         ("bm52,c1-q1,1", "row 2: .*no such system"),
         ("bm25,c1-q1,2", "Scores run from 0 to 1"),
         ("bm25,c1-q0,1", "fits different answers"),
         ("bm25,c1-q1,1", 'different answers. Add "budget"'),
-    ],
-)
-def test_a_verdict_that_fits_no_one_answer_is_refused(model_server, line, message):
-    stuck(model_server, budgets=[20, 200])
-    with pytest.raises(InputError, match=message):
-        finish(verdicts=verdicts(line))
+    ]:
+        with pytest.raises(InputError, match=message):
+            finish(verdicts=verdicts(line))
 
 
 @pytest.mark.parametrize("role", ["judge", "reader"])
@@ -121,16 +117,3 @@ def test_one_question_in_a_hundred_may_be_set_aside():
 def test_no_readers_failure_stands_as_a_zero_in_a_verified_trial(model_server):
     trial = stuck(model_server, "reader", dataset=dataset(1, 120), systems=["none"], judge=None)
     assert failed_gates(trial) == {"reader"}
-
-
-def test_a_rescored_trial_keeps_what_its_systems_cost(model_server):
-    before = work(prices=PRICES, **MODELS).summary().cost[0]
-    with prepare_rescore(Path("t"), {"judge": "anthropic:judge"}, Path("new")) as attempt:
-        run_inline(attempt)
-    after = open_trial("new").summary().cost[0]
-    assert (after.ingest, after.retrieve, after.reader) == (
-        before.ingest,
-        before.retrieve,
-        before.reader,
-    )
-    assert after.reader.dollars and after.ingest.note is None

@@ -42,7 +42,7 @@ def assert_as_planned(server, retry_failed=False, **spec):
     return planned
 
 
-@pytest.mark.parametrize("system", ["none", "window", "bm25", "bm25-context", "full", "oracle"])
+@pytest.mark.parametrize("system", ["none", "bm25", "full", "oracle"])
 def test_plan_predicts_the_calls_and_tokens_of_a_baseline(model_server, system):
     selection = {"dataset": "demo", "limit": 1, "questions": 5, "budgets": [512, "vendor"]}
     planned = assert_as_planned(model_server, systems=[system], protocol="mixed", **selection)

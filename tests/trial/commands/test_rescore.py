@@ -68,23 +68,22 @@ def test_a_replay_pays_once_for_what_changed(original, model_server, options, ca
     assert not paid(model_server)
 
 
-def test_a_replays_cost_cap_does_not_count_what_the_original_paid(original):
-    judging = open_trial("t").summary().cost[0].judge.dollars
-    assert rescore(judge="openai:judge", max_cost=judging * 1.01).summary().verified
+def test_a_replay_shows_what_the_original_paid_but_its_cap_does_not_count_that(original):
+    [before] = open_trial("t").summary().cost
+    summary = rescore(judge="openai:judge", max_cost=before.judge.dollars * 1.01).summary()
+    assert summary.verified and summary.cost[0].reader.dollars
+    for part in ("ingest", "retrieve", "reader"):
+        assert getattr(summary.cost[0], part) == getattr(before, part)
 
 
-def test_a_replay_cannot_be_given_more_runs_or_budgets(original):
+def test_a_replay_gets_no_more_runs_or_budgets_nor_other_settings_for_its_answers(original):
     rescore(protocol="locomo")
     for more in ({"runs": 2}, {"budgets": [64]}):
         with pytest.raises(InputError, match="replayed for Notebook"):
             resume("new", **more)
-    assert open_trial("new").summary().verified
-
-
-def test_a_replay_cannot_claim_other_settings_for_its_answers(original):
-    rescore(protocol="locomo")
     with pytest.raises(InputError, match=r"reader: .*0\.7"):
         resume("new", reader={"model": MODELS["reader"], "temperature": 0.7})
+    assert open_trial("new").summary().verified
 
 
 def test_a_replay_goes_only_into_its_own_folder(original):

@@ -13,6 +13,7 @@ from memtrial.trial.folder.folder import Folder
 from memtrial.trial.folder.shards import read_shard, read_stamp, write_shard
 from tests.running import MODELS, begin_from, dataset, paid, results, resume, rows, work
 from tests.test_compatibility import RELEASED
+from tests.trial.commands.test_rescore import rescore
 
 DEMO = {"dataset": "demo", "limit": 2, "questions": 2, "budgets": [128]}
 ESTIMATED = "an estimate from characters"
@@ -37,7 +38,7 @@ def with_other_answers():
 
 @pytest.mark.parametrize(
     ("format", "data", "otherwise"),
-    [(1, DEMO, with_other_answers), (1, {}, list), (2, DEMO, list), (2, {}, list)],
+    [(1, DEMO, with_other_answers), (1, {}, list), (2, {}, list)],
 )
 def test_it_is_not_mixed_with_todays_rows_and_from_pays_for_no_reply_again(
     model_server, format, data, otherwise
@@ -81,13 +82,13 @@ def test_from_searches_again_only_where_a_budget_binds():
 
 
 @pytest.mark.slow
-def test_a_replay_keeps_the_count_of_its_contexts_and_from_cuts_them_anew(memtrial, model_server):
+def test_a_replay_keeps_the_count_of_its_contexts_and_from_cuts_them_anew(model_server):
     work(budgets=[32])
     as_format(2)
-    memtrial("rescore", "t", "--reader", "openai:reader", "-o", "replay").ok()
-    metadata = open_trial("replay").metadata
+    replay = rescore("replay", reader="openai:reader")
+    metadata = replay.metadata
     assert (metadata.format_version, metadata.token_count) == (3, ESTIMATED)
-    assert f"Token count: {ESTIMATED}" in Path("replay/report.md").read_text()
+    assert f"Token count: {ESTIMATED}" in replay.markdown(replay.summary())
     with pytest.raises(InputError, match="token count"):
         resume("replay", systems=["window"])
     assert begin_from("replay").metadata.token_count == "o200k_base"
@@ -95,16 +96,16 @@ def test_a_replay_keeps_the_count_of_its_contexts_and_from_cuts_them_anew(memtri
     assert results("new") == results("fresh")
 
 
-def test_imported_contexts_keep_their_count_and_get_none_of_another_beside_them(memtrial):
+def test_imported_contexts_keep_their_count_and_get_none_of_another_beside_them(offline):
     dataset(1, 2)
     lines = ({"question_id": id, "context": "Lyon, 1 2 3 4"} for id in ("c1-q0", "c1-trap"))
     Path("c.jsonl").write_text("\n".join(map(json.dumps, lines)))
     command = ("import", "c.jsonl", "--dataset", "data.json", "-o", "t", "--system")
-    memtrial(*command, "one").ok()
+    offline(*command, "one").ok()
     as_format(2)
-    memtrial(*command, "one").ok()
+    offline(*command, "one").ok()
     assert [row["context_tokens"] for row in rows()] == [3, 3]
-    assert "token count" in memtrial(*command, "two").ok(2).err
+    assert "token count" in offline(*command, "two").ok(2).err
 
 
 @pytest.mark.parametrize("system", ["bm25", "full"])

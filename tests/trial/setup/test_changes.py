@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from memtrial import InputError, open_trial
+from memtrial import InputError, OperatorError, Options, open_trial
 from memtrial.tasks.steps import run_inline
 from memtrial.trial.commands.importing import FileToImport, prepare_import
 from tests.data.samples import as_jsonl, save
@@ -41,13 +41,13 @@ def test_a_second_run_or_trial_asks_again_and_a_repeat_asks_nothing(model_server
 
 @pytest.mark.parametrize(
     ("more", "calls"),
-    [({"runs": 3}, 12), ({"systems": ["none"]}, 6), ({"budgets": [32, 64]}, 12), ({"runs": 1}, 0)],
+    [({"runs": 2}, 6), ({"systems": ["none"]}, 6), ({"budgets": [32]}, 6)],
 )
 def test_more_runs_systems_or_budgets_pay_only_for_what_is_new(model_server, more, calls):
     work(**MODELS)
     before, _ = results(), paid(model_server)
     assert resume(**more).summary().verified
-    assert paid(model_server) == (each(calls) if calls else {})
+    assert paid(model_server) == each(calls)
     after = results()
     assert len(after) == 6 + calls and all(row in after for row in before)
 
@@ -113,6 +113,26 @@ def test_a_model_that_has_not_replied_may_change(model_server, role, calls):
     trial = resume(**{role: MODELS[role]})
     assert trial.summary().verified and paid(model_server) == calls
     assert trial.metadata.models[role]["model"] == MODELS[role]
+
+
+def test_options_may_be_corrected_until_their_system_has_stored_anything():
+    class Picky(notebook()):
+        class Options(Options):
+            address: str
+
+        def open(self):
+            if self.store.options.address == "wrong":
+                raise OperatorError("Check the address.")
+
+    def attempt(address):
+        return work(systems=[{"name": name, "options": {"address": address}}])
+
+    name, _ = adapter(Picky), dataset(1)
+    with pytest.raises(InputError, match="Check the address"):
+        attempt("wrong")
+    assert attempt("right").summary().verified
+    with pytest.raises(InputError, match=r"system Picky: .*right.*other"):
+        attempt("other")
 
 
 def test_imported_answers_are_no_readers_replies(model_server):

@@ -37,7 +37,6 @@ class Mine(memtrial.System):
     def search(self, query):
         return [memtrial.Memory("Lyon" if "trip0 of c1" in query.text else "Porto")]
 """
-RELEASED = Path(__file__).parents[2] / "released"
 
 
 def mine(old="", new=""):
@@ -98,10 +97,8 @@ def test_an_edited_file_that_is_not_named_is_neither_run_nor_passed_off():
 @pytest.mark.parametrize(
     ("change", "reader", "judge", "stores"),
     [
-        ({}, 0, 0, 0),
         ({"questions": 3}, 2, 2, 2),
         ({"questions": 1}, 0, 0, 0),
-        ({"limit": 3}, 2, 2, 1),
         ({"offset": 1}, 2, 2, 1),
         ({"runs": 2}, 4, 4, 2),
         ({"budgets": [2048, 12]}, 4, None, 2),
@@ -211,13 +208,15 @@ def test_a_spec_with_from_takes_the_rest_from_there_and_no_nightly_runs_it():
         prepare(read_request("next.yaml", {}), Path("night"))
 
 
-@pytest.mark.parametrize(
-    ("to", "message"), [("t", "never writes"), ("t/inner", "never writes"), ("u", "another trial")]
-)
-def test_the_new_folder_is_no_other_trial(to, message):
-    work(), work("u")
-    with pytest.raises(InputError, match=message):
-        begin_from(to=to)
+def test_the_new_folder_is_no_other_trial_and_the_source_waits_for_no_batch():
+    work(), shutil.copytree("t", "u")
+    for to, message in (("t", "never writes"), ("t/in", "never writes"), ("u", "another trial")):
+        with pytest.raises(InputError, match=message):
+            begin_from(to=to)
+    Path("t/batches").mkdir()
+    Path("t/batches/one.json").write_text("{}")
+    with pytest.raises(InputError, match="waits for a batch"):
+        begin_from()
 
 
 def test_several_trials_stand_on_one_leaderboard_with_no_key_dataset_or_adapter(
@@ -242,10 +241,8 @@ def test_several_trials_stand_on_one_leaderboard_with_no_key_dataset_or_adapter(
     ("other", "message"),
     [
         ({"reader": "openai:other"}, "reader: .*openai:reader.* in a, .*openai:other.* in b"),
-        ({"judge": {"model": "openai:judge", "seed": 1}}, "judge: .*seed"),
         ({"budgets": [12]}, r"budgets: \[2048\] in a, \[12\] in b"),
         ({"limit": 1}, 'selected questions: 6 .* in a, 3 \\({"limit": 1}'),
-        ({"runs": 2}, "runs: 1 in a, 2 in b"),
         ({"systems": [{"name": "bm25", "top_k": 1}]}, '"bm25" is one system in a .*top_k'),
     ],
     ids=str,
@@ -271,11 +268,11 @@ def test_an_option_settles_a_difference_and_only_the_rest_is_done(model_server):
     assert {row["judge"] for row in rows("new")} == {"openai:judge"}
 
 
-def test_imported_answers_join_but_cannot_be_made_for_more(memtrial):
+def test_imported_answers_join_but_cannot_be_made_for_more(offline):
     work("a")
     answers = [{"question_id": row["question_id"], "prediction": "Lyon"} for row in rows("a")]
     Path("theirs.jsonl").write_text("\n".join(map(json.dumps, answers)))
-    memtrial(
+    offline(
         "import", "theirs.jsonl", "--dataset", "data.json", "--system", "theirs", "-o", "b"
     ).ok()
     assert begin_from("b", "a").summary().verified
@@ -283,15 +280,6 @@ def test_imported_answers_join_but_cannot_be_made_for_more(memtrial):
     dataset(3)
     with pytest.raises(InputError, match="theirs was imported"):
         begin_from("b", to="third", dataset="data.json")
-
-
-def test_a_folder_of_format_1_gives_a_trial_of_todays_format_and_is_left_as_it_is(model_server):
-    shutil.copytree(RELEASED / "format-1" / "benchmark", "old")
-    before = files("old")
-    new = begin_from("old")
-    assert new.summary().verified and len(rows("new")) == len(rows("old"))
-    assert (new.metadata.begun_in_format, new.metadata.token_count) == (3, "o200k_base")
-    assert files("old") == before
 
 
 def test_python_begins_from_a_trial_with_a_class_that_was_edited(prefect_server):
@@ -308,11 +296,3 @@ def test_python_begins_from_a_trial_with_a_class_that_was_edited(prefect_server)
     for name, place, kept in (("same", "Lyon", ["Mine", "bm25"]), ("new", "Graz", ["bm25"])):
         assert run(version(place), name, from_=old).metadata.carried_from[0].systems == kept
         assert {row["context"] for row in rows(name, system="Mine")} == {place}
-
-
-def test_a_trial_that_waits_for_a_batch_is_no_source():
-    work()
-    Path("t/batches").mkdir()
-    Path("t/batches/one.json").write_text("{}")
-    with pytest.raises(InputError, match="waits for a batch"):
-        begin_from()

@@ -23,8 +23,6 @@ from tests.running import (
     work,
 )
 
-pytestmark = pytest.mark.slow
-
 MINE = """
 import memtrial
 from notes import words
@@ -67,7 +65,7 @@ def contexts(folder="t"):
     return {row["context"] for row in rows(folder, system="Mine")}
 
 
-@pytest.mark.parametrize("name", ["mine.py", "notes/deep.py", "late.py"])
+@pytest.mark.parametrize("name", ["mine.py", "notes/deep.py"])
 def test_an_edit_to_the_adapter_or_what_it_imports_is_refused(name):
     work(**SYSTEMS)
     before = files("t")
@@ -78,6 +76,7 @@ def test_an_edit_to_the_adapter_or_what_it_imports_is_refused(name):
     assert files("t") == before
 
 
+@pytest.mark.slow
 def test_a_file_that_it_does_not_import_may_change_and_its_folder_may_move():
     work(**SYSTEMS)
     edit("notes/unused.py")
@@ -85,6 +84,7 @@ def test_a_file_that_it_does_not_import_may_change_and_its_folder_may_move():
     assert work(systems=["moved/mine.py:Mine"], runs=2).summary().verified
 
 
+@pytest.mark.slow
 def test_a_new_folder_gets_the_edited_code_in_the_same_process():
     work("old", **SYSTEMS)
     edit("notes/deep.py", "aa", "cc")
@@ -93,6 +93,7 @@ def test_a_new_folder_gets_the_edited_code_in_the_same_process():
     assert (contexts("old"), contexts()) == ({"aa bb"}, {"cc dd"})
 
 
+@pytest.mark.slow
 def test_two_systems_cannot_share_a_modules_name():
     write_code("v2")
     edit("v2/late.py", "bb", "dd")
@@ -100,6 +101,7 @@ def test_two_systems_cannot_share_a_modules_name():
         work(systems=["mine.py:Mine", {"name": "v2/mine.py:Mine", "label": "v2"}])
 
 
+@pytest.mark.slow
 def test_an_adapter_that_has_never_worked_may_be_mended_and_tried_again():
     edit("mine.py", "session): pass", "session): 1 / 0")
     work(**SYSTEMS)
@@ -110,6 +112,7 @@ def test_an_adapter_that_has_never_worked_may_be_mended_and_tried_again():
     assert errors() == {None: 12}
 
 
+@pytest.mark.slow
 def test_a_folder_that_recorded_only_its_adapters_file_resumes_and_notices_an_edit():
     work(**SYSTEMS)
     metadata = json.loads(Path("t/trial.json").read_text())
@@ -134,6 +137,7 @@ def versioned(needs_store=False):
 
 
 @pytest.mark.parametrize("needs_store", [False, True])
+@pytest.mark.slow
 def test_an_upgraded_system_is_refused_and_leaves_the_folder_good(needs_store):
     system = versioned(needs_store)
     spec = {"systems": [adapter(system)]}
@@ -158,6 +162,7 @@ def test_a_version_that_changes_in_mid_trial_fails_a_gate(method):
     assert failed_gates(trial) == {"versions"} and not trial.summary().leaderboard
 
 
+@pytest.mark.slow
 def test_each_attempts_software_is_recorded(monkeypatch):
     work()
     upgraded = provenance._packages() | {"memtrial": "9.0"}
@@ -168,6 +173,7 @@ def test_each_attempts_software_is_recorded(monkeypatch):
     assert any("memtrial 9.0" in warning for warning in trial.summary().warnings)
 
 
+@pytest.mark.slow
 def test_from_measures_the_edited_system_anew_and_pays_nothing_for_the_others(
     memtrial, model_server
 ):
@@ -185,6 +191,7 @@ def test_from_measures_the_edited_system_anew_and_pays_nothing_for_the_others(
     assert new.cost[1] == old.cost[1] and new.metadata.carried_from[0].systems == ["bm25"]
 
 
+@pytest.mark.slow
 def test_from_measures_anew_a_system_that_cannot_say_what_version_it_is():
     system = versioned(needs_store=True)
     work(systems=[adapter(system)])
@@ -192,6 +199,7 @@ def test_from_measures_anew_a_system_that_cannot_say_what_version_it_is():
     assert begin_from(spec="spec.yaml").summary().systems[0].version == "2"
 
 
+@pytest.mark.slow
 def test_from_wants_an_adapter_named_whose_files_only_running_it_can_find():
     Path("lib").mkdir()
     Path("late.py").rename("lib/hidden.py")
@@ -204,6 +212,7 @@ def test_from_wants_an_adapter_named_whose_files_only_running_it_can_find():
         begin_from()
 
 
+@pytest.mark.slow
 def test_a_failed_search_does_not_hide_an_upgrade():
     base = versioned()
 

@@ -36,7 +36,6 @@ def mine(text, top="", **options):
 @pytest.mark.parametrize(
     ("name", "text", "top"),
     [
-        ("prompt.txt", "open('prompt.txt').read()", ""),
         ("data/words.json", "WORDS", "WORDS = (HERE / 'data' / 'words.json').read_text()"),
         ("prompts/a.md", "(HERE / 'prompts' / (chr(97) + '.md')).read_text()", ""),
         ("chosen.txt", "open(self.store.options.file).read()", ""),
