@@ -27,14 +27,14 @@ def run(context: Context, *, json: o.Json = False, **fields: Any) -> None:
         head_start()
 
     from ..flows.beginning import benchmark_request
-    from ..trial.setup.from_trials import prepare_from
+    from ..trial.setup.prepare import prepare
     from .progress import print_plan, run_and_report
 
     asked = benchmark_request(fields), _with_output(fields)["output"], fields["retry_failed"]
     if context.info_name == "plan":
         print_plan(*asked, json)
     else:
-        run_and_report("benchmark", fields, prepare_from(*asked), json, asked[0].sources)
+        run_and_report("benchmark", fields, prepare(*asked), json, asked[0].sources)
 
 
 def _with_output(fields: dict[str, Any]) -> dict[str, Any]:

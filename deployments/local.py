@@ -16,8 +16,7 @@ from ..core.text import at_home
 from ..tasks import side_processes
 from ..trial.attempt.attempt import Attempt
 from ..trial.read.trial import Trial
-from ..trial.setup.from_trials import prepare_from
-from ..trial.setup.prepare import new_folder
+from ..trial.setup.prepare import new_folder, prepare
 from ..trial.setup.request import Source, read_request
 from ..trial.stage import STAGES
 from .connection import connected, head_start, note_root_logger
@@ -60,7 +59,7 @@ def run(
         host.ignore_warning("IProgress not found")
         request = read_request(None if spec == "" else spec, options)
         head_start()
-        with prepare_from(request, folder, retry_failed) as attempt:
+        with prepare(request, folder, retry_failed) as attempt:
             host.hold("the root logger", note_root_logger)
             run_flow("benchmark", {"output": folder, "retry_failed": retry_failed}, attempt, again)
     return Trial(folder)

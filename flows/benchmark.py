@@ -8,7 +8,7 @@ from prefect.states import Completed
 from ..core.spec import Spec
 from ..core.spec.options import RUN
 from ..trial.commands.plan import plan as plan_trial
-from ..trial.setup.from_trials import prepare_from
+from ..trial.setup.prepare import prepare
 from .beginning import benchmark_request
 from .form import flow_with_form, output_folder, require_filled, with_output
 from .run_page import page
@@ -29,7 +29,7 @@ def _benchmark(*, plan: bool = False, **fields: Any) -> State[Any]:
     if plan:
         planned = plan_trial(request, folder, fields["retry_failed"])
         return Completed(name="Planned", message=planned.describe())
-    state = run_attempt(lambda: prepare_from(request, folder, fields["retry_failed"]))
+    state = run_attempt(lambda: prepare(request, folder, fields["retry_failed"]))
     if len(request.sources) == 1 and state.is_completed():
         page().show_comparison(request.sources[0], folder)
     return state

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from memtrial import Memory, System, open_trial
 from memtrial.tasks.steps import run_inline
-from memtrial.trial.setup.from_trials import prepare_from
+from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
 
 MODELS = {"reader": "openai:reader", "judge": "openai:judge"}
@@ -68,7 +68,7 @@ def work(folder="t", retry_failed=False, **fields):
 
 
 def resume(folder="t", source=None, retry_failed=False, **options):
-    with prepare_from(read_request(source, options), Path(folder), retry_failed) as attempt:
+    with prepare(read_request(source, options), Path(folder), retry_failed) as attempt:
         run_inline(attempt)
     return open_trial(folder)
 

@@ -67,6 +67,8 @@ class Tonight:
         """Nobody watches a nightly, so whatever can be refused is refused before it spends."""
         if not 0 <= self.min_drop <= 1:
             raise InputError(f"min_drop is a share from 0 to 1, such as 0.02, not {self.min_drop}.")
+        if request.sources:
+            raise InputError("A night must ask the models afresh. Take from out of its spec.")
         with prepare(request, self.folder, retry_failed) as attempt:
             tonight = attempt.metadata
             pinned = [_checked_baseline(self.pinned, tonight)] if self.pinned else []

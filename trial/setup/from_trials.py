@@ -23,7 +23,6 @@ from ...data.datasets import open_dataset
 from ...data.datasets.benchmark import benchmark_of
 from ...scoring.protocols.protocol import load_protocol
 from ..attempt.adapter import load_adapter
-from ..attempt.attempt import Attempt
 from ..folder.folder import Folder
 from .derive import (
     Carried,
@@ -35,7 +34,6 @@ from .derive import (
     lacking_rows,
 )
 from .entries import as_recorded, fill_in_entries
-from .prepare import prepare
 from .provenance import new_metadata, protocol_info, record_models
 from .request import Request
 from .resolve import Resolved, is_dataset_edited, overrides, require_scored_alike, require_unedited
@@ -44,13 +42,6 @@ from .selection import arranged, select
 log = logging.getLogger("memtrial")
 # By label: the sources whose rows are that system's.
 Holders = dict[str, list[EarlierTrial]]
-
-
-@contextmanager
-def prepare_from(request: Request, path: Path, retry_failed: bool = False) -> Iterator[Attempt]:
-    """As `prepare`, for a request that may have sources."""
-    with begun_from(request, path) as resume, prepare(resume, path, retry_failed) as attempt:
-        yield attempt
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from ..attempt.attempt import Attempt, Terms, begin_attempt
 from ..folder.folder import Folder
 from ..stage import Checklist, by_system, conversations_of, stage_names
 from .entries import forget_own_output, recorded_systems, require_usable
+from .from_trials import begun_from
 from .provenance import this_attempt
 from .request import Request
 from .resolve import Resolved, require_current, resolve
@@ -39,16 +40,15 @@ def new_folder(now: datetime | None = None, mark: str = "") -> Path:
     return Path("results") / f"{when:%Y-%m-%d-%H%M%S}-{mark or uuid.uuid4().hex[:4]}"
 
 
-def prepare(
-    request: Request, path: Path, retry_failed: bool = False
-) -> AbstractContextManager[Attempt]:
+@contextmanager
+def prepare(request: Request, path: Path, retry_failed: bool = False) -> Iterator[Attempt]:
     """Start the trial in `path`, or resume or extend the one that is there."""
-    if request.sources:
-        raise InputError(
-            "from: this trial must ask the models afresh. Take the key out of its spec."
-        )
     folder, terms = Folder(path), Terms(stages=stage_names("benchmark"), retry_failed=retry_failed)
-    return begin(folder, request, lambda: resolve(request, folder, retry_failed), terms)
+    with (
+        begun_from(request, path) as resume,
+        begin(folder, resume, lambda: resolve(resume, folder, retry_failed), terms) as attempt,
+    ):
+        yield attempt
 
 
 @contextmanager
