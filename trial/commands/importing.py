@@ -13,7 +13,7 @@ from ...core.context import count_tokens, fit
 from ...core.errors import InputError
 from ...core.metadata import KnownErrata
 from ...core.records import Memory, Question
-from ...core.rows import AnswerRow, RetrieveRow, Row, StageName
+from ...core.rows import AnswerRow, RetrieveRow, StageName
 from ...core.spec import Spec, SystemSpec
 from ...core.spec.system_spec import IMPORTED
 from ...data.corrections import credit_for, published_errata, read_errata
@@ -28,7 +28,7 @@ from ..attempt.attempt import Attempt, Terms
 from ..attempt.context_rows import context_row
 from ..folder.folder import Folder, Unit
 from ..folder.shards import read_if_intact
-from ..setup.derive import Origin, derive
+from ..setup.derive import Shard, derive
 from ..setup.prepare import begin
 from ..setup.request import Request, read_request
 from ..setup.resolve import Resolved, refuse, resolve, same_dataset
@@ -66,14 +66,14 @@ def prepare_import(
     folder = Folder(path)
     read = {each.label: read_results(each, keep_scores) for each in sources}
     request = _request(read, folder, dict(options))
-    origins: dict[str, list[Origin]] = {}
+    shards: list[Shard] = []
 
     def check() -> Resolved:
         for system in request.spec.systems if folder.is_trial() else ():
             _require_same_judging(folder, request.spec, system)
         trial = resolve(request, folder)
         for (_, rows), system in zip(read.values(), request.spec.systems, strict=True):
-            origins[system.label] = [_ImportedRows(rows, system, trial)]
+            shards.extend(_shards(rows, system, trial))
         claims = {source.label: source.claim for source in sources if source.claim}
         trial.metadata.claims = trial.metadata.claims | claims
         if any(source.is_published for source in sources):
@@ -81,7 +81,7 @@ def prepare_import(
         return trial
 
     terms = Terms(stages=("answer", "judge"))
-    with begin(folder, request, check, terms, lambda trial: derive(trial, origins)) as attempt:
+    with begin(folder, request, check, terms, lambda trial: derive(trial, shards)) as attempt:
         yield attempt
 
 
@@ -142,53 +142,51 @@ def _require_same_judging(folder: Folder, asked: Spec, system: SystemSpec) -> No
         )
 
 
-class _ImportedRows(Origin):
+def _shards(rows: list[ImportedRow], system: SystemSpec, trial: Resolved) -> list[Shard]:
     """The file's rows by unit. A question that it lacks gets no row, so that coverage fails."""
+    dataset = same_dataset(trial.folder, trial.metadata)
+    groups = {row.question_id: row.group_id for row in trial.questions}
+    # Only contexts need the histories, which are too large to keep.
+    bare = [replace(each, sessions=()) for each in dataset.conversations(need_history=False)]
+    matched = match_questions(rows, {each.id: each.questions for each in bare}, groups)
+    if not any(id in groups for _, id in matched):
+        raise InputError(f"The file has none of the {len(groups):,} selected questions.")
+    contexts = system.given == "contexts"
+    stage: StageName = "retrieve" if contexts else "answer"
+    runs = range(1, max(row.run for row in rows) + 1)
+    by_unit: dict[Unit, list[AnswerRow | RetrieveRow]] = {
+        Unit(system.label, run, group): [] for run in runs for group in trial.groups
+    }
+    for conversation in dataset.conversations(need_history=False) if contexts else bare:
+        selected = [question for question in conversation.questions if question.id in groups]
+        evidence = Evidence(conversation) if contexts and selected else None
+        for question, run in product(selected, runs):
+            if row := matched.get((run, question.id)):
+                unit = Unit(system.label, run, groups[question.id])
+                by_unit[unit].append(_stored(row, unit, question, evidence))
+    shards: list[Shard] = [(stage, unit, own) for unit, own in by_unit.items()]
+    lacks_rows = _require_nothing_lost(trial.folder, shards)
+    if contexts and (counts := [d for d in trial.outdated if d.name == TOKEN_COUNT]):
+        # The folder's contexts keep their count, and get no others beside them.
+        refuse(trial.folder, counts if lacks_rows else ())
+        return []
+    return shards
 
-    def __init__(self, rows: list[ImportedRow], system: SystemSpec, trial: Resolved) -> None:
-        dataset = same_dataset(trial.folder, trial.metadata)
-        groups = {row.question_id: row.group_id for row in trial.questions}
-        # Only contexts need the histories, which are too large to keep.
-        bare = [replace(each, sessions=()) for each in dataset.conversations(need_history=False)]
-        matched = match_questions(rows, {each.id: each.questions for each in bare}, groups)
-        if not any(id in groups for _, id in matched):
-            raise InputError(f"The file has none of the {len(groups):,} selected questions.")
-        contexts = system.given == "contexts"
-        self._stage: StageName = "retrieve" if contexts else "answer"
-        runs = range(1, max(row.run for row in rows) + 1)
-        self._rows: dict[Unit, list[AnswerRow | RetrieveRow]] = {
-            Unit(system.label, run, group): [] for run in runs for group in trial.groups
-        }
-        for conversation in dataset.conversations(need_history=False) if contexts else bare:
-            selected = [question for question in conversation.questions if question.id in groups]
-            evidence = Evidence(conversation) if contexts and selected else None
-            for question, run in product(selected, runs):
-                if row := matched.get((run, question.id)):
-                    unit = Unit(system.label, run, groups[question.id])
-                    self._rows[unit].append(_stored(row, unit, question, evidence))
-        lacks_rows = self._require_nothing_lost(trial.folder)
-        if contexts and (counts := [d for d in trial.outdated if d.name == TOKEN_COUNT]):
-            # The folder's contexts keep their count, and get no others beside them.
-            refuse(trial.folder, counts if lacks_rows else ())
-            self._rows = {}
 
-    def rows(self, stage: StageName, tier: Unit) -> Sequence[Row] | None:
-        return self._rows.get(tier) if stage == self._stage else None
-
-    def _require_nothing_lost(self, folder: Folder) -> bool:
-        """Importing a system again may add rows, but not change any. Returns whether it adds."""
-        adds = False
-        kind: Any = RetrieveRow if self._stage == "retrieve" else AnswerRow
-        for unit, rows in self._rows.items():
-            shard, new = folder.shard(self._stage, unit), {r.question_id: _content(r) for r in rows}
-            for old in read_if_intact(shard, kind):
-                if new.pop(old.question_id, None) != _content(old):
-                    raise InputError(
-                        f'{folder.path} already has "{old.system}", and the file changes or lacks '
-                        f"its row for {quoted(old.question_id)}. Choose another --system or folder."
-                    )
-            adds |= bool(new)
-        return adds
+def _require_nothing_lost(folder: Folder, shards: Sequence[Shard]) -> bool:
+    """Importing a system again may add rows, but not change any. Returns whether it adds."""
+    adds = False
+    for stage, unit, rows in shards:
+        kind: Any = RetrieveRow if stage == "retrieve" else AnswerRow
+        new = {row.question_id: _content(row) for row in rows}
+        for old in read_if_intact(folder.shard(stage, unit), kind):
+            if new.pop(old.question_id, None) != _content(old):
+                raise InputError(
+                    f'{folder.path} already has "{old.system}", and the file changes or lacks '
+                    f"its row for {quoted(old.question_id)}. Choose another --system or folder."
+                )
+        adds |= bool(new)
+    return adds
 
 
 def _content(row: AnswerRow | RetrieveRow) -> object:
