@@ -39,9 +39,8 @@ def failures(trial: Aggregate) -> str | None:
         for tally in trial.tallies
         if tally.failed
     ]
-    if not failed:
-        return None
-    return Message(f"{some(failed)}, scored 0 (see ", Option("--retry-failed"), ")")
+    hint = Message(", scored 0 (see ", Option("--retry-failed"), ")")
+    return some(failed) + hint if failed else None
 
 
 def labels(trial: Aggregate) -> Iterator[str]:

@@ -23,16 +23,16 @@ MOST_UNTRACED = 1 / 3
 # Turns are indexed by this many first characters. A shorter turn, such as "Yes", could be part
 # of any sentence, so it counts only where a turn can begin.
 ANCHOR = 16
-CACHED_TRACES = 16_384
+CACHED = 16_384
 
 _WORD_START = re.compile(r"(?<![A-Za-z0-9])\S")
 _INSIDE_WORD = re.compile(r"(?<=[A-Za-z0-9])[A-Za-z0-9]")
 _PREFIX_ENDS = tuple(':])>|"：')
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Trace:
-    """Where one memory came from. All sets but `sessions` and `terms` hold turn ids."""
+    """Where one memory came from. All sets but `sessions` hold turn ids."""
 
     text: str
     quoted: frozenset[str]
@@ -40,8 +40,6 @@ class _Trace:
     # Named by source ids that are too coarse to prove a turn; None if it has no source ids.
     possible: frozenset[str] | None
     sessions: frozenset[str]
-    terms: frozenset[str] | None = None
-    untraced: bool | None = None
 
 
 class Evidence:
@@ -63,7 +61,10 @@ class Evidence:
             self._by_start[text[:ANCHOR] if len(text) >= ANCHOR else text[0]].append(text)
         speakers = {turn.speaker for turn, _ in self._turns.values()}
         self._names = frozenset(terms(" ".join(speakers)))
-        self._trace = lru_cache(CACHED_TRACES)(self._follow)
+        # The same memories come back for one question after another.
+        self._terms = lru_cache(CACHED)(self._content_words)
+        self._trace = lru_cache(CACHED)(self._follow)
+        self._is_untraced = lru_cache(CACHED)(self._overlaps_no_turn)
         self._traced = Memo(self._trace)
         # Every question is looked up in the same listing.
         self._listed: tuple[object, list[_Trace], set[str]] = None, [], set()
@@ -129,7 +130,8 @@ class Evidence:
 
     def is_untraced(self, memory: Memory) -> bool:
         """Whether it neither quotes, names nor overlaps any turn, and so could stand for any."""
-        return self._is_untraced(self._trace(memory))
+        trace = self._trace(memory)
+        return not (trace.quoted or trace.cited) and self._is_untraced(trace)
 
     def _outdated(
         self, question: Question, delivered: Sequence[_Trace], shown: Sequence[_Trace]
@@ -166,7 +168,7 @@ class Evidence:
     def _says(self, value: frozenset[str], part: _Trace, whole: _Trace) -> bool:
         """Whether a memory has a value in its own words, even if it also quotes some turns."""
         quoted = (self._turns[turn][0].text for turn in whole.quoted)
-        return value <= self._terms_of(part) and not value <= self._terms(" ".join(quoted))
+        return value <= self._terms(part.text) and not value <= self._terms(" ".join(quoted))
 
     def _estimate(
         self, question: Question, covered: set[str], traces: Sequence[_Trace]
@@ -203,28 +205,24 @@ class Evidence:
         if not suspects:
             return False
         answer = self._terms(question.reference)
-        answers = bool(answer) and any(answer <= self._terms_of(trace) for trace in suspects)
+        answers = bool(answer) and any(answer <= self._terms(trace.text) for trace in suspects)
         return answers or len(untraced) > MOST_UNTRACED * len(rewritten)
 
-    def _is_untraced(self, trace: _Trace) -> bool:
-        if trace.quoted or trace.cited:
-            return False
-        if trace.untraced is None:
-            held = self._terms_of(trace)
-            shared = Counter(chain.from_iterable(self._turns_with.get(term, ()) for term in held))
-            trace.untraced = not any(
-                count >= max(FEWEST_SHARED, OVERLAP * min(size, len(held)))
-                and (trace.possible is None or turn in trace.possible)
-                for (turn, size), count in shared.items()
-            )
-        return trace.untraced
+    def _overlaps_no_turn(self, trace: _Trace) -> bool:
+        held = self._terms(trace.text)
+        shared = Counter(chain.from_iterable(self._turns_with.get(term, ()) for term in held))
+        return not any(
+            count >= max(FEWEST_SHARED, OVERLAP * min(size, len(held)))
+            and (trace.possible is None or turn in trace.possible)
+            for (turn, size), count in shared.items()
+        )
 
     @cached_property
     def _turns_with(self) -> dict[str, list[tuple[str, int]]]:
         """For each term, the turns that have it and how many terms each of them has."""
         index = defaultdict(list)
         for id, (turn, _) in self._turns.items():
-            own = self._terms(turn.text)
+            own = self._content_words(turn.text)
             entry = id, len(own)
             for term in own:
                 index[term].append(entry)
@@ -249,18 +247,13 @@ class Evidence:
         wanted = self._terms(self._turns[turn][0].text) if traces else frozenset()
         fewest = max(1, min(FEWEST_SHARED, len(wanted)))
         for trace in traces:
-            held = self._terms_of(trace)
+            held = self._terms(trace.text)
             shared = len(wanted & held)
             if shared >= fewest and shared >= OVERLAP * min(len(wanted), len(held)):
                 return True
         return False
 
-    def _terms_of(self, trace: _Trace) -> frozenset[str]:
-        if trace.terms is None:
-            trace.terms = self._terms(trace.text)
-        return trace.terms
-
-    def _terms(self, text: str) -> frozenset[str]:
+    def _content_words(self, text: str) -> frozenset[str]:
         """The speakers' names are left out: nearly every memory holds one."""
         return frozenset(terms(text)) - self._names
 

@@ -176,7 +176,7 @@ class CallTally(EntryFigures):
     model: str
     waste: bool
     shared: bool
-    carried: bool = False
+    carried: bool
     calls: int
     input_tokens: int | None
     output_tokens: int | None
@@ -247,7 +247,7 @@ class TrialFacts:
         """By kind."""
         fallback = self.spec.fallback_judge and self.spec.fallback_judge.model
         judge = self.spec.judge.model if self.spec.judge and fallback else None
-        found = defaultdict(list)
+        found: dict[str, list[IrregularRow]] = defaultdict(list)
         for row in self.read(IrregularRow, "irregular", judge=judge, fallback=fallback):
             found[row.kind].append(row)
         return found
@@ -267,6 +267,5 @@ class TrialFacts:
                 if each.includes(category, unanswerable)
             ]
             rows += [(category, unanswerable, *figure) for figure in figures]
-        return _table(
-            rows, category=_TEXT, unanswerable=_FLAG, name=_TEXT, stratum=_INT, place=_INT
-        )
+        kind = {"category": _TEXT, "unanswerable": _FLAG}
+        return _table(rows, **kind, name=_TEXT, stratum=_INT, place=_INT)

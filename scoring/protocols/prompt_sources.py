@@ -113,9 +113,8 @@ class Upstream:
         return digest(self.pin.sha256, tuple(self.holders.items()))
 
     def load(self) -> Render:
-        path = _locate(self.pin)
-        tree = ast.parse(path.read_bytes())
-        *first, template = (_assigned(tree, *holder, path) for holder in self.holders.items())
+        tree = ast.parse(_locate(self.pin).read_bytes())
+        *first, template = (_assigned(tree, *holder) for holder in self.holders.items())
         system = first[0] if first else None
         fill = partial(_tagged, self.tags) if self.tags else _FILLS[self.fill]
         return lambda slots: Prompt(fill(template, slots), system, json=self.json)
@@ -138,7 +137,7 @@ def _locate(pin: Pin) -> Path:
         raise InputError(f"{error} A folder named in MEMTRIAL_PROMPTS_DIR works too.") from None
 
 
-def _assigned(tree: ast.Module, name: str, index: int, path: Path) -> str:
+def _assigned(tree: ast.Module, name: str, index: int) -> str:
     strings = sorted(
         (node.lineno, text)
         for node in ast.walk(tree)
@@ -146,8 +145,6 @@ def _assigned(tree: ast.Module, name: str, index: int, path: Path) -> str:
         and any(isinstance(target, ast.Name) and target.id == name for target in node.targets)
         and (text := _text_of(node.value)) is not None
     )
-    if index >= len(strings):
-        raise InputError(f"{path}: the prompt {name} is not in this file.")
     return strings[index][1]
 
 

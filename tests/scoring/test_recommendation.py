@@ -75,15 +75,17 @@ def test_a_trial_that_cannot_decide_says_what_would(offline, fields, limits, rem
 
 
 def test_an_unverified_trial_recommends_nothing():
-    build_trial(Path("t"), edit=lambda case: case.question.position or case.fail_judge())
+    build_trial(
+        Path("t"), {"bm25": 1}, edit=lambda case: case.question.position or case.fail_judge()
+    )
     advice = open_trial("t").recommend(10, 1)
     assert advice.choice is None and "memtrial rescore" in advice.reason
 
 
-@pytest.mark.parametrize("options", [(), ("--conversations", 0, "--questions", 1), (*LOAD, "nan")])
-def test_a_missing_or_senseless_workload_is_refused(offline, options):
-    trial()
-    offline("recommend", "t", *options).ok(2)
+def test_a_missing_or_senseless_workload_is_refused(offline):
+    build_trial(Path("t"), {"bm25": 1}, conversations=1)
+    for options in ((), ("--conversations", 0, "--questions", 1), (*LOAD, "nan")):
+        offline("recommend", "t", *options).ok(2)
 
 
 def test_a_workload_in_the_spec_gives_a_section_of_the_report(offline):

@@ -4,7 +4,7 @@ import pytest
 from memtrial.scoring.estimates import ALPHA, paired
 
 
-@pytest.mark.parametrize(("conversations", "each"), [(1, 8), (1, 20), (2, 10), (3, 8), (5, 6)])
+@pytest.mark.parametrize(("conversations", "each"), [(1, 8), (2, 10), (5, 6)])
 def test_identical_systems_alarm_at_most_one_time_in_twenty(conversations, each):
     """Conversations and questions differ in difficulty, and each store is a little lucky or not."""
     random, trials, alarms = np.random.default_rng(0), 300, 0

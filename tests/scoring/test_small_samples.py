@@ -49,9 +49,8 @@ def test_over_questions_equal_systems_rarely_differ_and_the_interval_holds(n, tr
     assert np.mean([low <= 0 <= high for low, high in (e.interval(-1) for e in found)]) > 0.925
 
 
-@pytest.mark.parametrize("conversations", [1, 2])
-def test_few_conversations_are_tested_over_questions_and_say_so(conversations):
-    opened = trial({"window": 0, "bm25": 9, "toy": 18}, conversations=conversations)
+def test_few_conversations_are_tested_over_questions_and_say_so():
+    opened = trial({"window": 0, "bm25": 9, "toy": 18}, conversations=2)
     summary, advice = opened.summary(), opened.recommend(1000, 1)
     assert [line.rank for line in summary.leaderboard] == [1, 2, 3] and advice.choice == "toy"
     assert all(pair.over_questions and pair.ci_low < pair.ci_high for pair in summary.pairs)

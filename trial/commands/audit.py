@@ -155,12 +155,10 @@ def _judge_once(
         raise Stopped(stop, f" Add -o {path} to keep what was paid for.") from None
     for (id, _), reply in replies.items():
         one = judged[id]
-        if isinstance(reply, CallFailed) or reply.error:
-            one.verdicts.append(None)
-            one.replies.append(str(reply if isinstance(reply, CallFailed) else reply.error))
-        else:
-            one.verdicts.append(protocol.read_verdict(one.case.question, reply.reply or ""))
-            one.replies.append(reply.reply or "")
+        text = str(reply) if isinstance(reply, CallFailed) else reply.error or reply.reply or ""
+        failed = isinstance(reply, CallFailed) or reply.error
+        one.verdicts.append(None if failed else protocol.read_verdict(one.case.question, text))
+        one.replies.append(text)
 
 
 def _rate(kind: str, everything: Sequence[_Judged]) -> Rate:

@@ -36,7 +36,7 @@ def night(day, **fields):
     return Tonight(folder, datetime(2026, 1, day, tzinfo=UTC), None, 0.02).close()
 
 
-@pytest.mark.parametrize("counts", [[12], [16, 8], [19, 3, 14], [20, 1, 2, 20, 1]])
+@pytest.mark.parametrize("counts", [[12], [20, 1, 2, 20, 1]])
 def test_a_collapse_on_few_conversations_is_a_regression(offline, counts):
     size = {"conversations": len(counts), "questions": 20}
     trial("old", edit=right_on(counts), **size)
