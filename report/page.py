@@ -6,9 +6,10 @@ HTML and Markdown show every section. All text in a page is plain: each format e
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from typing import Literal, Protocol
+from typing import Literal
 
 from ..core.metadata import Metadata
+from ..scoring.summary import AnySummary as AnySummary
 from ..scoring.summary import Gate
 from . import wording as w
 from .charts import Plot
@@ -131,20 +132,6 @@ class Section:
                 yield from filter(None, block.as_text)
             elif not isinstance(block, Plot):
                 yield block
-
-
-class AnySummary(Protocol):
-    """What the summary of every kind of trial has."""
-
-    verified: bool
-    verdict: str
-    gates: list[Gate]
-    warnings: list[str]
-    metadata: Metadata
-
-    @property
-    def stamp(self) -> str: ...
-    def model_dump_json(self, *, indent: int) -> str: ...
 
 
 @dataclass(frozen=True)

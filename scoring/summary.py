@@ -338,13 +338,26 @@ class Recommendation(Part):
     notes: list[str] = []
 
 
-class Summary(Part):
+class AnySummary(Part):
+    """What the summary of every kind of trial has."""
+
+    verified: bool
+    # VERIFIED, or words that end in VERIFICATION FAILED.
+    stamp: str
+    verdict: Advised
+    gates: list[Gate]
+    warnings: list[Advised]
+    # Every call that was paid for.
+    spent: Spend
+    # The calls that were sent and got no reply. `dollars` is the most that they can have cost.
+    abandoned: Spend = Spend()
+    metadata: Metadata
+
+
+class Summary(AnySummary):
     """When a gate fails, everything from `scores` to `latency` is empty unless incomplete
     figures were asked for; then they are there, and nothing has a rank."""
 
-    verified: bool
-    gates: list[Gate]
-    warnings: list[Advised]
     coverage: list[Coverage]
 
     scores: list[Mean] = []
@@ -369,9 +382,6 @@ class Summary(Part):
     # If the spec gives a workload.
     recommendation: Recommendation | None = None
 
-    verdict: Advised
-    # VERIFIED, or INCOMPLETE — VERIFICATION FAILED.
-    stamp: str
     # The rows that systems failed on, in a phrase. It is also the first of the `labels`.
     failures: Advised | None = None
     # Short qualifiers that belong beside the stamp, such as "directional: one run".
@@ -386,11 +396,8 @@ class Summary(Part):
     questions: int
     reader: str
     judge: str
-    # Every call that was paid for, and the part of it that served no row.
-    spent: Spend
+    # The part of `spent` that served no row.
     waste: Spend
-    # The calls that were sent and got no reply. `dollars` is the most that they can have cost.
-    abandoned: Spend = Spend()
     # The calls that were not made, because another entry had the same prompt or ingest, and those
     # that an earlier trial paid for. Each entry's cost has both.
     shared: Spend = Spend()
@@ -402,7 +409,6 @@ class Summary(Part):
     errata: ErrataNote | None = None
     systems: list[SystemInfo]
     departures: list[str]
-    metadata: Metadata
     reproduce: str
 
     @property
