@@ -107,10 +107,9 @@ class ProbeResults(StoreResults[ProbeSummary, ProbeRow]):
             probes = {s: [each.probe for each in guilty if each.system == s] for s in self.labels}
             return [f"{system} {what}: {some(own)}." for system, own in probes.items() if own]
 
-        versions = {
-            s: {r.version or "" for r in self.ingests if r.system == s} for s in self.labels
-        }
-        if mixed := {s: sorted(own - {""}) for s, own in versions.items() if len(own - {""}) > 1}:
+        stated = sorted({(row.system, row.version) for row in self.ingests if row.version})
+        versions = {s: [version for own, version in stated if own == s] for s in self.labels}
+        if mixed := {system: own for system, own in versions.items() if own[1:]}:
             yield versions_gate(mixed)
         errors = faults("could not be judged on", [r for r in results if r.verdict == "error"])
         retry = replace(self.finish, retry_failed=True)

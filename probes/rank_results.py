@@ -110,10 +110,8 @@ class RankSide(Side):
 def _frame(row: RankRow) -> Frame:
     verdict = "error" if row.error_type else f"rank {row.rank}" if row.rank else "not found"
     marks = {row.stale_rank or 0: "stale", row.rank or 0: "answer"}
-    place, details = f"{row.question_id}, repeat {row.repeat}", {"expected": row.reference}
-    return search_frame(
-        row, marks, place=place, details=details, verdict=verdict, miss=row.rank != 1
-    )
+    where = {"place": f"{row.question_id}, repeat {row.repeat}", "miss": row.rank != 1}
+    return search_frame(row, marks, details={"expected": row.reference}, verdict=verdict, **where)
 
 
 def _plots(summary: RankSummary) -> Iterator[Plot]:
@@ -121,12 +119,10 @@ def _plots(summary: RankSummary) -> Iterator[Plot]:
     depths = range(1, k + 1) if k <= 10 else [1, *(round(k * n / 5) for n in range(1, 6))]
     x = charts.Axis("hits looked at (k)", 0.7, k + 0.3, [(n, str(n)) for n in depths])
     curves = []
-    for each in summary.systems:
+    for style, each in enumerate(summary.systems):
         shares = {depth: each.hit_curve[depth - 1] for depth in depths}
         points = [Point(n, y, f"{each.system}: {w.share(y)}") for n, y in shares.items()]
-        curves.append(
-            Series(f"{each.system}, MRR {w.share(each.mrr)}", styles[each.system], points)
-        )
+        curves.append(Series(f"{each.system}, MRR {w.share(each.mrr)}", style, points))
     yield Plot("Queries answered within k hits", x, charts.shares(), curves)
     for pair in (each for each in summary.pairs if styles[each.a] == 0 and each.differing):
         numbered = enumerate(pair.differing, 1)

@@ -138,13 +138,10 @@ def store_page(
         cost = f"{w.spend_dollars(s.spent)}{w.perhaps_billed(s.abandoned)}"
         said.append(f"The systems made {w.count(s.spent.calls)} model calls: {cost}.")
     about = "A gate is a check that must pass for the stamp to say VERIFIED."
-    sections = [
-        warnings_section(s.warnings),
-        *(Section(block.title, [block], also_in=also_in) for block, also_in in blocks),
-        Section(
-            "Gates and record", [Facts([*recorded_facts(s.metadata)], s.gates)], introduction=about
-        ),
-    ]
+    facts = Facts(list(recorded_facts(s.metadata)), s.gates)
+    record = Section("Gates and record", [facts], introduction=about)
+    own = (Section(block.title, [block], also_in=also_in) for block, also_in in blocks)
+    sections = [warnings_section(s.warnings), *own, record]
     return Page(s.metadata.kind, s, " ".join(filter(None, said)), sections)
 
 

@@ -111,16 +111,14 @@ def _series(s: Summary, places: Places, tagged: Sequence[str]) -> Iterator[Serie
         own = [each for each in s.leaderboard if each.system == system and each.key in places]
         points = []
         for line in own:
-            budget = w.budget_name(s, line)
+            budget, plain = w.budget_name(s, line), _point(s, line, *places[line.key])
             tag = budget if s.metadata.spec.budgets[1:] and budget in tagged else ""
-            points.append(
-                replace(point(s, line, *places[line.key]), apart=not line.budget, tag=tag)
-            )
+            points.append(replace(plain, apart=not line.budget, tag=tag))
         if own:
             yield Series(system + " (estimate)" * own[0].estimate, style, points)
 
 
-def point(s: Summary, line: Standing, x: float, about: str) -> Point:
+def _point(s: Summary, line: Standing, x: float, about: str) -> Point:
     """A standing's mean and interval. `about` says what x is, on hover."""
     label = f"{w.full_name(s, line)}: {'~' * line.estimate}{w.share(line.mean)}, {about}"
     return Point(x, line.mean or 0, label, line.ci_low, line.ci_high, hollow=line.rank is None)
@@ -135,13 +133,9 @@ def _with_budgets(series: Series) -> Series:
 def _note(s: Summary, wanted: Sequence[Standing], places: Places, why: str) -> str:
     shown = [each for each in wanted if each.key in places]
     missing = ", ".join(w.full_name(s, each) for each in wanted if each not in shown)
-    notes = (
-        any(each.ci_low is not None for each in shown)
-        and f"Whiskers are {s.level_name} intervals.",
-        any(each.rank is None for each in shown) and "Hollow marks are not ranked.",
-        missing and f"Left out, because {why}: {missing}.",
-    )
-    return " ".join(note for note in notes if note)
+    notes = [f"Whiskers are {s.level_name} intervals."] * any(e.ci_low is not None for e in shown)
+    notes += ["Hollow marks are not ranked."] * any(each.rank is None for each in shown)
+    return " ".join([*notes, f"Left out, because {why}: {missing}."] if missing else notes)
 
 
 def sweeps(s: Summary) -> Iterator[Plot]:
@@ -162,7 +156,7 @@ def sweeps(s: Summary) -> Iterator[Plot]:
                 value = value_name(others.pop(key))
                 name = f"{label} {setting_names(others)}".strip()
                 name += w.full_name(s, each).removeprefix(each.system)
-                lines[name].append(point(s, each, values.index(value), f"{key_name(key)} {value}"))
+                lines[name].append(_point(s, each, values.index(value), f"{key_name(key)} {value}"))
         if values[1:] and lines:
             title = f"{label}: {s.headline.title} against {key_name(key)}"
             yield _sweep(s, title, key_name(key), values, lines)
@@ -187,11 +181,8 @@ def _sweep(
         ringed = [replace(p, best=p in best, tag=tag * (p is best[0])) for p in points]
         at = " or ".join(values[int(each.x)] for each in best)
         series.append(Series(f"{name}: best with {key} {at} ({w.share(top)})", style, ringed))
-    ends = [
-        e for each in series for p in each.points for e in (p.y, p.low, p.high) if e is not None
-    ]
-    y = charts.linear(
-        s.headline.title, [*ends, min(ends[0] + 0.01, 1)], through=max(min(ends) - 0.01, 0)
-    )
+    ends = [end for each in series for p in each.points for end in (p.low or p.y, p.high or p.y)]
+    low, high = max(min(ends) - 0.01, 0), min(max(ends) + 0.01, 1)
+    y = charts.linear(s.headline.title, [high], through=low)
     ticks = list(enumerate(names))[:: ceil((widest + 1) * len(names) / _ROOM)]
     return Plot(title, Axis(key, -0.5, len(values) - 0.5, ticks), y, series, note=note)

@@ -59,15 +59,15 @@ def benchmark_page(s: Summary, browse: Callable[[Summary], object] = lambda _: N
     return Page("report", s, w.setting(s), shown, s.labels, s.failures, closing)
 
 
-def recommendation_page(s: Summary, advice: Recommendation, most: int | None = None) -> Page:
-    """The page that says which system to take. It lists the `most` candidates that matter most."""
+def recommendation_page(s: Summary, advice: Recommendation, on_one_sheet: bool = False) -> Page:
+    """The page that says which system to take."""
     chosen = [each for each in advice.candidates if each.key == (advice.choice, advice.budget)]
     verdict = f"Take {w.full_name(s, chosen[0])}" if chosen else "This trial can't decide"
     notes = [w.setting(s)]
     if s.warnings:
         count = plural(len(s.warnings), "warning")
         notes.append(f"The full report has {count} to read before quoting a figure.")
-    main = Section("", cost_sections.advice_blocks(s, advice, most), also_in=TERMINAL)
+    main = Section("", cost_sections.advice_blocks(s, advice, on_one_sheet), also_in=TERMINAL)
     opening = s.model_copy(update={"verdict": verdict, "gates": []})
     return Page("recommendation", opening, "", [main, Section("", [Notes(notes)])], s.labels)
 
@@ -105,9 +105,8 @@ def _judges(s: Summary, panel: Panel) -> Section:
     if (judges := len(panel.judges)) > 1:
         rule, name = "majority" if judges % 2 else "mean", "Cohen" if judges == 2 else "Fleiss"
         split = f"They split on {panel.split:,} of {plural(panel.rows, 'row')}"
-        lines = [
-            f"A score is the {rule} of {judges} judges. {split} ({name}'s {kappa(panel.kappa)})."
-        ]
+        alike = f"{name}'s {kappa(panel.kappa)}"
+        lines = [f"A score is the {rule} of {judges} judges. {split} ({alike})."]
     lines += [
         f"{each.judge} agrees with your own verdicts on {each.user_agreement:.1%} of "
         f"{plural(each.user_rows, 'row')} (Cohen's {kappa(each.user_kappa)})."
@@ -161,10 +160,8 @@ def _runs(s: Summary) -> Section:
     spreads = [score for score in found if score and len(score.by_run) > 1]
     rows = []
     for each in spreads:
-        ends = w.share(min(each.by_run)), w.share(max(each.by_run))
-        rows.append(
-            [*w.whose(s, each), str(each.runs), w.share(each.mean), f"{each.stddev:.4f}", *ends]
-        )
+        mean, *ends = map(w.share, (each.mean, min(each.by_run), max(each.by_run)))
+        rows.append([*w.whose(s, each), str(each.runs), mean, f"{each.stddev:.4f}", *ends])
     header = ["system", "budget", "runs", "mean", "stddev", "lowest", "highest"]
     table = Table("Spread between runs", header, rows)
     blocks = [Drawing("runs", charts.keyed(spreads), [table])]
@@ -195,14 +192,10 @@ def _blame(s: Summary) -> Section | None:
             f"exact figure agree {same.same:.1%} of the time on whether all evidence was delivered "
             f"(mean recall {same.estimate_mean:.3f} against an exact {same.exact_mean:.3f})."
         )
-    rows = [
-        [
-            *w.whose(s, e),
-            w.count(e.wrong),
-            *("~" * e.estimate + w.count(e.causes[c]) for c in causes),
-        ]
-        for e in s.headline_blame
-    ]
+    rows = []
+    for each in s.headline_blame:
+        counts = ("~" * each.estimate + w.count(each.causes[cause]) for cause in causes)
+        rows.append([*w.whose(s, each), w.count(each.wrong), *counts])
     header = ["system", "budget", w.miss_name(s), *(w.CAUSES[cause][0] for cause in causes)]
     table = Table(f"{w.blame_title(s)}: rows over all runs", header, rows, folded=True)
     blocks: list[Block] = [Drawing("blame", causes), Notes(notes), table]
@@ -230,9 +223,7 @@ def _coverage(s: Summary) -> Section:
         about += f" The verdict is missing on {plural(total['judge_failed'], 'row')}."
     header = ["system", "budget", *(name.replace("_", " ") for name in counts)]
     rows = {c: w.whose(s, c) + [w.count(getattr(c, name)) for name in counts] for c in s.coverage}
-    amiss = [
-        row for c, row in rows.items() if c.failed or not c.scored == c.completed == c.expected
-    ]
+    amiss = [rows[c] for c in rows if c.failed or not c.scored == c.completed == c.expected]
     blocks: list[Block] = [
         Facts(gates=s.gates),
         Table("Coverage where rows are missing or failed", header, amiss),

@@ -100,6 +100,8 @@ def leaderboard_notes(s: Summary) -> Iterator[str]:
             f"Answered with their own reader and no budget: {', '.join(own)}. Their search time "
             "and search cost are those of answering."
         )
+    if s.lengths:
+        yield "These figures pool all lengths of history. The table by length has each."
     if s.chance is not None:
         yield f"Chance is {w.share(s.chance)}: what guessing among the choices scores."
     if any(score.metric == "fama" for score in s.scores):

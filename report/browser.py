@@ -12,20 +12,17 @@ import json
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from itertools import count
 from math import ceil
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from markupsafe import Markup
 
-from ..core.spec import OWN_VERDICT
-from ..scoring.queries import Connection
+from ..scoring.queries import Connection, read_sql
 from ..scoring.summary import Coverage, Summary
 from . import wording as w
-from .searches import RANK_COLUMNS, describe_ranks
+from .searches import RANK_COLUMNS, SCORED_BY, Explainer, describe_ranks
 
 MOST_ROWS = 50_000
 # In characters: all the contexts that are read, their distinct lines, and one answer or reply.
@@ -35,68 +32,31 @@ LONGEST_TEXT = 2_000
 
 # For a system, budget and run: each context, as UTF-8, with the ids of the questions that share it.
 Contexts = Callable[[str, int | None, int], Iterable[tuple[bytes, list[str]]]]
-
-_QUESTIONS = """
-CREATE OR REPLACE TEMP TABLE browsed AS
-SELECT place // $step AS number, *
-FROM (SELECT row_number() OVER (ORDER BY position) - 1 AS place, * FROM questions)
-WHERE place % $step = 0
-"""
-_ROWS = f"""
-SELECT (number * $runs + run - 1) * $entries + entry AS slot,
-       score, metric, if($by_recall, evidence_blame, blame) AS blame,
-       judges_split AS split, context_tokens AS tokens,
-       coalesce(evidence_recall, evidence_recall_estimate) AS recall,
-       prediction AS answer, judge_reply AS reply,
-       nullif(concat_ws(': ', error_type, error_message), '') AS error,
-       {RANK_COLUMNS} AS ranks, tool_log AS calls
-FROM rows JOIN (SELECT position, number FROM browsed) USING (position)
-WHERE run <= $runs
-"""
-# Where a row's score comes from, by its metric. Any other grader goes by its name.
-_SCORED_BY = {
-    **{name: f"by {title}" for name, title in w.METRICS.items()},
-    **dict.fromkeys(("judge", "refusal_judge", "three_way"), "from the judge"),
-    "rubric": "from the judge, by a rubric",
-    **dict.fromkeys(("event_order", "tau_norm"), "for the order of the events"),
-    "choice": "for the choice that was made",
-    "imported": "as given in the imported file",
-    "system_failed": "because of the error",
-    OWN_VERDICT: "by your own verdict",
-}
+_TEXTS = {"answer": "prediction", "reply": "judge_reply", "error": "error"}
 
 
-@dataclass(frozen=True)
-class Browser:
-    """`holds` states the selection. The lists are the choices of the filters."""
+def browse(
+    summary: Summary, connection: Connection, contexts: Contexts, explainer: Explainer
+) -> dict[str, object]:
+    """The choices of the filters, what the page `holds` in a sentence, and the three `blocks`.
 
-    holds: str
-    categories: list[str]
-    systems: list[str]
-    budgets: list[str]
-    entries: list[str]
-    runs: int
-    blocks: dict[str, Markup]
-
-
-def browse(summary: Summary, connection: Connection, contexts: Contexts) -> Browser:
-    """Whole runs are left out before questions are, and contexts before answers."""
+    Whole runs are left out before questions are, and contexts before answers.
+    """
     entries = [line for line in summary.coverage if line.run == 1]
     all_runs = max(line.run for line in summary.coverage)
     runs = min(max(MOST_ROWS // (summary.questions * len(entries)), 1), all_runs)
     step = ceil(summary.questions / max(MOST_ROWS // len(entries), 1))
-    connection.execute(_QUESTIONS, {"step": step})
-    questions = connection.sql("FROM browsed ORDER BY number").to_arrow_table().to_pylist()
-    ids = [question["question_id"] for question in questions]
-    asked = {"runs": runs, "entries": len(entries), "by_recall": summary.by_recall}
-    rows = _read_rows(connection, asked, len(ids) * runs * len(entries))
+    fields = "question_id AS id, question AS text, category, reference, evidence, unanswerable"
+    asked = connection.sql(f"SELECT {fields}, alternatives FROM questions ORDER BY position")
+    questions = asked.to_arrow_table().to_pylist()[::step]
+    ids = [question["id"] for question in questions]
+    sizes = {"runs": runs, "entries": len(entries), "step": step, "by_recall": summary.by_recall}
+    found = connection.sql(read_sql("browsed").format(ranks=RANK_COLUMNS), params=sizes)
+    rows = _columns(found.to_arrow_table().to_pylist(), len(ids) * runs * len(entries), explainer)
 
     keys = [entry.key for entry in entries]
-    passes = {
-        (line.run - 1) * len(keys) + keys.index(line.key): line
-        for line in summary.coverage
-        if line.run <= runs
-    }
+    kept = (line for line in summary.coverage if line.run <= runs)
+    passes = {(line.run - 1) * len(keys) + keys.index(line.key): line for line in kept}
     context_step = max(ceil(4 * sum(filter(None, rows["tokens"])) / MOST_CONTEXT), 1)
     while True:
         held = {id: n for n, id in enumerate(ids) if context_step and n % context_step == 0}
@@ -106,66 +66,48 @@ def browse(summary: Summary, connection: Connection, contexts: Contexts) -> Brow
         # 0 stands for no contexts at all.
         context_step *= ceil(len(lines) / MOST_LINES) if context_step < len(ids) else 0
 
-    categories = sorted({question["category"] for question in questions})
-    systems = [each.system for each in summary.systems]
     rewriters = {each.system for each in summary.systems if each.rewrites}
-    budgets = {
-        e.key: w.budget_name(summary, e) for e in sorted(entries, key=lambda e: -(e.budget or 0))
+    budgets = (w.budget_name(summary, e) for e in sorted(entries, key=lambda e: -(e.budget or 0)))
+    choices = {
+        "categories": sorted({question["category"] for question in questions}),
+        "systems": [each.system for each in summary.systems],
+        "budgets": [name for name in dict.fromkeys(budgets) if name != w.NOTHING],
     }
-    choices = [name for name in dict.fromkeys(budgets.values()) if name != w.NOTHING]
-    document = {
-        "questions": [_question(question, categories) for question in questions],
-        "entries": [
-            {
-                "name": w.printable(w.full_name(summary, each)),
-                "system": systems.index(each.system),
-                "budget": choices.index(name) if (name := budgets[each.key]) in choices else None,
-                "estimate": each.system in rewriters,
-            }
-            for each in entries
-        ],
-        "runs": runs,
-        "rows": rows,
-        "causes": w.CAUSES,
-        "by_recall": summary.by_recall,
-        "scored_by": _SCORED_BY,
-    }
-    return Browser(
-        holds=_holds(runs, all_runs, step, step * context_step),
-        categories=categories,
-        systems=systems,
-        budgets=choices,
-        entries=[w.full_name(summary, each) for each in entries],
-        runs=runs,
-        blocks={
-            "rows": _pack(json.dumps(document, separators=(",", ":")).encode()),
-            "lines": _pack(lines),
-            "contexts": _pack(numbers),
-        },
-    )
+    described = [
+        {
+            "name": w.printable(w.full_name(summary, each)),
+            "system": each.system,
+            "budget": w.budget_name(summary, each),
+            "runs": sum(line.key == each.key for line in summary.coverage),
+            "estimate": each.system in rewriters,
+        }
+        for each in entries
+    ]
+    document = {"questions": questions, "entries": described, "runs": runs, "rows": rows, **choices}
+    document |= {"causes": w.CAUSES, "by_recall": summary.by_recall, "scored_by": SCORED_BY}
+    as_json = json.dumps(document, separators=(",", ":")).encode()
+    blocks = {"rows": _pack(as_json), "lines": _pack(lines), "contexts": _pack(numbers)}
+    return document | {"holds": _holds(runs, all_runs, step, step * context_step), "blocks": blocks}
 
 
-def _question(row: dict[str, Any], categories: list[str]) -> dict[str, Any]:
-    same = {name: row[name] for name in ("category", "reference", "evidence", "unanswerable")}
-    number = categories.index(row["category"])
-    return {"id": row["question_id"], "text": row["question"], "category_number": number, **same}
-
-
-def _read_rows(connection: Connection, asked: dict[str, int], slots: int) -> dict[str, list[Any]]:
-    table = connection.sql(_ROWS, params=asked).to_arrow_table()
-    # A system that was imported with fewer runs leaves slots empty.
-    places = np.full(slots, -1)
-    places[table["slot"].to_numpy()] = np.arange(len(table))
-    table = table.drop_columns("slot").take(pa.array(places, mask=places < 0))
-    rows: dict[str, list[Any]] = table.to_pydict()
-    for name in ("answer", "reply", "error"):
-        rows[name] = [t if not t or len(t) <= LONGEST_TEXT else _cut(t) for t in rows[name]]
-    rows["ranks"] = list(map(describe_ranks, rows["ranks"]))
-    return rows
+def _columns(rows: list[dict[str, Any]], slots: int, explainer: Explainer) -> dict[str, list[Any]]:
+    """A system that was imported with fewer runs leaves slots empty."""
+    columns: dict[str, list[Any]] = defaultdict(lambda: [None] * slots)
+    for row in rows:
+        row["ranks"] = describe_ranks(row["ranks"])
+        row["reasons"] = [each._replace(why=_cut(each.why)) for each in explainer.reasons(row)]
+        row |= {name: (text := row.pop(own)) and _cut(text) for name, own in _TEXTS.items()}
+        row["reply"] = None if row["reasons"] else row["reply"]
+        slot = row.pop("slot")
+        del row["question_id"], row["votes"]
+        for name, value in row.items():
+            columns[name][slot] = value
+    return columns
 
 
 def _cut(text: str) -> str:
-    return f"{text[:LONGEST_TEXT]} […and {len(text) - LONGEST_TEXT:,} more characters]"
+    more = len(text) - LONGEST_TEXT
+    return f"{text[:LONGEST_TEXT]} […and {more:,} more characters]" if more > 0 else text
 
 
 def _number_lines(

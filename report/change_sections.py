@@ -1,12 +1,12 @@
 """The sections on change over time: what outdated memories were served, and the length curve."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 
 from ..scoring.summary import OUTDATED, AtLength, Key, Mean, Summary
 from . import charts
 from . import wording as w
-from .benchmark_charts import point, styles
+from .benchmark_charts import styles
+from .benchmark_tables import Scores
 from .charts import Axis, Plot, Point, Series
 from .page import Block, Format, Notes, Section, Table
 
@@ -22,19 +22,17 @@ def outdated(s: Summary) -> Section | None:
     if not (metrics := [m for m in OUTDATED if any(score.metric == m for score in s.scores)]):
         return None
     names, interval = [name.replace("_", " ") for name in metrics], f"{s.level_name} interval"
-    rows = []
+    rows, scores, category = [], Scores(s), s.headline.category
     for line in s.leaderboard:
-        cells = [
-            cell for metric in metrics for cell in _cells(s.score(line.key, metric, "overall"))
-        ]
-        rows.append([*w.whose(s, line), *cells])
-    header = ["system", "budget", *(cell for name in names for cell in (name, interval))]
+        cells = [cell for m in metrics for cell in _cells(s.score(line.key, m, "overall"))]
+        rows.append([*w.whose(s, line), *cells, scores.text(line, "evidence_recall", category)])
+    header = ["system", "budget", *(cell for n in names for cell in (n, interval)), "recall"]
     pairs = [[p.metric or "", p.a, p.b, w.count(p.budget), *w.tested(p)] for p in s.outdated_pairs]
     tested = ["metric", "a", "b", "budget", "b - a", interval, "p (Holm)"]
     about = (
-        "A context is stale if it has a superseded turn and none of the evidence. Forgotten counts "
-        "those with a turn that the user asked to have forgotten. A system that returns nothing "
-        "has 0 of both, so read them beside recall."
+        "Stale is the share of the questions on a changed fact whose context had the old turn and "
+        "not the current one. Forgotten is the share of those on a withdrawn fact whose context "
+        "still had it. A system that returns nothing has 0 of both, so read them beside recall."
     )
     blocks = [
         Table("Outdated memories: lower is better", header, rows),
@@ -59,58 +57,47 @@ def lengths(s: Summary) -> Section:
         for e in curve:
             score = "~" * e.estimate + w.share(e.mean), w.interval(e.ci_low, e.ci_high)
             stale = _cells(e.stale_context)[0] if e.stale_context else w.NOTHING
-            times = (
-                w.seconds(t.mean if t else None) for t in (e.retrieve_seconds, e.ingest_seconds)
-            )
+            times = (w.seconds(t and t.mean) for t in (e.retrieve_seconds, e.ingest_seconds))
             rows.append([*w.whose(s, e), w.count(e.length), *score, stale, *times])
-        name = w.full_name(s, curve[0])
         if first := next((each for each in curve if each.behind), None):
-            ahead = ", ".join(first.behind)
-            notes.append(f"{name} first falls behind {ahead} at {first.length:,} tokens.")
+            ahead = f"{', '.join(first.behind)} with a history of {first.length:,} tokens"
+            notes.append(f"{_name(s, first)} first falls behind {ahead}.")
         elif all(each.rank for each in curve):
-            notes.append(f"{name} is behind no system at any length.")
+            notes.append(f"{_name(s, curve[0])} is not shown to be behind at any length.")
     header = ["system", "budget", "length", s.headline.metric.rpartition("_")[2]]
     header += [f"{s.level_name} interval", "stale", "search", "ingest"]
-    curve_plot, *others = length_plots(s, list(curves.values()))
-    table = Table("By length of history", header, rows, keys=3)
-    blocks: list[Block] = [curve_plot, Notes(notes), *others, table]
+    blocks: list[Block] = [*_plots(s, curves.values())]
+    blocks += [Table("By length of history", header, rows, keys=3)]
+    blocks.insert(1, Notes(notes))
     about = "The same questions, after histories of several lengths in tokens."
     also_in = Format.TERMINAL | Format.PICTURE
     return Section("By length", blocks, "lengths", "Length", introduction=about, also_in=also_in)
 
 
-def length_plots(s: Summary, curves: list[list[AtLength]]) -> Iterator[Plot]:
+def _name(s: Summary, entry: AtLength) -> str:
+    """With its budget only if there are several, since that reads like a length."""
+    return w.full_name(s, entry) if s.metadata.spec.budgets[1:] else entry.system
+
+
+def _plots(s: Summary, curves: Collection[list[AtLength]]) -> Iterator[Plot]:
     """The ranked figure against the length of the history, and then the times and the cost."""
     measured = sorted({each.length for curve in curves for each in curve})
     ticks = [(length, charts.short(length)) for length in measured]
     x = Axis("tokens of history (log scale)", measured[0] / 1.15, measured[-1] * 1.1, ticks, True)
-    lines = []
-    for curve in curves:
-        name = w.full_name(s, curve[0]) if s.metadata.spec.budgets[1:] else curve[0].system
-        lines.append((Series(name, styles(s)[curve[0].system], []), curve))
-
-    def plot(title: str, y: Axis, series: list[Series]) -> Plot:
-        note = f"Whiskers are {s.level_name} intervals over people."
-        shown = [each for each in series if each.points]
-        return Plot(f"{w.sentence(title)} against length", x, y, shown, note=note, names_lines=True)
-
-    series = []
-    for line, curve in lines:
-        points = [
-            point(s, e, e.length, f"{e.length:,} tokens") for e in curve if e.mean is not None
-        ]
-        series.append(
-            replace(line, name=line.name + " (estimate)" * curve[0].estimate, points=points)
-        )
-    yield plot(s.headline.title, charts.shares(s.headline.title), series)
-    for field, (title, unit) in _COSTS.items():
+    note = f"Whiskers are {s.level_name} intervals over people."
+    for field, (title, unit) in ({"": (s.headline.title, w.share)} | _COSTS).items():
         series = []
-        for line, curve in lines:
-            found = [(e.length, f) for e in curve if (f := getattr(e, field)) and f.mean]
+        for curve in curves:
+            name = _name(s, curve[0]) + " (estimate)" * (curve[0].estimate and not field)
+            figures = ((each.length, getattr(each, field) if field else each) for each in curve)
             points = [
-                Point(n, f.mean, f"{line.name}, {n:,}: {unit(f.mean)}", f.ci_low, f.ci_high)
-                for n, f in found
+                Point(n, f.mean, f"{name}, {n:,}: {unit(f.mean)}", f.ci_low, f.ci_high)
+                for n, f in figures
+                # A log scale has no place for 0.
+                if f and (f.mean if field else f.mean is not None)
             ]
-            series.append(replace(line, points=points))
-        if means := [each.y for line in series for each in line.points]:
-            yield plot(f"{title} (log scale)", charts.logarithmic(title, means, name=unit), series)
+            series += [Series(name, styles(s)[curve[0].system], points)] if points else []
+        if means := [point.y for line in series for point in line.points]:
+            y = charts.logarithmic(title, means, name=unit) if field else charts.shares(title)
+            title = f"{w.sentence(title)} against length{' (log scale)' * bool(field)}"
+            yield Plot(title, x, y, series, note=note, names_lines=True)

@@ -50,10 +50,8 @@ def _blocks(comparison: Comparison, is_comment: bool) -> Iterator[Block]:
     pairs, moved = comparison.pairs, comparison.moved()
     notes = [f"Outage: {line}" for line in comparison.outages]
     notes += [f"Warning: {line}" for line in comparison.warnings]
-    most = (
-        (_PAIRS, _PAIRS_WITH_FLIPS, _NOTES) if is_comment else (len(pairs), len(moved), len(notes))
-    )
-    most_pairs, most_moved, most_notes = most
+    limits = _PAIRS, _PAIRS_WITH_FLIPS, _NOTES
+    most_pairs, most_moved, most_notes = limits if is_comment else map(len, (pairs, moved, notes))
 
     by_weight = sorted(pairs, key=lambda p: (not comparison.is_regression(p), -abs(p.difference)))
     header = ["system", "budget", "before", "after", "change"]
@@ -71,14 +69,10 @@ def _blocks(comparison: Comparison, is_comment: bool) -> Iterator[Block]:
     yield from _more(pairs, most_pairs, "Pairs")
 
     for pair in moved[:most_moved]:
-        fell = isinstance(pair, Regression)
-        title = (
-            f"Regression: {pair.describe()}" if isinstance(pair, Regression) else f"{pair.name}."
-        )
-        yield Paragraph(clip(title, _SENTENCE), "alarm" if fell else "strong")
-        yield Paragraph(
-            f"Questions that flipped: {len(pair.lost):,} lost, {len(pair.gained):,} gained."
-        )
+        fell = isinstance(pair, Regression) and f"Regression: {pair.describe()}"
+        yield Paragraph(clip(fell or f"{pair.name}.", _SENTENCE), "alarm" if fell else "strong")
+        counts = f"{len(pair.lost):,} lost, {len(pair.gained):,} gained"
+        yield Paragraph(f"Questions that flipped: {counts}.")
         lost = pair.lost[: _LOSSES_OF_A_REGRESSION if fell and not is_comment else _FLIPS]
         lines = [
             f"{'Lost' if flip.b < flip.a else 'Gained'} {clip(flip.question_id, _NAME)} "

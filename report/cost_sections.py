@@ -8,7 +8,7 @@ from . import wording as w
 from .page import Block, Drawing, Format, Notes, Paragraph, Section, Table
 
 # So many candidates fit on a sheet of paper, even if their labels take several lines.
-ON_ONE_PAGE = 12
+_ON_ONE_SHEET = 12
 
 
 def cost(s: Summary) -> Section | None:
@@ -63,24 +63,14 @@ def _slider(s: Summary) -> dict[str, object] | None:
     costs = [c for c in s.cost if s.metadata.spec.system(c.system).traits.practical]
     if not any(c.query_tokens_per_question or c.ingest_tokens_per_conversation for c in costs):
         return None
-    names, colours = {cost.key: w.full_name(s, cost) for cost in s.cost}, charts.styles(s)
+    names, colours = {c.key: w.printable(w.full_name(s, c)) for c in s.cost}, charts.styles(s)
     entries = [
-        {
-            "name": w.printable(names[cost.key]),
-            "budget": budget(cost),
-            "colour": colours[cost.system],
-            "accuracy": cost.accuracy,
-            "dollars": [cost.ingest_dollars_per_conversation, cost.query_dollars_per_question],
-            "tokens": [cost.ingest_tokens_per_conversation, cost.query_tokens_per_question],
-            "unknown": cost.ingest.note or cost.retrieve.note or cost.reader.note or "unknown",
-        }
-        for cost in sorted(costs, key=lambda cost: -(cost.budget or 0))
+        {**c.model_dump(), "name": names[c.key], "budget": budget(c), "colour": colours[c.system]}
+        for c in sorted(costs, key=lambda cost: -(cost.budget or 0))
     ]
-    against = [
-        (e, budget(e), names[e.key], names[e.baseline, e.baseline_budget]) for e in s.break_even
-    ]
+    findings = [(e, budget(e), names[e.baseline, e.baseline_budget]) for e in s.break_even]
     priced = any(c.query_dollars_per_question or c.ingest_dollars_per_conversation for c in costs)
-    return {"entries": entries, "findings": against, "priced": priced}
+    return {"entries": entries, "findings": findings, "priced": priced}
 
 
 def latency(s: Summary) -> Section:
@@ -92,7 +82,7 @@ def latency(s: Summary) -> Section:
     return Section("Latency", [drawing], "latency", introduction=about)
 
 
-def advice_blocks(s: Summary, advice: Recommendation, most: int | None = None) -> list[Block]:
+def advice_blocks(s: Summary, advice: Recommendation, on_one_sheet: bool = False) -> list[Block]:
     load, choice = advice.workload, (advice.choice, advice.budget)
     workload = f"For {plural(load.conversations, 'conversation')} a month with {load.questions:g}"
     workload += f" question{'s' * (load.questions != 1)} each"
@@ -100,11 +90,9 @@ def advice_blocks(s: Summary, advice: Recommendation, most: int | None = None) -
         workload += f", 19 searches in 20 within {w.seconds(load.max_latency)}"
     if load.max_monthly is not None:
         workload += f", at most {w.money(load.max_monthly)} a month"
-    by_weight = sorted(
-        advice.candidates, key=lambda e: (e.key != choice, bool(e.excluded), -e.score)
-    )
-    rows = []
-    for each in sorted(by_weight[:most], key=lambda each: -each.score):
+    ranked = sorted(advice.candidates, key=lambda e: (e.key != choice, bool(e.excluded), -e.score))
+    rows, most = [], _ON_ONE_SHEET if on_one_sheet else None
+    for each in sorted(ranked[:most], key=lambda each: -each.score):
         finding = "chosen" if each.key == choice else each.excluded or "not shown to be worse"
         score = w.share(each.score), w.signed_interval(each.ci_low, each.ci_high)
         price = w.seconds(each.retrieve_p95), w.money(each.monthly_dollars)
@@ -116,8 +104,8 @@ def advice_blocks(s: Summary, advice: Recommendation, most: int | None = None) -
         "within your limits. A finding allows for the number of comparisons, so it can be more "
         "cautious than its interval. 19 searches in 20 took no longer than p95."
     ]
-    if len(rows) < len(by_weight):
-        notes.append(f"These are {len(rows)} of {len(by_weight)}. memtrial recommend prints all.")
+    if len(rows) < len(ranked):
+        notes.append(f"These are {len(rows)} of {len(ranked)}. memtrial recommend prints all.")
     table = Table("Candidates", header, rows, keys=3, notes=notes, tones={"chosen": "chosen"})
     opening = Paragraph(f"{workload}.", "quiet"), Paragraph(advice.reason, "strong")
     return [*opening, table, Notes(advice.notes)]

@@ -1,6 +1,7 @@
 """The replay: a terminal app that steps through a trial's searches. Text is never markup."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import count
 from typing import ClassVar
 
 from rich.table import Table
@@ -14,7 +15,13 @@ from . import wording as w
 from .searches import Frame
 
 GOOD, BAD = "bold green", "bold red"
-_MARKS = {"answer": GOOD, "evidence": GOOD, "stale": "bold yellow", "forbidden": BAD}
+_MARKS = {
+    "answer": GOOD,
+    "evidence": GOOD,
+    "stale": "bold yellow",
+    "forbidden": BAD,
+    "call": "cyan",
+}
 
 
 class Replay(App[None]):
@@ -54,43 +61,40 @@ class Replay(App[None]):
         self.action_go(min(max(self.at + by, 0), len(self.frames) - 1))
 
     def action_miss(self, direction: int) -> None:
-        misses = (at for at in self._round(direction) if self.frames[at].miss)
-        self._go_or_say(next(misses, None), "There is no other miss.")
+        self._go_to_next(lambda frame: frame.miss, direction, "There is no other miss.")
 
     def action_system(self) -> None:
         """The same question, as the next system answered it."""
-        same = (at for at in self._round(1) if self.frames[at].place == self.frames[self.at].place)
-        self._go_or_say(next(same, None), "No other system has this question.")
+        place = self.frames[self.at].place
+        self._go_to_next(
+            lambda frame: frame.place == place, 1, "No other system has this question."
+        )
 
     def action_go(self, at: int) -> None:
         self.at = at % len(self.frames)
         frame = self.frames[self.at]
-        count = f"{self.at + 1:,} of {len(self.frames):,} · misses: {self._misses:,}"
+        where = f"{self.at + 1:,} of {len(self.frames):,} · misses: {self._misses:,}"
         place = Table.grid(expand=True, padding=(0, 2))
         place.add_column()
         place.add_column(justify="right", no_wrap=True)
-        place.add_row(_text(f"{frame.system} · {frame.place}", "bold"), Text(count))
+        place.add_row(_text(f"{frame.system} · {frame.place}", "bold"), Text(where))
         self.query_one("#place", Static).update(place)
         self.query_one("#about", Static).update(_about(frame))
         self.query_one("#hits", Static).update(_hits(frame))
         self.query_one(VerticalScroll).scroll_home(animate=False)
 
-    def _round(self, direction: int) -> list[int]:
-        """Every other frame, from here on and round the end."""
-        count = len(self.frames)
-        return [(self.at + direction * step) % count for step in range(1, count)]
-
-    def _go_or_say(self, at: int | None, otherwise: str) -> None:
-        if at is None:
-            self.notify(otherwise, timeout=2)
-        else:
-            self.action_go(at)
+    def _go_to_next(self, is_wanted: Callable[[Frame], bool], direction: int, if_none: str) -> None:
+        """Looks at every other frame, from here on and round the end."""
+        for step in range(1, len(self.frames)):
+            if is_wanted(self.frames[at := (self.at + direction * step) % len(self.frames)]):
+                return self.action_go(at)
+        return self.notify(if_none, timeout=2)
 
 
 def _about(frame: Frame) -> Table:
     lines = {
         "query": _text(frame.query, "bold"),
-        **{name: _text(text) for name, text in frame.details.items()},
+        **{name: Text("\n").join(map(_text, t.split("\n"))) for name, t in frame.details.items()},
         "verdict": _text(frame.verdict, BAD if frame.miss else GOOD),
         "error": _text(frame.error or "", "red"),
         "latency": Text("" if frame.seconds is None else w.seconds(frame.seconds)),
@@ -108,9 +112,11 @@ def _hits(frame: Frame) -> Table | Text:
     table = Table.grid(padding=(0, 1))
     table.add_column(style="dim", justify="right", no_wrap=True)
     table.add_column(overflow="fold")
-    for rank, hit in enumerate(frame.hits(), 1):
+    ranks = map(str, count(1))
+    for hit in frame.hits():
+        rank = "" if hit.mark == "call" else next(ranks)
         mark = Text(f"{hit.mark} ▸ " if hit.mark else "", _MARKS.get(hit.mark, ""))
-        table.add_row(str(rank), Text.assemble(mark, _text(hit.text, "bold" if hit.mark else "")))
+        table.add_row(rank, Text.assemble(mark, _text(hit.text, "bold" if hit.mark else "")))
     return table if table.rows else Text("No hits.", "dim")
 
 

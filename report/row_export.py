@@ -15,12 +15,14 @@ from ..data.io.spreadsheets import escape_formula
 from ..scoring.summary import Part, Summary
 from .benchmark_page import benchmark_page
 from .page import Format
+from .searches import Explainer
 
 # Excel's limits. It counts a cell's length in UTF-16 units, and a sheet's rows with the header.
 LONGEST_CELL = 32_767
 MOST_ROWS = 1_048_576
 _CUT = " […cut]"
-_WIDE = {"question", "reference", "prediction", "context", "evidence", "detail", "advice", "value"}
+_WIDE = {"question", "reference", "prediction", "context", "evidence", "detail", "advice"}
+_WIDE |= {"judge_reply", "score_reasons"}
 _TABLES = (
     *("leaderboard", "scores", "pairs", "detectable", "context", "blame", "evidence_blame"),
     *("cost", "break_even", "latency", "coverage", "gates", "systems", "outdated_pairs"),
@@ -49,6 +51,17 @@ def write_csv(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
         writer.writerows(map(_cell, line) for line in _lines(rows))
     finally:
         text.detach()
+
+
+def with_reasons(rows: pa.RecordBatchReader, explainer: Explainer) -> pa.RecordBatchReader:
+    """A benchmark's rows with a last column that accounts for each score."""
+    field = pa.field("score_reasons", pa.string())
+
+    def explained(batch: pa.RecordBatch) -> pa.RecordBatch:
+        read = batch.drop_columns(["context", "evidence"])
+        return batch.append_column(field, ["\n".join(explainer.lines(r)) for r in read.to_pylist()])
+
+    return pa.RecordBatchReader.from_batches(rows.schema.append(field), map(explained, rows))
 
 
 WRITERS = {"jsonl": write_jsonl, "csv": write_csv, "longmemeval": write_longmemeval}

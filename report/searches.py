@@ -1,11 +1,22 @@
-"""What the replay and the question browser show of one search: its hits and its evidence."""
+"""What the replay, the question browser and the exports show of one row, beside its columns."""
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
+from ..core.records import Question
+from ..core.spec import OWN_VERDICT
 from ..core.text import plural, some
+from ..scoring.graders import GRADERS, Answer, Grader, Reason, reasons_for
+from ..scoring.summary import key_name
+from .wording import METRICS
 
+# What a score is, by the metric of its row.
+SCORED_BY = {name: each.rule.format(name=METRICS.get(name, name)) for name, each in GRADERS.items()}
+SCORED_BY |= {"imported": "as given in the imported file", OWN_VERDICT: "by your own verdict"}
+SCORED_BY["system_failed"] = "because of the error"
 # What `describe_ranks` reads of the view `rows`.
 RANK_COLUMNS = """
 {'ranks': evidence_ranks, 'turns': len(rows.evidence), 'returned': evidence_returned,
@@ -14,9 +25,8 @@ RANK_COLUMNS = """
 """
 
 
-@dataclass(frozen=True)
-class Hit:
-    """`mark` is answer, evidence, stale, forbidden or nothing."""
+class Hit(NamedTuple):
+    """`mark` is answer, evidence, call, stale, forbidden or nothing."""
 
     text: str
     mark: str = ""
@@ -37,7 +47,55 @@ class Frame:
     miss: bool
     seconds: float | None = None
     error: str | None = None
-    hits: Callable[[], Sequence[Hit]] = tuple
+    hits: Callable[[], Iterable[Hit]] = tuple
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """Gives the reasons for the score of a row of the view `rows`, as its grader shows them."""
+
+    grader_of: Callable[[Question], Grader]
+    questions: Mapping[str, Question]
+
+    def reasons(self, row: Mapping[str, Any]) -> list[Reason]:
+        if row["metric"] not in GRADERS:
+            return []
+        question, answer = self.questions[row["question_id"]], Answer(row["prediction"] or "")
+        said = row["judge_reply"] or "", dict(row["votes"] or ())
+        return list(reasons_for(self.grader_of(question), question, answer, *said))
+
+    def lines(self, row: Mapping[str, Any]) -> list[str]:
+        """The same in plain text, after the score and what it is."""
+        if row["score"] is None:
+            return []
+        lines = [f"{row['score']:.3g}, {SCORED_BY.get(row['metric'], row['metric'])}"]
+        for subject, outcome, _, why in self.reasons(row) or [Reason(row["judge_reply"] or "")]:
+            said = " — ".join(filter(None, (subject, why)))
+            lines += [f"[{outcome}] {said}" if outcome else said] if said else []
+        return lines
+
+
+def benchmark_frame(
+    row: Mapping[str, Any], contexts: Callable[..., Mapping[str, bytes]], explainer: Explainer
+) -> Frame:
+    """`contexts` is given a system, a budget and a run, and has each context by its question."""
+
+    def hits() -> Iterator[Hit]:
+        held = contexts(row["system"], row["budget"], row["run"])
+        lines = iter(held.get(row["question_id"], b"").decode().split("\n"))
+        for call, count in json.loads(row["tool_log"] or "[]") or [("", None)]:
+            yield from [Hit(call, "call")] if call else ()
+            for line in filter(None, islice(lines, count)):
+                yield Hit(line, "evidence" * any(turn in line for turn in row["evidence"]))
+
+    score, (rule, *reasons) = row["score"], explainer.lines(row) or [""]
+    details = {"expected": row["reference"], "answer": row["prediction"] or "(none)"}
+    details |= {"evidence": describe_ranks(row["ranks"]) or "", "reasons": "\n".join(reasons)}
+    blame = row["blame"] and f". Blame: {row['blame'].replace('_', ' ')}"
+    verdict = "not judged" if score is None else f"score {rule}{blame or ''}"
+    whose = key_name((row["system"], row["budget"])), f"{row['question_id']}, run {row['run']}"
+    outcome = verdict, score is None or score < 0.5, row["retrieve_seconds"], row["error_message"]
+    return Frame(*whose, row["question"], details, *outcome, hits)
 
 
 def describe_ranks(row: Mapping[str, Any] | None) -> str | None:
@@ -45,51 +103,27 @@ def describe_ranks(row: Mapping[str, Any] | None) -> str | None:
 
     None if there is no evidence, or no search whose result could hold it.
     """
-    if not (row and row["turns"] and row["retrieved"]):
+    if not (row and (turns := row["turns"]) and row["retrieved"]):
         return None
-    if row["ranks"] is not None:
-        parts = _with_ranks(row)
+    parts, delivered = [], round((row["delivered"] or 0) * turns)
+    if (ranks := row["ranks"]) is not None:
+        found = sorted(filter(None, ranks))
+        arrived = sum(rank <= row["memories"] for rank in found)
+        # The budget may have cut the last memory short, before the evidence in it.
+        arrived = arrived if row["delivered"] is None else min(arrived, delivered)
+        for group, fate in ((found[:arrived], "delivered"), (found[arrived:], "cut by the budget")):
+            if group:
+                parts.append(f"rank{'s' * (len(group) > 1)} {some([*map(str, group)])}, {fate}")
+        counts = {"not returned": ranks.count(0), "unknown": ranks.count(None)}
     elif row["estimate"] or row["returned"] is not None:
-        parts = _without_ranks(row)
+        # An older folder recorded only how much of the evidence was returned, and delivered.
+        returned = delivered if row["returned"] is None else round(row["returned"] * turns)
+        beyond = "returned" if row["delivered"] is None else "cut by the budget"
+        counts = {"delivered, rank not recorded": delivered}
+        counts[f"{beyond}, rank not recorded"] = returned - delivered
+        counts["unknown" if row["returned"] is None else "not returned"] = turns - returned
     else:
         return None
-    returned = f"{row['memories_returned']:,} returned, {row['memories']:,} delivered"
-    return f"{'; '.join(parts)} ({'an estimate; ' * row['estimate']}memories: {returned})"
-
-
-def _with_ranks(row: Mapping[str, Any]) -> list[str]:
-    ranks, last = row["ranks"], row["memories"]
-    found = sorted(filter(None, ranks))
-    arrived = sum(rank <= last for rank in found)
-    if row["delivered"] is not None:
-        # The budget may have cut the last memory short, before the evidence in it.
-        arrived = min(arrived, round(row["delivered"] * len(ranks)))
-    parts = [
-        f"{'ranks' if group[1:] else 'rank'} {some([str(rank) for rank in group])}, {fate}"
-        for group, fate in ((found[:arrived], "delivered"), (found[arrived:], "cut by the budget"))
-        if group
-    ]
-    rest = {"not returned": ranks.count(0), "unknown": ranks.count(None)}
-    return parts + _counted(rest, len(ranks))
-
-
-def _without_ranks(row: Mapping[str, Any]) -> list[str]:
-    """An older folder recorded only how much of the evidence was returned, and delivered."""
-    turns = row["turns"]
-    delivered = round((row["delivered"] or 0) * turns)
-    returned = delivered if row["returned"] is None else round(row["returned"] * turns)
-    counts = {
-        "delivered, rank not recorded": delivered,
-        ("returned" if row["delivered"] is None else "cut by the budget")
-        + ", rank not recorded": returned - delivered,
-        "unknown" if row["returned"] is None else "not returned": turns - returned,
-    }
-    return _counted(counts, turns)
-
-
-def _counted(counts: Mapping[str, int], turns: int) -> list[str]:
-    return [
-        fate if count == turns else f"{plural(count, 'turn')} {fate}"
-        for fate, count in counts.items()
-        if count > 0
-    ]
+    parts += [f if n == turns else f"{plural(n, 'turn')} {f}" for f, n in counts.items() if n > 0]
+    memories = f"memories: {row['memories_returned']:,} returned, {row['memories']:,} delivered"
+    return f"{'; '.join(parts)} ({'an estimate; ' * row['estimate']}{memories})"

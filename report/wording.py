@@ -31,7 +31,7 @@ CAUSES: dict[Cause, tuple[str, str]] = {
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _RIGHT_TO_LEFT = r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]"
 _BEFORE_A_FIGURE = regex.compile(
-    rf"{_RIGHT_TO_LEFT}\p{{M}}*(?=[,:]? +[(~+–-]?\d[\d.,]*+(?! ?{_RIGHT_TO_LEFT}))"
+    rf"{_RIGHT_TO_LEFT}\p{{M}}*(?=[,:]? +[(~+–-]?\d++(?:[.,]\d+)*+(?! ?{_RIGHT_TO_LEFT}))"
 )
 
 

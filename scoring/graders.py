@@ -3,26 +3,31 @@
 A new one is a subclass of `Grader`, and a line in `GRADERS`.
 """
 
+import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, pairwise
 from statistics import fmean, median_low
 from string import ascii_lowercase
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from ..core.errors import CallFailed, InputError
 from ..core.records import Prompt, Question
 from ..core.rows import JudgeRow
 from .judge_replies import YES_NO, field_values, read_verdict
 from .metrics import METRICS, fama, pairs_in_order, tau_norm
-from .typed_answers import chosen_letter, is_right, passes_letter_rule
+from .typed_answers import chosen_letter, is_right, passes_letter_rule, what_is_read
 
 # The part of a grader that makes only one call.
 WHOLE = ""
 # What graders may give beside a score, as `Score.figures`. Each is a plain SQL name.
 FIGURES = ("rubric_mean", "hallucinated", "omitted", "fama")
 UNREADABLE = "the reply holds no clear verdict"
+# What a judge said, by part. A part without a reply has an empty one.
+Replies = Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,18 @@ class Score:
     value: float
     parts: Mapping[str, float] = field(default_factory=dict)
     figures: Mapping[str, float] = field(default_factory=dict)
+
+
+class Reason(NamedTuple):
+    """A line of the account of a score: what was weighed, what came of it, and the judge's words.
+
+    `value`, from 0 to 1, says how good the outcome is, if it is either.
+    """
+
+    subject: str
+    outcome: str = ""
+    value: float | None = None
+    why: str = ""
 
 
 class Judging(Protocol):
@@ -61,6 +78,8 @@ class Grader:
     The harness makes the calls, journals them, and asks again for a part that has no value.
     """
 
+    # Follows a score, and says what it is. It may hold the grader's {name}.
+    rule: ClassVar[str] = "by {name}"
     needs_judge: ClassVar[bool] = True
     # Whether a panel votes on each part, and not on the score.
     votes_by_part: ClassVar[bool] = False
@@ -79,6 +98,10 @@ class Grader:
         """Called once every part has a value. By default, their mean."""
         return Score(fmean(parts.values()), parts)
 
+    def explain(self, question: Question, answer: Answer, replies: Replies) -> Iterable[Reason]:
+        """How a score is shown. Without any reason, the judge's reply is shown as it is."""
+        return ()
+
     def likely_answer(self, question: Question) -> Answer:
         """For a plan: a tiny answer that takes about as many calls as a real one."""
         return Answer("")
@@ -87,23 +110,34 @@ class Grader:
 class Formula(Grader):
     """Takes one of the metrics, such as F1, as the score."""
 
+    rule = "by {name}, which compares the answer's words with the reference's"
     needs_judge = False
 
     def score(self, question: Question, answer: Answer, parts: Mapping[str, float]) -> Score:
         return Score(answer.metrics[self.name])
 
+    def explain(self, question: Question, answer: Answer, replies: Replies) -> Iterable[Reason]:
+        if question.unanswerable:
+            yield Reason('Only "no information available" or "not mentioned" counts as declining.')
+
 
 class Typed(Grader):
     """Compares an answer with the reference as a name, a number, a date or a set."""
 
+    rule = "for giving the reference's values and no others"
     needs_judge = False
 
     def score(self, question: Question, answer: Answer, parts: Mapping[str, float]) -> Score:
         return Score(float(is_right(question, answer.text)))
 
+    def explain(self, question: Question, answer: Answer, replies: Replies) -> Iterable[Reason]:
+        return map(Reason, what_is_read(question, answer.text))
+
 
 class RightOrWrong(Grader):
     """Asks the judge once whether to accept the answer, with the protocol's prompt."""
+
+    rule = "from the judge"
 
     def requests(self, question: Question, answer: Answer) -> Mapping[str, Prompt]:
         prompt = self.judging.judge_prompt(question, answer.text)
@@ -123,6 +157,8 @@ class Rubric(Grader):
     An item is worth 0, 0.5 or 1. A question without a rubric has its reference as one item.
     """
 
+    rule = "the mean of the rubric's items, as the judge scored them"
+
     def requests(self, question: Question, answer: Answer) -> Mapping[str, Prompt]:
         return {
             part: self.judging.fill("judge", question, item, answer.text)
@@ -137,6 +173,19 @@ class Rubric(Grader):
         items = {part: parts[part] for part in _rubric_items(question)}
         mean = fmean(items.values())
         return Score(mean, items, {"rubric_mean": mean})
+
+    def explain(self, question: Question, answer: Answer, replies: Replies) -> Iterable[Reason]:
+        for part, item in _rubric_items(question).items():
+            value = self.read(question, part, replies[part])
+            yield Reason(item, "?" if value is None else f"{value:g}", value, _why(replies[part]))
+
+
+def _why(reply: str) -> str:
+    """The reason in a judge's JSON, or else its whole reply."""
+    with suppress(ValueError, StopIteration, RecursionError):
+        fields = json.loads(reply[reply.index("{") : reply.rindex("}") + 1], strict=False)
+        return str(next(fields[key] for key in fields if re.match("reason|explan", key.lower())))
+    return reply
 
 
 def _rubric_items(question: Question) -> dict[str, str]:
@@ -167,6 +216,8 @@ class EventOrder(Rubric):
     asked about every pair at once, so that no call has to wait for another's reply.
     """
 
+    rule = "the share of the pairs of events that the answer has in the right order"
+
     def lines(self, question: Question, answer: Answer) -> dict[str, list[str]]:
         """The lines to match, each with its clauses. A list with a line for each event has none."""
         if len(listed := _LIST_ITEM.findall(answer.text)) >= len(_rubric_items(question)):
@@ -196,15 +247,35 @@ class EventOrder(Rubric):
         return None if same is None else float(same)
 
     def score(self, question: Question, answer: Answer, parts: Mapping[str, float]) -> Score:
-        unused, names = _rubric_items(question), self._names(question, answer)
+        value, _ = self._matched(question, answer, parts.__getitem__)
+        return replace(super().score(question, answer, parts), value=value)
+
+    def explain(self, question: Question, answer: Answer, replies: Replies) -> Iterable[Reason]:
+        _, pieces = self._matched(question, answer, lambda p: self.read(question, p, replies[p]))
+        places = {part: place for place, part in enumerate(pieces, 1)}
+        yield Reason("The events in their right order, each with its place in the answer:")
+        for part, item in _rubric_items(question).items():
+            if part in pieces:
+                yield Reason(item, f"place {places[part]}", why=f'Matched to "{pieces[part]}"')
+            else:
+                yield Reason(item, "missing", 0)
+        yield Reason("Beside the score, the same events as the items of a rubric:")
+        yield from super().explain(question, answer, replies)
+
+    def _matched(
+        self, question: Question, answer: Answer, is_same: Callable[[str], object]
+    ) -> tuple[float, dict[str, str]]:
+        """The value, and the piece that stands for each item that was found, in the order given."""
+        names, pieces = self._names(question, answer), dict[str, str]()
 
         def take(piece: str) -> str | None:
-            same = (part for part in unused if piece in names and parts[f"{names[piece]}, {part}"])
-            unused.pop(part := next(same, ""), None)
-            return part or None
+            for part in _rubric_items(question):
+                if part not in pieces and piece in names and is_same(f"{names[piece]}, {part}"):
+                    pieces[part] = piece
+                    return part
+            return None
 
-        value = self.value(question, answer, take)
-        return replace(super().score(question, answer, parts), value=value)
+        return self.value(question, answer, take), pieces
 
     def likely_answer(self, question: Question) -> Answer:
         return Answer("\n".join(_rubric_items(question)))
@@ -219,6 +290,8 @@ class EventOrder(Rubric):
 class TauNorm(EventOrder):
     """BEAM's own grader for the order of events: Kendall's tau over all lines, blank ones too."""
 
+    rule = "by Kendall's tau between the events and all the answer's lines, blank ones too"
+
     def lines(self, question: Question, answer: Answer) -> dict[str, list[str]]:
         return {line: [] for line in answer.text.split("\n")}
 
@@ -231,13 +304,25 @@ class TauNorm(EventOrder):
 class Choice(Grader):
     """Multiple choice: right if the choice that the answer makes is the right one."""
 
+    rule = "for the choice that was made"
     needs_judge = False
 
     def score(self, question: Question, answer: Answer, parts: Mapping[str, float]) -> Score:
-        right = _right_letter(question)
-        if self.judging.has_letter_rule:
-            return Score(float(passes_letter_rule(question.choices, answer.text, right)))
-        return Score(float(chosen_letter(question.choices, answer.text) == right))
+        return Score(float(_right_letter(question) in self._chosen(question, answer)))
+
+    def explain(self, question: Question, answer: Answer, replies: Replies) -> Iterable[Reason]:
+        right, chosen = _right_letter(question), self._chosen(question, answer)
+        if not chosen:
+            yield Reason("The answer makes no single choice.")
+        for letter, choice in zip(ascii_lowercase, question.choices, strict=False):
+            marks = ", ".join(["chosen"] * (letter in chosen) + ["right"] * (letter == right))
+            yield Reason(f"({letter}) {choice}", marks, float(letter == right) if marks else None)
+
+    def _chosen(self, question: Question, answer: Answer) -> list[str]:
+        if not self.judging.has_letter_rule:
+            return list(chosen_letter(question.choices, answer.text) or "")
+        letters = ascii_lowercase[: len(question.choices)]
+        return [each for each in letters if passes_letter_rule(question.choices, answer.text, each)]
 
 
 def _right_letter(question: Question) -> str:
@@ -257,6 +342,8 @@ _THREE_WAY_VALUES = {"correct": 1.0, "omission": 0.0, "hallucination": -1.0}
 class ThreeWay(Grader):
     """HaluMem's grader: an answer is correct, hallucinated or omitted. Only the first scores."""
 
+    rule = "from the judge"
+
     def requests(self, question: Question, answer: Answer) -> Mapping[str, Prompt]:
         reference = " OR ".join(question.references)
         return {WHOLE: self.judging.fill("judge", question, reference, answer.text)}
@@ -270,10 +357,16 @@ class ThreeWay(Grader):
         shares = {"hallucinated": said["hallucination"], "omitted": said["omission"]}
         return Score(said["correct"], figures=shares)
 
+    def explain(self, question: Question, answer: Answer, replies: Replies) -> Iterable[Reason]:
+        value = self.read(question, WHOLE, replies[WHOLE])
+        word = next((word for word, each in _THREE_WAY_VALUES.items() if each == value), "?")
+        yield Reason("", word, float(word == "correct"), _why(replies[WHOLE]))
+
 
 class Fama(Grader):
     """Memora's grader: the judge answers yes or no to each check, and a part is 1 if it passes."""
 
+    rule = "by FAMA: the share of presence checks passed, less a penalty for forgetting checks"
     votes_by_part = True
 
     def requests(self, question: Question, answer: Answer) -> Mapping[str, Prompt]:
@@ -291,6 +384,13 @@ class Fama(Grader):
     def score(self, question: Question, answer: Answer, parts: Mapping[str, float]) -> Score:
         value = fama(*([parts[part] for part, _ in kind] for kind in self._checks(question)))
         return Score(value, parts, {"fama": value})
+
+    def explain(self, question: Question, answer: Answer, replies: Replies) -> Iterable[Reason]:
+        for part, check in dict(chain(*self._checks(question))).items():
+            value = self.read(question, part, replies[part])
+            outcome = "?" if value is None else "passed" if value else "failed"
+            kind = "Presence, to be yes" if "presence" in part else "Forgetting, to be no"
+            yield Reason(f"{kind}: {check}", outcome, value, _why(replies[part]))
 
     def _checks(self, question: Question) -> list[list[tuple[str, str]]]:
         """Each kind's checks with their parts. One that is listed twice has one part."""
@@ -318,6 +418,8 @@ GRADERS: dict[str, type[Grader]] = {
     "three_way": ThreeWay,
     "fama": Fama,
 }
+# What stands before the reply to each part, in a row's `judge_reply`.
+_PART_NAME = re.compile(r"(?:^|\n)([a-z]+ \d+(?:, [a-z]+ \d+)?): ")
 
 
 @dataclass(frozen=True)
@@ -356,6 +458,23 @@ def decide(votes: Sequence[Vote], grader: Grader, question: Question, answer: An
         score = grader.score(question, answer, parts)
         row.score, row.parts = score.value, {**score.parts, **score.figures}
     return Vote(row, None)
+
+
+def reasons_for(
+    grader: Grader, question: Question, answer: Answer, reply: str, votes: Mapping[str, float]
+) -> Iterable[Reason]:
+    """The account of a row's score. `reply` has each judge of a panel in turn, part by part."""
+    for judge, following in pairwise([*(votes or [""]), None]):
+        own, _, reply = reply.partition(f"\n{following}: ") if following else (reply, "", "")
+        own = own.removeprefix(f"{judge}: ") if judge else own
+        _, *parts = _PART_NAME.split(own)
+        replies = defaultdict(str, zip(parts[::2], parts[1::2], strict=True))
+        reasons = list(grader.explain(question, answer, replies | {WHOLE: own}))
+        if judge:
+            yield Reason(
+                f"Judge {judge}", f"{votes[judge]:.3g}", votes[judge], "" if reasons else own
+            )
+        yield from reasons
 
 
 def total(counts: Sequence[int | None]) -> int | None:

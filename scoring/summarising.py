@@ -14,6 +14,7 @@ from . import caveats
 from .aggregate import Aggregate
 from .cost import break_evens, cost_of, recommend, spend
 from .estimates import estimate, kappa
+from .graders import GRADERS
 from .leaderboard import find_detectable, rank
 from .queries import SystemTally
 from .reproduce import reproduce, without_paths
@@ -28,6 +29,9 @@ def summarise(trial: Aggregate, allow_incomplete: bool = False) -> Summary:
     verified = not trial.failed_gates
     figures = _figures(trial) if verified or allow_incomplete else {}
     reader, judge = spec.model_names
+    used = trial.tables["verdicts"]["metric"].unique().to_pylist()
+    if not spec.judge and (graders := sorted(GRADERS.keys() & used)):
+        judge = f"none ({', '.join(graders).replace('f1', 'F1')})"
     if not (spec.reader or trial.extractive):
         reader = "the systems' own" if trial.own_readers else "imported"
     return Summary(

@@ -4,7 +4,7 @@ One that offers several values is wrong.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 from datetime import date
 from itertools import pairwise
 from string import ascii_lowercase
@@ -99,19 +99,40 @@ def is_right(question: Question, answer: str) -> bool:
 
     For a question that must be declined, it has to decline and name no value.
     """
-    dates, rest = _dates_in(answer)
-    numbers = _numbers_in(rest) - _numbers_in(_dates_in(question.text)[1])
-    names = _names_in(rest, question)
+    given = _values_in(question, answer)
     if question.unanswerable:
-        return bool(_DECLINES.search(answer)) and not (names or numbers - {1})
-    if _DOUBT.search(answer):
+        return bool(_DECLINES.search(answer)) and not given
+    if not given or _DOUBT.search(answer):
         return False
     if question.graded_as == "date":
-        return any(dates and dates == _dates_in(each)[0] for each in question.references)
+        return any(given == _dates_in(each)[0] for each in question.references)
     if question.graded_as == "number":
-        return any(numbers and numbers == _numbers_in(each) for each in question.references)
-    wanted = (_words(each) - _NO_NAMES - _words(question.text) for each in question.references)
-    return any(each and each == names for each in wanted)
+        return any(given == _numbers_in(each) for each in question.references)
+    return any(given == _words(r) - _NO_NAMES - _words(question.text) for r in question.references)
+
+
+def what_is_read(question: Question, answer: str) -> Iterator[str]:
+    """What `is_right` finds in an answer, in sentences."""
+    values = ("no whole date" if v is None else str(v) for v in _values_in(question, answer))
+    listed = ", ".join(sorted(each.removesuffix(".0") for each in values)) or "none"
+    if question.unanswerable:
+        declines = "declines" if _DECLINES.search(answer) else "does not decline"
+        yield f"It must decline and name no value. It {declines}, and names: {listed}."
+    else:
+        yield f"Read as a {question.graded_as or 'name'}, it gives: {listed}."
+        if doubt := _DOUBT.search(answer):
+            yield f'It hedges or denies ("{doubt[0]}"), which makes it wrong.'
+
+
+def _values_in(question: Question, answer: str) -> Set[object]:
+    """Those of the question's type or, if it must be declined, any name or number."""
+    dates, rest = _dates_in(answer)
+    numbers = _numbers_in(rest) - _numbers_in(_dates_in(question.text)[1])
+    if question.unanswerable:
+        return {*_names_in(rest, question), *numbers - {1}}
+    if question.graded_as == "date":
+        return dates
+    return numbers if question.graded_as == "number" else _names_in(rest, question)
 
 
 def _dates_in(text: str) -> tuple[set[date | None], str]:

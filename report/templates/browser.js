@@ -10,8 +10,10 @@ async function unpack(name) {
 }
 
 // The layout of the data is described in report/browser.py.
-const { questions, entries, runs, rows, causes, by_recall: byRecall, scored_by: scoredBy } =
-  await (await unpack("rows")).json();
+const {
+  questions, entries, runs, rows, causes, categories, systems, budgets,
+  by_recall: byRecall, scored_by: scoredBy,
+} = await (await unpack("rows")).json();
 const rowOf = (question, entry, run) => (question * runs + run) * entries.length + entry;
 
 let contexts;
@@ -46,8 +48,8 @@ function readFilters() {
     ["category", "system", "budget", "run", "right", "wrong"].map(number);
   const all = [...entries.keys()];
   const chosen = all.filter((n) =>
-    (system === null || entries[n].system === system) &&
-    (budget === null || entries[n].budget === null || entries[n].budget === budget));
+    (system === null || entries[n].system === systems[system]) &&
+    (budget === null || !budgets.includes(entries[n].budget) || entries[n].budget === budgets[budget]));
   const pair = [right, wrong].filter((n) => n !== null);
   // With a pair chosen, the others are shown only on request, and blame is about B.
   const shown = [...new Set(pair.length === 2 && system === null ? pair : [...pair, ...chosen])];
@@ -56,13 +58,13 @@ function readFilters() {
   return { category, run, right, wrong, shown, blamed, terms, blame: control("blame").value };
 }
 
-function matches(n, { category, run, right, wrong, blamed, terms, blame }) {
+function matches(n, run, { category, right, wrong, blamed, terms, blame }) {
   const question = questions[n];
   const fits = (row) => blame === "evidence"
     ? rows.recall[row] !== null && rows.recall[row] < 1
     : blame === "split" ? rows.split[row]
     : blame === outcomeOf(row) || blame === rows.blame[row];
-  return (category === null || question.category_number === category)
+  return (category === null || question.category === categories[category])
     && (right === null || outcomeOf(rowOf(n, right, run)) === "right")
     && (wrong === null || outcomeOf(rowOf(n, wrong, run)) === "wrong")
     && (!blame || blamed.some((entry) => fits(rowOf(n, entry, run))))
@@ -78,45 +80,65 @@ function facts(pairs) {
 function listLines(lines, evidence) {
   const isEvidence = (line) => evidence.some((turn) => line.includes(turn));
   const box = element("div", "lines");
-  for (const line of lines) box.append(element(isEvidence(line) ? "mark" : "div", "", line));
+  for (const line of lines) {
+    box.append(line instanceof Node ? line : element(isEvidence(line) ? "mark" : "div", "", line));
+  }
   box.tabIndex = 0;
   return box;
 }
 
 // Each of the reader's calls, followed by the lines of the context that it returned.
 function withCalls(context, calls) {
-  if (calls === null) return context;
   const rest = [...context];
-  return JSON.parse(calls).flatMap(([call, lines]) => [`▶ ${call}`, ...rest.splice(0, lines)]);
+  return calls.flatMap(([call, lines], n) => [
+    element("div", "call", element("b", "", `Call ${n + 1}`), " ", element("code", "", call)),
+    ...(lines ? rest.splice(0, lines) : [element("i", "quiet", "It returned nothing.")]),
+  ]);
+}
+
+// What a grader weighed: see Reason in scoring/graders.py.
+function listReasons(reasons) {
+  const tone = (value) => (value === null ? "" : value >= 1 ? "good" : value > 0 ? "partly" : "bad");
+  return element("div", "reasons", ...reasons.map(([subject, outcome, value, why]) =>
+    element("div", subject.startsWith("Judge ") ? "vote" : "",
+      outcome && element("b", tone(value), outcome),
+      element("span", "", subject, why && element("small", "", why)))));
 }
 
 function card(question, entry, row, context) {
   const outcome = outcomeOf(row), score = rows.score[row], recall = rows.recall[row];
   const about = entry.estimate ? " (estimate)" : "";
   const metric = rows.metric[row], source = scoredBy[metric] ?? `by ${metric}`;
-  const verdict = outcome === "unscored" && !metric ? "not run yet" : NAMES[outcome];
-  const tokens = rows.tokens[row];
-  const lines = context && withCalls(context, rows.calls[row]);
+  const verdict = outcome === "unscored" && !metric ? "not run" : NAMES[outcome];
+  const tokens = rows.tokens[row], calls = JSON.parse(rows.calls[row]), reasons = rows.reasons[row];
+  const lines = context && (calls ? withCalls(context, calls) : context);
   const held = lines ? listLines(lines, question.evidence) : "Not held in this page.";
+  const delivered = calls ? "The reader's tool calls and their results" : "Delivered context";
   return element("article", "card",
-    element("h3", "", entry.name, " ", element("small", LOOKS[outcome][0], verdict)),
+    element("h3", "", element("bdi", "", entry.name), " ", element("small", LOOKS[outcome][0], verdict),
+      " ", rows.split[row] && element("small", "split", "judges split")),
     facts([
       ["Answer", rows.answer[row] === "" ? element("i", "quiet", "empty") : rows.answer[row]],
       ["Score", score === null ? null : `${Number(score.toFixed(3))}, ${source}`],
+      ["How it was scored", reasons?.length ? listReasons(reasons) : null],
       ["Error", rows.error[row]],
       ["Judge's reply", rows.reply[row]],
-      [`Blame${about}`, causes[rows.blame[row]] ?? null],
+      [`Blame${about}`, causes[rows.blame[row]]?.[0] ?? null],
       [`Evidence delivered${about}`, recall === null ? null : `${Math.round(100 * recall)}%`],
+      ["Stale", rows.stale[row] ? "The context has the old fact, and not the current one." : null],
+      ["Forgotten", rows.forgotten[row] ? "The context has what was to be forgotten." : null],
       ["Where the evidence ranked", rows.ranks[row]],
-      [`Delivered context, ${count(tokens)} tokens`, tokens || rows.calls[row] ? held : null],
+      ["Tool calls", calls && (count(calls.length) + (calls.length ? "" : ": it answered without any"))],
+      [`${delivered}, ${count(tokens)} tokens`, tokens || calls?.length ? held : null],
     ]));
 }
 
-async function open(details, n, { shown, run }) {
+async function open(details, n, run, { shown }) {
   const contextOf = await (contexts ??= readContexts());
   const question = questions[n];
   const truth = element("article", "card truth", element("h3", "", "Answer key"), facts([
     ["Reference", question.unanswerable ? "The right answer is to decline." : question.reference],
+    ["Also accepted", question.alternatives?.join("\n") || null],
     ["Note", question.unanswerable ? question.reference || null : null],
     ["Evidence", question.evidence.length ? listLines(question.evidence, []) : "None is given."],
   ]));
@@ -126,37 +148,54 @@ async function open(details, n, { shown, run }) {
   });
   details.append(element("div", "cards", truth, ...cards));
   for (const box of details.querySelectorAll(".lines")) {
-    box.scrollTop = box.querySelector("mark")?.offsetTop ?? 0;
+    // Calls are read from the first on.
+    if (!box.querySelector(".call")) box.scrollTop = box.querySelector("mark")?.offsetTop ?? 0;
   }
 }
 
-function item(n, filters) {
+function item([n, run], filters) {
   const question = questions[n];
   const marks = filters.shown.map((entry) => {
-    const outcome = outcomeOf(rowOf(n, entry, filters.run));
-    const title = `${entries[entry].name}: ${NAMES[outcome]}`;
-    return Object.assign(element("span", ...LOOKS[outcome]), { title, role: "img" });
+    const row = rowOf(n, entry, run), outcome = outcomeOf(row), [tone, sign] = LOOKS[outcome];
+    const title = `${entries[entry].name}: ${NAMES[outcome]}${rows.split[row] ? ", judges split" : ""}`;
+    const mark = element("span", rows.split[row] ? `${tone} split` : tone, sign);
+    return Object.assign(mark, { title, role: "img" });
   });
+  const place = [question.id, question.category.replaceAll("_", "-")];
+  if (filters.run === null && runs > 1) place.push(`run ${run + 1}`);
   const details = element("details", "question", element("summary", "",
     element("span", "asked", question.text),
-    element("small", "", `${question.id} · ${question.category.replaceAll("_", "-")}`),
+    element("small", "", place.join(" · ")),
     element("span", "marks", ...marks)));
-  details.addEventListener("toggle", () => open(details, n, filters), { once: true });
+  details.addEventListener("toggle", () => open(details, n, run, filters), { once: true });
   return details;
+}
+
+// Why a filter can find nothing: a system that was imported may have fewer runs than the others.
+function lacking({ run, right, wrong, blamed }) {
+  const chosen = [right, wrong, blamed.length === 1 ? blamed[0] : null].filter((n) => n !== null);
+  return [...new Set(chosen)].filter((n) => run !== null && entries[n].runs <= run)
+    .map((n) => ` ${entries[n].name} has no run ${run + 1}. Choose an earlier run.`);
 }
 
 let page = 0;
 function show(wanted) {
   const filters = readFilters();
-  const found = [...questions.keys()].filter((n) => matches(n, filters));
+  const passes = filters.run === null ? [...Array(runs).keys()] : [filters.run];
+  const found = [...questions.keys()].flatMap((n) =>
+    passes.filter((run) => matches(n, run, filters)).map((run) => [n, run]));
   const pages = Math.max(Math.ceil(found.length / PAGE), 1);
   page = wanted;
-  const names = filters.shown.map((entry) => entries[entry].name).join(", ");
+  const names = filters.shown.flatMap((entry, n) => [n ? ", " : "", element("bdi", "", entries[entry].name), "\u200e"]);
+  const among = `${count(questions.length * passes.length)} questions`;
+  const splits = found.flatMap(([n, run]) => filters.shown.filter((e) => rows.split[rowOf(n, e, run)]));
   byId("matches").replaceChildren(
-    element("b", "", `${count(found.length)} of ${count(questions.length)} questions.`),
-    " ", element("small", "", `Marks, left to right: ${names}.`));
+    element("b", "", `${count(found.length)} of ${among}${passes[1] ? ` in ${runs} runs` : ""}.`),
+    ...lacking(filters), " ",
+    element("small", "", "Marks, left to right: ", ...names, ".",
+      splits.length > 0 && ` A framed mark is an answer on which the judges split: ${count(splits.length)} here.`));
   const listed = found.slice(page * PAGE, (page + 1) * PAGE);
-  byId("question-list").replaceChildren(...listed.map((n) => item(n, filters)));
+  byId("question-list").replaceChildren(...listed.map((each) => item(each, filters)));
   byId("page").textContent = `Page ${page + 1} of ${pages}`;
   byId("previous").disabled = page === 0;
   byId("next").disabled = page + 1 >= pages;
@@ -169,9 +208,24 @@ function turn(pages) {
   byId("matches").scrollIntoView();
 }
 
-// Start with the largest budget, which the verdict is about.
+function showSplits() {
+  control("blame").value = "split";
+  control("budget").value = control("run").value = "";
+  show(0);
+}
+
+// Start with the largest budget, which the verdict is about, and with the first run.
 control("budget").options[1]?.setAttribute("selected", "");
-form.addEventListener("input", () => show(0));
+control("run").options[1].setAttribute("selected", "");
+form.addEventListener("input", ({ target }) => {
+  // The judges' splits are few, and are counted over all budgets and runs.
+  if (target === control("blame") && target.value === "split") showSplits();
+  else show(0);
+});
+byId("see-split")?.addEventListener("click", () => {
+  for (const field of form.querySelectorAll("input, select")) field.value = "";
+  showSplits();
+});
 form.addEventListener("submit", (event) => event.preventDefault());
 // A form is reset only after this event.
 form.addEventListener("reset", () => setTimeout(show, 0, 0));

@@ -10,8 +10,11 @@ const atBudget = (value) => !value || value === budget.value;
 
 // The formula is the one that scoring/summary.py gives for Cost.
 function costOf(entry, questions) {
-  const [ingest, query] = entry[unit.value];
-  if (ingest === null || query === null) return { entry, missing: entry.unknown };
+  const ingest = entry[`ingest_${unit.value}_per_conversation`];
+  const query = entry[`query_${unit.value}_per_question`];
+  if (ingest === null || query === null) {
+    return { entry, missing: entry.ingest.note ?? entry.retrieve.note ?? entry.reader.note ?? "unknown" };
+  }
   const total = ingest + questions * query;
   const answers = questions * (unit.value === "dollars" ? entry.accuracy : 1);
   if (!answers) return { entry, total, missing: "none correct" };

@@ -21,6 +21,15 @@ def test_a_rank_page_defines_its_terms_and_quotes_what_was_lost(faulty):
     assert f"rest a {FACTS['a']}" in page.text
 
 
+def test_a_rank_is_sorted_and_its_verdict_names_who_is_behind():
+    summary = ranked("window", "bm25", {"name": "bm25", "label": "twin"})
+    assert summary.verdict.endswith(
+        f"Significantly lower: {summary.systems[0].mrr:.3f} for window."
+    )
+    [table, *_] = open_trial("trial").as_page(summary).tables_in()
+    assert [row[0] for row in table.rows] == ["bm25", "twin", "window"]
+
+
 def test_a_leak_stands_out_and_nothing_on_its_page_denies_it(faulty):
     faulty.separates = False
     page, _ = written(probed("leak", PORTS))

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import json
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -46,6 +47,48 @@ def crowded_trial(path):
     skills |= {f"bm25 top_k={k}": 0.3 + k / 100 for k in (1, 5, 20, 50)}
     spec = {"budgets": [512, "vendor"], "workload": {"conversations": 100, "questions": 20}}
     return build_trial(path, skills, questions=questions, systems=systems, **spec)
+
+
+def graded_trial(path):
+    """A question for each of three graders, one whose score was imported, and one read by tools."""
+    kinds = ["choice", "rubric", "event_order", "kept", "tools"]
+    fields = [
+        {"choices": ["Tea", "Coffee", "Milk"], "reference": "Coffee"},
+        {"rubric": ["Names Lyon", "Gives the year"]},
+        {"rubric": ["Sowed", "Picked", "Sold"]},
+        {},
+        {"reference": "Lisbon", "unanswerable": False, "evidence": ["Ana went to Lisbon."]},
+    ]
+    questions = [
+        replace(q, category=kind, **own)
+        for q, kind, own in zip(make_questions(1, 5), kinds, fields, strict=True)
+    ]
+    same = {(1, 2), (2, 1)}
+    pairs = [
+        f"line {line}, item {item}: {'YES' if (line, item) in same else 'NO'}"
+        for line in (1, 2)
+        for item in (1, 2, 3)
+    ]
+    items = ['item 1: {"score": 1, "reason": "It says so."}']
+    items += ['item 2: ```json\n{"score": 0.5,\n"reason": "Only May."}\n```']
+    graded = {
+        "choice": ("(a)", 0.0, None),
+        "rubric": ("Lyon, in May", 0.75, "\n".join(items)),
+        "event_order": ("I picked\nI sowed", 0.0, "\n".join([*items, "item 3: 0", *pairs])),
+    }
+
+    def edit(case):
+        if (kind := case.question.category) in graded:
+            case.answer.prediction, case.judge.score, case.judge.judge_reply = graded[kind]
+            case.judge.metric = kind
+        elif kind == "kept":
+            case.judge.score, case.judge.metric = 1.0, "imported"
+        else:
+            case.retrieve.context = "Ana went to Lisbon.\nBen stayed."
+            case.retrieve.tool_log = json.dumps([['grep {"pattern": "went"}', 2], ["read {}", 0]])
+
+    spec = {"protocol": "beam-strict", "metrics": {kind: kind for kind in graded}}
+    return build_trial(path, {"a": 1}, questions=questions, edit=edit, **spec)
 
 
 def page_of(trial, allow_incomplete=False):

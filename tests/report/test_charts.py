@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -56,3 +58,13 @@ def test_levels_that_would_overlap_share_a_label():
     levels = [(0, "none"), (0.99, "full"), (1, "oracle")]
     plot = charts.Plot("", charts.shares(), charts.shares(), [], levels)
     assert plot.level_labels == [(1, "oracle, full"), (0, "none")]
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
+def test_the_names_of_lines_keep_their_order_apart_and_within_the_plot(ends):
+    series = [charts.Series(str(y), 0, [charts.Point(1, y, "")]) for y in ends]
+    names = charts.Plot("", charts.shares(), charts.shares(), series).line_names
+    assert [each.points[0].y for each, _ in names] == sorted(ends)
+    heights = [height for _, height in names]
+    assert heights[0] >= 0 and heights[-1] <= 100
+    assert all(above - below > 4 for below, above in pairwise(heights))

@@ -1,6 +1,6 @@
 import io
+import re
 from collections import Counter
-from dataclasses import replace
 from datetime import datetime
 from unicodedata import normalize
 
@@ -11,8 +11,8 @@ from pypdf import PdfReader
 from memtrial import open_trial
 from memtrial.report import wording as w
 from memtrial.report.history import Night, render_history
-from tests.report.pages import JAPANESE, LONG, MARKUP, crowded_trial, hostile_trial
-from tests.trials import build_trial, make_questions, write_report
+from tests.report.pages import JAPANESE, LONG, MARKUP, crowded_trial, graded_trial, hostile_trial
+from tests.trials import JUDGE, build_trial, write_report
 
 pytestmark = pytest.mark.slow
 A4_POINTS = 595
@@ -147,6 +147,14 @@ def test_a_printed_page_holds_every_column_and_every_folded_table(page, crowded)
     assert not [word for word, times in wanted.items() if text.count(word) < times]
 
 
+def test_a_recommendation_among_many_long_names_prints_on_one_page(page, crowded):
+    trial = open_trial(crowded)
+    page.goto(trial.write_recommendation(trial.recommend()).as_uri())
+    expect(page.locator("td.chosen")).to_have_count(1)
+    expect(page.locator("main")).to_contain_text("These are 12 of 18.")
+    assert len(PdfReader(io.BytesIO(page.pdf(format="Letter"))).pages) == 1
+
+
 def test_on_a_phone_a_long_label_is_whole_and_leaves_room_for_figures(page, crowded):
     page.set_viewport_size({"width": 390, "height": 800})
     visit(page, crowded)
@@ -209,22 +217,55 @@ def test_ranked_by_recall_the_browser_compares_evidence_and_not_answers(page, tm
     expect(page.locator("#matches b")).to_have_text(f"{found} of 60 questions.")
     page.locator(".question summary").first.click()
     expect(page.locator(".card h3 small")).to_have_text(["evidence found", "evidence missed"])
-    expect(page.locator("dt:text-is('Score') + dd")).to_have_text(["0, by F1", "1, by F1"])
-
-
-def test_a_card_says_in_words_where_its_score_comes_from(page, tmp_path):
-    metrics = {"a": "imported", "b": "judge", "c": "user_verdict"}
-
-    def edit(case):
-        case.judge = replace(case.judge, score=1.0, metric=metrics[case.unit.system])
-
-    skills = dict.fromkeys(metrics, 1)
-    write_report(build_trial(tmp_path, skills, questions=make_questions(2, 1), edit=edit))
-    visit(page, tmp_path)
-    page.locator(".question summary").first.click()
     expect(page.locator("dt:text-is('Score') + dd")).to_have_text(
-        ["1, as given in the imported file", "1, from the judge", "1, by your own verdict"]
+        [re.compile("^0, by F1"), re.compile("^1, by F1")]
     )
+
+
+def test_a_card_accounts_for_the_score_of_each_grader(page, tmp_path):
+    write_report(graded_trial(tmp_path))
+    visit(page, tmp_path)
+    for summary in page.locator(".question summary").all():
+        summary.click()
+    cards = page.locator(".card:not(.truth)")
+    expect(cards).to_contain_text(
+        [
+            re.compile(r"choice that was made.*chosen\(a\) Tea.*right\(b\) Coffee.*\(c\) Milk"),
+            re.compile(r"mean of the rubric.*1Names LyonIt says so\..*0\.5Gives the yearOnly May"),
+            re.compile(r"right order.*place 2Sowed.*place 1Picked.*missingSold"),
+            re.compile("1, as given in the imported file"),
+            re.compile(r"Call 1 grep .*Lisbon.*Call 2 read .*It returned nothing"),
+        ]
+    )
+
+
+def test_the_judges_section_leads_to_every_split_and_each_is_marked(page, tmp_path):
+    def edit(case):
+        dissents = case.question.position == case.unit.run + (case.unit.budget == 512)
+        case.judge.score = 1.0
+        case.judge.votes = {JUDGE: 1.0, "openai:b": 1.0, "openai:c": float(not dissents)}
+        case.judge.judge_reply = "\n".join(f"{j}: Says {v}" for j, v in case.judge.votes.items())
+
+    spec = {"panel": ["openai:b", "openai:c"], "budgets": [512, 2048], "runs": 2}
+    summary = write_report(build_trial(tmp_path, {"a": 1}, conversations=1, edit=edit, **spec))
+    visit(page, tmp_path)
+    page.fill("#filter-text", "nothing has this")
+    page.get_by_role("link", name="See those answers").click()
+    expect(page.locator(".marks .split")).to_have_count(summary.panel.split)
+    assert summary.panel.split == 4
+    page.locator(".question summary").first.click()
+    split = page.locator(".card", has_text="judges split")
+    expect(split.locator(".reasons > div").last).to_have_text("0Judge openai:cSays 0.0")
+
+
+def test_a_filter_on_a_run_that_a_system_lacks_says_so(page, tmp_path):
+    fewer = {"name": "imported", "label": "b", "given": "scores", "given_runs": 1}
+    build_trial(tmp_path, {"a": 1, "b": 0}, systems=["a", fewer], conversations=1, runs=2)
+    write_report(tmp_path)
+    visit(page, tmp_path)
+    page.select_option("#filter-run", label="2")
+    page.select_option("#filter-wrong", label="b")
+    expect(page.locator("#matches")).to_contain_text("b has no run 2.")
 
 
 def test_hostile_text_is_shown_as_text_and_fits_a_phone(page, tmp_path):

@@ -102,6 +102,31 @@ def test_a_sweep_spells_out_values_that_are_too_long_for_its_axis(tmp_path):
     assert f"#1 is {models[0]}, #2 is {models[1]}." in plot.note
 
 
+def test_a_sweep_marks_its_best_value_on_an_axis_that_fits_what_was_measured(tmp_path):
+    values = [1, 2, 3, 4, 5, 8, 10, 15, 20, 40]
+
+    def edit(case):
+        case.judge.score = 0.7 + 0.05 * (case.unit.system == "bm25 top_k=8")
+
+    systems = [{"name": "bm25", "sweep": {"top_k": values}}]
+    skills = {f"bm25 top_k={k}": 0.5 for k in values}
+    build_trial(tmp_path, skills, systems=systems, conversations=1, questions=2, edit=edit)
+    [plot] = benchmark_charts.sweeps(open_trial(tmp_path).summary())
+    assert [name for _, name in plot.x.ticks] == list(map(str, values))
+    assert [(point.x, point.tag) for _, point in plot.tags] == [(5, "best: 8, 0.750")]
+    assert plot.y.high - plot.y.low <= 0.2
+
+
+def test_a_recommendation_goes_when_the_figures_change(tmp_path):
+    trial = open_trial(build_trial(tmp_path, {"a": 1}, conversations=1, questions=2))
+    write_report(tmp_path)
+    page = trial.write_recommendation(trial.recommend(10, 2))
+    write_report(tmp_path)
+    assert page.exists()
+    write_report(build_trial(tmp_path, {"a": 1}, conversations=1, questions=2, budgets=[9, 2048]))
+    assert not page.exists()
+
+
 def test_a_free_trial_is_labelled_and_has_no_empty_sections(tmp_path):
     free = {"reader": None, "judge": None, "budgets": ["vendor"]}
     page = Parsed(page_of(build_trial(tmp_path, {"a": 0.5}, conversations=1, **free)))

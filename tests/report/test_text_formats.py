@@ -99,3 +99,10 @@ def test_a_csv_cell_is_never_a_formula():
 )
 def test_no_cost_reads_as_zero(dollars, text):
     assert wording.money(dollars) == text
+
+
+def test_a_figure_is_kept_to_the_right_of_an_arabic_label_and_a_sentence_is_left_alone():
+    assert (
+        wording.in_reading_order("ذاكرة: 0.5, שני   2048") == "ذاكرة\u200e: 0.5, שני\u200e   2048"
+    )
+    assert wording.in_reading_order("بعد 5 أيام") == "بعد 5 أيام"

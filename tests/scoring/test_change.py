@@ -70,7 +70,7 @@ def test_the_report_shows_who_serves_stale_facts_and_who_falls_behind_with_lengt
     assert curve["window", 5_000].behind == ["bm25"] and not curve["bm25", 12_000].behind
     assert curve["bm25", 12_000].ingest_seconds.ci_high > 0
     text = trial.markdown(summary)
-    assert "lower is better" in text and "first falls behind bm25 at 5,000 tokens" in text
+    assert "lower is better" in text and "first falls behind bm25 with a history of 5,000" in text
     assert "evidence recall against length" in trial.page(summary)
 
     for length, measured in ((None, 12_000), (4_000, 5_000), (6_000, 12_000)):

@@ -1,9 +1,9 @@
 """A benchmark's folder, open for reading: its summary, its rows, its reports and its replay."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +15,7 @@ from ...core.text import at_home
 from ...data.corrections import credit_for, read_errata
 from ...report import row_export
 from ...report.page import Page
-from ...report.searches import RANK_COLUMNS, Frame, Hit, describe_ranks
+from ...report.searches import RANK_COLUMNS, Explainer, Frame, benchmark_frame
 from ...scoring.aggregate import Aggregate
 from ...scoring.comparison import Comparison, Side
 from ...scoring.cost import recommend
@@ -25,7 +25,7 @@ from ...scoring.prices import prices_of
 from ...scoring.queries import Connection, connect, read_sql, spec_tables
 from ...scoring.reproduce import SPEC_FILE, needs_file, spec_fields
 from ...scoring.summarising import summarise
-from ...scoring.summary import ErrataNote, Recommendation, Summary, entry_name, key_name
+from ...scoring.summary import ErrataNote, Recommendation, Summary, entry_name
 from ..folder.folder import Folder, Unit
 from ..folder.journal import abandoned
 from ..folder.shards import write_atomically
@@ -34,6 +34,7 @@ from ..stage import current_shards
 from .results import Place, Results, RowFilter, as_json, compare_results, run_query
 
 _ROWS = "SELECT * EXCLUDE (entry, position) FROM rows"
+_RECOMMENDATION = "recommendation.html"
 
 
 class Trial(Results[Summary]):
@@ -88,9 +89,9 @@ class Trial(Results[Summary]):
         from ...report.benchmark_page import recommendation_page
         from ...report.html import render_html
 
-        page, name = recommendation_page(self.summary(), advice), "recommendation.html"
-        write_atomically(self._folder.path / name, render_html(page).encode())
-        return self.path / name
+        page = recommendation_page(self.summary(), advice, on_one_sheet=True)
+        write_atomically(self._folder.path / _RECOMMENDATION, render_html(page).encode())
+        return self.path / _RECOMMENDATION
 
     def sql(self, query: str) -> pa.Table:
         """DuckDB over the trial's views."""
@@ -138,10 +139,11 @@ class Trial(Results[Summary]):
 
     def as_page(self, summary: Summary, errata: Place | None = None) -> Page:
         from ...report.benchmark_page import benchmark_page
-        from ...report.browser import Browser, browse
+        from ...report.browser import browse
 
-        def browser(summary: Summary) -> Browser:
-            return browse(summary, self._scored_without(errata).connection, self._contexts)
+        def browser(summary: Summary) -> object:
+            connection = self._scored_without(errata).connection
+            return browse(summary, connection, self._contexts, self._explainer)
 
         return benchmark_page(summary, browser)
 
@@ -149,6 +151,9 @@ class Trial(Results[Summary]):
         """Write the report, the views for DuckDB, and the spec if options can't express it."""
         import yaml
 
+        if not (summary.errata or self.has_report(summary)):
+            # It was made from other figures.
+            (self._folder.path / _RECOMMENDATION).unlink(missing_ok=True)
         views = views_script(self._tables, self.metadata.spec.set_aside)
         write_atomically(self._folder.path / "views.sql", views.encode())
         if needs_file(spec := summary.metadata.spec_as_run):
@@ -200,7 +205,8 @@ class Trial(Results[Summary]):
         # A large trial's contexts don't fit in memory, so only the last pass read is kept.
         contexts = lru_cache(maxsize=1)(self._context_by_question)
         replayed = connect(self._tables).sql(read_sql("replayed").format(ranks=RANK_COLUMNS))
-        return [_frame(row, contexts) for row in replayed.to_arrow_table().to_pylist()]
+        rows = replayed.to_arrow_table().to_pylist()
+        return [benchmark_frame(row, contexts, self._explainer) for row in rows]
 
     def export(self, format: str, file: IO[bytes], only: RowFilter) -> None:
         if format == "longmemeval" and len(self.selected(only)) > 1:
@@ -208,10 +214,18 @@ class Trial(Results[Summary]):
                 f"{self.path} has several answers to each question, and the official scorer would "
                 "count them all. Choose with --system, --budget and --run."
             )
+        rows = row_export.with_reasons(self.stream_rows(only), self._explainer)
         if format == "xlsx":
-            row_export.write_xlsx(self.summary(allow_incomplete=True), self.stream_rows(only), file)
+            row_export.write_xlsx(self.summary(allow_incomplete=True), rows, file)
         else:
-            row_export.WRITERS[format](self.stream_rows(only), file)
+            row_export.WRITERS[format](rows, file)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        from ...scoring.protocols.protocol import protocol_of
+
+        questions = {row.question_id: row.as_question() for row in self._folder.questions()}
+        return Explainer(protocol_of(self.metadata).grader, questions)
 
     @cached_property
     def aggregate(self) -> Aggregate:
@@ -285,34 +299,6 @@ class Trial(Results[Summary]):
                 found = [contexts.get(id) for id in batch["question_id"].to_pylist()]
                 place = batch.schema.get_field_index("context")
                 yield batch.set_column(place, "context", pa.array(found, pa.string()))
-
-
-def _frame(row: dict[str, Any], contexts: Callable[..., dict[str, bytes]]) -> Frame:
-    def hits() -> list[Hit]:
-        context = contexts(row["system"], row["budget"], row["run"]).get(row["question_id"], b"")
-        lines = filter(None, context.decode().split("\n"))
-        return [
-            Hit(line, "evidence" if any(turn in line for turn in row["evidence"]) else "")
-            for line in lines
-        ]
-
-    score = row["score"]
-    verdict = "not judged" if score is None else f"score {score:.2f} ({row['metric']})"
-    return Frame(
-        system=key_name((row["system"], row["budget"])),
-        place=f"{row['question_id']}, run {row['run']}",
-        query=row["question"],
-        details={
-            "expected": row["reference"],
-            "answer": row["prediction"] or "(none)",
-            "evidence": describe_ranks(row["ranks"]) or "",
-        },
-        verdict=": ".join(filter(None, (verdict, (row["blame"] or "").replace("_", " ")))),
-        miss=score is None or score < 0.5,
-        seconds=row["retrieve_seconds"],
-        error=row["error_message"],
-        hits=hits,
-    )
 
 
 def compare_benchmarks(
