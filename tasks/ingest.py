@@ -23,7 +23,7 @@ from ..trial.attempt.store_session import StoreSession, drop_store
 from ..trial.attempt.tool_loop import Dialogue, hold_dialogues
 from ..trial.folder.folder import Unit
 from ..trial.stage import CACHED, Outcome, Searches, by_system
-from .lost_writes import has_vanished, is_complete, sample_writes
+from .lost_writes import has_vanished, holds_last_session, sample_writes
 from .retrieve import CutOffs, by_conversation, has_run_ahead
 
 ONE_STORE = (
@@ -97,7 +97,9 @@ def _finish_filling(stores: Stores, record: StoreRecord, searches: Searches) -> 
             return isinstance(error, Unsettled) and row.outcome == "failed"
         backlog_is_empty = all(each.store.backlog == 0 for each in store.instances.values())
         store.describe([])
-    if not is_complete(stores, record, backlog_is_empty):
+    # A new instance may say that it has settled only because it knows nothing of the writes. One
+    # that reports an empty backlog has asked its service, and is believed.
+    if has_vanished(stores, record) if backlog_is_empty else not holds_last_session(stores, record):
         return False
     row.outcome, row.error_type, row.error_message, row.drop_error = "filled", None, None, None
     stores.save(record)

@@ -22,27 +22,22 @@ def sample_writes(stores: Stores, record: StoreRecord) -> None:
 
     It is outside the ingest's time and cost, waits for nothing, and a failed search ends it.
     """
-    attempt, adapter, row = stores.attempt, stores.adapter(), record.row
+    attempt, verbatim, row = stores.attempt, stores.adapter().system.verbatim, record.row
     firsts = (rows[0].conversation_id for rows in islice(attempt.groups.values(), SAMPLED_STORES))
-    if not _is_worth_checking(adapter) or row.conversation_id not in firsts:
+    if not _is_worth_checking(stores.adapter()) or row.conversation_id not in firsts:
         return
     conversation = attempt.conversations.read(row.conversation_id)
-    blinded = Blinded(conversation)
-    missed: list[str] = []
-    unsourced: set[Memory] = set()
-    with (
-        StoreSession(stores, record, "visibility", adapter, brief=True) as store,
-        suppress(CallFailed),
-    ):
-        for session in _sampled(conversation):
-            turn = _richest(session)
+    blinded, missed, unsourced = Blinded(conversation), [], set[Memory]()
+    with StoreSession(stores, record, "visibility", brief=True) as store, suppress(CallFailed):
+        for session, turn in _sampled(conversation):
             if len(set(terms(turn.text))) >= FEWEST_SHARED:
                 found = list(map(blinded.reveal, store.look_for(turn.text)))
                 row.writes_sampled += 1
                 unsourced.update(memory for memory in found if not memory.source_ids)
-                if not _recalls(found, turn, session, adapter.system.verbatim):
+                if not _recalls(found, turn, session, verbatim):
                     missed.append(f"{conversation.id} {turn.id}")
-    if missed and not adapter.system.verbatim and _paraphrases(unsourced, conversation):
+    # A memory that could be any turn in other words may be the missing one.
+    if missed and not verbatim and any(map(Evidence(conversation).is_untraced, unsourced)):
         row.writes_sampled -= len(missed)
     else:
         row.writes_missed += missed
@@ -51,36 +46,24 @@ def sample_writes(stores: Stores, record: StoreRecord) -> None:
 
 def has_vanished(stores: Stores, record: StoreRecord) -> bool:
     """Whether a store that an earlier attempt filled now holds nothing, as after a restart."""
-    attempt, adapter = stores.attempt, stores.adapter()
-    if not _is_worth_checking(adapter) or stores.is_of_this_attempt(record):
+    if not _is_worth_checking(stores.adapter()) or stores.is_of_this_attempt(record):
         return False
-    sampled = _sampled(attempt.conversations.read(record.row.conversation_id))
-    with StoreSession(stores, record, "visibility", adapter) as store:
+    sampled = _sampled(stores.attempt.conversations.read(record.row.conversation_id))
+    with StoreSession(stores, record, "visibility") as store:
         try:
-            return not any(store.look_for(_richest(session).text) for session in sampled)
+            return not any(store.look_for(turn.text) for _, turn in sampled)
         except CallFailed as failure:
             return failure.sign in ("crash", "refused", "no_route")
 
 
-def is_complete(stores: Stores, record: StoreRecord, backlog_is_empty: bool) -> bool:
-    """Whether a store holds its last chat session, once a later attempt has waited for it.
-
-    A new instance may say that it has settled only because it knows nothing of the writes. One
-    that reports an empty backlog has asked its service, and is believed.
-    """
-    attempt, adapter = stores.attempt, stores.adapter()
-    if backlog_is_empty:
-        return not has_vanished(stores, record)
-    conversation = attempt.conversations.read(record.row.conversation_id)
-    last = next((each for each in reversed(conversation.sessions) if each.turns), None)
-    if last is None or not adapter.system.can_search():
+def holds_last_session(stores: Stores, record: StoreRecord) -> bool:
+    """Whether a search finds the last chat session that was written to a store."""
+    conversation, found = stores.attempt.conversations.read(record.row.conversation_id), []
+    if not (sampled := _sampled(conversation)) or not stores.adapter().system.can_search():
         return False
-    turn, blinded = _richest(last), Blinded(conversation)
-    with StoreSession(stores, record, "visibility", adapter) as store:
-        try:
-            found = list(map(blinded.reveal, store.look_for(turn.text)))
-        except CallFailed:
-            return False
+    last, turn = sampled[-1]
+    with StoreSession(stores, record, "visibility") as store, suppress(CallFailed):
+        found = list(map(Blinded(conversation).reveal, store.look_for(turn.text)))
     if cited := {id for memory in found for id in memory.source_ids}:
         return not cited.isdisjoint([last.id, *(each.id for each in last.turns)])
     return any(one_line(turn.text) in one_line(memory.text) for memory in found)
@@ -92,21 +75,12 @@ def _is_worth_checking(adapter: Adapter) -> bool:
     return system.can_search() and not (system.files_only or adapter.spec.model_writes)
 
 
-def _sampled(conversation: Conversation) -> list[ChatSession]:
-    """A few chat sessions, from the first to the last."""
+def _sampled(conversation: Conversation) -> list[tuple[ChatSession, Turn]]:
+    """A few chat sessions, from the first to the last, each with its turn of the most terms."""
     spoken = [session for session in conversation.sessions if session.turns]
     places = {round(n * (len(spoken) - 1) / (SAMPLED_TURNS - 1)) for n in range(SAMPLED_TURNS)}
-    return [session for place, session in enumerate(spoken) if place in places]
-
-
-def _richest(session: ChatSession) -> Turn:
-    """The turn with the most distinct terms, which is the easiest to search for."""
-    return max(session.turns, key=lambda turn: len(set(terms(turn.text))))
-
-
-def _paraphrases(memories: set[Memory], conversation: Conversation) -> bool:
-    """Whether one of them could be any turn in other words, so that a miss shows nothing."""
-    return bool(memories) and any(map(Evidence(conversation).is_untraced, memories))
+    sampled = (session for place, session in enumerate(spoken) if place in places)
+    return [(each, max(each.turns, key=lambda t: len(set(terms(t.text))))) for each in sampled]
 
 
 def _recalls(found: list[Memory], turn: Turn, session: ChatSession, verbatim: bool | None) -> bool:

@@ -6,9 +6,10 @@ tools. A question in mid-history is searched for earlier, during the ingest, by 
 
 import json
 import time
+from collections import defaultdict
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 from ..core.digest import slug
 from ..core.errors import CallFailed, Stopped, TimedOut
@@ -17,7 +18,6 @@ from ..core.records import Conversation, Query
 from ..core.remedy import Resume
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
 from ..trial.attempt.attempt import Attempt, RowsByTier
-from ..trial.attempt.blinding import Blinded
 from ..trial.attempt.context_rows import ContextRows
 from ..trial.attempt.store_records import OWN_ANSWERS, StoreRecord, Stores
 from ..trial.attempt.store_session import StoreSession, clear_up, error_type_of
@@ -29,12 +29,8 @@ from .tool_reading import ToolReading
 
 def retrieve(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
     stores = Stores(attempt, unit)
-    if found := attempt.first_tries.pop(unit, {}):
-        lacking = _failed_in(found, attempt.groups[unit.group])
-    else:
-        lacking = attempt.checklist.searches_left(unit)
-        found = {tier: {} for tier in lacking}
-
+    found = attempt.first_tries.pop(unit, defaultdict(dict))
+    lacking = _lacking(attempt.checklist.searches_left(unit), found)
     failures: list[CallFailed] = []
     for conversation_id, own in by_conversation(lacking).items():
         failures += _search_conversation(stores, conversation_id, own, found, is_second_try)
@@ -82,126 +78,110 @@ def _search_conversation(
             at_end.setdefault(tier, []).append(question)
     if not at_end:
         return failures
-    conversation = stores.attempt.conversations.read(conversation_id)
-    searcher = _Searcher(stores, record, conversation, at_end)
+    contexts = ContextRows(stores.attempt, stores.attempt.conversations.read(conversation_id))
     before = replace(record.row)
-    for tier, rows in searcher.search(at_end, is_second_try).items():
-        found[tier] |= rows
+    failures += _search(stores, record, contexts, at_end, found, is_second_try)
     if record.row != before or record.row.searched_version:
         stores.save(record)
         stores.save_shard(rewrite=True)
-    return failures + searcher.failures
+    return failures
 
 
-@dataclass
-class _SearchTally:
-    """How one entry's `planned` searches of a store have gone so far."""
+def _search(
+    stores: Stores,
+    record: StoreRecord,
+    contexts: ContextRows,
+    searches: Searches,
+    found: RowsByTier,
+    is_second_try: bool,
+) -> list[CallFailed]:
+    """Search the store as it is now, for each entry. Adds to `found`, and returns the failures."""
+    failures = []
+    for label, own in by_system(searches).items():
+        with _Searching(stores, record, "retrieve", stores.adapter(label)) as store:
+            failures += store.search_all(own, contexts, found, is_second_try)
+    return failures
 
-    planned: int
-    failures: list[CallFailed] = field(default_factory=list)
-    has_answered: bool = False
-    started: float = field(default_factory=time.monotonic)
 
-    @property
-    def store_is_lost(self) -> bool:
-        """Whether it has never answered, and has hung or failed every search."""
-        if self.has_answered or not self.failures[0].retry:
-            return False
-        return isinstance(self.failures[-1], TimedOut) or len(self.failures) >= self.planned
+class _Searching(StoreSession):
+    """The session in which one entry searches a store."""
 
+    def search_all(
+        self, searches: Searches, contexts: ContextRows, found: RowsByTier, is_second_try: bool
+    ) -> list[CallFailed]:
+        attempt, entry = self.attempt, self.adapter.spec
+        questions = [question for each in searches.values() for question in each]
+        self._contexts, self._is_second_try, self._planned = contexts, is_second_try, len(questions)
+        self._failures: list[CallFailed] = []
+        self._started, self._has_answered = time.monotonic(), False
+        contexts.note_listing(None)
+        if not entry.own_reader and any(question.evidence_ids for question in questions):
+            # What the store holds serves only to lay blame, so a failure costs no score.
+            with suppress(CallFailed):
+                contexts.note_listing(self.memories())
+        # A reranker takes long, and lets other threads run meanwhile.
+        only_computes = self.system.instant and not entry.rerank
+        only_computes &= not attempt.spec.tool_calls_of(entry)
+        for tier, own in searches.items():
+            with attempt.computing if only_computes else nullcontext():
+                found[tier] |= self._rows(tier, own)
+        if self._has_answered:
+            self._describe_again()
+        return self._failures
 
-class _Searcher:
-    """Makes the `planned` searches of a store, and tells the breaker if the store is lost."""
-
-    def __init__(
-        self, stores: Stores, record: StoreRecord, conversation: Conversation, planned: Searches
-    ) -> None:
-        self.failures: list[CallFailed] = []
-        self._stores, self._record = stores, record
-        self._tallies = {
-            label: _SearchTally(sum(map(len, own.values())))
-            for label, own in by_system(planned).items()
-        }
-        self._blinded = Blinded(conversation)
-        self._contexts = ContextRows(stores.attempt, conversation, self._blinded)
-
-    def search(self, searches: Searches, is_second_try: bool) -> RowsByTier:
-        """Search the store as it is now, in a session for each entry."""
-        attempt, found = self._stores.attempt, RowsByTier({tier: {} for tier in searches})
-        for label, own in by_system(searches).items():
-            adapter, listing = self._stores.adapter(label), None
-            with StoreSession(self._stores, self._record, "retrieve", adapter) as store:
-                cited = any(question.evidence_ids for each in own.values() for question in each)
-                # What the store holds serves only to lay blame, so a failure costs no score.
-                with suppress(CallFailed):
-                    listing = store.memories() if cited and not adapter.spec.own_reader else None
-                self._contexts.note_listing(listing)
-                # A reranker takes long, and lets other threads run meanwhile.
-                only_computes = adapter.system.instant and not adapter.spec.rerank
-                only_computes &= not attempt.spec.tool_calls_of(adapter.spec)
-                for tier, questions in own.items():
-                    with attempt.computing if only_computes else nullcontext():
-                        found[tier] = self._rows(store, tier, questions, is_second_try)
-                if self._tallies[label].has_answered:
-                    _describe_again(store)
-        return found
-
-    def _rows(
-        self, store: StoreSession, tier: Unit, questions: list[QuestionRow], is_second_try: bool
-    ) -> dict[str, RetrieveRow]:
-        attempt, spec, results, rows = self._stores.attempt, store.adapter.spec, [], {}
-        own_answers = _OwnAnswers(self._stores, tier) if spec.own_reader else None
-        reading = ToolReading(attempt, store, tier) if attempt.spec.tool_calls_of(spec) else None
+    def _rows(self, tier: Unit, questions: list[QuestionRow]) -> dict[str, RetrieveRow]:
+        attempt, entry, results, rows = self.attempt, self.adapter.spec, [], {}
+        own_answers = _OwnAnswers(self.stores, tier) if entry.own_reader else None
+        reading = ToolReading(attempt, self, tier) if attempt.spec.tool_calls_of(entry) else None
 
         def note(id: str, failure: CallFailed | None) -> None:
-            self._count(spec.label, failure, is_second_try)
+            self._count(failure)
             if failure:
                 rows[id] = _failed_row(tier, id, error_type_of(failure), str(failure))
 
         for asked in questions:
             question = asked.as_question()
-            query = self._blinded.query(spec, question, tier.budget, spec.top_k)
+            query = self._contexts.blinded.query(entry, question, tier.budget, entry.top_k)
             try:
-                store.begin_question(question.id, tier.budget)
+                self.begin_question(question.id, tier.budget)
                 if reading:
                     reading.add(asked, query)
                     continue
                 if own_answers:
-                    row = rows[question.id] = own_answers.row(store, question.id, query)
+                    row = rows[question.id] = own_answers.row(self, question.id, query)
                     if attempt.protocol.is_error(question, row.own_answer or ""):
                         row.error_type, row.error_message = "system_error", row.own_answer
                 else:
-                    results.append((question, store.search(query)))
+                    results.append((question, self.search(query)))
                 note(question.id, None)
             except CallFailed as error:
                 note(question.id, error)
         if not reading:
             return rows | self._contexts.rows(tier, results)
-        for id, failure in reading.read(is_second_try).items():
+        for id, failure in reading.read(self._is_second_try).items():
             note(id, failure)
-        return rows | reading.rows(self._contexts, self.failures)
+        return rows | reading.rows(self._contexts, self._failures)
 
-    def _count(self, label: str, failure: CallFailed | None, is_second_try: bool) -> None:
-        """Note how the system has served one question."""
-        tally, breaker = self._tallies[label], self._stores.attempt.health[label].searches
+    def _count(self, failure: CallFailed | None) -> None:
+        """Tell the breaker of a store that has never answered, and hangs or always fails."""
         if failure is None:
-            breaker.succeeded()
-            tally.has_answered = True
+            self.health.searches.succeeded()
+            self._has_answered = True
             return
-        self.failures.append(failure)
-        tally.failures.append(failure)
+        self._failures.append(failure)
+        first, conversation = self._failures[0], self.record.row.conversation_id
+        is_over = isinstance(failure, TimedOut) or len(self._failures) >= self._planned
         # On a second try the questions themselves may be at fault, so that never counts.
-        if not is_second_try and tally.store_is_lost:
-            breaker.failed(str(tally.failures[0]), tally.started, self._record.row.conversation_id)
+        if is_over and first.retry and not (self._has_answered or self._is_second_try):
+            self.health.searches.failed(str(first), self._started, conversation)
 
-
-def _describe_again(store: StoreSession) -> None:
-    """A system may call its model only to search, or have been upgraded since the ingest."""
-    row, store.waits_out_outages = store.record.row, False
-    row.metered |= store.record.meters_by_route and bool(store.meter.requested)
-    with suppress(CallFailed):
-        if (version := store.about().version) not in (None, row.version):
-            row.searched_version = version
+    def _describe_again(self) -> None:
+        """A system may call its model only to search, or have been upgraded since the ingest."""
+        row, self.waits_out_outages = self.record.row, False
+        row.metered |= self.record.meters_by_route and bool(self.meter.requested)
+        with suppress(CallFailed):
+            if (version := self.about().version) not in (None, row.version):
+                row.searched_version = version
 
 
 class _OwnAnswers:
@@ -242,30 +222,23 @@ class CutOffs:
         self._stores, self._record, self._conversation = stores, record, conversation
         self._searches = searches
         group = stores.attempt.groups[stores.unit.group]
-        self._questions = [row for row in group if row.conversation_id == conversation.id]
-        self.turns = {row.after for row in self._questions if row.after}
-        self._rows: list[RetrieveRow] = []
+        self.turns = {q.after for q in group if q.after and q.conversation_id == conversation.id}
+        self._found: RowsByTier = defaultdict(dict)
 
     def search(self, turn: str) -> None:
         """Search for the questions that follow this turn. A second try can only be made now."""
         due = {tier: [q for q in rows if q.after == turn] for tier, rows in self._searches.items()}
-        if not any(due.values()):
-            return
-        earlier = len(self._searcher.failures)
-        found = self._searcher.search(due, is_second_try=False)
-        if any(failure.retry for failure in self._searcher.failures[earlier:]):
-            second = self._searcher.search(_failed_in(found, self._questions), is_second_try=True)
-            found = {tier: rows | second[tier] for tier, rows in found.items()}
-        self._rows += (row for rows in found.values() for row in rows.values())
+        search = partial(_search, self._stores, self._record, self._contexts)
+        if any(failure.retry for failure in search(due, self._found, is_second_try=False)):
+            search(_lacking(due, self._found), self._found, is_second_try=True)
 
     def save(self) -> None:
-        if self._rows:
-            write_shard(self._stores.early_rows(self._record), RetrieveRow, self._rows, Stamp(""))
+        if rows := [row for own in self._found.values() for row in own.values()]:
+            write_shard(self._stores.early_rows(self._record), RetrieveRow, rows, Stamp(""))
 
     @cached_property
-    def _searcher(self) -> _Searcher:
-        early = {tier: [q for q in rows if q.after] for tier, rows in self._searches.items()}
-        return _Searcher(self._stores, self._record, self._conversation, early)
+    def _contexts(self) -> ContextRows:
+        return ContextRows(self._stores.attempt, self._conversation)
 
 
 def has_run_ahead(stores: Stores, record: StoreRecord, searches: Searches) -> bool:
@@ -293,12 +266,10 @@ def by_conversation(searches: Searches) -> dict[str, Searches]:
     }
 
 
-def _failed_in(found: RowsByTier, questions: list[QuestionRow]) -> Searches:
-    """Those of the questions whose search failed, at each budget."""
-    return {
-        tier: [q for q in questions if q.question_id in rows and rows[q.question_id].error_type]
-        for tier, rows in found.items()
-    }
+def _lacking(searches: Searches, found: RowsByTier) -> Searches:
+    """Those that have not been made yet, or have failed."""
+    done = {t: {id for id, row in found[t].items() if not row.error_type} for t in searches}
+    return {t: [q for q in rows if q.question_id not in done[t]] for t, rows in searches.items()}
 
 
 def _failed_row(tier: Unit, id: str, kind: ErrorType | None, why: str | None) -> RetrieveRow:

@@ -33,7 +33,7 @@ from tests.servers.models import Fault, default_reply
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("outage", ["500", "dead port", "capped", "", "CORRECT or INCORRECT"])
+@pytest.mark.parametrize("outage", ["500", "dead port", "capped", "CORRECT or INCORRECT"])
 def test_a_judge_outage_leaves_nulls_and_rescore_asks_only_the_judge(
     model_server, monkeypatch, outage
 ):

@@ -38,6 +38,9 @@ with contextlib.suppress(KeyboardInterrupt), begun as attempt:
     side_processes.start(attempt)
     for step in steps.lay_out(attempt)[0].steps():
         side_processes.perform(step, attempt, False)
+    attempt.side_processes.submit(exec, "print('busy', file=open('busy', 'w'))\\nwhile True: pass")
+    while not pathlib.Path("busy").exists():
+        time.sleep(0.05)
     print("judged", flush=True)
     time.sleep(60)
 """
@@ -82,7 +85,7 @@ def test_a_process_that_dies_stops_the_trial_and_writes_no_zero(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_script_is_not_run_again_and_leaves_no_process_when_it_is_stopped(stop):
+def test_a_script_is_not_run_again_and_leaves_no_busy_process_when_it_is_stopped(stop):
     spec_file()
     Path("elsewhere").mkdir()
     Path("elsewhere/script.py").write_text(SCRIPT)

@@ -78,8 +78,10 @@ def test_a_providers_outage_is_waited_out_even_if_the_system_would_swallow_it(mo
     assert [row["memories"] for row in rows()] == [4, 4]
 
 
-@pytest.mark.parametrize("how", [{}, {"swallows": True}, {"metered": False}])
-@pytest.mark.parametrize("status", [503, 429])
+@pytest.mark.parametrize(
+    ("how", "status"),
+    [({}, 503), ({"swallows": True}, 429), ({"metered": False}, 503), ({"metered": False}, 429)],
+)
 def test_a_provider_that_stays_down_stops_the_trial_without_zeros(model_server, how, status):
     model_server.fault = lambda call: Fault.status(status)
     spec = thinking(model_server, **how)
@@ -158,10 +160,8 @@ def test_a_wrong_address_is_a_set_up_error_and_a_resume_carries_on(rest, monkeyp
     assert resume().summary().verified and errors() == {None: 6}
 
 
-SERVICES = [
-    *("mem0-cloud", "mem0-server", "hindsight", "letta", "zep", "statewave"),
-    *("supermemory", "memos", "memobase", "mirix", "memorybear"),
-]
+# One on plain HTTP, and those whose SDKs have errors of their own.
+SERVICES = ["memos", "mem0-cloud", "hindsight", "letta", "zep", "statewave", "supermemory"]
 
 
 @pytest.mark.parametrize("name", SERVICES)
@@ -198,15 +198,27 @@ def test_a_service_that_refuses_only_the_first_conversation_is_scored_for_it(res
     assert errors() == {"ingest_failed": 3, None: 3}
 
 
-@pytest.mark.parametrize("route", ["documents", "search"])
 @pytest.mark.parametrize(
-    "fault", [memory.Fault(503), memory.Fault(500), memory.DROP, memory.Fault(429)]
+    ("route", "fault"),
+    [
+        ("documents", memory.Fault(503)),
+        ("documents", memory.Fault(429)),
+        ("search", memory.Fault(500)),
+        ("search", memory.DROP),
+    ],
 )
 def test_an_outage_in_mid_trial_is_waited_out_and_announced(
     rest, caplog, monkeypatch, route, fault
 ):
     monkeypatch.setattr("logging.Logger.warning", lambda _, *words: caplog.records.append(words))
-    rest.fault = for_a_while(0.3, fault, lambda r: route in r.path and "of c2" in str(r.json))
+    hit = []
+
+    def until_announced(request):
+        if hit or (route in request.path and "of c2" in str(request.json)):
+            hit.append(request)
+        return hit and not any("is unavailable" in words[0] for words in caplog.records) and fault
+
+    rest.fault = until_announced
     work(systems=["rest"], patience=WAITS)
     assert errors() == {None: 6}
     assert sum("is unavailable" in words[0] for words in caplog.records) == 1

@@ -29,16 +29,17 @@ SLACK = timedelta(days=1)
 class ContextRows:
     """Makes the rows of one conversation."""
 
-    def __init__(self, attempt: Attempt, conversation: Conversation, blinded: Blinded) -> None:
+    def __init__(self, attempt: Attempt, conversation: Conversation) -> None:
         self._computing = attempt.computing
         with self._computing:
-            self._evidence = Evidence(conversation)
-            self._revealed = Memo(blinded.reveal)
-            leaks = Leaks(conversation, attempt.conversations)
-            self._leaked = Memo[Memory, bool](lambda memory: leaks.is_foreign(memory.text))
-            dating = Dating(conversation, attempt.metadata.created)
-            self._dated = Memo(dating.of) if dating.dates else None
-        self.note_listing(None)
+            self.blinded, self._evidence = Blinded(conversation), Evidence(conversation)
+            self._revealed = Memo(self.blinded.reveal)
+            self._leaked = Memo(Leaks(conversation, attempt.conversations).is_foreign)
+            self._dating = Memo(self._how_dated)
+        self._dates = {session.date for session in conversation.sessions if session.date}
+        years = "|".join({str(date.year) for date in self._dates})
+        self._year = re.compile(rf"(?<!\d)(?:{years})(?!\d)")
+        self._trial_began = attempt.metadata.created.replace(tzinfo=None)
 
     def note_listing(self, listing: list[Memory] | None) -> None:
         """Note all that the store holds for the searches that follow, if that is known."""
@@ -64,11 +65,18 @@ class ContextRows:
 
     def _counts(self, memories: list[Memory]) -> dict[str, Any]:
         counts = {"memories_leaked": sum(self._leaked.map(memories))}
-        if self._dated:
-            dates = self._dated.map(memories)
+        if self._dates:
+            dates = self._dating.map(memories)
             counts["memories_dated"] = len(dates) - dates.count("undated")
             counts["memories_dated_today"] = dates.count("today")
         return counts
+
+    def _how_dated(self, memory: Memory) -> Literal["dated", "today", "undated"]:
+        """A store may write the date into the text. "today" is any day that the trial ran."""
+        if (date := memory.date) is None:
+            return "dated" if self._year.search(memory.text) else "undated"
+        recent = self._trial_began - SLACK <= date <= datetime.now() + SLACK
+        return "today" if recent and all(abs(date - d) > SLACK for d in self._dates) else "dated"
 
     def _stored_evidence(self, question: Question) -> dict[str, Any]:
         if self._listing is not None and question.id not in self._stored:
@@ -89,20 +97,3 @@ def context_row(
         memories_returned=len(memories),
         **figures,
     )
-
-
-class Dating:
-    """Tells whether a memory of one conversation lets the reader see when something was said."""
-
-    def __init__(self, conversation: Conversation, created: datetime) -> None:
-        self.dates = {session.date for session in conversation.sessions if session.date}
-        years = "|".join({str(date.year) for date in self.dates})
-        self._year = re.compile(rf"(?<!\d)(?:{years})(?!\d)")
-        self._since, self._until = created.replace(tzinfo=None) - SLACK, datetime.now() + SLACK
-
-    def of(self, memory: Memory) -> Literal["dated", "today", "undated"]:
-        """A store may write the date into the text. "today" is any day that the trial ran."""
-        if (date := memory.date) is None:
-            return "dated" if self._year.search(memory.text) else "undated"
-        recent = self._since <= date <= self._until
-        return "today" if recent and all(abs(date - d) > SLACK for d in self.dates) else "dated"

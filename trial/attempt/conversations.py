@@ -1,8 +1,6 @@
 """The conversations that an attempt ingests, and telling when a memory comes from another one."""
 
 import re
-from array import array
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +10,7 @@ from pydantic import TypeAdapter
 
 from ...core.context import one_line
 from ...core.digest import slug
-from ...core.records import Conversation
+from ...core.records import Conversation, Memory
 from ...core.words import terms
 
 # Anyone might say a shorter phrase, such as "Thanks a lot!".
@@ -38,31 +36,22 @@ class Conversations:
     def read(self, id: str) -> Conversation:
         return _CONVERSATION.validate_json(self._path(id).read_bytes())
 
+    def have_phrase(self, phrase: str) -> bool:
+        """Whether one of their turns is known by this phrase."""
+        place = self._fingerprints.searchsorted(wanted := hash(phrase))
+        return bool(place < len(self._fingerprints) and self._fingerprints[place] == wanted)
+
     @cached_property
-    def fingerprints(self) -> "Fingerprints":
-        """The fingerprints of all their turns. They are read once, and one at a time."""
+    def _fingerprints(self) -> np.ndarray:
+        """Eight bytes for each turn, which hold only within this process. Read once, and singly."""
         paths = self.folder.glob("conversation-*.json")
-        return Fingerprints(_CONVERSATION.validate_json(path.read_bytes()) for path in paths)
+        conversations = (_CONVERSATION.validate_json(path.read_bytes()) for path in paths)
+        turns = (turn for each in conversations for chat in each.sessions for turn in chat.turns)
+        longest = (max(_PHRASE_END.split(turn.text[:READ_CHARACTERS]), key=len) for turn in turns)
+        return np.unique(np.fromiter(map(hash, map(one_line, longest)), np.int64))
 
     def _path(self, id: str) -> Path:
         return self.folder / f"conversation-{slug(id)}.json"
-
-
-class Fingerprints:
-    """Eight bytes for each turn of some conversations. They hold only within one process."""
-
-    def __init__(self, conversations: Iterable[Conversation]) -> None:
-        hashes = array("q")
-        for conversation in conversations:
-            for session in conversation.sessions:
-                for turn in session.turns:
-                    longest = max(_PHRASE_END.split(turn.text[:READ_CHARACTERS]), key=len)
-                    hashes.append(hash(one_line(longest)))
-        self._hashes = np.unique(hashes)
-
-    def __contains__(self, phrase: str) -> bool:
-        place = self._hashes.searchsorted(wanted := hash(phrase))
-        return bool(place < len(self._hashes) and self._hashes[place] == wanted)
 
 
 class Leaks:
@@ -79,14 +68,10 @@ class Leaks:
         self._speakers = {turn.speaker for turn in turns}
         self._everyone = everyone
 
-    def is_foreign(self, text: str) -> bool:
+    def is_foreign(self, memory: Memory) -> bool:
         """Whether it has a phrase of some conversation's turn that this one cannot account for."""
-        if text in self._own:
-            return False
-        return any(
-            phrase in self._everyone.fingerprints and not self._could_be_own(phrase)
-            for phrase in _phrases(text)
-        )
+        phrases = [] if memory.text in self._own else _phrases(memory.text)
+        return not all(map(self._could_be_own, filter(self._everyone.have_phrase, phrases)))
 
     def _could_be_own(self, phrase: str) -> bool:
         if phrase in self._own_phrases:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ...adapters.memory.contract import System
 from ...adapters.memory.driver import Driver
@@ -43,9 +43,9 @@ from .conformance_facts import (
 PATIENCE = Patience(attempts=3)
 # Some services only queue a deletion.
 DELETION_SECONDS = 30
-LOST_WITH_THE_INSTANCE = (
-    "its facts are found on the instance that was filled, but not on a new one. Keep them in the "
-    "service, in store.path or in the handle, or declare in_memory = True."
+NOT_ON_SELF = (
+    "Nothing kept on self reaches a new instance. Keep memories in the service, in store.path or "
+    "in the handle, or declare in_memory = True."
 )
 
 
@@ -117,7 +117,8 @@ def examine(
 class _Scratch(Driver):
     """A store that a check fills, searches and drops in the way that a trial would."""
 
-    def __init__(self, of: "_Examination", talk: Talk) -> None:
+    def __init__(self, of: "_Examination", which: Literal["short", "long"]) -> None:
+        talk = make_talk(which)
         self.entry, system, options = of.adapter.spec, of.system, of.adapter.options
         super().__init__(self.entry.label, system, options, of.folder, {}, of.meter, of.patience)
         self.facts = talk.facts
@@ -184,8 +185,7 @@ class _Examination:
         self.adapter, self.patience, self.folder, self.meter = adapter, patience, folder, meter
         self.entry, self.system = adapter.spec, adapter.system
         self.stores: list[_Scratch] = []
-        self.short_talk = make_talk("short")
-        self.short, self.long = _Scratch(self, self.short_talk), _Scratch(self, make_talk("long"))
+        self.short, self.long = _Scratch(self, "short"), _Scratch(self, "long")
         self.recalled: dict[PlantedFact, list[Memory]] = {}
 
     def steps(self) -> Iterator[tuple[str, StepResult]]:
@@ -217,32 +217,23 @@ class _Examination:
 
     def recall(self) -> StepResult:
         self.short.release()
+        by = "the instance that was filled" if self.short.is_kept_open else "a new instance"
+        advice = "" if self.short.is_kept_open or self.system.stays_open else f". {NOT_ON_SELF}"
         budgets = (2048, 2048, 512, 512, None, None)
         try:
             for fact, budget in zip(self.short.facts, budgets, strict=True):
                 self.recalled[fact] = self.short.recalls(fact, budget)
         except CallFailed as error:
-            if not (error.retry or self.found) and self.lives_in_the_instance():
-                return StepResult("FAIL", f"{LOST_WITH_THE_INSTANCE} The new one said: {error}")
-            raise
+            may_lack_state = error.sign == "crash" and not self.found
+            return StepResult("FAIL", f"{error}{advice if may_lack_state else ''}")
         if not self.found and self.entry.traits.delivers == "nothing":
             return StepResult("PASS", "returns nothing, by design")
-        if not self.found and self.lives_in_the_instance():
-            return StepResult("FAIL", LOST_WITH_THE_INSTANCE)
         user = SECOND if (self.entry.roles or self.system.roles) == "second-is-user" else FIRST
         count = sum(fact.turn.speaker == user for fact in self.found)
-        by = "the instance that was filled" if self.short.is_kept_open else "a new instance"
         detail = f"{count} of 3 facts of {user}'s found by {by}"
-        return StepResult("PASS" if count == 3 else "PARTIAL" if self.found else "FAIL", detail)
-
-    def lives_in_the_instance(self) -> bool:
-        """Whether facts are found only on the instance that was filled, here of another store."""
-        store, was_found = _Scratch(self, self.short_talk), False
-        with suppress(CallFailed):
-            store.fill()
-            was_found = bool(store.recalls(store.facts[0]))
-        store.release()
-        return was_found and not store.recalls_without_error(store.facts[0])
+        if not self.found:
+            return StepResult("FAIL", detail + advice)
+        return StepResult("PASS" if count == 3 else "PARTIAL", detail)
 
     def speakers(self) -> StepResult:
         if not self.found:
@@ -292,7 +283,7 @@ class _Examination:
         return StepResult("PASS", ", ".join(name for name, has in able.items() if has) or "none")
 
     def drop(self) -> StepResult:
-        short, empty = self.short, _Scratch(self, self.short_talk)
+        short, empty = self.short, _Scratch(self, "short")
         for part in empty.adds:
             empty.open(part)
         for store in (empty, self.long):

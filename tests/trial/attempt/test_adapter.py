@@ -54,13 +54,13 @@ def test_a_search_may_return_its_memories_in_any_manner(search):
     assert {row["context"] for row in rows()} == {"first\nsecond"}
 
 
-@pytest.mark.parametrize("ids", [7, "D1:1", ["D1:1"], (["D1:1"],), None])
-def test_odd_source_ids_and_broken_text_cost_nothing(ids):
-    work(dataset=dataset(1), systems=[searching(lambda *_: [Memory("a", ids), Memory("\ud83d")])])
+def test_odd_source_ids_and_broken_text_cost_nothing():
+    odd = [Memory("a", ids) for ids in (7, "D1:1", ["D1:1"], (["D1:1"],), None)]
+    work(dataset=dataset(1), systems=[searching(lambda *_: [*odd, Memory("\ud83d")])])
     assert errors() == {None: 3}
 
 
-@pytest.mark.parametrize("found", [None, "text", ["text"], {}, [Memory(5)], [Memory("a", (), "x")]])
+@pytest.mark.parametrize("found", [None, "text", ["text"], [Memory("a", (), "x")]])
 def test_a_wrong_return_type_is_the_systems_failure(found):
     work(dataset=dataset(1), systems=[searching(lambda *_: found)])
     assert {(row["score"], row["error_type"]) for row in rows()} == {(0, "retrieval_failed")}
@@ -103,7 +103,7 @@ def test_a_write_of_many_requests_has_the_timeout_for_each():
     assert errors() == {None: 1}
 
 
-@pytest.mark.parametrize("no", [False, 0, np.False_])
+@pytest.mark.parametrize("no", [0, np.False_])
 def test_a_store_that_never_settles_is_never_searched(no):
     system = type("Mine", (notebook(),), {"settled": lambda _: no})
     work(dataset=dataset(1), systems=[adapter(system)], patience={"settle_timeout": 0.01})

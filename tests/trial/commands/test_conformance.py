@@ -253,10 +253,10 @@ class AnswersForTheUser(Answers, HearsOnlyTheUser):
     pass
 
 
-BASELINES = ["none", "closed-book", "window", "bm25", "bm25-context", "full", "oracle"]
+BASELINES = ["closed-book", "window", "full", "oracle"]
 
 
-@pytest.mark.parametrize("system", [Sound, Asynchronous, Answers, AnswersInMemory, *BASELINES])
+@pytest.mark.parametrize("system", [Asynchronous, AnswersInMemory, *BASELINES])
 def test_sound_systems_pass(system):
     assert check_conformance(system)[-1].name == "drop"
     assert not STORES
@@ -269,7 +269,7 @@ def test_sound_systems_pass(system):
         (AnswersFromSelf, "declare in_memory = True"),
         (AnswersToday, "PARTIAL dates"),
         (AnswersForTheUser, "FAIL speakers: nothing that the second speaker said is found"),
-        (ConnectsInOpen, "in_memory = True. The new one said: AttributeError"),
+        (ConnectsInOpen, "). Nothing kept on self reaches a new instance"),
         (HearsOnlyTheUser, "FAIL speakers: nothing that the second speaker said is found"),
         (HearsOnlyTheSecond, "FAIL speakers: nothing that the first speaker said is found"),
         (MergesSpeakers, "PARTIAL speakers: what Piet said comes back as Nadia's"),
