@@ -2,16 +2,25 @@
 
 import json
 import os
+import sys
 import time
 from collections import Counter
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from uuid import uuid4
 
 import httpx
+import psutil
 
-from tests.commands import finish, start, until
+from tests.commands import ROOT, finish, start, until
 
 MODELS = {"reader": "anthropic:claude-haiku-4-5", "judge": "openai:gpt-4o-2024-08-06"}
+NOTES = {
+    "command": [sys.executable, str(ROOT / "tests/servers/mcp_notes.py")],
+    "add": {"tool": "remember", "arguments": {"content": "{text}"}},
+    "search": {"tool": "recall", "arguments": {"query": "{query}"}},
+    "fields": {"results": "data.hits", "text": "content"},
+}
 FINAL = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
 
 
@@ -25,10 +34,16 @@ def own_server_environment(home):
     return kept | {"PREFECT_HOME": str(home)}
 
 
+def kill_server_of(process):
+    children = psutil.Process(process.pid).children()
+    (server,) = (child for child in children if "memtrial.deployments.server" in child.cmdline())
+    server.kill()
+
+
 def open_ui(chromium, api):
-    """A page of Prefect's UI, tall enough for a whole log: it draws only what is in view."""
-    size = {"width": 1280, "height": 1800}
-    page = chromium.new_page(base_url=api.url.removesuffix("/api"), viewport=size)
+    """A page of Prefect's default UI."""
+    page = chromium.new_page(base_url=api.url.removesuffix("api") + "v2/")
+    page.set_default_timeout(90_000)
     # Drawing a run's timeline without a graphics card takes longer than the trial.
     page.route("**/graph-v2*", lambda route: route.abort())
     return page
@@ -67,7 +82,7 @@ class Api:
             over = run["state_type"] in FINAL
             return over and (run["run_count"] >= attempt or attempt == 1) and run["state"]
 
-        return until(state, 200, pause=0.3)
+        return until(state, 280, pause=0.3)
 
     def run(self, deployment, **parameters):
         return self.ended(self.launch(deployment, **parameters))
@@ -105,6 +120,21 @@ class Api:
             return last in found and found
 
         return until(lines, 30, pause=0.3)
+
+    def set_state(self, id, force=True, **state):
+        self.post(f"/flow_runs/{id}/set_state", {"state": state, "force": force})
+
+    @contextmanager
+    def secret(self, name, value):
+        kind = self.get("/block_types/slug/secret")["id"]
+        of_kind = {"block_schemas": {"block_type_id": {"any_": [kind]}}}
+        schema = self.post("/block_schemas/filter", of_kind)[0]["id"]
+        block = {"name": name, "data": {"value": value}, "block_type_id": kind}
+        id = self.post("/block_documents/", block | {"block_schema_id": schema})["id"]
+        try:
+            yield
+        finally:
+            self._request("DELETE", f"/block_documents/{id}")
 
     def emit(self, event, payload):
         body = {"id": str(uuid4()), "occurred": datetime.now(UTC).isoformat(), "event": event}

@@ -40,6 +40,13 @@ def test_a_form_states_the_defaults_of_its_own_deployment(shipped):
         assert "demo" not in said and "free" not in said and f"preset {name}:" in said
 
 
+def test_every_field_is_flat_and_described_and_none_is_a_key(shipped):
+    for deployment in shipped.values():
+        for name, field in deployment._parameter_openapi_schema.properties.items():
+            assert field["description"] and "$ref" not in str(field)
+            assert not name.endswith(("key", "token"))
+
+
 def test_the_dear_deployments_have_a_cap(shipped):
     assert all(shipped[name].parameters["max_cost"] for name in ("tiers", "public"))
 

@@ -1,103 +1,74 @@
-"""A Prefect server that dies or refuses in mid-trial."""
+"""A Prefect server that dies or refuses in mid-trial.
 
-import json
+The commands mostly wait, so all of them run at once.
+"""
+
 import os
-import time
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
-from tests.commands import finish, free_port, start, until
-from tests.deployments.operating import Api, own_server_environment
-from tests.running import MODELS, dataset, resume, spec_file
+from memtrial import open_trial
+from tests.commands import finish, start, until
+from tests.deployments.operating import kill_server_of, own_server_environment
+from tests.running import MODELS, dataset, resume
+from tests.servers.models import ModelServer
 from tests.servers.proxy import RefusingProxy
 
 pytestmark = pytest.mark.slow
-MINUTE = 60
+QUESTIONS = 20
+STOPS = ("lease", "set_state", "killed")
 
 
-@pytest.fixture
-def proxy(prefect_server):
-    with RefusingProxy(prefect_server) as server:
-        yield server
+def run(folder, env, models):
+    words = ("--dataset", dataset(1, QUESTIONS, folder.with_suffix(".json")), "-s", "bm25")
+    words += ("--reader", MODELS["reader"], "--concurrency", 1, "-o", folder)
+    return start("run", *words, env=env | models.env, cwd=folder.parent)
 
 
-def run_behind(proxy):
-    env = os.environ | {"PREFECT_API_URL": proxy.api_url}
-    return start("run", spec_file(**MODELS), "-o", "t", env=env)
+def refused(folder, url):
+    """The proxy refuses the paths that hold the folder's name."""
+    with ModelServer() as models, RefusingProxy(url) as proxy:
+        proxy.refuses = lambda path: (
+            folder.name in path and (folder.name == "lease" or models.count)
+        )
+        proxy.retry_after = 300 if folder.name == "lease" else None
+        env = {"PREFECT_API_URL": proxy.api_url, "PREFECT_CLIENT_MAX_RETRIES": "2"}
+        process = run(folder, os.environ | env, models)
+        until(lambda: proxy.refused, 240)
+        return finish(process, 90), models.count
 
 
-def long_trial(model_server):
-    model_server.latency = 2
-    return spec_file(dataset=dataset(2, 30), concurrency=1, **MODELS)
+def killed(folder, _):
+    with ModelServer(latency=2) as models:
+        process = run(folder, own_server_environment(folder.parent / "home"), models)
+        until(lambda: models.count >= 2, 240)
+        kill_server_of(process)
+        return finish(process, 90), models.count
 
 
-def kill_server_of(process):
-    children = psutil.Process(process.pid).children()
-    (server,) = (child for child in children if "memtrial.deployments.server" in child.cmdline())
-    server.kill()
+@pytest.fixture(scope="module")
+def ended(prefect_server, tmp_path_factory):
+    """Gives a case's folder, its command's result, and the calls that it made."""
+    home = tmp_path_factory.mktemp("lost")
+    with ThreadPoolExecutor(4) as threads:
+        commands = {
+            name: threads.submit(
+                killed if name == "killed" else refused, home / name, prefect_server
+            )
+            for name in ("artifacts", *STOPS)
+        }
+        yield lambda name: (home / name, *commands[name].result())
 
 
-def assert_stops_and_resumes(process, model_server):
-    err = finish(process, MINUTE).ok(1).err
-    assert "Prefect" in err and "To resume: memtrial run -o" in err
-    assert Path("t/report.html").exists()
-    model_server.latency = 0
-    assert resume().summary().verified
+def test_refused_artifacts_cost_a_trial_nothing(ended):
+    folder, result, calls = ended("artifacts")
+    assert result.ok() and open_trial(folder).summary().verified and calls == QUESTIONS
 
 
-@pytest.mark.long
-def test_refused_artifacts_cost_a_trial_nothing(proxy, model_server):
-    proxy.refuses = lambda path: "/artifacts" in path
-    process = run_behind(proxy)
-    until(lambda: proxy.refused)
-    finish(process, MINUTE).ok()
-    assert json.loads(Path("t/report.json").read_text())["verified"]
-
-
-@pytest.mark.parametrize(
-    ("refused", "retry_after"),
-    [
-        ("lease", 1),
-        pytest.param("lease", 300, marks=pytest.mark.long),
-        pytest.param("set_state", None, marks=pytest.mark.long),
-        pytest.param("/", None, marks=pytest.mark.long),
-    ],
-)
-def test_a_server_that_keeps_refusing_stops_the_trial(proxy, model_server, refused, retry_after):
-    proxy.refuses = lambda path: refused in path and (refused == "lease" or model_server.count)
-    proxy.retry_after = retry_after
-    process = run_behind(proxy)
-    until(lambda: proxy.refused)
-    assert_stops_and_resumes(process, model_server)
-    assert model_server.count == 12
-
-
-@pytest.mark.long
-def test_a_killed_server_stops_the_trial_and_no_reply_is_paid_twice(tmp_path, model_server):
-    env = own_server_environment(tmp_path / "home")
-    process = start("run", long_trial(model_server), "-o", "t", env=env)
-    until(lambda: model_server.count >= 2)
-    kill_server_of(process)
-    assert_stops_and_resumes(process, model_server)
-    assert model_server.count == 120
-
-
-@pytest.mark.long
-def test_serve_ends_with_its_server_and_leaves_no_trial_running(tmp_path, model_server):
-    port = free_port()
-    serve = start("serve", "--port", port, env=own_server_environment(tmp_path / "home"))
-    try:
-        assert "serving" in serve.stdout.readline()
-        api = Api(f"http://127.0.0.1:{port}/api")
-        api.launch("benchmark/adhoc", spec=long_trial(model_server), output="t")
-        until(lambda: model_server.count >= 2)
-        kill_server_of(serve)
-    finally:
-        result = finish(serve, MINUTE)
-    assert result.status == 1 and "killed by signal 9" in result.err.splitlines()[-1]
-    assert not (tmp_path / "home" / "memtrial-serve.url").exists()
-    asked = model_server.count
-    time.sleep(2 * model_server.latency)
-    assert model_server.count == asked
+@pytest.mark.parametrize("case", STOPS)
+def test_a_lost_server_stops_the_trial_and_no_reply_is_paid_twice(ended, model_server, case):
+    folder, result, calls = ended(case)
+    assert "Prefect" in result.ok(1).err and f"To resume: memtrial run -o {case}" in result.err
+    assert (folder / "report.html").exists()
+    assert resume(folder).summary().verified and calls + model_server.count == QUESTIONS

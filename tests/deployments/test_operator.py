@@ -1,109 +1,126 @@
-"""An operator with only a browser, on a server that an earlier release has been serving from."""
+"""An operator with a browser and `memtrial serve`. One server serves all cases, in their order."""
 
 import json
+import os
 import re
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from unittest.mock import patch
 
+import psutil
 import pytest
 import yaml
 
 from memtrial import InputError
 from memtrial.deployments.connection import using
-from memtrial.deployments.registering import DEFINITION, deployments, register, skip_missed_runs
-from memtrial.deployments.server import Server
-from tests.commands import finish, start, until
-from tests.deployments.operating import MODELS, Api, open_ui, own_server_environment
-from tests.servers.memory import Fault, RestServer
-from tests.servers.models import ModelServer
+from memtrial.deployments.registering import (
+    DEFINITION,
+    RECORD,
+    deployments,
+    register,
+    skip_missed_runs,
+)
+from memtrial.deployments.server import is_up
+from tests.commands import finish, free_port, start, until
+from tests.deployments.operating import (
+    NOTES,
+    Api,
+    kill_server_of,
+    open_ui,
+    own_server_environment,
+    states_by_stage,
+)
+from tests.generating import writer
+from tests.running import MODELS, dataset, paid
+from tests.servers.models import KEY, Fault, ModelServer, default_reply
 from tests.servers.proxy import RefusingProxy
 
 pytestmark = pytest.mark.slow
 SMOKE, AGGREGATE = "Smoke-test a released system", "Aggregate a changed trial"
+SMALL = {"systems": ["bm25"], "dataset": "data.json"}
+QUICK = {
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "0.5",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "2",
+    "PREFECT_LOGGING_TO_API_BATCH_INTERVAL": "0.3",
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+}
+# It waits for a file, and then kills its process.
+DIES = """
+import os, time
+from memtrial import System
+
+class Dies(System):
+    def add(self, session):
+        while not os.path.exists("die"):
+            time.sleep(0.1)
+        os.kill(os.getpid(), 9)
+    def search(self, query):
+        return []
+    def drop(self):
+        pass
+"""
 
 
 @dataclass
 class Site:
-    api: Api
     folder: Path
     models: ModelServer
-    rest: RestServer
-    serve: object = None
+    port: int
+
+    def __post_init__(self):
+        self.api = Api(f"http://127.0.0.1:{self.port}/api")
+        self.address_file = self.folder / "home" / "memtrial-serve.url"
+        self.env = own_server_environment(self.folder / "home") | self.models.env | QUICK
+        # This key reaches the flows through a Secret block only.
+        del self.env["OPENAI_API_KEY"]
 
     def start(self):
-        environment = own_server_environment(self.folder / "home") | self.models.env | self.rest.env
-        environment["PREFECT_API_URL"] = self.api.url
-        environment["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
-        self.serve = start("serve", env=environment, cwd=self.folder)
-        assert "serving" in self.serve.stdout.readline(), finish(self.serve).err
+        where = {"env": self.env, "cwd": self.folder, "start_new_session": True}
+        self.serve = start("serve", "--port", self.port, **where)
+        assert f":{self.port}" in self.serve.stdout.readline(), finish(self.serve).err
 
     def stop(self):
-        self.serve.terminate()
+        """As Ctrl-C does."""
+        os.killpg(self.serve.pid, signal.SIGINT)
         finish(self.serve).ok()
+        assert not is_up(self.api.url) and not self.address_file.exists()
 
-    def retry(self, id):
-        retry = {"type": "SCHEDULED", "name": "AwaitingRetry"}
-        self.api.post(f"/flow_runs/{id}/set_state", {"state": retry})
-        return self.api.ended(id, attempt=2)
-
-
-def serve_an_earlier_release(api, folder):
-    """What an earlier release put on a server, and what its operator then changed."""
-    entries = {each["name"]: each for each in yaml.safe_load(DEFINITION.read_text())["deployments"]}
-    del entries["generate"], entries["public"]["parameters"]["max_cost"]
-    entries["public"]["description"] = "Plan it first."
-    entries["smoke"]["triggers"][0]["parameters"] = {"systems": ["{{ event.payload.system }}"]}
-    del entries["smoke"]["triggers"][0]["enabled"]
-    (earlier := folder / "earlier.yaml").write_text(
-        json.dumps({"deployments": [*entries.values()]})
-    )
-    shipped = deployments(earlier)
-    for each in shipped:
-        form = each._parameter_openapi_schema
-        form.properties = {k: v for k, v in form.properties.items() if k != "from_folders"}
-    with using(api.url):
-        tiers = {each.name: each.id for each in register(shipped)}["tiers"]
-    api.patch(f"/deployments/{tiers}", {"parameters": {"spec": "tiers", "max_cost": 7}})
-    api.patch(f"/deployments/{tiers}", {"paused": True, "description": "Ours."})
-    assert api.automations()[SMOKE]["enabled"]
+    def begin_slow_calls(self, **fields):
+        self.models.latency = 1
+        many = dataset(1, 40, self.folder / "many.json").name
+        id = self.api.launch("benchmark/adhoc", **fields, **MODELS, dataset=many, concurrency=1)
+        until(lambda: self.models.count >= 2, 200)
+        return id
 
 
 @pytest.fixture(scope="module")
 def running_site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    environment = own_server_environment(folder / "home")
-    environment["PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL"] = "0.5"
-    with ModelServer() as models, RestServer() as rest, own_server(environment) as api:
-        serve_an_earlier_release(api, folder)
-        site = Site(api, folder, models, rest)
+    with ModelServer() as models:
+        site = Site(tmp_path_factory.mktemp("site"), models, free_port())
+        dataset(2, path=site.folder / "data.json")
         site.start()
-        try:
-            yield site
-        finally:
+        yield site
+        if site.serve.poll() is None:
             site.stop()
 
 
 @pytest.fixture
 def site(running_site):
-    running_site.rest.fault = lambda _: None
+    models = running_site.models
+    models.reset()
+    models.fault, models.reply, models.latency = lambda _: None, default_reply, 0
     return running_site
 
 
-@contextmanager
-def own_server(environment):
-    with ExitStack() as stack:
-        with patch.dict("os.environ", environment, clear=True):
-            server = Server(0, temporary=False)
-        stack.callback(server.stop)
-        server.wait()
-        yield Api(server.api_url)
+@pytest.fixture
+def key(site):
+    with site.api.secret("openai-api-key", KEY):
+        yield
 
 
 @pytest.fixture
@@ -113,25 +130,174 @@ def ui(site, chromium):
     page.close()
 
 
-def follow(ui, link):
-    with ui.expect_popup() as opened:
-        link.click()
-    return opened.value
+def at(url, function, *arguments):
+    """Playwright runs an event loop on this thread, where Prefect's calls become coroutines."""
+    with using(url), ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, function, *arguments).result()
 
 
-def test_an_upgrade_brings_what_is_new_and_keeps_what_the_operator_set(site):
-    held, automations = site.api.deployments(), site.api.automations()
-    tiers, public = held["benchmark/tiers"], held["benchmark/public"]
-    assert (tiers["parameters"]["max_cost"], tiers["description"]) == (7, "Ours.")
-    assert [name for name, each in held.items() if each["paused"]] == ["benchmark/tiers"]
-    assert public["parameters"]["max_cost"] and "Plan it first" not in public["description"]
-    assert "from_folders" in tiers["parameter_openapi_schema"]["properties"]
-    assert "generate/generate" in held
-    assert {name: each["enabled"] for name, each in automations.items()} == {
-        SMOKE: False,
-        AGGREGATE: True,
+def choose(ui, id, item):
+    """Choose an item of a run's menu."""
+    ui.goto(f"runs/flow-run/{id}")
+    ui.get_by_role("button", name="Open menu").click()
+    ui.get_by_role("menuitem", name=item, exact=True).click()
+
+
+def confirm(ui):
+    with ui.expect_response("**/set_state"):
+        ui.get_by_role("alertdialog").get_by_role("button").last.click()
+    ui.goto("about:blank")
+
+
+def open_link(ui, id, name):
+    """Follow the link on an artifact's card."""
+    ui.goto(f"runs/flow-run/{id}?tab=Artifacts")
+    ui.goto(ui.get_by_role("link", name=name, exact=True).first.get_attribute("href"))
+    return ui.locator("body").inner_text()
+
+
+def test_retry_asks_only_for_what_is_missing_and_leaves_only_the_new_report(site, ui, key):
+    site.models.fault = lambda call: (
+        Fault.status(400) if call.model == "judge" and " c2" in call.prompt else None
+    )
+    id = site.api.launch("benchmark/adhoc", **SMALL, **MODELS)
+    failed = site.api.ended(id)["message"]
+    assert "Choose Retry in the ⋮ menu" in failed and "HTTP 400" in failed
+    assert states_by_stage(site.api.tasks(id, 8))["judge", "Failed"] == 1
+    log = site.api.log(id)
+    assert log[1].startswith("Plan:") and "Traceback" not in str(log)
+    assert sum("of its verdicts failed" in line for line in log) == 1
+
+    site.models.fault = lambda _: None
+    site.models.reset()
+    choose(ui, id, "Retry")
+    confirm(ui)
+    assert site.api.ended(id, attempt=2)["type"] == "COMPLETED"
+    assert paid(site.models) == {"judge": 3}
+    second = [task for task in site.api.tasks(id, 16) if task["flow_run_run_count"] == 2]
+    assert states_by_stage(second) == {
+        **{(stage, "Cached"): 2 for stage in ("ingest", "retrieve", "answer")},
+        ("judge", "Cached"): 1,
+        ("judge", "Completed"): 1,
     }
-    assert "default" in automations[SMOKE]["actions"][0]["parameters"]["systems"][0]
+    shown = site.api.post("/artifacts/filter", {"flow_runs": {"id": {"any_": [id]}}})
+    assert len(shown) == 4 and "UNVERIFIED" not in str(shown)
+    assert any(line.startswith("Attempt 2 begins") for line in site.api.log(id))
+    assert "UNVERIFIED" not in open_link(ui, id, "Open the report")
+
+
+def test_a_commands_trial_is_taken_in_and_the_form_goes_on_from_it_as_advised(site, ui, key):
+    words = ("run", "--dataset", "data.json", "-s", "bm25", "--reader", "openai:first")
+    env = site.env | site.models.env
+    assert "temporary" not in finish(start(*words, "-o", "old", env=env, cwd=site.folder)).ok().err
+    assert "benchmark old" in {run["name"] for run in site.api.post("/flow_runs/filter")}
+
+    id = site.api.launch("benchmark/adhoc", reader="openai:second", output="old")
+    advice = 'new run" in the ⋮ menu, with `from_folders` set to “old” and `output` empty'
+    assert advice in site.api.ended(id)["message"]
+
+    def field(name):
+        label = ui.get_by_text(re.compile(rf"^{name}\b")).first
+        return label.locator("xpath=ancestor::*[.//*[@role='tablist']][1]")
+
+    choose(ui, id, "Copy to new run")
+    field("output").get_by_role("textbox").fill("")
+    field("from_folders").get_by_role("tab", name="list").click()
+    field("from_folders").get_by_role("button", name="Add item").click()
+    field("from_folders").get_by_role("textbox").fill("old")
+    with ui.expect_response("**/create_flow_run") as created:
+        ui.get_by_role("button", name="Submit").click()
+    id = created.value.json()["id"]
+    ui.goto("about:blank")
+    assert site.api.ended(id)["type"] == "COMPLETED"
+    assert "comparison" in site.api.artifacts(id)
+    assert paid(site.models) == {"first": 6, "second": 6}
+
+
+def test_a_generation_links_to_its_questions_and_names_the_next_step(site, ui, key):
+    site.models.reply = writer.reply
+    form = {"logs": [str(writer.EXAMPLE)], "writer": "openai:writer", "output": "our own.jsonl"}
+    id = site.api.launch("generate/generate", **form, users=1, questions=2)
+    assert "run benchmark/adhoc (`dataset` set to “our own.jsonl”)" in site.api.ended(id)["message"]
+    saved = json.loads((site.folder / "our own.jsonl").read_text().splitlines()[0])
+    question = saved["questions"][0]["question"]
+    assert question in open_link(ui, id, "Open the questions")
+    assert question not in str(site.api.artifacts(id)) + str(site.api.log(id))
+
+
+def test_cancel_stops_new_calls_and_the_mcp_server_and_says_what_was_spent(site, ui, key):
+    def servers():
+        found = psutil.process_iter(["cmdline", "cwd"])
+        ours = (each for each in found if str(site.folder) in str(each.info["cwd"]))
+        return [each for each in ours if "mcp_notes.py" in str(each.info["cmdline"])]
+
+    # A reader with tools answers while the store is open.
+    spec = {"systems": [{"name": "mcp", "options": NOTES}], "tools": True}
+    (site.folder / "notes.yaml").write_text(json.dumps(spec))
+    id = site.begin_slow_calls(spec="notes.yaml")
+    choose(ui, id, "Cancel")
+    assert servers()
+    confirm(ui)
+    before = site.models.count
+    assert site.api.ended(id)["type"] == "CANCELLED"
+    of_run = {"logs": {"flow_run_id": {"any_": [id]}}}
+    said = f"paid {site.models.count} calls"
+    until(lambda: re.search(f"{said}.*Choose Retry", str(site.api.post("/logs/filter", of_run))))
+    assert site.models.count <= before + 4 and not servers()
+
+
+def test_events_start_a_smoke_trial_and_an_aggregation(site, key):
+    trigger, smoke = site.api.automations()[SMOKE], site.api.deployments()["benchmark/smoke"]
+    assert not trigger["enabled"]
+    small = {"spec": "smoke", "dataset": "data.json"} | MODELS
+    site.api.patch(f"/deployments/{smoke['id']}", {"parameters": small})
+    site.api.patch(f"/automations/{trigger['id']}", {"enabled": True})
+    at(site.api.url, register, deployments())
+
+    def started():
+        # The server takes a moment to notice that the automation is on.
+        site.api.emit("memtrial.system.released", {})
+        time.sleep(2)
+        return site.api.runs_of("benchmark/smoke")
+
+    def with_a_system():
+        runs = site.api.runs_of("benchmark/smoke")
+        return [run for run in runs if run["parameters"]["systems"] == ["window"]]
+
+    lacking, *_ = until(started, 60)
+    site.api.emit("memtrial.system.released", {"system": "window"})
+    assert '{"system": "mem0"}' in site.api.ended(lacking["id"])["message"]
+    (run,) = until(with_a_system, pause=0.3)
+    assert site.api.ended(run["id"])["type"] == "COMPLETED"
+    folder = site.api.get(f"/flow_runs/{run['id']}")["parameters"]["output"]
+    assert paid(site.models) == {"reader": 3, "judge": 3}
+
+    (report := site.folder / folder / "report.json").unlink()
+    site.api.emit("memtrial.trial.changed", {"folder": folder})
+    (run,) = until(lambda: site.api.runs_of("aggregate/aggregate"), pause=0.3)
+    assert site.api.ended(run["id"])["type"] == "COMPLETED" and report.exists()
+
+
+def test_a_schedule_fires_no_night_overlaps_it_and_one_that_dies_is_an_outage(site):
+    (site.folder / "dies.py").write_text(DIES)
+    path = f"/deployments/{site.api.deployments()['nightly/nightly']['id']}"
+    fields = {"output": "nights", "dataset": "data.json", "systems": ["dies.py:Dies"]}
+    often = {"schedule": {"interval": 10}, "slug": "often", "parameters": fields}
+    (schedule,) = site.api.post(f"{path}/schedules", [often])
+    # The scheduler looks soonest at a deployment that has just changed.
+    site.api.patch(path, {"tags": ["changed"]})
+
+    def fired(state):
+        runs = site.api.runs_of("nightly/nightly")
+        return [run["id"] for run in runs if run["auto_scheduled"] and run["state_type"] == state]
+
+    (id,) = until(lambda: fired("RUNNING"), pause=0.5)
+    until(lambda: fired("CANCELLED"), pause=0.5)
+    site.api.client.delete(f"{path}/schedules/{schedule['id']}")
+    (site.folder / "die").touch()
+    assert site.api.ended(id)["type"] == "CRASHED"
+    until(lambda: "ended as Crashed" in str(site.api.events("memtrial.outage")), pause=0.5)
+    assert "ended as Crashed" in (site.folder / "nights/history.html").read_text()
 
 
 def test_at_a_limit_on_deployments_the_rest_are_registered_and_the_others_named(site, caplog):
@@ -139,9 +305,7 @@ def test_at_a_limit_on_deployments_the_rest_are_registered_and_the_others_named(
     Path("three.yaml").write_text(json.dumps({"deployments": [entry | {"name": n} for n in "abc"]}))
 
     def registered():
-        with using(proxy.api_url), ThreadPoolExecutor(1) as thread:
-            shipped = deployments(Path("three.yaml"))
-            return thread.submit(copy_context().run, register, shipped).result()
+        return at(proxy.api_url, register, deployments(Path("three.yaml")))
 
     with RefusingProxy(site.api.url) as proxy:
         proxy.most_deployments = len(site.api.deployments())
@@ -164,31 +328,6 @@ def test_no_other_web_site_may_call_the_server(site):
     assert not is_allowed("https://example.com")
 
 
-def test_edits_in_the_ui_survive_a_restart(site, ui):
-    def nightly():
-        return site.api.deployments()["nightly/nightly"]
-
-    ui.goto(f"/deployments/deployment/{nightly()['id']}/edit")
-    ui.get_by_text("min_drop").wait_for()
-    ui.get_by_role("spinbutton").last.fill("0.07")
-    ui.get_by_role("button", name="Save").click()
-    ui.get_by_role("button", name="Schedule", exact=True).wait_for()
-    ui.get_by_role("switch").click()
-    until(lambda: not nightly()["schedules"][0]["active"])
-    public = site.api.deployments()["benchmark/public"]["id"]
-    site.api.patch(f"/deployments/{public}", {"parameters": {"spec": "public", "max_cost": None}})
-
-    site.stop()
-    site.start()
-    assert nightly()["parameters"]["min_drop"] == 0.07
-    assert [each["active"] for each in nightly()["schedules"]] == [False]
-    assert not nightly()["paused"]
-    assert site.api.deployments()["benchmark/public"]["parameters"]["max_cost"] is None
-    ui.goto("/automations")
-    ui.get_by_role("link", name=SMOKE).wait_for()
-    assert [each.is_checked() for each in ui.get_by_role("switch").all()] == [True, False]
-
-
 def test_a_later_definition_changes_only_what_was_left_as_shipped(site):
     entries = yaml.safe_load(DEFINITION.read_text())["deployments"]
     entry = deepcopy(next(each for each in entries if each["name"] == "nightly"))
@@ -200,9 +339,7 @@ def test_a_later_definition_changes_only_what_was_left_as_shipped(site):
 
     def ship():
         (shipped := Path("shipped.yaml")).write_text(json.dumps({"deployments": [entry]}))
-        # Playwright runs an event loop on this thread, where Prefect's calls become coroutines.
-        with using(site.api.url), ThreadPoolExecutor(1) as thread:
-            thread.submit(copy_context().run, start_serving, shipped).result()
+        at(site.api.url, start_serving, shipped)
         return site.api.deployments()["nightly/ours"]
 
     def crons(held):
@@ -238,102 +375,60 @@ def test_a_later_definition_changes_only_what_was_left_as_shipped(site):
     assert not site.api.automations()["Ours"]["enabled"]
 
 
-def test_the_advice_at_the_cap_finishes_the_trial_and_its_page_leads_to_the_report(site, ui):
-    form = {"systems": ["bm25"], "limit": 1, "questions": 4, "concurrency": 1, **MODELS}
-    id = site.api.launch("benchmark/adhoc", **form, max_cost=0.001)
-    output = re.search(r"`output` set to (\S+)", site.api.ended(id)["message"])[1]
-    log = site.api.log(id)
-    assert log[1].startswith("Plan:") and f"reader {MODELS['reader']}, 4 calls" in log[1]
-    assert "Traceback" not in str(log) and sum("cost cap" in line for line in log) == 1
-
-    id = site.api.launch("benchmark/adhoc", **form, max_cost=1, output=output)
-    assert site.api.ended(id)["type"] == "COMPLETED"
-    assert len(site.models.calls) == 8
-    site.api.log(id)
-    ui.goto(f"/runs/flow-run/{id}")
-    assert re.search(r"\n1 +bm25 +2048", ui.get_by_text("VERIFIED: Leaderboard").inner_text())
-    report = follow(ui, ui.get_by_role("link", name="report.html"))
-    assert "bm25" in report.get_by_role("heading", level=1).inner_text()
-    ui.get_by_role("tablist").get_by_text("Artifacts").click()
-    card = ui.get_by_role("link", name="Open the report", exact=True).first
-    assert card.get_attribute("href") == report.url
-
-
-def test_retry_mends_a_night_whose_system_was_down(site, ui):
-    (site.folder / "night.yaml").write_text("systems: [rest]\nlimit: 1\nquestions: 3\n")
-    site.rest.fault = lambda request: Fault(400) if request.path.endswith("/search") else None
-    id = site.api.launch("nightly/nightly", spec="night.yaml")
-    outage = site.api.ended(id)
-    assert outage["name"] == "Outage" and "Press Retry" in outage["message"]
-    site.api.log(id)
-    ui.goto(f"/runs/flow-run/{id}")
-    history = follow(ui, ui.get_by_role("link", name="history.html"))
-    ui.goto("about:blank")
-    assert "HTTP 400" in history.locator("#nights").inner_text()
-
-    site.rest.fault = lambda _: None
-    assert site.retry(id)["type"] == "COMPLETED"
-    history.reload()
-    assert "0 outages" in history.get_by_role("heading", level=1).inner_text()
-    history.get_by_role("link", name="Latest report").click()
-    assert "rest" in history.get_by_role("heading", level=1).inner_text()
-
-
-def test_an_event_that_lacks_its_value_starts_a_run_that_says_so(site):
-    site.api.patch(f"/automations/{site.api.automations()[SMOKE]['id']}", {"enabled": True})
-    with using(site.api.url), ThreadPoolExecutor(1) as thread:
-        thread.submit(copy_context().run, lambda: register(deployments())).result()
-    assert site.api.automations()[SMOKE]["enabled"]
-    asked = len(site.models.calls)
-
-    def started():
-        # The server takes a moment to notice that the automation is on.
-        site.api.emit("memtrial.system.released", {})
-        time.sleep(2)
-        return site.api.runs_of("benchmark/smoke")
-
-    for run in until(started, 30):
-        assert '{"system": "mem0"}' in site.api.ended(run["id"])["message"]
-    assert len(site.models.calls) == asked
-
-
-@pytest.mark.long
-def test_a_schedule_fires_and_a_night_that_dies_is_an_outage(site):
-    (site.folder / "dies.py").write_text(
-        "import os\nfrom memtrial import System\n\n\nclass Dies(System):\n"
-        "    def add(self, session):\n        os.kill(os.getpid(), 9)\n\n"
-        "    def search(self, query):\n        return []\n\n    def drop(self):\n        pass\n"
+def serve_an_earlier_release(api, folder):
+    """What an earlier release put on a server, and what its operator then changed."""
+    for each in api.deployments().values():
+        api.client.delete(f"/deployments/{each['id']}")
+    api.client.delete(f"/variables/name/{RECORD}")
+    entries = {each["name"]: each for each in yaml.safe_load(DEFINITION.read_text())["deployments"]}
+    del entries["generate"], entries["public"]["parameters"]["max_cost"]
+    entries["public"]["description"] = "Plan it first."
+    entries["smoke"]["triggers"][0]["parameters"] = {"systems": ["{{ event.payload.system }}"]}
+    del entries["smoke"]["triggers"][0]["enabled"]
+    (earlier := folder / "earlier.yaml").write_text(
+        json.dumps({"deployments": [*entries.values()]})
     )
-    path = f"/deployments/{site.api.deployments()['nightly/nightly']['id']}"
-    soon = (datetime.now(UTC) + timedelta(seconds=20)).isoformat()
-    daily = {"schedule": {"interval": 86400, "anchor_date": soon}, "slug": "soon"}
-    site.api.post(f"{path}/schedules", [daily | {"parameters": {"output": "fired"}}])
-    # The scheduler looks soonest at a deployment that has just changed.
-    site.api.patch(path, {"tags": ["changed"]})
-
-    def fired():
-        runs = site.api.runs_of("nightly/nightly")
-        return [run for run in runs if run["auto_scheduled"] and run["start_time"]]
-
-    (run,) = until(fired, pause=1)
-    assert site.api.ended(run["id"])["type"] == "COMPLETED"
-
-    state = site.api.run("nightly/nightly", output="fired", systems=["dies.py:Dies"])
-    assert state["type"] == "CRASHED"
-    events = site.api.events
-    assert until(lambda: "ended as Crashed" in str(events("memtrial.outage")), 30, pause=1)
-    history = (site.folder / "fired/history.html").read_text()
-    assert "2 nights" in history and "ended as Crashed" in history
+    shipped = deployments(earlier)
+    for each in shipped:
+        form = each._parameter_openapi_schema
+        form.properties = {k: v for k, v in form.properties.items() if k != "from_folders"}
+    tiers = {each.name: each.id for each in at(api.url, register, shipped)}["tiers"]
+    api.patch(f"/deployments/{tiers}", {"parameters": {"spec": "tiers", "max_cost": 7}})
+    api.patch(f"/deployments/{tiers}", {"paused": True, "description": "Ours."})
+    assert api.automations()[SMOKE]["enabled"]
 
 
-@pytest.mark.long
-def test_a_run_from_one_trial_shows_what_moved(site):
-    form = {"systems": ["rest"], "questions": 6}
-    assert site.api.run("benchmark/adhoc", **form, output="before")["type"] == "COMPLETED"
-    site.rest.fault = lambda request: (
-        Fault(200, body={"results": []}) if request.path.endswith("/search") else None
-    )
-    id = site.api.launch("benchmark/adhoc", from_folders=["before"], redo=["rest"])
-    assert site.api.ended(id)["type"] == "COMPLETED"
-    assert "1 regression" in site.api.artifacts(id)["comparison"]["data"]
-    assert any(line.startswith("What moved against before") for line in site.api.log(id))
+def test_a_restart_brings_what_is_new_and_keeps_what_the_operator_set(site):
+    serve_an_earlier_release(site.api, site.folder)
+    nightly = site.api.deployments()["nightly/nightly"]
+    path = f"/deployments/{nightly['id']}"
+    # Saving a form in the UI stores its defaults too.
+    saved = {"spec": "nightly", "output": "results/nightly", "min_drop": 0.07}
+    site.api.patch(path, {"parameters": saved})
+    site.api.patch(f"{path}/schedules/{nightly['schedules'][0]['id']}", {"active": False})
+    site.stop()
+    site.start()
+
+    held, automations = site.api.deployments(), site.api.automations()
+    tiers, public = held["benchmark/tiers"], held["benchmark/public"]
+    assert (tiers["parameters"]["max_cost"], tiers["description"]) == (7, "Ours.")
+    assert [name for name, each in held.items() if each["paused"]] == ["benchmark/tiers"]
+    assert public["parameters"]["max_cost"] and "Plan it first" not in public["description"]
+    assert "from_folders" in tiers["parameter_openapi_schema"]["properties"]
+    assert "generate/generate" in held and held["nightly/nightly"]["parameters"] == saved
+    assert [each["active"] for each in held["nightly/nightly"]["schedules"]] == [False]
+    enabled = {name: each["enabled"] for name, each in automations.items()}
+    assert enabled == {SMOKE: False, AGGREGATE: True}
+    assert "default" in automations[SMOKE]["actions"][0]["parameters"]["systems"][0]
+
+
+def test_serve_ends_with_its_server_and_leaves_no_trial_running(site):
+    (site.folder / ".env").write_text(f"OPENAI_API_KEY={KEY}\n")
+    site.begin_slow_calls(systems=["bm25"])
+    kill_server_of(site.serve)
+    result = finish(site.serve, 90)
+    assert result.status == 1 and "killed by signal 9" in result.err.splitlines()[-1]
+    assert not site.address_file.exists()
+    asked = site.models.count
+    time.sleep(2 * site.models.latency)
+    assert site.models.count == asked

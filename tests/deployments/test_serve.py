@@ -1,63 +1,30 @@
-import json
 import os
-import signal
 import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
-from memtrial.deployments.server import is_up
 from tests.commands import finish, free_port, start, until
-from tests.deployments.operating import Api, own_server_environment
-from tests.generating import writer
+from tests.deployments.operating import own_server_environment
 
 pytestmark = pytest.mark.slow
 
 SMALL = ("-s", "bm25", "--limit", 1, "--questions", 3)
 
 
-@pytest.mark.long
-def test_serve_runs_its_deployments_takes_in_commands_and_stops_cleanly(tmp_path, model_server):
-    model_server.reply = writer.reply
-    port, environment = free_port(), own_server_environment(tmp_path / "home")
-    api = Api(f"http://127.0.0.1:{port}/api")
-    serve = start("serve", "--port", port, env=environment, start_new_session=True)
-    try:
-        assert f"http://127.0.0.1:{port}" in serve.stdout.readline()
-        assert "<html" in api.client.get(f"http://127.0.0.1:{port}/", follow_redirects=True).text
-        assert {"benchmark/adhoc", "nightly/nightly"} <= api.deployments().keys()
-        assert len(api.post("/automations/filter")) == 2
-
-        state = api.run("benchmark/adhoc", systems=["bm25"], limit=1, questions=3, output="a")
-        assert state["type"] == "COMPLETED"
-        assert json.loads((tmp_path / "a" / "report.json").read_text())["verified"]
-
-        probes = [api.launch(name, output=name[:4]) for name in ("rank/rank", "probe/probe")]
-        assert [api.ended(id)["type"] for id in probes] == ["COMPLETED"] * 2
-
-        form = {"logs": [str(writer.EXAMPLE)], "writer": "openai:writer", "output": "ours.jsonl"}
-        assert api.run("generate/generate", **form, users=2)["type"] == "COMPLETED"
-        assert "written by openai:writer" in (tmp_path / "ours.jsonl").read_text()
-
-        command = finish(start("run", *SMALL, "-o", "b", env=environment)).ok()
-        assert "temporary" not in command.err
-        assert "benchmark b" in {run["name"] for run in api.post("/flow_runs/filter")}
-    finally:
-        os.killpg(serve.pid, signal.SIGINT)
-        stopped = finish(serve)
-    stopped.ok()
-    assert not is_up(api.url)
-    assert not (tmp_path / "home" / "memtrial-serve.url").exists()
-
-
-@pytest.mark.long
-def test_a_server_does_not_outlive_a_killed_serve(tmp_path):
-    port = free_port()
-    serve = start("serve", "--port", port, env=own_server_environment(tmp_path / "home"))
-    assert "serving" in serve.stdout.readline()
-    serve.kill()
-    assert until(lambda: not is_up(f"http://127.0.0.1:{port}/api"), 30)
+def test_a_server_does_not_outlive_a_killed_parent(tmp_path):
+    program = (
+        "from memtrial.deployments.server import Server; s = Server(0, False); print(); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    env = own_server_environment(tmp_path)
+    with subprocess.Popen([sys.executable, "-u", "-c", program], env=env, **pipes) as parent:
+        parent.stdout.readline()
+        (server,) = psutil.Process(parent.pid).children()
+        parent.kill()
+    until(lambda: not server.is_running() or server.status() == "zombie", 60)
 
 
 def test_serve_on_a_port_in_use_says_so(tmp_path):

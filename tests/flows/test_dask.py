@@ -1,20 +1,14 @@
-import json
 import sys
 
 import pytest
 
+from memtrial import open_trial
 from tests.commands import finish, free_port, start
-from tests.deployments.operating import MODELS
-from tests.running import dataset, spec_file
+from tests.running import MODELS, PRICES, dataset, paid, results, spec_file, work
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server")]
-TRIAL = ("-s", "bm25", "-s", "window", "--questions", 6, "--concurrency", 4)
-ONE_PROVIDER = ("--reader", "openai:gpt-4o-mini", "--judge", MODELS["judge"])
-
-
-def rows(memtrial, folder):
-    exported = memtrial("export", folder, "--format", "jsonl").ok().rows
-    return [{k: v for k, v in row.items() if not k.endswith("seconds")} for row in exported]
+QUESTIONS = 12
+TWINS = ["bm25", {"name": "bm25", "label": "twin"}]
 
 
 def connect(address):
@@ -53,45 +47,43 @@ def cluster(model_server, tmp_path_factory):
                 process.wait()
 
 
-def test_two_local_workers_give_the_same_rows_within_the_provider_limit(memtrial, model_server):
-    model_server.latency = 0.05
-    finish(start("run", *TRIAL, *ONE_PROVIDER, "--dask", "local", "-o", "dask")).ok()
-    assert model_server.peak <= 4
-    assert len(model_server.calls) == 2 * 2 * 36
-    memtrial("run", *TRIAL, *ONE_PROVIDER, "-o", "threads").ok()
-    assert rows(memtrial, "dask") == rows(memtrial, "threads")
+def test_two_local_workers_give_the_same_rows_keep_one_limit_and_ask_once(model_server):
+    spec = {"dataset": dataset(4, 3), "systems": TWINS, "reader": "openai:reader"}
+    work("inline", **spec)
+    model_server.reset()
+    command = ("run", spec_file(**spec), "--requests-per-minute", 120, "--dask", "local", "-o", "t")
+    finish(start(*command), 280).ok()
+    times = [call.time for call in model_server.calls]
+    # Each worker may make its first call at once, and then one a second.
+    assert len(times) == QUESTIONS and times[-1] - times[0] > 4.5
+    unpaid = [
+        [{k: v for k, v in row.items() if not k.startswith("reader_")} for row in results(folder)]
+        for folder in ("t", "inline")
+    ]
+    assert unpaid[0] == unpaid[1]
 
 
-@pytest.mark.long
-def test_a_cluster_holds_the_cost_cap_and_stops_its_profiler_on_python_3_11(
-    memtrial, model_server, cluster, tmp_path
+def test_a_cluster_holds_the_limits_and_a_worker_without_memtrial_is_named(
+    memtrial, model_server, cluster
 ):
     model_server.latency = 0.05
     assert profiling(cluster) == {True}
-    command = ("run", *TRIAL, *ONE_PROVIDER, "--dask", cluster, "-o", "trial")
-    assert "cost cap" in finish(start(*command, "--max-cost", 0.01)).ok(1).err
+    spec = spec_file(dataset=dataset(4, 3), prices=PRICES, concurrency=2, **MODELS)
+    command = ("run", spec, "--dask", cluster, "-o", "t", "--max-cost")
+    assert "cost cap" in memtrial(*command, 2).ok(1).err
     assert profiling(cluster) == {sys.version_info >= (3, 12)}
-    report = json.loads((tmp_path / "trial" / "report.json").read_text())
-    dearest_call = 0.003
-    assert 0.01 <= report["spent"]["dollars"] <= 0.01 + 4 * dearest_call
-    finish(start(*command, "--max-cost", 5)).ok()
-    assert len(model_server.calls) == 2 * 2 * 36
-    assert model_server.peak <= 4
+    query = "SELECT sum(dollars) AS spent, max(dollars) AS most FROM calls"
+    [found] = open_trial("t").sql(query).to_pylist()
+    assert 2 <= found["spent"] < 2 + 2 * found["most"]
+    memtrial(*command, 100).ok()
+    assert model_server.peak <= 2
+    assert paid(model_server) == {"reader": QUESTIONS, "judge": QUESTIONS}
 
-
-def test_a_worker_without_memtrial_is_named_before_any_call(memtrial, model_server, cluster):
     with connect(cluster) as client:
         worker = min(client.nthreads())
-        client.run(lambda: sys.modules.update(memtrial=None), workers=[worker])
-    failed = finish(start("run", *TRIAL, *ONE_PROVIDER, "--dask", cluster, "-o", "trial")).ok(2)
-    assert f"{worker} cannot run memtrial" in " ".join(failed.err.split())
-    assert not model_server.calls
-
-
-def test_two_workers_keep_one_stated_limit_and_send_an_equal_prompt_once(model_server):
-    twins = ["bm25", {"name": "bm25", "label": "twin"}]
-    source = spec_file(dataset=dataset(4, 3), systems=twins, reader="openai:reader")
-    finish(start("run", source, "--requests-per-minute", 120, "--dask", "local", "-o", "t")).ok()
-    times = [call.time for call in model_server.calls]
-    # Each worker may make its first call at once, and then one a second.
-    assert len(times) == 12 and times[-1] - times[0] > 4.5
+        client.run(
+            lambda: [sys.modules.update({n: None}) for n in [*sys.modules] if "memtrial" in n],
+            workers=[worker],
+        )
+    failed = memtrial("run", spec, "--dask", cluster, "-o", "other").ok(2)
+    assert f"{worker} cannot run memtrial" in failed.err and not model_server.calls

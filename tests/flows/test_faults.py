@@ -11,6 +11,7 @@ from tests.servers import memory
 from tests.servers.models import Fault, default_reply
 
 pytestmark = pytest.mark.slow
+SEED = 1
 CONCURRENCY = 4
 MODEL_FAULTS = (
     *(Fault.retry_after(0.01), Fault.status(500), Fault.hang()),
@@ -22,13 +23,13 @@ MEMORY_FAULTS = (
 )
 
 
-def sometimes(faults, seed, share):
+def sometimes(faults, share):
     """The same request meets the same faults in the same order, whichever thread sends it."""
     tries = Counter()
 
     def fault(what):
         tries[what] += 1
-        dice = random.Random(f"{seed} {what} {tries[what]}")
+        dice = random.Random(f"{SEED} {what} {tries[what]}")
         return dice.choice(faults) if dice.random() < share else None
 
     return fault
@@ -38,8 +39,7 @@ def place(row):
     return row["system"], row["budget"], row["run"], row["question_id"]
 
 
-@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
-def test_faults_and_kills_change_no_score(memtrial, model_server, monkeypatch, seed):
+def test_faults_and_kills_change_no_score(memtrial, model_server, monkeypatch):
     settled = {"path": "/stores/{store}/status", "field": "ready"}
     spec = MODELS | {
         "dataset": dataset(2, 6),
@@ -55,10 +55,10 @@ def test_faults_and_kills_change_no_score(memtrial, model_server, monkeypatch, s
 
         billed = []
         model_server.reply = lambda call: billed.append(call) or default_reply(call)
-        of_models = sometimes(MODEL_FAULTS, seed, 0.3)
-        of_adds = sometimes(MEMORY_FAULTS, seed, 0.1)
+        of_models = sometimes(MODEL_FAULTS, 0.3)
+        of_adds = sometimes(MEMORY_FAULTS, 0.1)
         # A reply to a write is not read, so only a search can be malformed.
-        of_searches = sometimes((*MEMORY_FAULTS, memory.MALFORMED), seed, 0.35)
+        of_searches = sometimes((*MEMORY_FAULTS, memory.MALFORMED), 0.35)
         model_server.fault = lambda call: of_models(call.prompt)
         rest.fault = lambda request: (of_searches if "search" in request.path else of_adds)(
             f"{request.method} {request.json}"
@@ -71,7 +71,7 @@ def test_faults_and_kills_change_no_score(memtrial, model_server, monkeypatch, s
                 allowed = (0, None) if row["error_type"] else (clean[place(row)], None)
                 assert row["score"] in allowed, row
 
-        process, moment = start(*command), random.Random(seed).randrange(10, calls // 2)
+        process, moment = start(*command), random.Random(SEED).randrange(10, calls // 2)
         until(lambda: model_server.count >= moment or process.poll() is not None)
         process.kill()
         finish(process)

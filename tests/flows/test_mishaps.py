@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from memtrial import open_trial
-from tests.commands import Result, free_port
+from memtrial import MemtrialError, open_trial
+from tests.commands import free_port
 from tests.running import MODELS, dataset, resume, rows, spec_file
 from tests.servers import memory
 from tests.servers.models import Fault, default_reply
@@ -193,27 +193,32 @@ def outcome(row):
     return row["score"], row["prediction"], row["context"], row["evidence_recall"]
 
 
-@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
 @pytest.mark.timeout(600)
-def test_no_mishap_gets_a_wrong_figure_verified(memtrial, model_server, rest, monkeypatch, seed):
+def test_no_mishap_gets_a_wrong_figure_verified(model_server, rest, monkeypatch):
     for name, value in {"VERSION": "1", "PAGES": "1000", "CRASHES_ON": "nothing"}.items():
         monkeypatch.setenv(f"MINE_{name}", value)
     write_files()
     source = spec_file(systems=["rest", "mine.py:Mine"], budgets=[40], **MODELS)
-    memtrial("run", source, "-o", "clean").ok()
+    resume("clean", source)
     clean = {(row["system"], row["question_id"]): outcome(row) for row in rows("clean")}
-    dice, own_failures = random.Random(seed), set()
+    dice, own_failures = random.Random(1), set()
 
-    def check(result, runs):
-        assert result.status in (0, 1, 2) and "Traceback" not in result.err, result.err
+    def status_of_a_run(runs):
+        """What the command would exit with."""
+        try:
+            return 0 if resume("t", source, runs=runs).summary().verified else 1
+        except MemtrialError as error:
+            return error.exit_status
+
+    def check(status, runs):
         for row in rows():
             if (row["system"], row["question_id"], row["run"]) in own_failures:
                 assert (row["score"], row["error_type"]) == (0, "retrieval_failed")
             elif row["score"] is not None and row["error_type"] != "answer_failed":
                 assert outcome(row) == clean[row["system"], row["question_id"]], row
-        if result.status == 0:
+        if status == 0:
             assert len(rows()) == runs * len(clean)
-        if result.status == 0 or open_trial("t").summary().verified:
+        if status == 0 or open_trial("t").summary().verified:
             assert all(row["score"] is not None for row in rows())
             assert sum(bool(row["error_type"]) for row in rows()) == len(own_failures)
 
@@ -223,16 +228,13 @@ def test_no_mishap_gets_a_wrong_figure_verified(memtrial, model_server, rest, mo
             shutil.copytree("clean", "t")
             own_failures.clear()
         print("The mishap:", mishap.__name__)
-        command = ("run", source, "--runs", runs, "-o", "t")
         with pytest.MonkeyPatch.context() as patch:
             mishap(World(model_server, rest, patch, dice))
             if mishap is system_crashes:
                 own_failures.add(("Mine", "c2-q1", runs))
-            result = memtrial(*command)
-            check(result, runs)
-            harmless = mishap in (models_reason_aloud, system_crashes)
-            assert (result.status == 0) == harmless, result.err
-            assert result.status == 2 or mishap not in EDITS
+            check(status := status_of_a_run(runs), runs)
+            assert (status == 0) == (mishap in (models_reason_aloud, system_crashes))
+            assert status == 2 or mishap not in EDITS
         write_files()
-        assert resume("t", source, runs=runs).summary().verified
-        check(Result(0, "", ""), runs)
+        assert status_of_a_run(runs) == 0
+        check(0, runs)

@@ -34,7 +34,7 @@ def verdicts():
     return sorted(found.items(), key=lambda item: item[1]["date"])
 
 
-def test_each_night_is_compared_with_the_last_good_one(night, rest):
+def test_each_night_is_compared_with_the_last_good_one(night, rest, prefect_server):
     assert night().is_completed()
     rest.fault = searches_get(Fault(400))
     assert night().name == "Outage"
@@ -49,15 +49,25 @@ def test_each_night_is_compared_with_the_last_good_one(night, rest):
     history = Path("nights/history.html").read_text()
     assert "rest at 2048 in nights/" in history and "HTTP 400" in history
     assert all(f"{folder.name}/report.html" in history for folder, _ in verdicts())
+    events = Api(prefect_server).events
+    until(lambda: str(later[1][0]) in str(events("memtrial.regression")), pause=0.3)
 
-    pinned = night(baseline=str(first))
-    assert (pinned.name, str(first) in pinned.message) == ("Regression", True)
+
+def test_every_night_asks_again_and_the_same_scores_do_not_alarm(night, model_server):
+    paid = {"systems": ["bm25"], "dataset": dataset(6, 2), "reader": "openai:gpt-4o-mini"}
+    assert night(**paid, max_cost=1).is_completed()
+    ((first, _),) = verdicts()
+    state = night(**paid, max_cost=1, min_drop=0, baseline=str(first))
+    assert state.is_completed() and str(first) in state.message and model_server.count == 2 * 12
 
 
-def test_every_night_asks_again_and_the_same_scores_do_not_alarm(night, rest, model_server):
-    for nights in (1, 2):
-        assert night(reader="openai:gpt-4o-mini", max_cost=1, min_drop=0).is_completed()
-        assert len(model_server.calls) == nights * 6 * 8
+def test_retry_mends_a_night_whose_system_was_down(runs, rest):
+    rest.fault = searches_get(Fault(400))
+    id = runs.create("nightly", dataset=dataset(1), systems=["rest"], output="nights")
+    assert "Choose Retry" in runs.carry_out(id) and runs.api.ended(id)["name"] == "Outage"
+    rest.fault = lambda _: None
+    runs.carry_out(runs.retry(id))
+    assert [verdict["status"] for _, verdict in verdicts()] == ["verified"]
 
 
 def test_a_night_that_cannot_begin_is_in_the_history_and_emits_an_event(night, prefect_server):
@@ -85,7 +95,6 @@ def test_a_baseline_that_is_not_comparable_is_refused_before_anything_is_spent(
     assert state.is_failed() and not model_server.calls and not rest.sent("/documents")
 
 
-@pytest.mark.long
 def test_a_night_that_may_stop_early_takes_the_questions_of_its_baseline(night):
     spec = {"dataset": dataset(17, 2), "systems": ["bm25"], "until_settled": True}
     for margin in (0.01, 0.9):

@@ -1,7 +1,7 @@
 """Stopping a real process in every way, and finishing its trial afterwards."""
 
-import os
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -48,21 +48,21 @@ def clean_run(model_server):
     return results("clean"), paid(model_server).total()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_new_calls_and_loses_no_reply(clean_run, model_server, stop):
-    model_server.latency = 0.3
-    process = start("run", "spec.yaml", "-o", "t")
-    until(lambda: model_server.count >= 4)
-    process.send_signal(stop)
-    sent = time.time()
-    assert "To resume: memtrial run -o" in finish(process).ok(1).err
-    assert model_server.calls[-1].time < sent + 2
+def test_a_signal_stops_new_calls_and_the_printed_command_goes_on(clean_run, model_server):
+    model_server.latency, words = 0.3, ["run", "spec.yaml", "-o", "it's mine"]
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        process, enough = start(*words), model_server.count + 4
+        until(lambda: model_server.count >= enough)  # noqa: B023
+        process.send_signal(stop)
+        sent = time.time()
+        words = shlex.split(finish(process).ok(1).err.rpartition("To resume: memtrial")[2])
+        assert model_server.calls[-1].time < sent + 2
     model_server.latency = 0
-    assert resume().summary().verified
-    assert (results(), model_server.count) == clean_run
+    assert resume("it's mine").summary().verified
+    assert (results("it's mine"), model_server.count) == clean_run
 
 
-def test_after_a_kill_a_moved_folder_resumes_on_a_new_database(clean_run, model_server, capfd):
+def test_after_a_kill_a_moved_folder_resumes_without_its_server(clean_run, model_server, capfd):
     model_server.fault = lambda call: Fault.hang() if model_server.count > 45 else None
     process = start("run", "spec.yaml", "-o", "t")
     until(lambda: model_server.count == 45 + CONCURRENCY)
@@ -71,9 +71,7 @@ def test_after_a_kill_a_moved_folder_resumes_on_a_new_database(clean_run, model_
     finish(process)
     model_server.fault = lambda call: None
     Path("t").rename("moved")
-    env = os.environ | {"PREFECT_HOME": str(Path("new-home").resolve())}
-    del env["PREFECT_API_URL"]
-    finish(start("run", "spec.yaml", "-o", "moved", env=env)).ok()
+    resume("moved", "spec.yaml")
     assert (results("moved"), model_server.count - CONCURRENCY) == clean_run
 
 
