@@ -46,6 +46,7 @@ def open_ui(chromium, api):
     page.set_default_timeout(90_000)
     # Drawing a run's timeline without a graphics card takes longer than the trial.
     page.route("**/graph-v2*", lambda route: route.abort())
+    page.add_init_script("requestAnimationFrame = draw => setTimeout(draw, 500, performance.now())")
     return page
 
 
