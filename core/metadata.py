@@ -1,6 +1,5 @@
 """What a results folder says about itself, in `trial.json`."""
 
-import shlex
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -160,4 +159,4 @@ class Metadata(BaseModel):
 
     def how_to_finish(self, folder: Path | str) -> Finish:
         lead_in = "If you trust the code that this names, run" if self.named_by else "Run"
-        return Finish(self.command, shlex.quote(str(folder)), self.named_by, lead_in=lead_in)
+        return Finish(self.command, str(folder), self.named_by, lead_in)

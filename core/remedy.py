@@ -14,6 +14,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 S = TypeVar("S")
@@ -46,38 +47,29 @@ class Command(Remedy):
 
     name: str
     folder: str
-    options: tuple[Argument, ...] = ()
+    arguments: tuple[Argument, ...] = ()
 
     @staticmethod
     def to_try(dataset: object) -> "Command":
         """A first trial on a dataset that has just been written."""
         return Command("run", "", (("--dataset", str(dataset)),))
 
-    @property
-    def arguments(self) -> tuple[Argument, ...]:
-        """All but the folder."""
-        return self.options
-
     def adding(self, flag: str, value: str | None = None) -> Self:
-        others = (each for each in self.options if each[0] != flag)
-        return replace(self, options=(*others, (flag, value)))
+        others = (each for each in self.arguments if each[0] != flag)
+        return replace(self, arguments=(*others, (flag, value)))
 
     def __str__(self) -> str:
-        place = f"{'' if self.name == 'rescore' else ' -o'} {self.folder}" * bool(self.folder)
-        words = filter(None, chain(*self.arguments))
-        return f"memtrial {self.name}{place} {shlex.join(words)}".rstrip()
+        # The shell leaves a leading dash as it is, and it would pass for an option's.
+        folder = f"./{self.folder}" if self.folder.startswith("-") else self.folder
+        place = ("-o", folder) if folder and self.name != "rescore" else (folder,)
+        return shlex.join(filter(None, chain(("memtrial", self.name), place, *self.arguments)))
 
 
 @dataclass(frozen=True)
 class Finish(Command):
     """A whole sentence that says to finish a folder with a command."""
 
-    retry_failed: bool = False
     lead_in: str = "Run"
-
-    @property
-    def arguments(self) -> tuple[Argument, ...]:
-        return (*self.options, *[("--retry-failed", None)] * self.retry_failed)
 
     def __str__(self) -> str:
         return f"{self.lead_in}: {super().__str__()}"
@@ -89,20 +81,6 @@ class Resume(Remedy):
 
     words: str = "Resume"
     terminal = "{words}"
-
-
-class SameCommand(Remedy):
-    """The subject of a sentence such as "the same command collects it"."""
-
-    terminal = "the same command"
-
-
-@dataclass(frozen=True)
-class ResumeWithLower(Remedy):
-    """The alternative in "Resume once that has passed, or with a lower ingest_concurrency"."""
-
-    setting: str
-    terminal = "with a lower {setting}"
 
 
 class AskAgain(Remedy):
@@ -119,10 +97,12 @@ class RaiseCap(Remedy):
 
 @dataclass(frozen=True)
 class BeginFrom(Remedy):
-    """Begin a new folder from this one, which is given as it would be typed."""
+    """Begin a new folder from this one."""
 
     folder: str
-    terminal = "run the same command with: --from {folder} -o NEW"
+
+    def __str__(self) -> str:
+        return f"run the same command with: --from {shlex.quote(self.folder)} -o NEW"
 
 
 @dataclass(frozen=True)
@@ -205,12 +185,13 @@ def worded_summary(summary: S, wording: Wording) -> S:
     return copy
 
 
-def for_a_saved_report(folder_name: str) -> Wording:
-    """The terminal's wording with only the folder's name, since a saved page may be published."""
+def for_a_saved_report(remedy: Remedy) -> str:
+    """The terminal's wording without absolute paths, since a saved page may be published."""
 
-    def wording(remedy: Remedy) -> str:
-        if isinstance(remedy, Command):
-            return str(replace(remedy, folder=shlex.quote(folder_name)))
-        return str(remedy)
+    def cut(value: str) -> str:
+        return Path(value).name if Path(value).is_absolute() else value
 
-    return wording
+    if isinstance(remedy, Command):
+        arguments = tuple((flag, value and cut(value)) for flag, value in remedy.arguments)
+        remedy = replace(remedy, folder=cut(remedy.folder), arguments=arguments)
+    return str(remedy)

@@ -66,7 +66,8 @@ class UiWording:
     def _retry_does(self, step: remedies.Finish) -> bool:
         is_own = self.resume is not None and step.folder == self.resume.folder
         is_this_job = self.flow != "rescore" or step.name == "rescore"
-        return self.retry_helps and is_own and is_this_job and not step.retry_failed
+        asks_again = "--retry-failed" in dict(step.arguments)
+        return self.retry_helps and is_own and is_this_job and not asks_again
 
     def _again(self, in_a_copy: bool) -> str:
         """How to go on in the same folder with a field changed, up to that field."""

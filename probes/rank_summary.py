@@ -1,7 +1,6 @@
 """The summary of `memtrial rank`. A miss and an error both count, as a reciprocal rank of 0."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -209,7 +208,7 @@ def _gates(
         if len(each.failed) > MAX_FAILED * len(each.rows)
     ]
     fine = f"No system failed on more than {MAX_FAILED:.0%} of its searches."
-    yield gate("errors", errors, fine, replace(finish, retry_failed=True))
+    yield gate("errors", errors, fine, finish.adding("--retry-failed"))
     fates = {
         "lost": "never appeared",
         "unchecked": "could not be looked for, as the searches failed",

@@ -14,7 +14,7 @@ import psutil
 
 from tests.commands import ROOT, finish, start, until
 
-MODELS = {"reader": "anthropic:claude-haiku-4-5", "judge": "openai:gpt-4o-2024-08-06"}
+PAID = {"reader": "openai:gpt-4o-mini", "judge": "openai:gpt-4o"}
 NOTES = {
     "command": [sys.executable, str(ROOT / "tests/servers/mcp_notes.py")],
     "add": {"tool": "remember", "arguments": {"content": "{text}"}},

@@ -29,6 +29,7 @@ from memtrial.deployments.server import is_up
 from tests.commands import finish, free_port, start, until
 from tests.deployments.operating import (
     NOTES,
+    PAID,
     Api,
     kill_server_of,
     open_ui,
@@ -93,7 +94,7 @@ class Site:
     def begin_slow_calls(self, **fields):
         self.models.latency = 1
         many = dataset(1, 40, self.folder / "many.json").name
-        id = self.api.launch("benchmark/adhoc", **fields, **MODELS, dataset=many, concurrency=1)
+        id = self.api.launch("benchmark/adhoc", **fields, **PAID, dataset=many, concurrency=1)
         until(lambda: self.models.count >= 2, 200)
         return id
 

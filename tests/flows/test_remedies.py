@@ -12,12 +12,11 @@ import pytest
 from memtrial import open_trial
 from memtrial.core import remedy
 from memtrial.core.spec.options import RUN
-from tests.deployments.operating import NOTES
+from tests.deployments.operating import NOTES, PAID
 from tests.running import MODELS, dataset, paid, rows, spec_file, work
 from tests.servers.models import KEY, Fault
 
 FOLDER = 'Zoë\'s "first"  $trial'
-PAID = {"reader": "openai:gpt-4o-mini", "judge": "openai:gpt-4o"}
 # What a user writes in place of a message's capitals.
 BLANKS = {"NEW": "new", "USD": "5", "MODEL": "openai:fallback", "DIR": FOLDER}
 # It fails in the way that a file in the working folder names.

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from tests.running import MODELS, dataset, paid
+from tests.deployments.operating import PAID
+from tests.running import dataset, paid
 from tests.servers.models import default_reply
 
 pytestmark = pytest.mark.slow
@@ -18,7 +19,7 @@ def interrupted(runs, model_server, monkeypatch):
     """Begins a run of slow calls, and does something to it during the second of them."""
     monkeypatch.setattr("memtrial.flows.server_watch.SECONDS_BETWEEN_PROBES", 0.2)
     fields = {"dataset": dataset(1, QUESTIONS), "systems": ["bm25"], "concurrency": 1}
-    id = runs.create("adhoc", **fields, **MODELS)
+    id = runs.create("adhoc", **fields, **PAID)
 
     def run(action):
         def reply(call):
@@ -45,7 +46,7 @@ def test_pause_stops_new_calls_and_resume_pays_only_for_the_rest(
     runs.api.post(f"/flow_runs/{id}/resume")
     runs.carry_out(id)
     assert runs.api.ended(id)["type"] == "COMPLETED"
-    assert paid(model_server) == {"reader": QUESTIONS, "judge": QUESTIONS}
+    assert paid(model_server) == {"gpt-4o-mini": QUESTIONS, "gpt-4o": QUESTIONS}
 
 
 def test_another_state_stops_new_calls_and_stays(runs, interrupted):
@@ -64,4 +65,4 @@ def test_delete_stops_new_calls_and_a_copy_goes_on_in_the_folder(runs, interrupt
     pasted = {"output": f" {form['output']}\n", "systems": ["bm25\u200b "], "spec": " "}
     runs.carry_out(id := runs.create("adhoc", **form | pasted))
     assert runs.api.ended(id)["type"] == "COMPLETED"
-    assert paid(model_server) == {"reader": QUESTIONS, "judge": QUESTIONS}
+    assert paid(model_server) == {"gpt-4o-mini": QUESTIONS, "gpt-4o": QUESTIONS}

@@ -1,6 +1,5 @@
 """From a system's entry in the spec to its class and options."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -113,7 +112,7 @@ def changed_system(folder: Folder, label: str, change: str) -> InputError:
         return InputError(changed, "choose a new folder with ", Option("-o"), ".")
     return InputError(
         f"{changed}and keep what the other systems have paid for, ",
-        BeginFrom(shlex.quote(str(folder.shown))),
+        BeginFrom(str(folder.shown)),
         " (in Python, from_= and a new output)",
     )
 
