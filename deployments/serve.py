@@ -98,7 +98,6 @@ class _Pages(BaseHTTPRequestHandler):
             return self.send_error(HTTPStatus.NOT_FOUND, explain="No report is at this address")
         self.send_response(HTTPStatus.OK)
         self.send_header("Content-Type", "text/html; charset=utf-8")
-        self.send_header("Content-Length", str(len(page)))
         self.send_header("Cache-Control", "no-store")
         self.end_headers()
         with suppress(ConnectionError):

@@ -107,10 +107,8 @@ def _value(spec: Spec, name: str) -> str:
 def require_filled(field: str, value: str, payload: str) -> None:
     """A trigger leaves a field empty when its event's payload lacks the value."""
     if not value:
-        raise InputError(
-            f"`{field}` has an empty value. An event that starts this run needs a payload such as "
-            f"{payload}."
-        )
+        needs = f"An event that starts this run needs a payload such as {payload}."
+        raise InputError(f"`{field}` has an empty value. {needs}")
 
 
 def output_folder() -> Path:
@@ -149,10 +147,8 @@ def load_secret_blocks() -> HostChanges:
     with get_client(sync_client=True) as client:
         blocks = client.read_block_documents_by_type(Secret.get_block_type_slug())
     keys = {}
-    for block in blocks:
-        if (name := block.name or "").startswith(owners) and name.endswith(
-            ("-key", "-token", "-token-bedrock")
-        ):
+    for name, block in ((block.name or "", block) for block in blocks):
+        if name.startswith(owners) and name.endswith(("-key", "-token", "-token-bedrock")):
             name = name.upper().replace("-", "_")
             keys[name] = variable(name) or str(block.data["value"])
     return HostChanges(keys)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -45,9 +46,7 @@ _current: ContextVar["RunPage"] = ContextVar("page")
 # parameter, because Prefect stores those. It is set only on the thread that calls the flow.
 handover: ContextVar[Callable[[], State[Any]] | None] = ContextVar("handover", default=None)
 # A linked folder's own pages, and the report of each night beside a history.
-_SERVED_PAGE = re.compile(
-    r"/([0-9a-f]{16})/(history\.html|questions\.html|(?:[^/]+/)?report\.html)"
-)
+_SERVED_PAGE = re.compile(r"/([0-9a-f]{16})/((?:history|questions|(?:[^/]+/)?report)\.html)")
 
 
 class RunPage:
@@ -129,17 +128,13 @@ class RunPage:
         """Markdown and tables, by key. `about` is Markdown for the card of each."""
 
         def send() -> None:
-            whose: dict[str, Any] = {"description": about, "flow_run_id": self.id}
+            create = partial(ArtifactCreate, description=about, flow_run_id=self.id)
             with get_client(sync_client=True) as client:
                 for key, content in contents.items():
-                    is_text = isinstance(content, str)
-                    kind, data = (
-                        ("markdown", content) if is_text else ("table", json.dumps(content))
-                    )
+                    kind = "markdown" if isinstance(content, str) else "table"
+                    data = content if kind == "markdown" else json.dumps(content)
                     if content:
-                        client.create_artifact(
-                            ArtifactCreate(type=kind, key=key, data=data, **whose)
-                        )
+                        client.create_artifact(create(type=kind, key=key, data=data))
 
         # Only the UI needs them, so they hold up no trial for long, and their failure fails none.
         wait([in_background(send)], SECONDS_FOR_ARTIFACTS)
@@ -177,16 +172,14 @@ def _final_state(body: Callable[[], State[Any]]) -> State[Any]:
 
 
 def failed(error: MemtrialError | OSError) -> State[Any]:
-    text = (
-        Message(redact(describe_os_error(error))) if isinstance(error, OSError) else error.message
-    )
-    text = with_a_way_on(text) if page().has_deployment else text
+    text = redact(describe_os_error(error)) if isinstance(error, OSError) else error.message
+    text = with_a_way_on(Message(text)) if page().has_deployment else text
     return Failed(message=page().advise(text), data=error)
 
 
 def reports_address_file() -> Path:
-    """Where `memtrial serve` leaves the address at which it shows reports."""
-    return _links() / "address"
+    """Where `memtrial serve` leaves its reports' address. Beside it, a file notes each link."""
+    return get_current_settings().home / "memtrial-reports" / "address"
 
 
 def link_to(page: Path) -> str | None:
@@ -195,7 +188,7 @@ def link_to(page: Path) -> str | None:
         address = reports_address_file().read_text(encoding="utf-8")
         folder = page.parent.resolve()
         key = digest(folder)[:16]
-        write_atomically(_links() / key, os.fsencode(folder))
+        write_atomically(reports_address_file().with_name(key), os.fsencode(folder))
     except OSError:
         return None
     return f"{address}/{key}/{page.name}"
@@ -204,12 +197,9 @@ def link_to(page: Path) -> str | None:
 def page_at(url_path: str) -> Path:
     """The file for an address. Raises OSError or ValueError for all but a linked folder's pages."""
     if found := _SERVED_PAGE.fullmatch(unquote(url_path)):
-        page = Path(os.fsdecode((_links() / found[1]).read_bytes())) / found[2]
+        noted = reports_address_file().with_name(found[1])
+        page = Path(os.fsdecode(noted.read_bytes())) / found[2]
         # Neither ".." nor a symbolic link may lead elsewhere.
         if page.resolve() == page:
             return page
     raise FileNotFoundError(url_path)
-
-
-def _links() -> Path:
-    return get_current_settings().home / "memtrial-reports"

@@ -1,6 +1,7 @@
 import socket
 from http.client import HTTPConnection
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -16,7 +17,8 @@ def files(tmp_path, monkeypatch):
     for path in (*(Path("nights", name) for name in names), Path("report.html")):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(path.name)
-    monkeypatch.setattr("memtrial.flows.run_page._links", lambda: tmp_path / "links")
+    home = SimpleNamespace(home=tmp_path / "home")
+    monkeypatch.setattr("memtrial.flows.run_page.get_current_settings", lambda: home)
 
 
 def get(url, **headers):

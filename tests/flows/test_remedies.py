@@ -5,6 +5,7 @@ A case causes a stop, and its user does only what the message says: in the termi
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from tests.servers.models import KEY, Fault
 FOLDER = 'Zoë\'s "first"  $trial'
 # What a user writes in place of a message's capitals.
 BLANKS = {"NEW": "new", "USD": "5", "MODEL": "openai:fallback", "DIR": FOLDER}
+LISTS = ("systems", "budgets", "from_folders", "redo")
 # It fails in the way that a file in the working folder names.
 ADAPTER = """
 import errno, os
@@ -107,7 +109,7 @@ class Ui:
         step = step or re.findall(r"(?:[Cc]hoose [R\"]|\S+/\S+ \(`).*", self.said)[-1]
         fields = {}
         for name, value in re.findall(r"`(\w+)` set to “(.*?)”", step):
-            is_list = name in ("systems", "from_folders", "budgets")
+            value, is_list = BLANKS.get(value, value), name in LISTS
             fields[name] = [*fields.get(name, ()), value] if is_list else value
         for name, value in re.findall(r"`(\w+)` (on|empty|MODEL|NEW)\b", step):
             fields[name] = (BLANKS | {"on": True, "empty": None})[value]
@@ -268,6 +270,21 @@ def test_another_reader_for_the_same_folder(user, model_server):
     user.follow()
     new = "new" if isinstance(user, Terminal) else only_result()
     assert is_finished(new) and open_trial(new).metadata.carried_from
+
+
+@follows(remedy.Command)
+def test_rows_that_are_kept_and_then_a_dataset_that_was_edited(user):
+    spec = spec_file(systems=[{"name": MINE, "label": "ours", "top_k": 1}])
+    for _ in range(2):
+        user.submit(spec=spec, output=FOLDER)
+    user.follow()
+    assert is_finished("new") and "ours" not in str(open_trial("new").metadata.carried_from)
+
+    shutil.rmtree("new")
+    Path("data.json").write_text(Path("data.json").read_text().replace("Lyon", "Nice"))
+    user.submit(output=FOLDER)
+    user.follow()
+    assert is_finished("new") and rows("new")[0]["reference"] == "Nice"
 
 
 @follows(remedy.Finish)

@@ -88,9 +88,7 @@ class Results(ABC, Generic[S]):
         """Write the summary as Markdown, HTML and JSON. `errata` is the file it was made with."""
         from ...report.html import render_html
 
-        # A failed gate's remedy names the folder, and a saved page may be published.
-        wording = for_a_saved_report(self.path.name) if self.path.is_absolute() else str
-        page = self.as_page(worded_summary(summary, wording), errata)
+        page = self.as_page(worded_summary(summary, for_a_saved_report), errata)
         path = self._folder.path / self.report_path(summary).name
         # The quick one first, so that a read-only folder is found before the HTML is drawn.
         write_atomically(path.with_suffix(".md"), render_markdown(page).encode())

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from shlex import quote
 from typing import get_args
 
 from ...adapters.memory.contract import System, search_only
@@ -19,7 +18,7 @@ from ...adapters.memory.registry import BUILT_IN, is_file, is_module, read_code
 from ...core.conditions import Conditions, edited_files
 from ...core.errors import InputError
 from ...core.metadata import Metadata, Recommendable
-from ...core.remedy import Message, Option
+from ...core.remedy import Command, Message, Option
 from ...core.rows import IngestRow, QuestionRow
 from ...core.spec import Spec, SystemSpec
 from ...data.datasets.benchmark import ASSISTANT, PROMPT
@@ -86,16 +85,9 @@ class RecordedSystem:
             return
         how = Message("choose a new folder with ", Option("-o"), ".")
         if metadata.kind == "benchmark":
-            how = Message("use memtrial run ", Option("--from"))
-            how += Message(
-                f" {quote(str(self._folder.shown))} ", Option("--redo"), f" {quote(label)} "
-            )
-            how += (
-                Message(Option("-s"), f" {quote(name)} ")
-                if is_file(name) or is_module(name)
-                else ""
-            )
-            how += Message(Option("-o"), " NEW")
+            named = metadata.named_by or [("-s", name)] * (is_file(name) or is_module(name))
+            anew = ("--from", str(self._folder.shown)), ("--redo", label), *named
+            how = Message("run: ", Command("run", "NEW", anew))
         log.warning(
             "The rows of %s are from %s, and are kept%s. To measure it as it is now, %s",
             *(label, f"{metadata.measured.get(label, metadata.created):%Y-%m-%d %H:%M} UTC"),

@@ -5,7 +5,6 @@ A folder that is run again may get more work, and may change in whatever moves n
 
 import logging
 import os
-import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -178,9 +177,9 @@ def require_unedited(folder: Folder, metadata: Metadata) -> None:
     if is_dataset_edited(metadata):
         raise InputError(
             f"The dataset {metadata.spec.dataset} has changed since it gave the results in "
-            f"{folder.shown}. To measure on it as it is now, use memtrial run ",
-            *(Option("--from"), f" {shlex.quote(str(folder.shown))} ", Option("-o"), " NEW. "),
-            "To go on with the old rows, restore it or move it away.",
+            f"{folder.shown}. To go on with the old rows, restore it or move it away. "
+            "To measure on it as it is now, run: ",
+            Command("run", "NEW", metadata.named_by).adding("--from", str(folder.shown)),
         )
 
 
@@ -262,7 +261,7 @@ def refuse(folder: Folder, differences: Sequence[Difference]) -> None:
         lines = "".join(
             f"\n  {d.name}: {d.before} in the folder, {d.after} now" for d in differences
         )
-        keep = " To keep all that still holds, ", BeginFrom(shlex.quote(str(folder.shown)))
+        keep = " To keep all that still holds, ", BeginFrom(str(folder.shown))
         raise OtherConditions(
             f"{folder.path} holds a trial that differs in what moves a score:{lines}\n",
             *("Choose a new folder with ", Option("-o"), "."),
