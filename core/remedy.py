@@ -83,16 +83,6 @@ class Resume(Remedy):
     terminal = "{words}"
 
 
-class SameCommand(Remedy):
-    terminal = "the same command"
-
-
-@dataclass(frozen=True)
-class ResumeWithLower(Remedy):
-    setting: str
-    terminal = "with a lower {setting}"
-
-
 class AskAgain(Remedy):
     """Ask again where a system itself failed."""
 
