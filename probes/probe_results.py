@@ -1,7 +1,6 @@
 """A folder of `probe`, open for reading: its verdicts, its summary and its page."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import get_args
@@ -112,7 +111,7 @@ class ProbeResults(StoreResults[ProbeSummary, ProbeRow]):
         if mixed := {system: own for system, own in versions.items() if own[1:]}:
             yield versions_gate(mixed)
         errors = faults("could not be judged on", [r for r in results if r.verdict == "error"])
-        retry = replace(self.finish, retry_failed=True)
+        retry = self.finish.adding("--retry-failed")
         yield gate("errors", errors, "Every probe has a verdict.", retry)
         for kind, (name, what) in _GATES.items():
             if not (own := [each for each in results if each.kind == kind]):

@@ -18,10 +18,10 @@ def test_a_model_keeps_remedies_and_dumps_plain_strings():
     class Report(BaseModel):
         warnings: list[Advised]
 
-    report = Report(warnings=["Plain.", Message("Missing. ", Finish("run", "/home/me/t"))])
-    said = ["Plain.", "Missing. Run: memtrial run -o /home/me/t"]
+    report = Report(warnings=["Plain.", Message("Missing. ", Finish("run", "/home/me/my t"))])
+    said = ["Plain.", "Missing. Run: memtrial run -o '/home/me/my t'"]
     assert [type(each) for each in report.model_dump()["warnings"]] == [str, str]
     assert Report.model_validate_json(report.model_dump_json()).warnings == said
     assert Report.model_json_schema()["properties"]["warnings"]["items"] == {"type": "string"}
-    saved = worded(report.warnings[1], for_a_saved_report("my t"))
+    saved = worded(report.warnings[1], for_a_saved_report)
     assert saved == "Missing. Run: memtrial run -o 'my t'"

@@ -72,7 +72,7 @@ def test_kept_rows_are_dated_and_the_printed_command_measures_again(rest, caplog
     said = [each for each in caplog.messages if "are from" in each]
     assert len(said) == 3 and all("rest are from 2020-01-02 03:04 UTC" in each for each in said)
     assert shlex.split(said[-1].partition("memtrial run")[2]) == [
-        *("--from", "t", "--redo", "rest", "-o", "NEW")
+        *("-o", "NEW", "--from", "t", "--redo", "rest")
     ]
 
 
@@ -89,7 +89,7 @@ def test_an_edited_dataset_is_never_passed_over():
     work(), work("u", systems=["window"])
     before, _ = files("t"), edit_references()
     for again in (resume, lambda: begin_from("t", "u"), rescore, lambda: rescore(Path("new"))):
-        with pytest.raises(InputError, match=r"data\.json has changed.*--from t -o NEW"):
+        with pytest.raises(InputError, match=r"data\.json has changed.*run -o NEW --from t"):
             again()
     assert files("t") == before and open_trial("t").summary().verified
     begin_from()
