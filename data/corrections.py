@@ -67,4 +67,6 @@ def read_verdicts(path: Path) -> Iterator[Verdict]:
     for row in read_rows(path, "question_id", "system", "score"):
         if (score := row.score("score")) is not None:
             whose = row.id("system"), row.id("question_id")
-            yield Verdict(row.place, *whose, score, row.text("budget").lower(), row.text("run"))
+            # A column of whole numbers that has empty cells is often saved as 2048.0.
+            tier = (re.sub(r"[.,]00?$", "", row.text(name).lower()) for name in ("budget", "run"))
+            yield Verdict(row.place, *whose, score, *tier)

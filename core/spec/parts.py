@@ -56,6 +56,9 @@ class Checked(BaseModel):
                 known = f" Known keys: {', '.join(cls.model_fields) or 'none'}."
                 hint = suggest(str(name), cls.model_fields) or known
                 raise ValueError(f'unknown key "{name}".{hint}')
+            if value[name] is None and cls.model_fields[name].default in ("", (), {}):
+                # In YAML, a key with nothing after it.
+                value = value | {name: cls.model_fields[name].default}
         return value
 
     @classmethod

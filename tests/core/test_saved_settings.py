@@ -1,4 +1,4 @@
-"""Specs and `.env` files, as people save them."""
+"""Specs, `.env` files and verdicts, as people save them."""
 
 from contextlib import suppress
 
@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from memtrial.core.errors import InputError
 from memtrial.core.settings import dotenv
+from memtrial.data.corrections import read_verdicts
 from memtrial.trial.setup.request import read_request
 from tests.data.samples import save
 
@@ -30,6 +31,18 @@ def test_a_spec_reads_the_same_however_it_was_saved(content):
 def test_a_spec_too_short_to_show_its_code_page_asks_for_utf8():
     with pytest.raises(InputError, match=r"trial.yaml is not UTF-8.*Save it as UTF-8"):
         read_request(str(save("trial.yaml", SPEC.encode("cp1252"))), {})
+
+
+def test_a_key_with_nothing_after_it_is_empty():
+    text = "categories:\n# - temporal\nprices:\nsystems:\n- name: bm25\n  label:\n  options:\n"
+    spec = read_request(str(save("trial.yaml", text)), {}).spec
+    assert spec == read_request(None, {"systems": "bm25"}).spec
+
+
+def test_a_verdicts_budget_and_run_may_have_a_decimal_point():
+    table = "system,question_id,score,budget,run\nbm25,q,1,2000.0,10.00\nbm25,q,1,Vendor,10"
+    found = [(each.budget, each.run) for each in read_verdicts(save("own.csv", table))]
+    assert found == [("2000", "10"), ("vendor", "10")]
 
 
 def test_a_code_fence_around_a_spec_is_named():
