@@ -95,6 +95,8 @@ class Conditions:
             named["selected questions"] = _selected(spec, questions)
         for entry in spec.systems:
             named |= cls.of_system(entry).named
+            for name, hashed in metadata.tool_prompts.get(entry.label, {}).items():
+                named[f"{name} prompt of {entry.label}"] = Condition(hashed, "retrieve")
         return cls(named)
 
     @classmethod

@@ -126,6 +126,8 @@ class Metadata(BaseModel):
     named_by: tuple[Argument, ...] = ()
     # By label: a digest of each other file that its code or options name, such as a prompt.
     data_files: dict[str, dict[str, str]] = {}
+    # By label: a digest of each template with which the reader's model searches or writes it.
+    tool_prompts: dict[str, dict[str, str]] = {}
     # By label: when its first rows were made, if that is known better than by `created`.
     measured: dict[str, datetime] = {}
     # By label: the keys of an entry that were left open, and hold its adapter's recommendation.

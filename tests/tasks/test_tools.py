@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from memtrial import InputError, Memory
+from memtrial.adapters.memory.kit import tools
 from memtrial.adapters.memory.systems import agent_baselines
 from memtrial.core.context import count_tokens
 from memtrial.core.errors import BadCall, Stopped
@@ -69,6 +70,10 @@ def detective(call):
     if "grep" in json.dumps(call.body["tools"]):
         return ToolCalls([("grep", {"pattern": word})])
     return ToolCalls([("search", {"query": word, "limit": 1})])
+
+
+def planned(**fields):
+    return plan(read_request(spec_file(**fields), {}), Path("t")).calls
 
 
 def script(*steps):
@@ -131,6 +136,7 @@ def test_a_system_that_fails_every_search_is_to_blame(two_hops, model_server):
     model_server.reply = detective
     work(systems=[adapter(Broken)], **AGENT)
     assert errors() == {"retrieval_failed": 1} and model_server.count == 1
+    assert [plan(read_request("spec.yaml", {}), Path("t"), n).calls for n in (0, 1)] == [0, 3]
 
 
 @pytest.mark.parametrize(
@@ -152,11 +158,13 @@ def test_a_resume_goes_on_from_the_step_whatever_the_store_says_now(two_hops, mo
             work(**fields)
     model_server.fault = lambda call: None
     model_server.reset()
+    assert planned(**fields) == 2
     work(**fields)
     assert paid(model_server) == {"reader": 2} and errors() == {None: 1}
     assert len(Fickle.asked()) == 3 and len(Fickle.filled()) == 1 and not Fickle.stores
     context = rows()[0]["context"]
     shutil.rmtree("t/retrieve")
+    assert planned(**fields) == 0
     work(**fields)
     assert not paid(model_server) and rows()[0]["context"] == context
 
@@ -175,7 +183,7 @@ def test_no_question_waits_for_another_and_none_is_batched(model_server, caplog)
 
     model_server.reply, model_server.parallel = script([("search", {"query": "trip"})]), Slowly()
     fields = AGENT | {"dataset": dataset(1, 6), "batch": True, "patience": {"model_timeout": 30}}
-    assert plan(read_request(spec_file(**fields), {}), Path("t")).calls == 6 * 4
+    assert planned(**fields) == 6 * 4
     work(**fields)
     assert model_server.count == 6 * 2 and "can't be batched" in caplog.text
 
@@ -221,6 +229,23 @@ def test_rows_hold_only_for_their_reader_and_number_of_calls(two_hops, model_ser
     assert paid(model_server) == {"inner": 3}
     begin_from(to="plain", tools=False)
     assert paid(model_server) == {"reader": 1} and rows("plain")[0]["tool_calls"] is None
+
+
+def test_a_changed_template_is_a_change_to_the_entries_that_use_it(
+    two_hops, model_server, monkeypatch
+):
+    model_server.reply = detective
+    work(systems=["bm25", "window", "summary"], **AGENT)
+    source = tools._source
+    monkeypatch.setattr(tools, "_source", lambda name: source(name) + "." * (name == "summary"))
+    model_server.reset()
+    resume()
+    with pytest.raises(InputError, match="summary prompt of summary"):
+        resume(runs=2)
+    assert not paid(model_server)
+    begin_from()
+    written = [call for call in model_server.calls if "<new_messages>" in call.prompt]
+    assert len(written) == 1 and not any("tools" in call.body for call in model_server.calls)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import count
 from math import ceil, inf
 from pathlib import Path
 from statistics import mean
@@ -245,11 +246,14 @@ class _Planner:
                 self._prompt_sizes("answer", id)[""],
                 self._context(tier, id, contexts),
             )
-            if calls and id not in contexts:
-                # Each step is sent all the results so far.
-                steps = (n for n in range(calls + 1) if (id, f"step {n + 1}") not in replied)
+            if (id, "") in replied or (calls and id in contexts):
+                continue
+            if calls:
+                # Each step is sent all the results so far. A question without an answer needs one.
+                done = next(n for n in count() if (id, f"step {n + 1}") not in replied)
+                steps = range(min(done, calls), calls + 1)
                 sizes.update(prompt + TOOL_TOKENS + context * step // calls for step in steps)
-            elif not calls and (id, "") not in replied:
+            else:
                 sizes[prompt + context] += 1
         common = self._common(tier, contexts) if sizes.total() > 1 and not calls else 0
         self._add("answer", PromptSizes(model.model, sizes, common), self._spec.batch and not calls)
@@ -319,5 +323,10 @@ class _Planner:
     def _replied(self, stage: StageName, tier: Unit, model: ModelSpec) -> set[Call]:
         """The calls that are paid for: those with a reply, and those in a batch."""
         rows = Journal(self._trial.folder.journal(stage, tier)).read()
-        replied = {call_of(row) for row in rows if row.model == model.model and not row.error}
+        # The step that calls no tool gives the answer.
+        replied = {
+            (call_of(row)[0], "") if stage == "answer" and not row.message else call_of(row)
+            for row in rows
+            if row.model == model.model and not row.error
+        }
         return replied | self._submitted[stage, tier, model.model]

@@ -71,6 +71,8 @@ def inherit(metadata: Metadata, old: Metadata, labels: Collection[str]) -> None:
     metadata.prices |= old.prices
     metadata.code |= {label: code for label, code in old.code.items() if label in labels}
     metadata.data_files |= {label: old.data_files.get(label, {}) for label in labels}
+    replayed = {each.label for each in metadata.spec.systems if each.given} & {*labels}
+    metadata.tool_prompts |= {k: used for k, used in old.tool_prompts.items() if k in replayed}
     metadata.measured |= {label: old.measured.get(label, old.created) for label in labels}
     metadata.claims |= {label: claim for label, claim in old.claims.items() if label in labels}
     metadata.errata = (labels and old.errata) or metadata.errata
@@ -194,7 +196,8 @@ class Carried:
         calls = self._spec.tool_calls_of(entry)
         has_reader = calls or (entry.is_written_by_model and not entry.given)
         is_same = calls == before.tool_calls_of(before.system(label))
-        return is_same and (self._is_read_alike or not has_reader)
+        ours, theirs = (t.metadata.tool_prompts.get(label) for t in (self._trial, self._source))
+        return is_same and (not has_reader or (self._is_read_alike and ours == theirs))
 
     def _copy_replies(self, tier: Unit, ids: set[str]) -> None:
         questions = self._trial.groups[tier.group]

@@ -12,6 +12,7 @@ from importlib import metadata as installed
 from pathlib import Path
 
 from ... import __version__
+from ...adapters.memory.kit.tools import prompt_digests
 from ...adapters.models.client import settings_sent
 from ...core.context import ENCODING
 from ...core.metadata import AttemptInfo, DatasetInfo, KindName, Metadata, ProtocolInfo
@@ -50,6 +51,7 @@ def record_models(metadata: Metadata, protocol: Protocol) -> None:
         sent |= {role: settings for role, settings in metadata.models.items() if role == "reader"}
     if sent != metadata.models:
         metadata.models, metadata.protocol = sent, protocol_info(protocol)
+    metadata.tool_prompts = prompt_digests(metadata.spec) | metadata.tool_prompts
 
 
 def protocol_info(protocol: Protocol) -> ProtocolInfo:

@@ -12,6 +12,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
+from ...adapters.memory.kit.tools import prompt_digests
 from ...adapters.memory.loader import SystemLoader
 from ...adapters.models.providers import require_known
 from ...core.conditions import Conditions, Difference
@@ -109,6 +110,7 @@ def _resumed(request: Request, folder: Folder, retry_failed: bool) -> Resolved:
     metadata = old.model_copy(deep=True, update={"spec": spec})
     record_models(metadata, protocol)
     today = {"begun_in_format": FORMAT_VERSION, "token_count": ENCODING}
+    today |= {"tool_prompts": prompt_digests(spec)}
     as_today = metadata.model_copy(update={**today, "protocol": protocol_info(protocol)})
     outdated = require_resumable(folder, old, as_today)
     # Where memtrial has changed, the folder goes on saying what was really sent.

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from ....core.digest import digest
 from ....core.errors import BadCall
 from ....core.records import Tool
-from ....core.spec import Spec, SystemSpec
+from ....core.spec import Spec
 
 PROMPTS = Path(__file__).parents[1] / "prompts"
 
@@ -46,18 +46,20 @@ def template(name: str) -> Any:
     return Template(_source(name)).module
 
 
-def prompt_digests(spec: Spec, entry: SystemSpec) -> dict[str, str]:
-    """By name, those of the templates that the entry is read or written with."""
-    is_used = {
-        "reading": spec.tool_calls_of(entry),
-        "steps": spec.tool_calls_of(entry) or entry.model_writes,
-        "writing": entry.model_writes,
-        "summary": entry.traits.is_summary,
-    }
-    texts = {name: _source(name) for name, used in is_used.items() if used}
-    if "reading" in texts:
-        texts["reading"] += str(Search.tool())
-    return {name: digest(text) for name, text in texts.items()}
+def prompt_digests(spec: Spec) -> dict[str, dict[str, str]]:
+    """By label and name, those of the templates with which a model searches or writes an entry."""
+    found: dict[str, dict[str, str]] = {}
+    for entry in (each for each in spec.systems if not each.given):
+        is_used = {
+            "reading": spec.tool_calls_of(entry),
+            "steps": spec.tool_calls_of(entry) or entry.model_writes,
+            "writing": entry.model_writes,
+            "summary": entry.traits.is_summary,
+        }
+        for name in filter(is_used.get, is_used):
+            tool = Search.tool() if name == "reading" else None
+            found.setdefault(entry.label, {})[name] = digest(_source(name), tool)
+    return found
 
 
 def _source(name: str) -> str:

@@ -22,7 +22,8 @@ from memtrial.report.benchmark_tables import latency, systems
 from memtrial.trial.commands.clean import clean
 from tests.adapters.memory.driving import DATE, QUICK, chat, driven
 from tests.commands import free_port
-from tests.running import dataset, errors, resume, spec_file, work
+from tests.running import dataset, errors, resume, rows, spec_file, work
+from tests.tasks.test_tools import script
 
 SERVERS = Path(__file__).parents[3] / "servers"
 ADD = {"tool": "add_note", "arguments": {"text": "{line}"}}
@@ -363,7 +364,7 @@ def test_a_server_of_the_sdks_is_mapped():
 
 
 @pytest.mark.slow
-def test_a_server_at_an_address_is_parted_by_an_argument(monkeypatch):
+def test_a_server_at_an_address_is_parted_by_an_argument(monkeypatch, model_server):
     port, store = free_port(), {"namespace": "{store}"}
     options = NOTES | {"url_env": "NOTES_URL", "token_env": "NOTES_TOKEN"}
     for name in ("add", "search"):
@@ -381,6 +382,11 @@ def test_a_server_at_an_address_is_parted_by_an_argument(monkeypatch):
     try:
         wait_until(is_listening)
         check_conformance("mcp", options)
+        # A reader can't choose the argument that parts the stores.
+        model_server.reply = script([("recall", {"query": "visited", "namespace": "notes"})])
+        work(systems=[{"name": "mcp", "options": options}], tools=True, reader="openai:reader")
+        assert "namespace" not in str(model_server.calls[0].body["tools"])
+        assert all(f"of {row['conversation_id']} I visited" in row["context"] for row in rows())
         with monkeypatch.context() as patch, driven("mcp", **options) as wrong_token:
             patch.setenv("NOTES_TOKEN", "another")
             with pytest.raises(OperatorError, match="401"):
