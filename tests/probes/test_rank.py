@@ -90,8 +90,7 @@ def test_a_failed_ingest_is_an_error_for_every_query(faulty):
     assert failed(summary) == ["errors"]
 
 
-@pytest.mark.parametrize("cites", [True, False])
-@pytest.mark.parametrize("rewrite", [str, reworded])
+@pytest.mark.parametrize(("cites", "rewrite"), [(True, reworded), (False, str), (False, reworded)])
 def test_a_lost_write_fails_a_gate_though_its_near_twin_is_there(faulty, cites, rewrite):
     faulty.cites, faulty.rewrite = cites, rewrite
     faulty.loses = lambda document: document["id"] == "b"

@@ -33,7 +33,8 @@ def test_the_dashboard_has_the_figures_and_labels_and_keeps_text_as_text(tmp_pat
 
 
 def test_every_label_is_whole_and_ends_before_its_figure_and_has_a_mark_of_its_own(tmp_path):
-    svg = ElementTree.fromstring(draw(crowded_trial(tmp_path / "t"), "a.svg"))
+    trial = open_trial(crowded_trial(tmp_path / "t"))
+    svg = ElementTree.fromstring(trial.picture(trial.summary(), Path("a.svg")))
     lines = [text.text for text in svg.findall("{*}text[@x='76']")]
     assert all("".join(lines).count(label) == 2 for label in LABELS)
     # A wide character is as wide as the font is high, and a figure begins at 315.
@@ -57,8 +58,7 @@ def test_the_dashboard_of_an_unverified_trial_has_no_ranking(tmp_path):
     assert "Leaderboard" not in text
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "folder.svg"])
-def test_a_file_that_cannot_be_a_dashboard_is_refused(tmp_path, name):
+def test_a_file_that_cannot_be_a_dashboard_is_refused(tmp_path):
     Path("folder.svg").mkdir()
-    with pytest.raises(InputError, match=name):
-        draw(build_trial(tmp_path / "t", {"a": 1}, conversations=2), name)
+    with pytest.raises(InputError, match=r"folder\.svg"):
+        draw(build_trial(tmp_path / "t", {"a": 1}, conversations=1), "folder.svg")

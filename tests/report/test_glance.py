@@ -15,7 +15,8 @@ def test_a_trial_shows_its_leaderboard_with_text_as_text(tmp_path):
 
 
 def test_an_unverified_trial_shows_the_gate_and_no_figure(tmp_path):
-    trial = open_trial(build_trial(tmp_path, {"bm25": 1.0}, edit=lambda case: case.fail_judge()))
+    build_trial(tmp_path, {"bm25": 1.0}, conversations=1, edit=lambda case: case.fail_judge())
+    trial = open_trial(tmp_path)
     for text in (trial._repr_html_(), str(trial)):
         assert "VERIFICATION FAILED" in text and "rescore" in text and "Leaderboard" not in text
 

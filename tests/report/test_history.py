@@ -12,7 +12,7 @@ from tests.trials import build_trial
 @pytest.fixture(scope="module")
 def nights(tmp_path_factory):
     def night(day, status, skill, edit=None):
-        path = build_trial(tmp_path_factory.mktemp("n"), {"a": skill}, conversations=3, edit=edit)
+        path = build_trial(tmp_path_factory.mktemp("n"), {"a": skill}, conversations=2, edit=edit)
         date = datetime(2026, 3, day, tzinfo=UTC)
         return Night(f"night-{day}", date, status, open_trial(path).summary())
 

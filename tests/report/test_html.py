@@ -141,7 +141,7 @@ def test_an_unverified_trial_shows_its_failed_gates_and_no_ranking(tmp_path):
         if case.question.position == 3:
             case.fail_judge()
 
-    trial = open_trial(build_trial(tmp_path, {"a": 0.9, "b": 0.1}, conversations=3, edit=edit))
+    trial = open_trial(build_trial(tmp_path, {"a": 0.9, "b": 0.1}, conversations=1, edit=edit))
     page = Parsed(page_of(trial))
     assert "VERIFICATION FAILED" in page.sections["top"]
     assert not {"leaderboard", "context", "categories", "blame", "cost"} & set(page.sections)

@@ -5,7 +5,7 @@ from tests.trials import build_trial
 
 
 def test_the_leaderboard_and_the_categories_are_booktabs_tables(offline):
-    build_trial(Path("t"), {"a_b&c": 0.8, "window": 0.2})
+    build_trial(Path("t"), {"a_b&c": 0.8, "window": 0.2}, conversations=2)
     text = offline("report", "t", "--latex").ok().out
     tables = text.split(r"\toprule")[1:]
     assert len(tables) == 2 and all(r"a\_b\&c &" in table for table in tables)
@@ -23,5 +23,5 @@ def test_a_name_stays_text():
 
 
 def test_an_unverified_trial_gives_no_table(offline):
-    build_trial(Path("t"), edit=lambda case: case.fail_judge())
+    build_trial(Path("t"), {"a": 1}, conversations=1, edit=lambda case: case.fail_judge())
     assert r"\begin" not in offline("report", "t", "--latex").ok(1).out

@@ -1,4 +1,5 @@
 import io
+from functools import cache
 
 import pyarrow as pa
 import pytest
@@ -12,12 +13,17 @@ from tests.trials import build_trial
 @pytest.fixture(scope="module")
 def trial(tmp_path_factory):
     skills = {"=1+1": 0.5, "toy": 0.8}
-    return open_trial(build_trial(tmp_path_factory.mktemp("t"), skills, conversations=3))
+    return open_trial(build_trial(tmp_path_factory.mktemp("t"), skills, conversations=1))
+
+
+@cache
+def summary_of(trial):
+    return trial.summary()
 
 
 def workbook(trial, texts=None):
     rows = trial.stream_rows() if texts is None else pa.table({"text": texts}).to_reader(2)
-    row_export.write_xlsx(trial.summary(), rows, file := io.BytesIO())
+    row_export.write_xlsx(summary_of(trial), rows, file := io.BytesIO())
     return load_workbook(file)
 
 
