@@ -6,8 +6,7 @@ from typing import IO, Any, Generic, TypeVar
 import pyarrow as pa
 
 from ..core.errors import InputError
-from ..core.metadata import Metadata
-from ..core.remedy import Advised, Message, Remedy
+from ..core.remedy import Message, Remedy
 from ..core.rows import IngestRow, StageName
 from ..core.text import at_home, some
 from ..report import wording as w
@@ -18,7 +17,7 @@ from ..report.searches import Frame, Hit
 from ..scoring.cost import NOT_METERED
 from ..scoring.prices import cost_of_call, prices_of
 from ..scoring.queries import connect
-from ..scoring.summary import Gate, Part, Spend
+from ..scoring.summary import AnySummary, Gate, Spend
 from ..trial.folder.folder import Folder, units
 from ..trial.folder.journal import abandoned, journalled
 from ..trial.folder.shards import read_shard, to_table
@@ -30,21 +29,8 @@ from .fact_records import SearchRow, WriteRow, read_material
 BRIEF = Format.TERMINAL | Format.LOG
 
 
-class StoreSummary(Part):
+class StoreSummary(AnySummary):
     """Its JSON is what `--json` prints. The figures are there even when a gate fails."""
-
-    verified: bool
-    verdict: str
-    gates: list[Gate]
-    warnings: list[Advised]
-    # The model calls that the systems made, where they could be metered.
-    spent: Spend
-    abandoned: Spend = Spend()
-    metadata: Metadata
-
-    @property
-    def stamp(self) -> str:
-        return "VERIFIED" if self.verified else "VERIFICATION FAILED"
 
 
 R = TypeVar("R", bound=SearchRow)
@@ -73,7 +59,7 @@ class StoreResults(Results[S], Generic[S, R]):
         self.finish = self.metadata.how_to_finish(self.path)
         shards = current_shards(self._folder, self.metadata, groups := self.material.groups())
 
-        def read(stage: StageName, kind: type) -> list[Any]:
+        def read(stage: StageName, kind: type[Any]) -> list[Any]:
             """Only the shards that the spec expects: a damaged or foreign one is a missing one."""
             paths = (shards.get(stage, {}).get(u.stem) for u in units(self.metadata.spec, groups))
             return [row for path in filter(None, paths) for row in read_shard(path, kind)]
@@ -111,7 +97,8 @@ class StoreResults(Results[S], Generic[S, R]):
         gates = [gate("coverage", faults, "Every expected row is there.", self.finish), *gates]
         handicaps = (f"{row.system}: {text}" for row in self.ingests for text in row.warnings)
         return {
-            "verified": all(each.passed for each in gates),
+            "verified": (verified := all(each.passed for each in gates)),
+            "stamp": "VERIFIED" if verified else "VERIFICATION FAILED",
             "gates": gates,
             "warnings": [*dict.fromkeys(handicaps), *warnings],
             "spent": self._spent(),

@@ -57,8 +57,8 @@ def lengths(s: Summary) -> Section:
         for e in curve:
             score = "~" * e.estimate + w.share(e.mean), w.interval(e.ci_low, e.ci_high)
             stale = _cells(e.stale_context)[0] if e.stale_context else w.NOTHING
-            times = (w.seconds(t and t.mean) for t in (e.retrieve_seconds, e.ingest_seconds))
-            rows.append([*w.whose(s, e), w.count(e.length), *score, stale, *times])
+            times = (t.mean if t else None for t in (e.retrieve_seconds, e.ingest_seconds))
+            rows.append([*w.whose(s, e), w.count(e.length), *score, stale, *map(w.seconds, times)])
         if first := next((each for each in curve if each.behind), None):
             ahead = f"{', '.join(first.behind)} with a history of {first.length:,} tokens"
             notes.append(f"{_name(s, first)} first falls behind {ahead}.")
@@ -94,7 +94,7 @@ def _plots(s: Summary, curves: Collection[list[AtLength]]) -> Iterator[Plot]:
                 Point(n, f.mean, f"{name}, {n:,}: {unit(f.mean)}", f.ci_low, f.ci_high)
                 for n, f in figures
                 # A log scale has no place for 0.
-                if f and (f.mean if field else f.mean is not None)
+                if f and f.mean is not None and (f.mean or not field)
             ]
             series += [Series(name, styles(s)[curve[0].system], points)] if points else []
         if means := [point.y for line in series for point in line.points]:

@@ -50,8 +50,8 @@ def _blocks(comparison: Comparison, is_comment: bool) -> Iterator[Block]:
     pairs, moved = comparison.pairs, comparison.moved()
     notes = [f"Outage: {line}" for line in comparison.outages]
     notes += [f"Warning: {line}" for line in comparison.warnings]
-    limits = _PAIRS, _PAIRS_WITH_FLIPS, _NOTES
-    most_pairs, most_moved, most_notes = limits if is_comment else map(len, (pairs, moved, notes))
+    limits, whole = (_PAIRS, _PAIRS_WITH_FLIPS, _NOTES), (len(pairs), len(moved), len(notes))
+    most_pairs, most_moved, most_notes = limits if is_comment else whole
 
     by_weight = sorted(pairs, key=lambda p: (not comparison.is_regression(p), -abs(p.difference)))
     header = ["system", "budget", "before", "after", "change"]
@@ -79,7 +79,8 @@ def _blocks(comparison: Comparison, is_comment: bool) -> Iterator[Block]:
             f"({flip.a:.2f} to {flip.b:.2f}): {clip(flip.question, _QUESTION)}"
             for flip in (*lost, *pair.gained[:_FLIPS])
         ]
-        yield from (Notes(lines), *_more(pair.flipped, len(lines), "Questions"))
+        yield Notes(lines)
+        yield from _more(pair.flipped, len(lines), "Questions")
     yield from _more(moved, most_moved, "Pairs with flipped questions")
     yield from (Paragraph(clip(note, _SENTENCE), "warning") for note in notes[:most_notes])
     yield from _more(notes, most_notes, "Notes")

@@ -94,8 +94,9 @@ def benchmark_frame(
     blame = row["blame"] and f". Blame: {row['blame'].replace('_', ' ')}"
     verdict = "not judged" if score is None else f"score {rule}{blame or ''}"
     whose = key_name((row["system"], row["budget"])), f"{row['question_id']}, run {row['run']}"
-    outcome = verdict, score is None or score < 0.5, row["retrieve_seconds"], row["error_message"]
-    return Frame(*whose, row["question"], details, *outcome, hits)
+    miss, seconds = score is None or score < 0.5, row["retrieve_seconds"]
+    query, error = row["question"], row["error_message"]
+    return Frame(*whose, query, details, verdict, miss, seconds, error, hits)
 
 
 def describe_ranks(row: Mapping[str, Any] | None) -> str | None:

@@ -124,7 +124,7 @@ class Formula(Grader):
 class Typed(Grader):
     """Compares an answer with the reference as a name, a number, a date or a set."""
 
-    rule = "for giving the reference's values and no others"
+    rule = "by whether it gives the reference's values and no others"
     needs_judge = False
 
     def score(self, question: Question, answer: Answer, parts: Mapping[str, float]) -> Score:

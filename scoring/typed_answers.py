@@ -114,7 +114,7 @@ def is_right(question: Question, answer: str) -> bool:
 def what_is_read(question: Question, answer: str) -> Iterator[str]:
     """What `is_right` finds in an answer, in sentences."""
     values = ("no whole date" if v is None else str(v) for v in _values_in(question, answer))
-    listed = ", ".join(sorted(each.removesuffix(".0") for each in values)) or "none"
+    listed = ", ".join(sorted(each.removesuffix(".0") for each in values)) or "nothing"
     if question.unanswerable:
         declines = "declines" if _DECLINES.search(answer) else "does not decline"
         yield f"It must decline and name no value. It {declines}, and names: {listed}."
