@@ -344,7 +344,7 @@ def drop_store(stores: Stores, record: StoreRecord, adapter: Adapter) -> CallFai
             store.drop()
     except CallFailed as error:
         failure = error
-    record.dropped, record.row.drop_error = not failure, failure and str(failure)
+    record.dropped, record.row.drop_error = not failure, str(failure) if failure else None
     stores.save(record)
     if record.dropped:
         stores.early_rows(record).unlink(missing_ok=True)
