@@ -166,7 +166,8 @@ def _check_models(trial: Resolved, with_work: Sequence[StageName]) -> None:
     if readers:
         require_prompts_fit(trial)
     _price(trial, [model.model for model in asked])
-    protocol.prepare([role for role, own in (("reader", readers), ("judge", judges)) if own])
+    protocol.prepare(["reader"] if readers else [])
+    protocol.prepare(["judge"] if judges else [])
     for model in asked:
         check_before_trial(model)
 

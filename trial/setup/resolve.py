@@ -219,9 +219,8 @@ def require_resumable(folder: Folder, old: Metadata, new: Metadata) -> list[Diff
     They do no harm to a stage that has no work left: see `require_current`.
     """
     for system in (each for each in old.spec.systems if each.given):
-        if any(
-            of(old.spec, system) != of(new.spec, system) for of in (Spec.budgets_of, Spec.runs_of)
-        ):
+        before, after = ((t.spec.budgets_of(system), t.spec.runs_of(system)) for t in (old, new))
+        if before != after:
             raise InputError(
                 f"{folder.path} has rows that were imported or replayed for {system.label}, so it "
                 "can't be given more budgets or runs."
@@ -260,12 +259,10 @@ def require_scored_alike(systems: Sequence[SystemSpec]) -> None:
 
 def refuse(folder: Folder, differences: Sequence[Difference]) -> None:
     if differences:
-        lines = "".join(
-            f"\n  {d.name}: {d.before} in the folder, {d.after} now" for d in differences
-        )
+        lines = (f"\n  {d.name}: {d.before} in the folder, {d.after} now" for d in differences)
         keep = " To keep all that still holds, ", BeginFrom(str(folder.shown))
         raise OtherConditions(
-            f"{folder.path} holds a trial that differs in what moves a score:{lines}\n",
+            f"{folder.path} holds a trial that differs in what moves a score:{''.join(lines)}\n",
             *("Choose a new folder with ", Option("-o"), "."),
             *(keep if folder.metadata(None).kind == "benchmark" else ()),
         )
@@ -301,9 +298,8 @@ def _has_replied(folder: Folder, spec: Spec, role: str) -> bool:
     if role == "reader":
         calls = journalled((*folder.journals("answer"), *folder.journals("ingest")))
         answers = (row for row in folder.rows("answer", AnswerRow) if row.reader != "imported")
-        return any(c.request and not c.error for c in calls) or any(
-            not a.error_type for a in answers
-        )
+        has_calls = any(call.request and not call.error for call in calls)
+        return has_calls or any(not row.error_type for row in answers)
     verdicts = (row for row in folder.rows("judge", JudgeRow) if row.judge or spec.judge is None)
     calls = journalled(folder.journals("judge"))
     return any(not call.error for call in calls) or any(row.score is not None for row in verdicts)

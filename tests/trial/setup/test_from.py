@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from memtrial import About, InputError, Memory, MemtrialError, System, Usage, open_trial, run
 from memtrial.core.errors import Stopped
+from memtrial.trial.commands.nights import Tonight
 from memtrial.trial.commands.plan import plan
 from memtrial.trial.setup.request import read_request
 from tests.running import (
@@ -199,10 +201,16 @@ def test_a_name_stands_for_its_entries_and_a_label_for_one():
             assert {row["system"] for row in rows(to)} == labels
 
 
-def test_a_spec_with_from_takes_the_rest_from_there():
+def test_a_spec_with_from_takes_the_rest_from_there_and_no_nightly_runs_it():
     work(budgets=[12])
     Path("next.yaml").write_text("from: t\nsystems: [window, bm25]")
     assert resume("new", "next.yaml").metadata.spec.budgets == (12,)
+    night = Tonight(Path("night"), datetime.now(UTC))
+    with (
+        pytest.raises(InputError, match="afresh"),
+        night.begin(read_request("next.yaml", {}), False),
+    ):
+        pass
 
 
 def test_the_new_folder_is_no_other_trial_and_the_source_waits_for_no_batch():
