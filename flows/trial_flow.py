@@ -101,7 +101,7 @@ def own_work(
 def hand_over(
     flow: Flow[..., State[Any]],
     parameters: Mapping[str, object],
-    work: Work,
+    work: "Attempt | Generation",
     run: Callable[[Watch], State[Any]],
 ) -> None:
     """Call a flow, which is to `run` the work of a command. Raises whatever stopped it early.
@@ -109,7 +109,7 @@ def hand_over(
     The flow runs on a thread, which is left behind if it is stuck in a request to Prefect.
     """
 
-    def call() -> None:
+    def call(watch: Watch) -> None:
         handover.set(partial(run, watch))
         # The command has validated them, and takes spellings that a form does not.
         state = flow.with_options(validate_parameters=False)(**parameters, return_state=True)
@@ -119,7 +119,7 @@ def hand_over(
             raise KeyboardInterrupt
 
     with _watching(work) as watch:
-        ended = in_background(call)
+        ended = in_background(partial(call, watch))
         try:
             while not wait([ended], timeout=0.2).done:
                 watch.check()
@@ -133,14 +133,14 @@ def hand_over(
             raise Stopped(_last_words(stop, work)) from None
 
 
-def _last_words(stop: BaseException, work: Work) -> str:
+def _last_words(stop: BaseException, work: "Attempt | Generation") -> str:
     """Why the work ended, and what it has cost."""
     cause = (isinstance(stop, Abort | Pause) and str(stop)) or "Stopped."
     return f"{cause} This attempt paid {work.models.spending()}."
 
 
 @contextmanager
-def _watching(work: Work) -> Iterator[Watch]:
+def _watching(work: "Attempt | Generation") -> Iterator[Watch]:
     """If Prefect's server is lost, write a trial's report without it."""
     try:
         with Watch() as watch, watch.requests():

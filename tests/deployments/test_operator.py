@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -92,8 +93,8 @@ class Site:
         assert not is_up(self.api.url) and not self.address_file.exists()
 
     def begin_slow_calls(self, **fields):
-        self.models.latency = 1
-        many = dataset(1, 40, self.folder / "many.json").name
+        self.models.latency = 3
+        many = dataset(1, 60, self.folder / "many.json").name
         id = self.api.launch("benchmark/adhoc", **fields, **PAID, dataset=many, concurrency=1)
         until(lambda: self.models.count >= 2, 200)
         return id
@@ -228,12 +229,12 @@ def test_a_generation_links_to_its_questions_and_names_the_next_step(site, ui, k
 
 def test_cancel_stops_new_calls_and_the_mcp_server_and_says_what_was_spent(site, ui, key):
     def servers():
-        found = psutil.process_iter(["cmdline", "cwd"])
-        ours = (each for each in found if str(site.folder) in str(each.info["cwd"]))
-        return [each for each in ours if "mcp_notes.py" in str(each.info["cmdline"])]
+        return [p for p in psutil.process_iter(["cmdline"]) if script in (p.info["cmdline"] or ())]
 
     # A reader with tools answers while the store is open.
-    spec = {"systems": [{"name": "mcp", "options": NOTES}], "tools": True}
+    script = shutil.copy(NOTES["command"][1], site.folder)
+    options = NOTES | {"command": [NOTES["command"][0], script]}
+    spec = {"systems": [{"name": "mcp", "options": options}], "tools": True}
     (site.folder / "notes.yaml").write_text(json.dumps(spec))
     id = site.begin_slow_calls(spec="notes.yaml")
     choose(ui, id, "Cancel")
@@ -253,7 +254,7 @@ def test_events_start_a_smoke_trial_and_an_aggregation(site, key):
     small = {"spec": "smoke", "dataset": "data.json"} | MODELS
     site.api.patch(f"/deployments/{smoke['id']}", {"parameters": small})
     site.api.patch(f"/automations/{trigger['id']}", {"enabled": True})
-    at(site.api.url, register, deployments())
+    at(site.api.url, lambda: register(deployments()))
 
     def started():
         # The server takes a moment to notice that the automation is on.
@@ -306,7 +307,7 @@ def test_at_a_limit_on_deployments_the_rest_are_registered_and_the_others_named(
     Path("three.yaml").write_text(json.dumps({"deployments": [entry | {"name": n} for n in "abc"]}))
 
     def registered():
-        return at(proxy.api_url, register, deployments(Path("three.yaml")))
+        return at(proxy.api_url, lambda: register(deployments(Path("three.yaml"))))
 
     with RefusingProxy(site.api.url) as proxy:
         proxy.most_deployments = len(site.api.deployments())
@@ -389,7 +390,7 @@ def serve_an_earlier_release(api, folder):
     (earlier := folder / "earlier.yaml").write_text(
         json.dumps({"deployments": [*entries.values()]})
     )
-    shipped = deployments(earlier)
+    shipped = at(api.url, deployments, earlier)
     for each in shipped:
         form = each._parameter_openapi_schema
         form.properties = {k: v for k, v in form.properties.items() if k != "from_folders"}
@@ -431,5 +432,5 @@ def test_serve_ends_with_its_server_and_leaves_no_trial_running(site):
     assert result.status == 1 and "killed by signal 9" in result.err.splitlines()[-1]
     assert not site.address_file.exists()
     asked = site.models.count
-    time.sleep(2 * site.models.latency)
+    time.sleep(1.5 * site.models.latency)
     assert site.models.count == asked

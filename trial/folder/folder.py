@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ...core.digest import slug
 from ...core.errors import InputError
 from ...core.metadata import FORMAT_VERSION, KindName, Metadata
-from ...core.remedy import Command, Option
+from ...core.remedy import Option
 from ...core.rows import QuestionRow, StageName
 from ...core.spec import Spec
 from .shards import Stamp, read_shard, read_stamp, write_atomically, write_shard
@@ -129,8 +129,8 @@ class Folder:
         if kind not in (None, metadata.kind):
             raise InputError(
                 f"{self.path} was made by memtrial {metadata.command}, and this command can't use "
-                "it. Choose another folder, or run: ",
-                Command(metadata.command, str(self.path)),
+                "it. Choose another folder, or go on with that. ",
+                metadata.how_to_finish(self.path),
             )
         return metadata
 

@@ -15,10 +15,11 @@ from ...adapters.memory.contract import System
 from ...adapters.memory.loader import SystemLoader
 from ...adapters.memory.registry import SCRIPTS, as_named, is_file
 from ...core.errors import InputError, suggest
-from ...core.remedy import ChooseFrom, Command, Option
+from ...core.remedy import ChooseFrom, Option
 from ...core.spec import Spec, SystemSpec, name_of_class
 from ...core.text import at_home, read_text
 from ...data.datasets.benchmark import named_datasets
+from ..folder.folder import Folder
 
 Source = Spec | Mapping[str, Any] | str | Path | None
 PRESETS = {
@@ -89,7 +90,8 @@ def _find(source: str | Path) -> Path:
     if path.is_file():
         return path
     if (path / "trial.json").exists():
-        raise InputError(f"{path} is a results folder. To resume it: ", Command("run", str(path)))
+        resume = Folder(path).metadata(None).how_to_finish(path)
+        raise InputError(f"{path} is a results folder, which can be resumed. ", resume)
     missing = f'no spec file or preset "{name}".{suggest(name, PRESETS)} '
     raise InputError(missing, ChooseFrom("presets", tuple(PRESETS)))
 
