@@ -27,6 +27,13 @@ _ASCII_WORD = re.compile(r"[a-z0-9]+(?:(?<=n)'t)?")
 _WORD = regex.compile(
     rf"(?V1)([[{UNSPACED}]--\p{{P}}]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+(?:(?<=n)'t)?)"
 )
+_WORD_OR_CHARACTER = regex.compile(rf"(?V1)[{UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+")
+
+
+def words(text: str) -> str:
+    """The words of a text with a space on each side, whatever their case and punctuation."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return f" {' '.join(_WORD_OR_CHARACTER.findall(folded))} "
 
 
 def terms(text: str) -> list[str]:

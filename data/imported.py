@@ -5,11 +5,12 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import zip_longest
 
 from ..core.errors import InputError
 from ..core.records import Question
 from ..core.rows import ErrorType
+from ..core.words import words
 from .io.fields import field_name, quoted
 
 # Harnesses name a question by its conversation and index: conv-26-q3, locomo_0_qa3, 1M_0_q3_name.
@@ -50,7 +51,7 @@ def match_questions(
     misfits = [row for row in rows if not _fits(row, texts.get(row.question_id))]
     found = {row: row.question_id for row in rows}
     if misfits:
-        known = set(map(_plain, texts.values()))
+        known = {_plain(text): words(text) for text in texts.values()}
         wording = {row: _wording(row, known, texts) for row in misfits}
         wording = {row: wording.get(row) or _plain(texts[row.question_id]) for row in rows}
         found = dict(_by_text(wording, asked, selected))
@@ -69,10 +70,8 @@ def is_same_question(one: str, other: str) -> bool:
 
     LongMemEval's editions differ by such a letter.
     """
-    words = _words(one).split(), _words(other).split()
-    if len(words[0]) != len(words[1]):
-        return False
-    if not (differing := [pair for pair in zip(*words, strict=True) if pair[0] != pair[1]]):
+    pairs = zip_longest(words(one).split(), words(other).split(), fillvalue="")
+    if not (differing := [pair for pair in pairs if pair[0] != pair[1]]):
         return True
     short, long = sorted(differing[0], key=len)
     inside = (long[:n] + long[n + 1 :] for n in range(1, len(long) - 1))
@@ -84,14 +83,16 @@ def _fits(row: ImportedRow, text: str | None) -> bool:
     """Whether the row is about the question that has its id. It may hold that inside a prompt."""
     if text is None or not row.question:
         return text is not None
-    return _words(text) in _words(row.question) or is_same_question(row.question, text)
+    return words(text) in words(row.question) or is_same_question(row.question, text)
 
 
-def _wording(row: ImportedRow, known: set[str], texts: Mapping[str, str]) -> str:
-    """The row's question as the dataset spells it."""
+def _wording(row: ImportedRow, known: Mapping[str, str], texts: Mapping[str, str]) -> str:
+    """The row's question as the dataset spells it. `known` has the words of each spelling."""
     if (text := _plain(row.question)) in known:
         return text
-    if len(alike := [each for each in known if text and is_same_question(text, each)]) == 1:
+    own = words(text)
+    near = (each for each, theirs in known.items() if abs(len(theirs) - len(own)) <= 1)
+    if len(alike := [each for each in near if text and is_same_question(text, each)]) == 1:
         return alike[0]
     id = row.question_id if row.question_id in texts else next(iter(texts))
     raise InputError(
@@ -169,9 +170,3 @@ def _in_order(
 
 def _plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
-
-
-@lru_cache(maxsize=4096)
-def _words(text: str) -> str:
-    """The words alone, with a space on each side."""
-    return " " + " ".join(re.findall(r"\w+", _plain(text))) + " "

@@ -11,9 +11,9 @@ from ..core.digest import digest
 from ..core.reasoning import without_reasoning
 from ..core.records import Conversation
 from ..core.text import storable
-from ..core.words import terms
+from ..core.words import terms, words
 from ..scoring.metrics import same_answer
-from .passages import Line, Passage, Passages, find_quote, words
+from .passages import Line, Passage, Passages, find_quote
 
 Category = Literal["single_hop", "multi_hop", "temporal", "knowledge_update", "adversarial"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)

@@ -1,29 +1,20 @@
 """A conversation cut into passages that fit a prompt, and finding a quote in them."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import regex
-
 from ..core.context import count_tokens, one_line, render
 from ..core.records import Conversation, Memory
-from ..core.words import UNSPACED, terms
+from ..core.words import terms, words
 
 # A writer's prompt has room for this many passages of full length.
 PASSAGES_PER_WINDOW = 4
 # A quote that is not a whole message needs this many words to show anything.
 SHORTEST_QUOTE = 3
-_WORD = regex.compile(rf"(?V1)[{UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+")
 _SENTENCE_END = re.compile(r"(?<=[.!?]) |(?<=[。！？])")
-
-
-def words(text: str) -> str:
-    """The words of a text with a space on each side, whatever their case and punctuation."""
-    return f" {' '.join(_WORD.findall(unicodedata.normalize('NFKC', text).casefold()))} "
 
 
 @dataclass(frozen=True, order=True)
@@ -53,6 +44,10 @@ class Passage:
     def tokens(self) -> int:
         return sum(line.tokens for line in self.lines)
 
+    @property
+    def terms(self) -> list[str]:
+        return [term for line in self.lines for term in terms(line.text)]
+
 
 def find_quote(quote: str, lines: Iterable[Line]) -> list[Line]:
     """The lines that hold the quote. It may begin with the line's date or speaker."""
@@ -78,7 +73,7 @@ class Passages:
 
     def with_related(self, focus: Passage) -> list[Passage]:
         """The passage and those of other sessions that are most like it, in their order."""
-        known = [term for term in sorted(set(_terms(focus))) if term in self._index.vocab_dict]
+        known = [term for term in sorted(set(focus.terms)) if term in self._index.vocab_dict]
         scores = self._index.get_scores(known) if known else [0] * len(self.short)
         is_apart = [each.lines[0].session != focus.lines[0].session for each in self.short]
         ranked = sorted(range(len(scores)), key=lambda at: (is_apart[at], scores[at]), reverse=True)
@@ -105,12 +100,8 @@ class Passages:
 
         index = bm25s.BM25()
         # bm25s refuses a corpus without a single term.
-        index.index([_terms(each) or [" "] for each in self.short], show_progress=False)
+        index.index([each.terms or [" "] for each in self.short], show_progress=False)
         return index
-
-
-def _terms(passage: Passage) -> list[str]:
-    return [term for line in passage.lines for term in terms(line.text)]
 
 
 def _lines(conversation: Conversation, size: int) -> Iterator[Line]:

@@ -6,7 +6,6 @@ records with the hub's `conversation_id`, `chat` and `probing_questions`.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
@@ -30,14 +29,17 @@ _REFERENCE = ("answer", "ideal_response", "ideal_answer", "ideal_summary", "expe
 
 
 def _records(files: Sequence[Path]) -> Iterator[InputRow]:
-    for folder, own in groupby(files, _conversation_folder):
-        if folder is None:
-            yield from (row for path in own for row in _parquet_rows(path))
-            continue
-        *chats, questions = own
-        chat = [batch for path in chats for batch in read_json(path)]
-        values = (folder.resolve().name, chat, read_object(questions))
-        yield InputRow(str(folder), dict(zip(COLUMNS, values, strict=True)))
+    """A conversation's chat comes before its questions."""
+    chat: list[InputRow] = []
+    for path in files:
+        if _is_parquet(path):
+            yield from _parquet_rows(path)
+        elif path.name.startswith(_CHATS):
+            chat = list(read_json(path))
+        else:
+            values = (path.parent.parent.resolve().name, chat, read_object(path))
+            yield InputRow(str(path.parent.parent), dict(zip(COLUMNS, values, strict=True)))
+            chat = []
 
 
 def _in(path: Path) -> list[Path]:
@@ -67,12 +69,6 @@ def _of_conversation(folder: Path) -> list[Path]:
     return first(*_CHATS) + questions if (questions := first(_QUESTIONS)) else []
 
 
-def _conversation_folder(file: Path) -> Path | None:
-    if _is_parquet(file):
-        return None
-    return file.parent if file.name.startswith("chat") else file.parent.parent
-
-
 def _is_parquet(path: Path) -> bool:
     with open_bytes(path) as file:
         return file.read(4) == b"PAR1"
@@ -83,10 +79,8 @@ def _parquet_rows(path: Path) -> Iterator[InputRow]:
     try:
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             if missing := [name for name in COLUMNS if name not in file.schema_arrow.names]:
-                raise InputError(
-                    f'{path} has no column "{missing[0]}". Only BEAM is read from Parquet: save '
-                    "other data as JSON or CSV."
-                )
+                problem = f'{path} has no column "{missing[0]}". Only BEAM is read from Parquet'
+                raise InputError(f"{problem}: save other data as JSON or CSV.")
             batches = file.iter_batches(1, columns=COLUMNS, use_threads=False)
             for number, batch in enumerate(batches, 1):
                 row = with_rows(batch.to_pylist()[0], f"{path}, row {number}")

@@ -14,6 +14,8 @@ from ..io.jsonfile import read_object
 from .benchmark import ANSWERABLE_UNSHOWN, OVERALL, Benchmark, Layout
 
 _SESSIONS, _QUESTIONS = "conversations/session_*.json", "evaluation_questions_*.json"
+# In this order, so that a selection does not depend on that of a file's keys.
+_TASKS = ("remembering", "reasoning", "recommending")
 _SPEAKERS = {"user_agent": "user", "user": "user", "ai_agent": "assistant"}
 # A check's type, and the answer to it that passes.
 _PRESENCE, _FORGETTING = ("memory_presence", "yes"), ("forgetting_absence", "no")
@@ -57,12 +59,9 @@ def _conversation(record: InputRow, dates: Dates) -> Conversation:
         marked[name] = [turn for turn, row in rows.items() if row.flag("share_memory")]
         turns = tuple(map(_turn, rows, rows.values()))
         sessions.append(ChatSession(f"session-{name}", dates.read(session, "date"), turns))
-    questions = (
-        _question(persona, task, row, marked, dates)
-        for tasks in record.rows("questions")
-        for task in tasks.fields
-        for row in tasks.rows(task)
-    )
+    tasks = record.row("questions")
+    order = dict.fromkeys((*_TASKS, *tasks.fields))
+    questions = (_question(persona, t, row, marked, dates) for t in order for row in tasks.rows(t))
     return Conversation(persona, tuple(sessions), tuple(questions))
 
 

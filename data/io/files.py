@@ -76,9 +76,8 @@ def read_objects(path: Path, marks: tuple[str, ...]) -> Iterator[InputRow]:
 
 
 def is_list_of(value: object, marks: tuple[str, ...]) -> bool:
-    """Whether it is a list whose first item is an object with one of `marks`."""
-    first = value[0] if isinstance(value, list) and value else None
-    return isinstance(first, InputRow) and first.has(*marks)
+    """Whether it is a list in which some object has one of `marks`."""
+    return isinstance(value, list) and any(isinstance(v, InputRow) and v.has(*marks) for v in value)
 
 
 def read_table(path: Path, columns: Columns, streamed: bool = False) -> Iterator[InputRow] | None:

@@ -1,3 +1,4 @@
+import json
 from datetime import datetime
 from pathlib import Path
 
@@ -54,6 +55,13 @@ def test_a_damaged_persona_is_refused(file, old, new, message):
         Path(file).unlink()
     with pytest.raises(InputError, match=message):
         read()
+
+
+def test_the_order_of_the_questions_does_not_depend_on_that_of_the_keys():
+    before = list(open_dataset(memora_folder()).conversations())
+    path = next(Path("weekly").rglob("evaluation_*"))
+    path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True))
+    assert list(open_dataset("weekly").conversations()) == before
 
 
 def test_the_folder_of_all_lengths_is_refused_with_one_to_name():
