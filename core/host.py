@@ -47,6 +47,7 @@ class HostChanges:
             for name, value in variables.items():
                 self.hold(("variable", name), partial(_save_variable, name))
                 os.environ[name] = value
+            _forget_cached_variables()
 
     def ignore_warning(self, message: str) -> None:
         """Unlike `warnings.catch_warnings`, this is safe where threads overlap."""
@@ -75,6 +76,7 @@ class HostChanges:
                 key, undo = self._undoing.popitem()
                 if not any(key in other._undoing for other in _in_force):
                     undo()
+            _forget_cached_variables()
             while self._folders:
                 folder = self._folders.pop()
                 # The last of them, because the host may have the same folder further up.
@@ -92,6 +94,12 @@ def _save_variable(name: str) -> Undo:
     if name in os.environ:
         return partial(os.environ.update, {name: os.environ[name]})
     return partial(os.environ.pop, name, None)
+
+
+def _forget_cached_variables() -> None:
+    """LangSmith reads each variable once, and would keep a trial's value for good."""
+    if read := getattr(sys.modules.get("langsmith.utils"), "get_env_var", None):
+        read.cache_clear()
 
 
 def _save_filter(message: str) -> Undo:

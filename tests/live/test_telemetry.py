@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from memtrial.adapters.memory.loader import TELEMETRY_OFF
+from memtrial.adapters.memory.loader import TELEMETRY_OFF, SystemLoader
 from tests.commands import ROOT, python_path
 from tests.servers.extraction import extract
 
@@ -50,3 +50,18 @@ def test_nothing_is_reported_and_the_programs_settings_stay(name, model_server, 
         "LANGSMITH_ENDPOINT": f"{model_server.url}/langsmith",
     }
     subprocess.run([sys.executable, "-c", PROGRAM, name], env=env, check=True)
+
+
+def test_langsmith_traces_again_after_a_trial_in_which_it_first_read_its_variables(monkeypatch):
+    from langsmith.utils import get_env_var, tracing_is_enabled
+
+    monkeypatch.delenv("LANGSMITH_TRACING_V2")
+    monkeypatch.setenv("LANGSMITH_TRACING", "true")
+    get_env_var.cache_clear()
+    try:
+        for _ in range(2):
+            with SystemLoader():
+                assert not tracing_is_enabled()
+            assert tracing_is_enabled()
+    finally:
+        get_env_var.cache_clear()
