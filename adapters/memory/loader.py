@@ -16,7 +16,7 @@ import psutil
 from pydantic import model_validator
 
 from ...core.digest import digest
-from ...core.errors import InputError, suggest
+from ...core.errors import InputError, needs_extra, suggest
 from ...core.host import HostChanges
 from ...core.remedy import ChooseFrom
 from ...core.settings import dotenv, environment, redact
@@ -152,6 +152,8 @@ class SystemLoader:
         except InputError:
             raise
         except (Exception, SystemExit) as error:
+            if isinstance(error, ImportError) and name in BUILT_IN and BUILT_IN[name].extra:
+                raise needs_extra(name, name) from None
             reason = redact(f"{type(error).__name__}: {error}")
             raise InputError(f"{name} could not be loaded: {reason}") from None
         system = _find_class(module, source, class_name)

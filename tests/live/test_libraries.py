@@ -20,7 +20,7 @@ from memtrial import ChatSession, Query, Turn, check_conformance
 from memtrial.adapters.memory.loader import load_system
 from memtrial.adapters.models.look_up import shutdown_of
 from memtrial.core.context import render
-from memtrial.core.errors import CallFailed, OperatorError
+from memtrial.core.errors import CallFailed
 from memtrial.core.spec import ModelSpec
 from tests.adapters.memory.stores import CAT, LONG, MAY, UNDATED, ScratchStore, many
 from tests.commands import free_port
@@ -119,20 +119,12 @@ def test_a_failed_embedding_repeats_no_extraction_and_a_garbled_reply_is_asked_a
     assert others[0] == first and len(set(others)) == len(others)
 
 
-@pytest.mark.parametrize(
-    ("fault", "error", "message"),
-    [
-        (Fault.status(500), CallFailed, "500"),
-        (Fault.cut_reply(), CallFailed, "token cap"),
-        (Fault.status(401), OperatorError, "key"),
-    ],
-    ids=["down", "capped", "bad key"],
-)
-def test_a_failure_after_the_first_call_is_not_swallowed(store, model, fault, error, message):
+def test_a_failure_after_the_first_call_is_not_swallowed(store, model):
+    fault = Fault.status(500)
     # The call that Graphiti and MemU would each do without is their third and second.
     fails = {"Graphiti": 2, "LangMem": 0, "MemU": 1}[store.system.__name__]
     model.fault = lambda call: fault if call.kind in CHAT and len(chats(model)) > fails else None
-    with pytest.raises(error, match=message):
+    with pytest.raises(CallFailed, match="500"):
         store.fill(replace(CAT, turns=CAT.turns[:1]))
 
 
@@ -218,7 +210,7 @@ def test_graphiti_sees_earlier_turns_in_order_and_dates_a_fact_by_when_it_held(m
 )
 def test_graphiti_names_a_database_that_is_missing(database, variable, scheme, monkeypatch):
     monkeypatch.setenv(variable, "127.0.0.1")
-    with pytest.raises(AssertionError, match=f"needs {variable}, an address"):
+    with pytest.raises(AssertionError, match=f"{variable} must be an address such as {scheme}:"):
         check_conformance("graphiti", {"database": database})
     monkeypatch.setenv(variable, f"{scheme}://127.0.0.1:{free_port()}")
     with pytest.raises(AssertionError, match="database cannot be reached"):

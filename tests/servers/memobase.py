@@ -2,6 +2,7 @@
 
 It logs only what concerns the user: a flush makes an event of each of the user's messages. A
 context gives the `profile`, whatever was asked, up to 60% of its tokens, and the events the rest.
+Unless it `embeds`, it keeps the events without vectors, and says nothing.
 """
 
 import json
@@ -17,7 +18,7 @@ class MemobaseServer(MemoryServer):
     def __init__(self, lag=0):
         super().__init__(lag)
         self.outcome = "done"
-        self.profile = []
+        self.profile, self.embeds = [], True
 
     @property
     def env(self):
@@ -73,6 +74,15 @@ class MemobaseServer(MemoryServer):
         events = within(room - len(profile) if filled else 0.4 * room, found)
         frame = request.params["customize_context_prompt"]
         return {"context": frame.format(profile_section=profile, event_section=events)}
+
+    @route("GET", "/api/v1/users/event/{}")
+    def events(self, request, user):
+        return {"events": [{"event_data": {"event_tip": "\n".join(self.store(user)["done"])}}]}
+
+    @route("GET", "/api/v1/users/event_gist/search/{}")
+    def gists(self, request, user):
+        held = self.store(user)["done"][: int(request.params["topk"])] if self.embeds else []
+        return {"gists": [{"gist_data": {"content": text}} for text in held]}
 
     @route("DELETE", "/api/v1/users/{}")
     def delete(self, request, user):

@@ -5,7 +5,11 @@ search is an empty 200. A memory that shares no word with the query has a relati
 A memory's sources are all the messages of its write.
 Its extraction takes the user's side, and keeps only what the user takes up of the assistant's
 words. Here the user takes up nothing.
+While its model is down, a write keeps the turns as they are. On PostgreSQL a search fails unless
+`dedup` is "no".
 """
+
+from uuid import uuid4
 
 from tests.servers.memory import MemoryServer, keyword_search, route
 
@@ -17,7 +21,8 @@ class MemOSServer(MemoryServer):
         super().__init__(lag)
         self.outcome = "completed"
         self.ready = set()
-        self.search_breaks = self.delete_breaks = False
+        self.search_breaks = self.delete_breaks = self.on_postgres = False
+        self.model_failures = 0
 
     @property
     def env(self):
@@ -33,13 +38,13 @@ class MemOSServer(MemoryServer):
         today = {"chat_time": "09:00 AM on 01 January, 2099"}
         sources = [today | message for message in request.json["messages"]]
         metadata = {"sources": sources, "session_id": request.json["session_id"]}
-        made = [
-            {"memory": message["content"], "metadata": metadata}
-            for message in request.json["messages"]
-            if self.outcome != "empty" and message["role"] == "user"
-        ]
+        texts = [s["content"] for s in sources if self.outcome != "empty" and s["role"] == "user"]
+        if self.model_failures:
+            self.model_failures -= 1
+            texts = ["".join("{role}: [{chat_time}]: {content}\n".format(**s) for s in sources)]
+        made = [{"id": str(uuid4()), "memory": text, "metadata": metadata} for text in texts]
         self.stores.setdefault(cube, []).extend(made)
-        return {"data": made}
+        return {"data": [{"memory": item["memory"], "memory_id": item["id"]} for item in made]}
 
     @route("GET", "/product/scheduler/status")
     def status(self, request):
@@ -56,7 +61,8 @@ class MemOSServer(MemoryServer):
         found = keyword_search(query, held, None, lambda item: item["memory"])
         if request.json.get("relativity", 0.45) <= 0.1:
             found += [item for item in held if item not in found]
-        return cubes([] if self.search_breaks else found[:limit])
+        fails = self.search_breaks or (self.on_postgres and request.json.get("dedup") != "no")
+        return cubes([] if fails else found[:limit])
 
     @route("POST", "/product/get_memory")
     def get_memory(self, request):
@@ -64,7 +70,10 @@ class MemOSServer(MemoryServer):
 
     @route("POST", "/product/delete_memory")
     def delete(self, request):
-        if not self.delete_breaks:
+        if ids := request.json.get("memory_ids"):
+            for held in self.stores.values() if "user_id" not in request.json else ():
+                held[:] = [item for item in held if item["id"] not in ids]
+        elif not self.delete_breaks:
             self.stores.pop(request.json["user_id"], None)
         return {"message": "Failed to delete memories", "data": {"status": "failure"}}
 

@@ -1,6 +1,7 @@
 """The MIRIX server of June 2026, written from its routes. A message becomes an episodic memory.
 
 Its conversation route draws no topics from content in parts; later servers have `reads_parts`.
+With the `outcome` "failed" the agent of a kind of memory fails, and the write answers success.
 """
 
 from tests.servers.memory import MemoryServer, keyword_search, route
@@ -33,7 +34,7 @@ class MirixServer(MemoryServer):
     def add(self, request):
         assert request.json["meta_agent_id"] == self.agents[0]["id"]
         if self.outcome == "failed":
-            return {"success": False, "error": "extraction broke"}
+            return {"success": True, "status": "processed"}
         date = request.json.get("occurred_at", "2099-01-01T00:00:00+00:00")
         self.store(request.json["user_id"]).extend(
             {"timestamp": date, "summary": message["content"][:20], "details": message["content"]}

@@ -22,6 +22,8 @@ class StatewaveServer(MemoryServer):
         self.hash_embeddings = False
         self.version, self.vector_lag, self.embeds = "1.4.0", 0, True
         self.episodes, self.compiled = {}, set()
+        # How many compile jobs find its model down.
+        self.model_failures = 0
 
     @property
     def env(self):
@@ -45,6 +47,7 @@ class StatewaveServer(MemoryServer):
     @route("POST", "/v1/memories/compile")
     def compile(self, request):
         subject = request.json["subject_id"]
+        self.model_failures -= 1
         return {"job_id": subject, "status": "pending", "subject_id": subject}
 
     @route("GET", "/v1/memories/compile/{}")
@@ -52,8 +55,10 @@ class StatewaveServer(MemoryServer):
         job = {"job_id": subject, "subject_id": subject}
         if not self.indexed(subject):
             return job | {"status": "running"}
+        if self.model_failures >= 0:
+            return job | {"status": "failed", "error": "The compiler or provider is unavailable."}
         if self.outcome == "failed":
-            return job | {"status": "failed", "error": "extraction broke"}
+            return job | {"status": "failed", "error": "An internal error."}
         for episode in self.episodes.values() if self.outcome == "completed" else ():
             if episode["subject_id"] == subject and episode["id"] not in self.compiled:
                 self.compiled.add(episode["id"])

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import json
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import httpx
 import httpx2
 import numpy as np
-import openai
+import openai.resources  # Or the SDK would import them within the first, timed search.
 from pydantic import field_validator
 
 from ....core.errors import CallFailed, OperatorError
@@ -32,6 +32,7 @@ from .results import applicable
 from .service import present
 
 ANY_KEY = "the meter has it"
+_UNCONNECTED: Body = {"api_key": ANY_KEY, "base_url": "http://127.0.0.1:0", "max_retries": 0}
 # As many as Graphiti makes at once.
 PARALLEL_CALLS = 20
 # A library embeds a turn whole, and OpenAI's embedders take 8,192 tokens.
@@ -55,10 +56,10 @@ class LibraryOptions(Options):
 
 
 class Library(System):
-    """A memory library that calls a chat model and an embedder.
+    """A memory library, which is handed OpenAI clients whose calls are metered and checked.
 
     Such libraries catch a failed call and carry on without that memory. A subclass therefore uses
-    its library only within `nothing_swallowed`, and notes the first call that fails as `_failure`.
+    its library only within `nothing_swallowed`, which raises the first call that failed.
     """
 
     Options: ClassVar[type[Options]] = LibraryOptions
@@ -66,6 +67,8 @@ class Library(System):
     # How a library's store is kept on disk is its adapter's choice.
     one_client = True
     add_timeout = EXTRACTION_TIMEOUT
+    # The library's loggers, which are silenced for as long as an instance is open.
+    loggers: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def inner_models(cls, options: Any) -> tuple[str, ...]:
@@ -84,8 +87,33 @@ class Library(System):
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
+        self.model: ModelSpec = store.options.model
+        self.embedder = ModelSpec(model=store.options.embedder)
         self._writing = False
         self._failure: Exception | None = None
+        self._http = httpx.Client(verify=ssl_context(), timeout=None, trust_env=False)
+        self._threads = ThreadPoolExecutor(PARALLEL_CALLS, "memtrial-library")
+        self.host = HostChanges()
+        self.host.silence_loggers(*self.loggers)
+        # Started here, where it is not timed as a search. Dropping a store needs no key.
+        with suppress(OperatorError):
+            store.meter.route(self.model.model), store.meter.route(self.embedder.model)
+
+    def client(self, model: ModelSpec) -> openai.OpenAI:
+        """A client for `self.model` or `self.embedder`, whose requests all go to `_respond`."""
+        # OpenAI's SDK is built on httpx2, so the transport that it is handed is too.
+        transport = httpx2.MockTransport(partial(self._respond, model))
+        http = httpx2.Client(transport=transport, trust_env=False)
+        return openai.OpenAI(http_client=http, **_UNCONNECTED)
+
+    def async_client(self, model: ModelSpec) -> openai.AsyncOpenAI:
+        """The same for a library that makes several calls at once."""
+
+        async def respond(request: httpx2.Request) -> httpx2.Response:
+            return await asyncio.wrap_future(self._threads.submit(self._respond, model, request))
+
+        http = httpx2.AsyncClient(transport=httpx2.MockTransport(respond), trust_env=False)
+        return openai.AsyncOpenAI(http_client=http, **_UNCONNECTED)
 
     @contextmanager
     def nothing_swallowed(self, writing: bool = False) -> Iterator[None]:
@@ -99,49 +127,19 @@ class Library(System):
         if self._failure:
             raise self._failure
 
-    def refuse_cut_prompt(self, messages: Iterable[Body], tokens_read: Any) -> None:
-        """Stop the trial if the model read only a part of these messages."""
-        prompt = Prompt(" ".join(str(each.get("content") or "") for each in messages))
-        if was_cut(prompt, tokens_read):
-            raise OperatorError(f"{type(self).__name__}: {PROMPT_CUT}")
-
-    def describe(self, package: str, mode: str, *warnings: object) -> About:
-        """What ran. Of the `warnings`, the `applicable` ones count."""
-        models = ", ".join(self.inner_models(self.store.options))
-        return About(version(package), f"{models}; {mode}", applicable(*warnings), metered=True)
-
-
-class LibraryWithClients(Library):
-    """Hands the library OpenAI clients whose calls are metered, retried singly and checked."""
-
-    # The library's loggers, which are silenced for as long as an instance is open.
-    loggers: ClassVar[tuple[str, ...]] = ()
-
-    def __init__(self, store: Store) -> None:
-        super().__init__(store)
-        self.model: ModelSpec = store.options.model
-        self.embedder = ModelSpec(model=store.options.embedder)
-        # Sent with every chat request.
-        self.extra_settings: Body = {}
-        self._http = httpx.Client(verify=ssl_context(), timeout=None, trust_env=False)
-        self._threads = ThreadPoolExecutor(PARALLEL_CALLS, "memtrial-library")
-        self.host = HostChanges()
-        self.host.silence_loggers(*self.loggers)
-
-    def client(self, model: ModelSpec) -> openai.AsyncOpenAI:
-        """A client for `self.model` or `self.embedder`, whose requests all go to `_respond`."""
-        # OpenAI's SDK is built on httpx2, so the transport that it is handed is too.
-        transport = httpx2.MockTransport(partial(self._respond, model))
-        client = openai.AsyncOpenAI(
-            api_key=ANY_KEY,
-            base_url="http://127.0.0.1:0",
-            max_retries=0,
-            http_client=httpx2.AsyncClient(transport=transport, trust_env=False),
-        )
-        # Loaded on first use, which would be timed as a search. Dropping a store needs no key.
-        with suppress(OperatorError):
-            _ = client.chat.completions, client.embeddings, self.store.meter.route(model.model)
-        return client
+    def with_settings(self, request: Body) -> Body:
+        """A chat request with the spec's settings, and without those that the model refuses."""
+        body, model = present(**request), self.model
+        caps = [body.pop(name, None) for name in ("max_tokens", "max_completion_tokens")]
+        if reasons_like_openai(model):
+            body.pop("temperature", None)
+        if body.get("tools") and model.reasoning_bars_tools:
+            body["reasoning_effort"] = "none"
+        # Only OpenAI's reasoning models need the newer name.
+        new = model.provider in ("openai", "azure") and OPENAI_REASONING.search(model.name.lower())
+        cap_name = "max_completion_tokens" if new else "max_tokens"
+        cap = {cap_name: model.max_tokens or caps[0] or caps[1]}
+        return body | present(**cap, **model.model_dump(exclude={"model", "max_tokens"}))
 
     def check_reply(self, request: Body, message: Body) -> None:
         """Raise `unreadable` for a chat reply that the library would take for "nothing to keep"."""
@@ -150,25 +148,28 @@ class LibraryWithClients(Library):
         reason = f"{type(self).__name__} cannot read its model's reply: {reply!r:.100}"
         return CallFailed(reason, retry=True)
 
-    async def close(self) -> None:
+    def describe(self, package: str, mode: str, *warnings: object) -> About:
+        """What ran. Of the `warnings`, the `applicable` ones count."""
+        mode = f"{self.model.model}, {self.embedder.model}; {mode}"
+        return About(version(package), mode, applicable(*warnings), metered=True)
+
+    def close(self) -> Any:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._http.close()
         self.host.undo()
 
-    async def _respond(self, model: ModelSpec, request: httpx2.Request) -> httpx2.Response:
+    def _respond(self, model: ModelSpec, request: httpx2.Request) -> httpx2.Response:
         """Send a request. A write retries each alone, so a failed embedding costs no extraction."""
         if self._failure:
             raise self._failure
         body = json.loads(request.content)
-        body = _with_settings(body | self.extra_settings, model) if "messages" in body else body
+        body = self.with_settings(body) if "messages" in body else body
         send = partial(self._send, model, request.url.path, body)
-        call = partial(self.store.retried, send) if self._writing else send
         try:
-            reply = await asyncio.get_running_loop().run_in_executor(self._threads, call)
+            return httpx2.Response(200, json=self.store.retried(send) if self._writing else send())
         except Exception as error:
             self._failure = self._failure or error
             raise
-        return httpx2.Response(200, json=reply)
 
     def _send(self, model: ModelSpec, path: str, body: Body) -> Any:
         try:
@@ -177,8 +178,8 @@ class LibraryWithClients(Library):
             raise CallFailed(f"{model.model}: {error!r}", retry=True) from None
         reply = parse_json(response.content)
         if not response.is_success or dig(reply, "error"):
-            refusal = Refusal.read(response.status_code, response.content)
-            raise refusal.failure(model.model, response.headers)
+            refusal = Refusal(response.status_code, response.content, response.headers)
+            raise refusal.failure(model.model)
         if not dig(reply, "choices" if "messages" in body else "data"):
             raise self.unreadable(response.text)
         if "messages" in body:
@@ -187,13 +188,15 @@ class LibraryWithClients(Library):
 
     def _check_chat(self, body: Body, reply: Body) -> None:
         choice, name = reply["choices"][0], type(self).__name__
-        self.refuse_cut_prompt(body["messages"], dig(reply, "usage", "prompt_tokens"))
+        prompt = Prompt(" ".join(str(each.get("content") or "") for each in body["messages"]))
+        if was_cut(prompt, dig(reply, "usage", "prompt_tokens")):
+            raise OperatorError(f"{name}: {PROMPT_CUT}")
         if choice.get("finish_reason") == "length":
             raise CallFailed(f"{name}'s model hit its token cap. Raise options.model.max_tokens.")
         self.check_reply(body, choice.get("message") or {})
 
 
-class SavedLibrary(LibraryWithClients):
+class SavedLibrary(Library):
     """A library whose store is in memory. Each finished write is saved as a line of JSON.
 
     Another instance restores the store from these, and so does not pay to fill it again.
@@ -247,25 +250,6 @@ class SavedLibrary(LibraryWithClients):
     def drop(self) -> None:
         self._file.unlink(missing_ok=True)
         self.load()
-
-
-def _with_settings(body: Body, model: ModelSpec) -> Body:
-    """The library's request with the spec's settings, and without those that the model refuses."""
-    body = present(**body)
-    caps = [body.pop(name, None) for name in ("max_tokens", "max_completion_tokens")]
-    if reasons_like_openai(model):
-        body.pop("temperature", None)
-    if body.get("tools") and model.reasoning_bars_tools:
-        body["reasoning_effort"] = "none"
-    cap = {token_cap_name(model): model.max_tokens or caps[0] or caps[1]}
-    chosen = model.model_dump(exclude={"model", "max_tokens"})
-    return body | present(**cap, **chosen)
-
-
-def token_cap_name(model: ModelSpec) -> str:
-    """The field that caps a reply's tokens. Only OpenAI's reasoning models need the newer name."""
-    newer = model.provider in ("openai", "azure") and OPENAI_REASONING.search(model.name.lower())
-    return "max_completion_tokens" if newer else "max_tokens"
 
 
 def pack(vector: Sequence[float]) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from ....core.context import one_line
 from ....core.errors import CallFailed
 from ....core.records import ChatSession, Memory
+from ..contract import Options
 
 
 class Ledger:
@@ -85,19 +86,19 @@ class Owner:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "users.txt"
         known = self._path.read_text(encoding="utf-8") if self._path.exists() else ""
-        self._users = set(known.splitlines())
+        self.users = set(known.splitlines())
 
     def note(self, session: ChatSession) -> None:
         users = {" ".join(turn.speaker.split()) for turn in session.turns if turn.role == "user"}
-        if new := users - self._users - {""}:
+        if new := users - self.users - {""}:
             with self._path.open("a", encoding="utf-8") as file:
                 print(*new, sep="\n", file=file)
-            self._users |= new
+            self.users |= new
 
     @property
     def name(self) -> str | None:
         """None if there are several users, or if the user has no other name."""
-        [name] = self._users if len(self._users) == 1 else ["user"]
+        [name] = self.users if len(self.users) == 1 else ["user"]
         return None if name.lower() == "user" else name
 
     def label(self, memory: Memory) -> Memory:
@@ -146,3 +147,9 @@ def departures(*differences: object) -> str | None:
     """A warning that names the `applicable` ways in which a run is not like the vendor's own."""
     named = "; ".join(applicable(*differences))
     return f"differs from its vendor's own benchmark: {named}" if named else None
+
+
+def changed(options: Options, *names: str) -> str | None:
+    """Those of these options that are not at their defaults, as a spec would write them."""
+    given = options.model_dump(include=set(names), exclude_defaults=True)
+    return ", ".join(f"{name}: {json.dumps(value)}" for name, value in given.items()) or None

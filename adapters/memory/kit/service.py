@@ -34,6 +34,7 @@ ROUND_SECONDS = 60
 # Together these two stay under 200 requests in any minute, and leave room for writes.
 POLLS_PER_MINUTE = 100
 POLLS_AT_ONCE = 50
+_validator = cache(TypeAdapter)
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,12 @@ class Access:
 
     system: str
     url_variable: str
-    key_variable: str
+    key_variable: str = ""
     needs_key: bool = False
     # The address of the vendor's own service, which needs a key.
     hosted: str | None = None
+    schemes: tuple[str, ...] = ("http", "https")
+    example: str = "http://localhost:8000"
 
     @property
     def url(self) -> str:
@@ -53,12 +56,11 @@ class Access:
         value = variable(self.url_variable) or self.hosted or self._missing(self.url_variable)
         try:
             url = urlsplit(value)
-            valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+            valid = url.scheme in self.schemes and url.hostname and url.port != 0
         except ValueError:
             valid = False
         if not valid or not value.isprintable() or set(value) & set(" ?#"):
-            example = "http://localhost:8000"
-            raise OperatorError(f"{self.url_variable} must be an address such as {example}.")
+            raise OperatorError(f"{self.url_variable} must be an address such as {self.example}.")
         return value.rstrip("/")
 
     @property
@@ -120,12 +122,16 @@ class Service(System):
         """The wait of an adapter that has the option `grace_seconds`."""
         return Grace(self.options.grace_seconds)
 
-    def poll(self, request: Callable[[], T]) -> T:
-        """Send `request` with retries of its own, at the pace that is kept with the address."""
+    def retried(self, request: Callable[..., T], /, *arguments: Any, **named: Any) -> T:
+        """Send one of a step's several requests, with retries of its own."""
+        return self.store.retried(lambda: request(*arguments, **named))
+
+    def poll(self, request: Callable[..., T], /, *arguments: Any, **named: Any) -> T:
+        """As `retried`, at the pace that is kept with the address."""
 
         def paced() -> T:
             _pace_at(self.access.url).wait()
-            return request()
+            return request(*arguments, **named)
 
         return self.store.retried(paced)
 
@@ -216,11 +222,6 @@ def expect(shape: type[T], reply: object, what: str, *path: str) -> T:
         first = error.errors()[0]
         place = ".".join(map(str, (*path, *first["loc"]))) or "the reply"
         raise CallFailed(f"{what}: {place}: {first['msg']}: {_short(repr(reply))}") from None
-
-
-@cache
-def _validator(shape: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(shape)
 
 
 def _describe(response: httpx.Response, problem: str) -> str:

@@ -1,62 +1,57 @@
 """Graphiti, the open engine behind Zep: an episode for each turn, in one of three databases."""
 
 import asyncio
-import os
 import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
+import kuzu
+import neo4j.exceptions
 import openai
+import redis.exceptions
+from falkordb.asyncio import FalkorDB as FalkorClient
 from pydantic import BaseModel
 
-from ....core.errors import CallFailed, OperatorError, needs_extra
+from ....core.errors import CallFailed, OperatorError
 from ....core.host import HostChanges
 from ....core.records import ChatSession, Memory, Query, Turn
-from ....core.remedy import SetKey
 from ....core.settings import variable
 from ....core.spec import ModelSpec
 from ...models.client import Body
 from ...models.replies import parse_json
 from ..contract import About, Store
-from ..kit.library import TURN_CHARACTERS, LibraryOptions, LibraryWithClients
+from ..kit.library import TURN_CHARACTERS, Library, LibraryOptions
 from ..kit.results import Ledger, departures, mix_in
-from ..kit.service import from_wire
+from ..kit.service import Access, from_wire
 from ..kit.splitting import line, split_turns
 
-try:
-    # On import, Graphiti would load a .env from any folder above its own.
-    with HostChanges({"PYTHON_DOTENV_DISABLED": os.environ.get("PYTHON_DOTENV_DISABLED", "1")}):
-        import graphiti_core
-        import kuzu
-        import neo4j.exceptions
-        import redis.exceptions
-        from falkordb.asyncio import FalkorDB as FalkorClient
-        from graphiti_core.cross_encoder.openai_reranker_client import OpenAIRerankerClient
-        from graphiti_core.driver.driver import GraphDriver, GraphProvider
-        from graphiti_core.driver.falkordb_driver import FalkorDriver
-        from graphiti_core.driver.kuzu_driver import KuzuDriver
-        from graphiti_core.driver.neo4j_driver import Neo4jDriver
-        from graphiti_core.edges import EntityEdge
-        from graphiti_core.embedder.openai import OpenAIEmbedder, OpenAIEmbedderConfig
-        from graphiti_core.errors import GroupsEdgesNotFoundError
-        from graphiti_core.graph_queries import get_fulltext_indices
-        from graphiti_core.llm_client.config import LLMConfig
-        from graphiti_core.llm_client.openai_generic_client import OpenAIGenericClient
-        from graphiti_core.search.search_config import SearchConfig
-        from graphiti_core.search.search_config_recipes import (
-            EDGE_HYBRID_SEARCH_RRF,
-            NODE_HYBRID_SEARCH_RRF,
-        )
-        from graphiti_core.search.search_utils import DEFAULT_MIN_SCORE
-        from graphiti_core.utils.maintenance.graph_data_operations import clear_data
-except ImportError:
-    raise needs_extra("graphiti", "graphiti") from None
+# On import, Graphiti would load a .env from any folder above its own.
+with HostChanges({"PYTHON_DOTENV_DISABLED": "1"}):
+    import graphiti_core
+    from graphiti_core.cross_encoder.openai_reranker_client import OpenAIRerankerClient
+    from graphiti_core.driver.driver import GraphDriver, GraphProvider
+    from graphiti_core.driver.falkordb_driver import FalkorDriver
+    from graphiti_core.driver.kuzu_driver import KuzuDriver
+    from graphiti_core.driver.neo4j_driver import Neo4jDriver
+    from graphiti_core.edges import EntityEdge
+    from graphiti_core.embedder.openai import OpenAIEmbedder, OpenAIEmbedderConfig
+    from graphiti_core.errors import GroupsEdgesNotFoundError
+    from graphiti_core.graph_queries import get_fulltext_indices
+    from graphiti_core.llm_client.config import LLMConfig
+    from graphiti_core.llm_client.openai_generic_client import OpenAIGenericClient
+    from graphiti_core.search.search_config import SearchConfig
+    from graphiti_core.search.search_config_recipes import (
+        EDGE_HYBRID_SEARCH_RRF,
+        NODE_HYBRID_SEARCH_RRF,
+    )
+    from graphiti_core.search.search_utils import DEFAULT_MIN_SCORE
+    from graphiti_core.utils.maintenance.graph_data_operations import clear_data
 
 # Kuzu would reserve 8 TB of addresses and most of the memory for each store that is open.
 KUZU_BYTES = 2**36
@@ -64,6 +59,7 @@ KUZU_BUFFER_BYTES = 2**31
 # Zep's benchmark reads 15 facts and 5 entities.
 BENCHMARK_FACTS = 15
 FACTS_PER_ENTITY = 3
+NEO4J_SCHEMES = tuple(name + tls for name in ("bolt", "neo4j") for tls in ("", "+s", "+ssc"))
 KUZU = "ran on Kuzu, which Graphiti has deprecated. options.database can name neo4j or falkordb."
 
 
@@ -72,14 +68,12 @@ class Database(ABC):
 
     driver: GraphDriver
     group: str | None
+    # Of a database that is a server.
+    access: ClassVar[Access]
 
     def __init__(self, store: Store) -> None:
         # Full-text searches split a name at its hyphens.
         self.group = re.sub("[^A-Za-z0-9]", "", store.name)
-
-    @classmethod
-    def check_setup(cls) -> None:
-        return
 
     async def create(self) -> None:
         await self.driver.build_indices_and_constraints()
@@ -148,38 +142,16 @@ class Kuzu(Database):
         self._disconnect()
 
 
-class _DatabaseServer(Database):
-    url_variable: ClassVar[str]
-    schemes: ClassVar[tuple[str, ...]]
-    example: ClassVar[str]
-
-    @classmethod
-    def check_setup(cls) -> None:
-        cls.url()
-
-    @classmethod
-    def url(cls) -> str:
-        with suppress(ValueError):
-            url = urlsplit(text := variable(cls.url_variable) or "")
-            if url.scheme in cls.schemes and url.hostname and url.port != 0:
-                return text
-        raise OperatorError(
-            f"graphiti needs {cls.url_variable}, an address such as {cls.example}. ",
-            SetKey(cls.url_variable),
-        )
-
-
-class Neo4j(_DatabaseServer):
+class Neo4j(Database):
     """A group within one database."""
 
     driver: Neo4jDriver
-    url_variable, example = "NEO4J_URI", "bolt://localhost:7687"
-    schemes = tuple(name + tls for name in ("bolt", "neo4j") for tls in ("", "+s", "+ssc"))
+    access = Access("graphiti", "NEO4J_URI", schemes=NEO4J_SCHEMES, example="bolt://localhost:7687")
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         user, database = (variable(name) or "neo4j" for name in ("NEO4J_USER", "NEO4J_DATABASE"))
-        self.driver = Neo4jDriver(self.url(), user, variable("NEO4J_PASSWORD"), database)
+        self.driver = Neo4jDriver(self.access.url, user, variable("NEO4J_PASSWORD"), database)
 
     async def create(self) -> None:
         # A query would try for half a minute before it said that nothing is there.
@@ -192,16 +164,17 @@ class Neo4j(_DatabaseServer):
         await clear_data(self.driver, [str(self.group)])
 
 
-class FalkorDB(_DatabaseServer):
+class FalkorDB(Database):
     """A graph of its own. Clearing the group in any other graph succeeds and deletes nothing."""
 
     driver: FalkorDriver
-    url_variable, example = "FALKORDB_URL", "redis://localhost:6379"
-    schemes = ("redis", "rediss")
+    access = Access(
+        "graphiti", "FALKORDB_URL", schemes=("redis", "rediss"), example="redis://localhost:6379"
+    )
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        url = urlsplit(self.url())
+        url = urlsplit(self.access.url)
         client = FalkorClient(
             host=url.hostname,
             port=url.port or 6379,
@@ -249,14 +222,15 @@ class _StrictChatClient(OpenAIGenericClient):
         return {"type": "json_schema", "json_schema": named}
 
 
-class Graphiti(LibraryWithClients):
+class Graphiti(Library):
     Options = GraphitiOptions
     loggers = ("graphiti_core", "neo4j")
 
     @classmethod
     def check_setup(cls, options: GraphitiOptions) -> None:
         super().check_setup(options)
-        DATABASES[options.database].check_setup()
+        if options.database != "kuzu":
+            _ = DATABASES[options.database].access.url
 
     def __init__(self, store: Store) -> None:
         # First, because an instance that could not be made is never closed.
@@ -264,10 +238,7 @@ class Graphiti(LibraryWithClients):
             self._database = DATABASES[store.options.database](store)
         super().__init__(store)
         self.host.set_variables({"GRAPHITI_TELEMETRY_ENABLED": "false"})
-        chat, vectors = self.client(self.model), self.client(self.embedder)
-        if self.model.model.startswith("openai:gpt-6"):
-            # As Graphiti's client for OpenAI does, or every prompt is cached at a surcharge.
-            self.extra_settings = {"prompt_cache_options": {"mode": "explicit"}}
+        chat, vectors = self.async_client(self.model), self.async_client(self.embedder)
         embedding = OpenAIEmbedderConfig(embedding_model=self.embedder.name)
         self._graph = graphiti_core.Graphiti(
             graph_driver=self._database.driver,
@@ -305,6 +276,12 @@ class Graphiti(LibraryWithClients):
         if lost := facts.keys() - {edge.uuid for edge in held}:
             fact = facts[min(lost)]
             raise CallFailed(f"Graphiti lost a fact that it had extracted: {fact!r:.100}")
+
+    def with_settings(self, request: Body) -> Body:
+        if self.model.model.startswith("openai:gpt-6"):
+            # As Graphiti's client for OpenAI does, or every prompt is cached at a surcharge.
+            request["prompt_cache_options"] = {"mode": "explicit"}
+        return super().with_settings(request)
 
     def check_reply(self, request: Body, message: Body) -> None:
         text = _StrictChatClient._strip_code_fences(message.get("content") or "")
@@ -364,7 +341,7 @@ class Graphiti(LibraryWithClients):
             await self._database.drop()
 
     async def close(self) -> None:
-        await super().close()
+        super().close()
         await self._database.close()
 
 

@@ -9,25 +9,21 @@ from datetime import timedelta
 from itertools import count
 from typing import Literal
 
+import hindsight_client
 from filelock import FileLock
+from hindsight_client_api.api.llm_traces_api import LLMTracesApi
+from hindsight_client_api.exceptions import ApiException, ForbiddenException, NotFoundException
+from hindsight_client_api.models.llm_request_entry import LLMRequestEntry
+from hindsight_client_api.models.recall_response import RecallResponse
+from hindsight_client_api.models.recall_result import RecallResult
 
 from ....core.context import spell_date
-from ....core.errors import CallFailed, OperatorError, needs_extra
+from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query, Usage
 from ..contract import EXTRACTION_TIMEOUT, About, Options, SearchOnly, Store
-from ..kit.results import applicable, departures
+from ..kit.results import applicable, changed, departures
 from ..kit.service import Access, Service, from_wire, present, to_wire
 from ..kit.splitting import line, split_turns
-
-try:
-    import hindsight_client
-    from hindsight_client_api.api.llm_traces_api import LLMTracesApi
-    from hindsight_client_api.exceptions import ApiException, ForbiddenException, NotFoundException
-    from hindsight_client_api.models.llm_request_entry import LLMRequestEntry
-    from hindsight_client_api.models.recall_response import RecallResponse
-    from hindsight_client_api.models.recall_result import RecallResult
-except ImportError:
-    raise needs_extra("hindsight", "hindsight") from None
 
 # The server extracts from chunks of 3,000 characters, and each should name its speaker.
 LINE_CHARACTERS = 2900
@@ -61,7 +57,6 @@ class Hindsight(Service):
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._bank = store.name
         self._log = RequestLog(self.client, store)
         # What this instance has done since it last read the whole log.
         self._wrote = self._recalled = False
@@ -73,7 +68,7 @@ class Hindsight(Service):
         return hindsight_client.Hindsight(url, api_key=key, timeout=3600, max_attempts=1)
 
     async def open(self) -> None:
-        await self.client.acreate_bank(self._bank)
+        await self.client.acreate_bank(self.store.name)
 
     async def add(self, session: ChatSession) -> None:
         speakers = dict.fromkeys(turn.speaker for turn in session.turns if turn.speaker)
@@ -87,7 +82,7 @@ class Hindsight(Service):
         }
         self._wrote = True
         try:
-            reply = await self.client.aretain_batch(self._bank, [item])
+            reply = await self.client.aretain_batch(self.store.name, [item])
         except ApiException as error:
             if error.status == 500 and MODEL_REFUSED.search(error.body or ""):
                 raise OperatorError(
@@ -125,7 +120,7 @@ class Hindsight(Service):
     async def memories(self) -> list[Memory]:
         found: list[Memory] = []
         for offset in count(0, PAGE):
-            page = await self.client.alist_memories(self._bank, limit=PAGE, offset=offset)
+            page = await self.client.alist_memories(self.store.name, limit=PAGE, offset=offset)
             found += [self._memory(m.text or "", m.document_id, m.mentioned_at) for m in page.items]
             if offset + PAGE >= page.total:
                 break
@@ -133,13 +128,13 @@ class Hindsight(Service):
 
     async def consolidate(self) -> None:
         self._wrote = True
-        await self.client.banks.trigger_consolidation(self._bank)
+        await self.client.banks.trigger_consolidation(self.store.name)
 
     async def about(self) -> About:
         server = await self.client.aget_version()
         # Only the scores of a result show whether the server reranks.
         if not self._results:
-            for item in (await self.client.alist_memories(self._bank, limit=1)).items:
+            for item in (await self.client.alist_memories(self.store.name, limit=1)).items:
                 await self.search(Query((item.text or "")[:200]))
         not_reranked = any(each.scores and each.scores.reranker is None for each in self._results)
         await asyncio.sleep(LOG_DELAY)
@@ -147,15 +142,13 @@ class Hindsight(Service):
         self._log.count(entries)
         self._wrote = self._recalled = False
         models = sorted({f"{entry.provider}:{entry.model}" for entry in entries})
-        stats = await self.client.banks.get_agent_stats(self._bank, refresh=True)
+        stats = await self.client.banks.get_agent_stats(self.store.name, refresh=True)
         left = stats.failed_operations or stats.failed_consolidation or stats.pending_consolidation
         options = self.options
         differences = departures(
             "observations are on, as the server ships",
             "smaller limits than its 32,768 tokens each of facts and chunks",
-            options.effort != "high" and f"effort {options.effort}",
-            not options.chunks and "no chunks",
-            not options.event_dates and "no dates on which things occurred",
+            changed(options, "effort", "chunks", "event_dates"),
         )
         mode = applicable(f"effort {options.effort}", options.chunks and "chunks", *models)
         warnings = applicable(differences, not_reranked and NO_RERANKER, left and UNCONSOLIDATED)
@@ -166,7 +159,7 @@ class Hindsight(Service):
         await self._catch_up()
         self._log.count(await self._log.read())
         with suppress(NotFoundException):
-            await self.client.adelete_bank(self._bank)
+            await self.client.adelete_bank(self.store.name)
 
     async def close(self) -> None:
         try:
@@ -182,7 +175,7 @@ class Hindsight(Service):
             self._wrote = self._recalled = False
 
     async def _idle(self) -> bool:
-        stats = await self.client.banks.get_agent_stats(self._bank, refresh=True)
+        stats = await self.client.banks.get_agent_stats(self.store.name, refresh=True)
         operations = stats.operations_by_status or {}
         self.store.backlog = (stats.pending_operations or 0) + operations.get("processing", 0)
         return not self.store.backlog
@@ -191,7 +184,7 @@ class Hindsight(Service):
         self._recalled = True
         try:
             return await self.client.arecall(
-                self._bank,
+                self.store.name,
                 query.text,
                 budget=self.options.effort,
                 include_chunks=self.options.chunks,

@@ -6,8 +6,14 @@ from functools import partial
 from typing import Any
 
 import openai
+from langchain_core.embeddings import Embeddings
+from langchain_openai import ChatOpenAI
+from langgraph.store.base import Item
+from langgraph.store.memory import InMemoryStore
+from langmem import create_memory_store_manager
+from langsmith import tracing_context
 
-from ....core.errors import CallFailed, OperatorError, needs_extra
+from ....core.errors import CallFailed, OperatorError
 from ....core.host import logged_warnings
 from ....core.records import ChatSession, Memory, Query, Turn
 from ...models.client import Body
@@ -17,16 +23,6 @@ from ..contract import About, Store
 from ..kit.library import TURN_CHARACTERS, WRITE_CHARACTERS, SavedLibrary, pack, unpack
 from ..kit.service import present
 from ..kit.splitting import batches, date_prefix, line, split_turns
-
-try:
-    from langchain_core.embeddings import Embeddings
-    from langchain_openai import ChatOpenAI
-    from langgraph.store.base import Item
-    from langgraph.store.memory import InMemoryStore
-    from langmem import create_memory_store_manager
-    from langsmith import tracing_context
-except ImportError:
-    raise needs_extra("langmem", "langmem") from None
 
 NAMESPACE = ("memories",)
 # LangMem's extractor, trustcall, only logs an update that it could not apply.
@@ -71,8 +67,8 @@ class LangMem(SavedLibrary):
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._vectors = _Vectors(self.client(self.embedder), self.embedder.name)
-        chat = self.client(self.model)
+        self._vectors = _Vectors(self.async_client(self.embedder), self.embedder.name)
+        chat = self.async_client(self.model)
         self._chat = ChatOpenAI(
             model=self.model.name,
             api_key=self._no_key,

@@ -3,18 +3,14 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel
+import letta_client
+from pydantic import AliasPath, BaseModel, Field
 
-from ....core.errors import OperatorError, needs_extra
+from ....core.errors import OperatorError
 from ....core.records import ChatSession, Memory, Query
 from ..contract import About, Options
 from ..kit.service import TIMEOUT, Access, Service, expect, present, to_wire
 from ..kit.splitting import line, split_turns
-
-try:
-    import letta_client
-except ImportError:
-    raise needs_extra("letta", "letta") from None
 
 MOST_RESULTS = 100
 # Letta embeds a passage whole, and OpenAI's embedders take 8,192 tokens.
@@ -24,7 +20,8 @@ RETIRED = "ran on the V1 server's API, which Letta retired in August 2026"
 
 
 class LettaOptions(Options):
-    embedding: str = "openai/text-embedding-3-small"
+    # An archive without one finds nothing.
+    embedding: str = Field("openai/text-embedding-3-small", min_length=1)
 
 
 class _Origin(BaseModel):
@@ -34,13 +31,9 @@ class _Origin(BaseModel):
     said_at: datetime | None = None
 
 
-class _Passage(BaseModel):
-    text: str
-    metadata: _Origin
-
-
 class _Hit(BaseModel):
-    passage: _Passage
+    text: str = Field(validation_alias=AliasPath("passage", "text"))
+    origin: _Origin = Field(validation_alias=AliasPath("passage", "metadata"))
 
 
 class Letta(Service):
@@ -49,12 +42,6 @@ class Letta(Service):
     options: LettaOptions
     client: letta_client.Letta
     verbatim = True
-
-    @classmethod
-    def check_setup(cls, options: LettaOptions) -> None:
-        super().check_setup(options)
-        if not options.embedding:
-            raise OperatorError("letta: an archive without an embedding finds nothing. Name one.")
 
     def connect(self) -> letta_client.Letta:
         url, key, http = self.access.url, self.access.key, self.new_http()
@@ -85,7 +72,7 @@ class Letta(Service):
         reply = self.client.archives.passages.with_raw_response.create_many(
             self.store.handle["archive"], passages=passages
         )
-        expect(list[_Passage], reply.json(), "letta")
+        expect(list[dict[str, Any]], reply.json(), "letta")
 
     def search(self, query: Query) -> list[Memory]:
         # Raw, since the SDK checks nothing, yet takes time to build each hit's 4,096 numbers.
@@ -98,7 +85,7 @@ class Letta(Service):
         found = {
             (origin.turn, origin.part): Memory(text, (origin.turn,), origin.said_at, origin.speaker)
             for hit in expect(list[_Hit], reply.json(), "letta")
-            for text, origin in [(hit.passage.text, hit.passage.metadata)]
+            for text, origin in [(hit.text, hit.origin)]
         }
         return list(found.values())
 

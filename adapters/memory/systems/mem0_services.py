@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, date
-from functools import partial
 from importlib.metadata import version
 from itertools import count
 from typing import Any
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from ....core.errors import CallFailed, OperatorError
+from ....core.host import HostChanges
 from ....core.records import ChatSession, Memory, Query
 from ....core.spec import ModelSpec
 from ...models.look_up import shutdown_of
@@ -20,11 +20,11 @@ from ...models.replies import dig, parse_json
 from ..contract import EXTRACTION_TIMEOUT, About, SearchOnly
 from ..kit.results import applicable
 from ..kit.service import Access, Client, Service, StatusError, expect, missing_ok, present, to_wire
-from .mem0_common import DATE_IN_TEXT, SearchOptions, backdated, quiet_mem0, read_results, writes
+from .mem0_library import DATE_IN_TEXT, SearchOptions, backdated, quiet_mem0, read_results, writes
 
+# Of a search, and of the server's listing.
 MOST_RESULTS = 1000
 PAGE = 200
-MOST_LISTED = 1000
 # The server answers a failed extraction like one that found nothing, so this many writes without a
 # single memory count as a failure.
 EMPTY_WRITES = 10
@@ -40,11 +40,6 @@ class CloudOptions(SearchOptions):
     rerank: SearchOnly[bool | None] = None
     # Ranking by date is ready a few seconds after the last event, and nothing says when.
     grace_seconds: float = Field(10, ge=0)
-
-
-class _Event(BaseModel):
-    status: str
-    error: str | None = None
 
 
 class _Mem0Service(Service):
@@ -63,17 +58,18 @@ class Mem0Cloud(_Mem0Service):
     options: CloudOptions
 
     def connect(self) -> Any:
-        mem0 = self.resources.enter_context(quiet_mem0(self.store.path))
+        mem0 = quiet_mem0(self.resources.enter_context(HostChanges()), self.store.path)
         url, key, self._http = self.access.url, self.access.key, self.new_http(raises=True)
         return _send(mem0.MemoryClient, api_key=key, host=url, client=self._http)
 
     def add(self, session: ChatSession) -> None:
         timestamp = session.date and int(session.date.replace(tzinfo=UTC).timestamp())
         for write in writes(session):
-            fields = self._scope | present(metadata=write.metadata, timestamp=timestamp)
-            reply = self.store.retried(partial(_send, self.client.add, write.messages, **fields))
+            fields = write | self._scope | present(timestamp=timestamp)
+            reply = self.retried(_send, self.client.add, **fields)
             self.backlog.add(event := expect(str, reply, "mem0-cloud", "event_id"))
-            self.ledger.record({event: Memory("", tuple(write.metadata["turns"]), session.date)})
+            turns = tuple(write["metadata"]["turns"])
+            self.ledger.record({event: Memory("", turns, session.date)})
         self.grace.restart()
 
     def settled(self) -> bool:
@@ -91,18 +87,17 @@ class Mem0Cloud(_Mem0Service):
 
     def memories(self) -> list[Memory]:
         found: list[Memory] = []
-        listing = partial(_send, self.client.get_all, filters=self._scope, page_size=PAGE)
+        listing = {"filters": self._scope, "page_size": PAGE}
         for page in count(1):
-            reply = self.poll(partial(listing, page=page))
+            reply = self.poll(_send, self.client.get_all, page=page, **listing)
             found += (listed := read_results(reply))
             if not (listed and reply.get("next")):
                 break
         return found
 
     def about(self) -> About:
-        reranks, as_of = self.options.rerank, "searches made as of the question's date"
-        differences = self.options.departures(as_of, reranks and "reranked results")
-        mode = "platform v3, reranked" if reranks else "platform v3"
+        differences = self.options.departures("searches made as of the question's date")
+        mode = "platform v3, reranked" if self.options.rerank else "platform v3"
         return About(f"mem0ai {version('mem0ai')}", mode, applicable(differences))
 
     def drop(self) -> None:
@@ -119,10 +114,10 @@ class Mem0Cloud(_Mem0Service):
     def _succeeded(self, event_id: str) -> bool:
         path = f"/v1/event/{quote(event_id, safe='')}/"
         reply = self.poll(lambda: self._http.get(path).json())
-        event = expect(_Event, reply, "mem0-cloud")
-        if event.status not in ("PENDING", "RUNNING", "SUCCEEDED"):
-            raise CallFailed(f"mem0-cloud: a write ended as {event.status}: {event.error}")
-        return event.status == "SUCCEEDED"
+        status = expect(str, reply, "mem0-cloud", "status")
+        if status not in ("PENDING", "RUNNING", "SUCCEEDED"):
+            raise CallFailed(f"mem0-cloud: a write ended as {status}: {reply.get('error')}")
+        return status == "SUCCEEDED"
 
 
 def _send(method: Callable[..., Any], *arguments: Any, **fields: Any) -> Any:
@@ -145,16 +140,15 @@ class Mem0Server(_Mem0Service):
     client: Client
     key_header = "X-API-Key"
     add_timeout = EXTRACTION_TIMEOUT
-    _writes = _stored = 0
+    _writes = 0
 
     def add(self, session: ChatSession) -> None:
         for write in writes(session):
-            body = backdated(write, session.date) | self._scope
-            self._stored += len(self.store.retried(partial(self._post, "/memories", body)))
+            self.retried(self._post, "/memories", backdated(write, session.date) | self._scope)
             self._writes += 1
 
     def settled(self) -> bool:
-        if self._writes >= EMPTY_WRITES and not (self._stored or self.memories() != []):
+        if self._writes >= EMPTY_WRITES and self.memories() == []:
             raise CallFailed(NOTHING_STORED)
         return True
 
@@ -163,9 +157,9 @@ class Mem0Server(_Mem0Service):
         return self._post("/search", body)
 
     def memories(self) -> list[Memory] | None:
-        listed = read_results(self.client.get("/memories", top_k=MOST_LISTED, **self._scope))
+        listed = read_results(self.client.get("/memories", top_k=MOST_RESULTS, **self._scope))
         # The route has no paging, and part of a listing would pass for memories lost.
-        return listed if len(listed) < MOST_LISTED else None
+        return listed if len(listed) < MOST_RESULTS else None
 
     def about(self) -> About:
         config = self.client.get("/configure")
@@ -173,7 +167,7 @@ class Mem0Server(_Mem0Service):
             f"{dig(config, part, 'provider')}:{dig(config, part, 'config', 'model')}"
             for part in ("llm", "embedder")
         )
-        empty = self._writes > 0 and not (self._stored or self.memories())
+        empty = self._writes > 0 and self.memories() == []
         differences = self.options.departures(DATE_IN_TEXT)
         warnings = applicable(empty and NOTHING_STORED, *SERVER_CAVEATS, differences)
         return About(mode=", ".join(models), warnings=warnings)

@@ -4,18 +4,15 @@ Plain HTTP, because the SDK puts the question in the URL unescaped.
 """
 
 import json
-from functools import partial
+import re
 from typing import Any, Literal
 from uuid import NAMESPACE_URL, uuid5
 
-from pydantic import BaseModel
-
-from ....core.errors import CallFailed, OperatorError
+from ....core.errors import CallFailed, OperatorError, Sign
 from ....core.records import ChatSession, Memory, Query
-from ....core.settings import redact
 from ....core.spec import Count
 from ..contract import EXTRACTION_TIMEOUT, About, Options, SearchOnly
-from ..kit.results import applicable, block_memories, departures, take_turns
+from ..kit.results import applicable, block_memories, changed, departures, take_turns
 from ..kit.service import Access, Client, Service, expect, present
 from ..kit.splitting import turn_batches
 
@@ -24,21 +21,16 @@ BLOB_CHARACTERS = 12_000
 # The default frame tells the reader not to mention the memories.
 BETWEEN = "\n=== events ===\n"
 FRAME = "{profile_section}" + BETWEEN + "{event_section}"
-BENCHMARK_TOKENS = 3000
+# A failed call to its model or embedder, unless the provider refused only that text.
+AT_PROVIDER = re.compile(r"Error in (llm_complete|get_embedding): (?!Error code: 400)")
 FEW_EVENTS = "Memobase returns at most 60 events, so it may not fill a large budget."
 
 
 class MemobaseOptions(Options):
     # None: the server's own 1,000 tokens, not filled up with events.
-    vendor_tokens: SearchOnly[Count | None] = BENCHMARK_TOKENS
+    vendor_tokens: SearchOnly[Count | None] = 3000
     order: SearchOnly[Literal["mixed", "profile-first"]] = "mixed"
     name_owner: bool = True
-
-
-class _Reply(BaseModel):
-    errno: int
-    errmsg: str = ""
-    data: Any = None
 
 
 class Memobase(Service):
@@ -63,15 +55,14 @@ class Memobase(Service):
     def add(self, session: ChatSession) -> None:
         self.owner.note(session)
         date = session.date and session.date.isoformat(" ", "minutes")
-        post = partial(self._send, "POST", wait_process=True)
         for turns in turn_batches(session.turns, BLOB_CHARACTERS, overhead=40):
             messages = [
                 present(role=turn.role, alias=turn.speaker, content=turn.text, created_at=date)
                 for turn in turns
             ]
             blob = {"blob_type": "chat", "blob_data": {"messages": messages}}
-            self.store.retried(partial(post, f"/blobs/insert/{self.user}", blob))
-        self.store.retried(partial(post, f"/users/buffer/{self.user}/chat"))
+            self.retried(self._send, "POST", f"/blobs/insert/{self.user}", blob, wait_process=True)
+        self.retried(self._send, "POST", f"/users/buffer/{self.user}/chat", wait_process=True)
 
     def settled(self) -> bool:
         self.store.backlog = len(self._buffers("processing"))
@@ -79,7 +70,21 @@ class Memobase(Service):
             return False
         if self._buffers("failed"):
             raise CallFailed("Memobase could not process a chat. See the server's log.")
+        if self._has_unembedded_events():
+            raise OperatorError(
+                "Memobase kept events without vectors, so it cannot find them. See the server's "
+                "log for its embedder's error."
+            )
         return True
+
+    def _has_unembedded_events(self) -> bool:
+        """Whether a search without a threshold misses some of the lines that were logged."""
+        listed = self._send("GET", f"/users/event/{self.user}", topk=10**6)
+        logs = (event["event_data"].get("event_tip") or "" for event in listed["events"])
+        lines = sum(line.strip().startswith("-") for log in logs for line in log.split("\n"))
+        everything: Any = {"query": "event", "topk": lines + 1, "similarity_threshold": -2}
+        found = self._send("GET", f"/users/event_gist/search/{self.user}", **everything)
+        return len(found["gists"]) < lines
 
     def search(self, query: Query) -> list[Memory]:
         tokens = query.budget or self.options.vendor_tokens
@@ -104,13 +109,12 @@ class Memobase(Service):
         self._send("DELETE", f"/users/{self.user}", missing_ok=True)
 
     def about(self) -> About:
-        tokens = self.options.vendor_tokens
         differences = departures(
             "the project's own profile topics, not ones written for LoCoMo",
             "a chat session processed whole, not at every 1,024 tokens",
             "no instructions to the reader around the context",
             self.options.order == "mixed" and "events and profile taking turns",
-            tokens != BENCHMARK_TOKENS and f"{tokens or 1000:,} tokens under the vendor budget",
+            changed(self.options, "vendor_tokens"),
         )
         mode = "profile and events, flushed after each write"
         return About(mode=mode, warnings=applicable(FEW_EVENTS, differences))
@@ -123,12 +127,16 @@ class Memobase(Service):
         self, method: str, path: str, body: object = None, missing_ok: bool = False, **params: Any
     ) -> Any:
         """Send a request and return its `data`. Memobase reports most errors inside a 200."""
-        sent = self.client.request(method, path, body, params=present(**params))
-        reply = expect(_Reply, sent, "Memobase")
-        if reply.errno == 0 or (reply.errno == 404 and missing_ok):
-            return reply.data
-        message = redact(f"Memobase answered {reply.errno}: {reply.errmsg}")[:300]
-        if reply.errno in (401, 403) or "Memobase token limit" in reply.errmsg:
+        reply = self.client.request(method, path, body, params=present(**params))
+        errno = expect(int, reply, "Memobase", "errno")
+        if errno == 0 or (errno == 404 and missing_ok):
+            return reply.get("data")
+        message = f"Memobase answered {errno}: {reply.get('errmsg')}"
+        # 501 is a server whose embedder is switched off.
+        if errno in (401, 403, 501) or "Memobase token limit" in message:
             raise OperatorError(message)
+        sign: Sign = "provider" if AT_PROVIDER.search(message) else "crash"
+        failure = CallFailed(message, retry=method != "POST" and errno >= 500, sign=sign)
         # A failed write has used up its buffer, so sending it again would seem to succeed.
-        raise CallFailed(message, retry=method != "POST" and reply.errno >= 500)
+        failure.final = method == "POST"
+        raise failure

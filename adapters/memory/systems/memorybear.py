@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from ....core.errors import CallFailed
 from ....core.records import ChatSession, Memory, Query
 from ..contract import EXTRACTION_TIMEOUT, About, Options, SearchOnly
-from ..kit.results import applicable, departures
+from ..kit.results import applicable, changed, departures
 from ..kit.service import Access, Client, Service, expect, present, to_wire
 from ..kit.splitting import date_prefix, line
 
@@ -24,13 +24,6 @@ WARNINGS = (
 class MemoryBearOptions(Options):
     search: SearchOnly[Literal["deep", "normal", "quick"]] = "quick"
     name_owner: bool = True
-
-
-class _Reply(BaseModel):
-    code: int
-    msg: str = ""
-    error: Any = None
-    data: Any = None
 
 
 class _Item(BaseModel):
@@ -92,18 +85,16 @@ class MemoryBear(Service):
         """Do nothing. An API key can reach no route that deletes memories."""
 
     def about(self) -> About:
-        search = self.options.search
-        differences = departures(
-            "no reranking of the results by another model", search != "quick" and f"{search} search"
-        )
-        return About(mode=f"{search} search", warnings=applicable(*WARNINGS, differences))
+        unranked = "no reranking of the results by another model"
+        differences = departures(unranked, changed(self.options, "search"))
+        return About(None, f"{self.options.search} search", applicable(*WARNINGS, differences))
 
     def _post(self, path: str, **body: Any) -> Any:
         """Send a request and return its `data`.
 
         MemoryBear reports a failed write inside a 200. It has kept the messages by then.
         """
-        reply = expect(_Reply, self.client.post(path, body), "MemoryBear")
-        if reply.code != 0:
-            raise CallFailed(f"MemoryBear answered {reply.code}: {reply.msg} {reply.error or ''}")
-        return reply.data
+        reply = self.client.post(path, body)
+        if code := expect(int, reply, "MemoryBear", "code"):
+            raise CallFailed(f"MemoryBear answered {code}: {reply.get('msg')} {reply.get('error')}")
+        return reply.get("data")

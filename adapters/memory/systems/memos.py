@@ -1,7 +1,7 @@
 """A self-hosted MemOS server: a user and a memory cube per store."""
 
+import re
 from contextlib import suppress
-from functools import partial
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
@@ -10,13 +10,15 @@ from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query
 from ....core.spec import Count
 from ..contract import EXTRACTION_TIMEOUT, About, Options, SearchOnly
-from ..kit.results import applicable, departures, swallowed_search
+from ..kit.results import applicable, changed, departures, swallowed_search
 from ..kit.service import Access, Client, Service, expect, from_wire, present
 from ..kit.splitting import batches, line
 
 T = TypeVar("T")
 SERVER_RELATIVITY = 0.45
-BENCHMARK_TURNS, BENCHMARK_LIMIT = 2, 20
+BENCHMARK_TURNS = 2
+# How the turns begin that the server keeps as they are when the call to its model has failed.
+UNEXTRACTED = re.compile(r"(user|assistant): \[")
 
 
 class MemOSOptions(Options):
@@ -24,14 +26,17 @@ class MemOSOptions(Options):
 
     mode: SearchOnly[Literal["fast", "fine", "mixture"] | None] = None
     relativity: SearchOnly[float | None] = Field(None, ge=0)
+    # Whether a search thins out results that are alike. On PostgreSQL the server fails at that.
+    dedup: bool = True
     name_owner: bool = True
-    vendor_limit: SearchOnly[Count | None] = BENCHMARK_LIMIT
+    vendor_limit: SearchOnly[Count | None] = 20
     # None: all that one `add` is given.
     turns_per_write: Count | None = BENCHMARK_TURNS
 
 
 class _Item(BaseModel):
     memory: str
+    memory_id: str | None = None
     metadata: dict[str, Any] = {}
 
 
@@ -52,8 +57,6 @@ class MemOS(Service):
     add_timeout = EXTRACTION_TIMEOUT
     # It extracts from the user's side, and keeps little of what the other speaker says.
     stores = "per-speaker"
-    # How many memories this instance's writes have made. None until one could have.
-    extracted: int | None = None
 
     def add(self, session: ChatSession) -> None:
         self.owner.note(session)
@@ -62,15 +65,16 @@ class MemOS(Service):
             present(role=turn.role, content=line(turn), chat_time=date, message_id=turn.id)
             for turn in session.turns
         ]
-        # Without Redis the server reports no queued work, so only a synchronous write is known
-        # to be finished.
-        write = partial(self._post, "/product/add", list[Any], writable_cube_ids=[self.store.name])
         for batch in batches(messages, self.options.turns_per_write):
-            request = partial(write, session_id=session.id, async_mode="sync", messages=batch)
-            made = self.store.retried(request)
-            # A store for one speaker may so far have heard only the other.
-            if made or any(message["role"] == "user" for message in batch):
-                self.extracted = (self.extracted or 0) + len(made)
+            self.retried(self._write, session_id=session.id, messages=batch)
+
+    def _write(self, **body: Any) -> None:
+        # Without Redis the server reports no queued work, so the write must be synchronous.
+        body |= {"writable_cube_ids": [self.store.name], "async_mode": "sync"}
+        made = self._post("/product/add", list[_Item], **body)
+        if any(UNEXTRACTED.match(item.memory) for item in made):
+            self.client.post("/product/delete_memory", {"memory_ids": [m.memory_id for m in made]})
+            raise CallFailed("MemOS could not call its model.", retry=True, sign="provider")
 
     def settled(self) -> bool:
         reply = self.client.get("/product/scheduler/status", user_id=self.store.name)
@@ -78,16 +82,16 @@ class MemOS(Service):
         statuses = [task.get("status") for task in tasks]
         if "failed" in statuses:
             raise CallFailed("a background task of MemOS failed. See the server's log.")
-        # After a question in mid-history, this instance has seen only the latest writes.
-        if self.extracted == 0 and not self.memories():
-            raise CallFailed("MemOS extracted no memories. Check the server's model.")
         self.store.backlog = sum(status in ("waiting", "in_progress") for status in statuses)
         if self.store.backlog:
             return False
-        if self._cannot_search():
+        # A store for one speaker may so far have heard only the other.
+        if not (held := self.memories()) and self.owner.users:
+            raise CallFailed("MemOS extracted no memories. Check the server's model and embedder.")
+        if self._misses(held):
             raise OperatorError(
-                "MemOS finds none of its own memories. Its PostgreSQL backend cannot search, and "
-                "neither can a server whose embedder is down. See the server's log."
+                "MemOS finds none of its own memories. On PostgreSQL it needs the option "
+                "dedup: false. Otherwise its embedder may be down: see the server's log."
             )
         return True
 
@@ -102,17 +106,17 @@ class MemOS(Service):
             relativity=0 if fills_limit else options.relativity,
         )
         is_unfiltered = fills_limit or options.relativity == 0
-        if not found and (self.memories() if is_unfiltered else self._cannot_search()):
+        if not found and (held := self.memories()) and (is_unfiltered or self._misses(held)):
             raise swallowed_search("MemOS")
         return list(map(self.owner.label, found)) if options.name_owner else found
 
     def _search(self, text: str, **settings: Any) -> list[Memory]:
         asked = {"query": text, "readable_cube_ids": [self.store.name]} | settings
+        asked |= {} if self.options.dedup else {"dedup": "no"}
         return _memories(self._post("/product/search", _Found, **asked))
 
-    def _cannot_search(self) -> bool:
+    def _misses(self, held: list[Memory]) -> bool:
         """Whether the server misses a memory that it holds: a failed search only looks empty."""
-        held = self.memories()
         return bool(held) and not self._search(held[0].text[:400], mode="fast", relativity=0)
 
     def memories(self) -> list[Memory]:
@@ -130,9 +134,7 @@ class MemOS(Service):
         threshold = "0 under a budget" if options.relativity is None else f"{options.relativity:g}"
         differences = departures(
             "synchronous writes",
-            options.turns_per_write != BENCHMARK_TURNS and "not two turns to a write",
-            options.vendor_limit != BENCHMARK_LIMIT and "another count under the vendor budget",
-            options.mode not in (None, "fast") and f"{options.mode} search",
+            changed(options, "turns_per_write", "vendor_limit", "mode", "dedup"),
             options.relativity != SERVER_RELATIVITY and f"relativity {threshold}",
         )
         mode = f"synchronous writes, {options.mode or 'fast'} search, relativity {threshold}"

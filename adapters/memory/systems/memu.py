@@ -11,7 +11,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from ....core.context import fit, spell_date
-from ....core.errors import OperatorError, needs_extra
+from ....core.errors import OperatorError
 from ....core.records import ChatSession, Memory, Query, Turn
 from ....core.spec import ModelSpec
 from ...models.client import Body
@@ -25,11 +25,8 @@ if sys.version_info[:2] < (3, 13):
         f"memu needs Python 3.13 or later, and this is Python {sys.version.split()[0]}. "
         'Install memtrial under a newer one. In memtrial\'s folder: pip install ".[memu]"'
     )
-try:
-    from memu.app import MemoryService
-    from memu.database.models import CategoryItem, MemoryCategory, MemoryItem, Resource
-except ImportError:
-    raise needs_extra("memu", "memu") from None
+from memu.app import MemoryService
+from memu.database.models import CategoryItem, MemoryCategory, MemoryItem, Resource
 
 # MemU's own number of items, of categories and of segments.
 SHIPPED_RESULTS = 5
@@ -52,7 +49,7 @@ class MemU(SavedLibrary):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._files = store.path / "resources"
-        chat, vectors = self.client(self.model), self.client(self.embedder)
+        chat, vectors = self.async_client(self.model), self.async_client(self.embedder)
         self._clients = {"default": chat, "embedding": vectors}
         self._extracted: list[int] = []
         self.load()

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query
 from ..contract import EXTRACTION_TIMEOUT, About, Options, SearchOnly
-from ..kit.results import applicable, departures, swallowed_search, take_turns
+from ..kit.results import applicable, changed, departures, swallowed_search, take_turns
 from ..kit.service import Access, Client, Service, expect, from_wire, present
 from ..kit.splitting import date_prefix, line
 
@@ -36,19 +36,6 @@ class _Kind(BaseModel):
     relevant: list[dict[str, Any]] = []
     recent: list[dict[str, Any]] = []
     scopes: dict[str, "_Kind"] = {}
-
-
-class _Reply(BaseModel):
-    success: bool
-    error: str | None = None
-    topics: str | None = None
-    memories: dict[str, _Kind] | None = None
-
-
-class _Found(BaseModel):
-    success: bool
-    error: str | None = None
-    results: list[dict[str, Any]]
 
 
 class Mirix(Service):
@@ -78,6 +65,13 @@ class Mirix(Service):
             occurred_at=session.date and session.date.isoformat(),
             chaining=self.options.chaining,
         )
+        self.ledger.record({session.id: Memory("", date=session.date)})
+
+    def settled(self) -> bool:
+        """Raise if the store is empty: a write answers success though a memory's agent failed."""
+        if self.ledger.entries and not self._search("", 1):
+            raise CallFailed("MIRIX stored no memories. Check the server's model and embedder.")
+        return True
 
     def search(self, query: Query) -> list[Memory]:
         if self.options.search == "conversation":
@@ -94,20 +88,17 @@ class Mirix(Service):
 
     def _search(self, text: str, limit: int, **more: bool) -> list[dict[str, Any]]:
         asked = {"query": text, "search_method": "embedding", "limit": limit}
-        sent = self.client.get("/memory/search", user_id=self.store.name, **asked, **more)
-        reply = expect(_Found, sent, "MIRIX's search")
-        if not reply.success:
-            raise CallFailed(f"MIRIX refused the search: {reply.error}")
-        return reply.results
+        reply = self.client.get("/memory/search", user_id=self.store.name, **asked, **more)
+        return expect(list[dict[str, Any]], _succeeded(reply), "MIRIX's search", "results")
 
     def _retrieve(self, query: Query) -> list[Memory]:
         # With plain text as content the server ignores the question.
         messages = [{"role": "user", "content": [{"type": "text", "text": query.text}]}]
         reply = self._post("/memory/retrieve/conversation", messages=messages, limit=query.limit)
-        if reply.memories is None or reply.topics is None:
+        if reply.get("topics") is None:
             # The server hides a failed model call by returning its latest memories.
             raise CallFailed("MIRIX drew no topics from the question", retry=True)
-        kinds = list(reply.memories.values())
+        kinds = expect(dict[str, _Kind], reply, "MIRIX", "memories").values()
         ranked = take_turns(map(self._memory, kind.relevant or kind.items) for kind in kinds)
         core = (item for kind in kinds for scope in kind.scopes.values() for item in scope.items)
         recent = (item for kind in kinds for item in kind.recent)
@@ -124,19 +115,13 @@ class Mirix(Service):
         differences = departures(
             "one search for a question, not an agent that searches as often as it likes",
             "a message per turn, not one per chat session",
-            options.search == "conversation" and "no search by embedding",
-            options.chaining and "chained agents at each write",
-            not options.details and "memories without their details",
+            changed(options, "search", "chaining", "details"),
         )
         mode = f"{options.search} search, model {self.store.handle.get('model')}"
         return About(mode=mode, warnings=applicable(differences))
 
-    def _post(self, path: str, **body: Any) -> _Reply:
-        sent = self.client.post(path, present(user_id=self.store.name, **body))
-        reply = expect(_Reply, sent, "MIRIX")
-        if not reply.success:
-            raise CallFailed(f"MIRIX refused {path}: {reply.error}")
-        return reply
+    def _post(self, path: str, **body: Any) -> Any:
+        return _succeeded(self.client.post(path, present(user_id=self.store.name, **body)))
 
     def _memories(self, items: Iterable[dict[str, Any]]) -> list[Memory]:
         return [memory for memory in map(self._memory, items) if memory.text]
@@ -145,4 +130,13 @@ class Mirix(Service):
         fields = ["name", "title", "summary", "caption", "value", "secret_value"]
         fields += ["details", "steps", "content"] if self.options.details else []
         text = " | ".join(dict.fromkeys(str(item[field]) for field in fields if item.get(field)))
-        return Memory(text, date=from_wire(item.get("occurred_at") or item.get("timestamp")))
+        date = from_wire(item.get("occurred_at") or item.get("timestamp"))
+        # Its model dates an undated chat session by the day of the ingest.
+        written = {entry.date for entry in self.ledger.entries.values()}
+        return Memory(text, date=None if None in written and date not in written else date)
+
+
+def _succeeded(reply: Any) -> Any:
+    if not expect(bool, reply, "MIRIX", "success"):
+        raise CallFailed(f"MIRIX refused the request: {reply.get('error')}")
+    return reply

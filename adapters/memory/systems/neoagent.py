@@ -5,7 +5,7 @@ The server extracts during the write, and keeps only lasting facts about the acc
 
 import hmac
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from http.cookiejar import CookieJar
 from itertools import count
 from textwrap import wrap
@@ -164,7 +164,7 @@ class NeoAgent(Service):
             )
             if content.strip():
                 self.ledger.record({id: Memory("", (session.id,), session.date)})
-                self.store.retried(partial(self._ingest, document))
+                self.retried(self._ingest, document)
 
     def _ingest(self, document: dict[str, Any]) -> None:
         body = present(documents=[document], sourceType="chat", sourceAccount=self.owner.name)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Literal, Self
 from urllib.parse import quote, unquote
 
@@ -133,7 +132,7 @@ class Rest(Service):
     def add(self, session: ChatSession) -> None:
         route = self.options.add
         for values in self.options.add_values(self.store.name, session, route.placeholders):
-            self.store.retried(partial(self._send, route, values, reply=False))
+            self.retried(self._send, route, values, reply=False)
         self.ledger.record({memory.source_ids[0]: memory for memory in as_memories([session])})
 
     def settled(self) -> bool:

@@ -1,38 +1,21 @@
 """Statewave: episodes are compiled into memories, which a hybrid search ranks."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from importlib.metadata import version
 from itertools import count
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
+import statewave
 from pydantic import BaseModel, Field
 
-from ....core.errors import CallFailed, OperatorError, needs_extra
+from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query, Turn
 from ....core.settings import variable
 from ..contract import About, Options, SearchOnly, Store
-from ..kit.results import applicable, block_memories, departures
-from ..kit.service import (
-    TIMEOUT,
-    Access,
-    Grace,
-    Service,
-    expect,
-    from_wire,
-    missing_ok,
-    present,
-    raise_refusal,
-    to_wire,
-)
+from ..kit.results import applicable, block_memories, changed, departures
+from ..kit.service import Access, Grace, Service, expect, from_wire, missing_ok, present, to_wire
 from ..kit.splitting import batches, date_prefix, split_text, turn_batches
 
-try:
-    import statewave
-except ImportError:
-    raise needs_extra("statewave", "statewave") from None
-
-T = TypeVar("T")
 # The LLM compiler reads no further into an episode.
 EPISODE_CHARACTERS = 4000
 EPISODES_PER_CALL = 100
@@ -42,7 +25,6 @@ PAGE_SIZE = 200
 MOST_RESULTS = 500
 MOST_RESULTS_BESIDE_CONTEXT = 100
 BENCHMARK_RESULTS = 200
-BENCHMARK_ENTITY_WEIGHT = 0.3
 # How long its benchmark waits for vectors, and how many memories are searched for to see them.
 VECTOR_SECONDS = 900
 SAMPLED = 10
@@ -66,7 +48,7 @@ UNEMBEDDED = "Some memories were still without vectors when the searches began."
 
 class StatewaveOptions(Options):
     search: Literal["memories", "context"] = "memories"
-    entity_weight: SearchOnly[float] = Field(BENCHMARK_ENTITY_WEIGHT, ge=0, le=10)
+    entity_weight: SearchOnly[float] = Field(0.3, ge=0, le=10)
     version_of: Literal["server", "sdk"] = "server"
     grace_seconds: float = Field(0, ge=0)
     # Measure a server that has no model or no embedder, too.
@@ -97,13 +79,12 @@ class Statewave(Service):
         url, key = self.access.url, self.access.key
         client = statewave.StatewaveClient(url, api_key=key, tenant_id=tenant, retry=once)
         # The SDK takes no transport, and its errors lose Retry-After.
-        client._http.event_hooks["response"].append(raise_refusal)
-        client._http.timeout = TIMEOUT
-        self.resources.callback(client.close)
+        with client._http as its_own:
+            client._http = self.new_http(raises=True, base_url=url, headers=its_own.headers)
         return client
 
     def open(self) -> None:
-        page = _call(self.client.get_timeline, self.store.name, limit=1, offset=0)
+        page = self.client.get_timeline(self.store.name, limit=1, offset=0)
         if page.memories_has_more is None:
             raise OperatorError(
                 f"{self._server_version()} is too old to be measured: it lists only 100 memories "
@@ -121,8 +102,7 @@ class Statewave(Service):
         groups = turn_batches(session.turns, EPISODE_CHARACTERS, overhead=len(stamp) + 1)
         for batch in batches(enumerate(groups), EPISODES_PER_CALL):
             episodes = [self._episode(session, number, turns, stamp) for number, turns in batch]
-            request = partial(_call, self.client.create_episodes_batch, episodes)
-            created = self.store.retried(request)
+            created = self.retried(self.client.create_episodes_batch, episodes)
             # To cite an episode's turns would pass for retrieving them all.
             source = Memory("" if session.date else UNDATED, (session.id,))
             self.ledger.record({str(episode.id): source for episode in created.episodes})
@@ -147,10 +127,15 @@ class Statewave(Service):
 
     def settled(self) -> bool:
         if self.uncompiled:
-            self.job = self.job or _call(self.client.compile_memories_async, self.store.name).job_id
-            job = _call(self.client.get_compile_status, self.job)
+            self.job = self.job or self.client.compile_memories_async(self.store.name).job_id
+            job = self.client.get_compile_status(self.job)
             if job.status == "failed":
-                raise CallFailed(f"Statewave could not compile the episodes: {job.error}")
+                reason = f"Statewave could not compile the episodes: {job.error}"
+                if "provider" not in reason:
+                    raise CallFailed(reason)
+                # It has left the episodes uncompiled, for another job.
+                self.job = None
+                raise CallFailed(reason, retry=True, sign="provider")
             if job.status != "completed":
                 self.store.backlog = 1
                 return False
@@ -190,7 +175,7 @@ class Statewave(Service):
         tokens = query.budget and min(max(1, query.budget // len(tasks)), CONTEXT_TOKENS)
         memories: list[Memory] = []
         for task in tasks:
-            bundle = _call(self.client.get_context, self.store.name, task, max_tokens=tokens)
+            bundle = self.client.get_context(self.store.name, task, max_tokens=tokens)
             sources = {m.content: self._memory(m).source_ids for m in bundle.facts}
             # The block opens by repeating the question, which is no memory.
             block = bundle.assembled_context.removeprefix(f"## Task\n{task}\n")
@@ -202,7 +187,7 @@ class Statewave(Service):
 
     def drop(self) -> None:
         with missing_ok():
-            _call(self.client.delete_subject, self.store.name)
+            self.client.delete_subject(self.store.name)
 
     def about(self) -> About:
         held = list(self._held())
@@ -211,13 +196,13 @@ class Statewave(Service):
         models = sorted({str(metadata.get("model")) for metadata in compiled})
         cited = {str(id) for memory in held for id in memory.source_episode_ids}
         by_context, weight = self.options.search == "context", self.options.entity_weight
-        differences = departures(
-            by_context and "get_context, which gives no dates, not the hybrid search",
-            not by_context and weight != BENCHMARK_ENTITY_WEIGHT and f"entity weight {weight:g}",
-        )
+        differences = departures(changed(self.options, "search", "entity_weight"))
+        # The server does not name its embedder, but one more word throws a hash off entirely.
+        texts = [memory.content for memory in active[:3]]
+        reworded = (self._finds(f"Note: {text[:QUERY_CHARACTERS]}", text, 1) for text in texts)
         lacks = applicable(
             active and not models and NO_COMPILER,
-            len(active) >= 3 and sum(map(self._finds_by_meaning, active[:3])) < 2 and NO_MEANING,
+            len(active) >= 3 and sum(reworded) < 2 and NO_MEANING,
         )
         if lacks and not self.options.without_models:
             raise OperatorError(" ".join(lacks), " To measure it as it is, set without_models.")
@@ -232,13 +217,6 @@ class Statewave(Service):
     def _server_version(self) -> str:
         schema = self.client._http.get("/openapi.json").json()
         return "Statewave server " + expect(str, schema, "Statewave's version", "info", "version")
-
-    def _finds_by_meaning(self, memory: statewave.Memory) -> bool:
-        """Whether a reworded memory finds itself.
-
-        The server does not name its embedder, but one more word throws a hash off entirely.
-        """
-        return self._finds(f"Note: {memory.content[:QUERY_CHARACTERS]}", memory.content, 1)
 
     def _finds(self, query: str, content: str, among: int) -> bool:
         """Whether `query` finds `content` among the first results.
@@ -256,7 +234,7 @@ class Statewave(Service):
 
     def _held(self) -> Iterator[statewave.Memory]:
         for offset in count(0, PAGE_SIZE):
-            page = _call(self.client.get_timeline, self.store.name, limit=PAGE_SIZE, offset=offset)
+            page = self.client.get_timeline(self.store.name, limit=PAGE_SIZE, offset=offset)
             yield from page.memories
             if not page.memories_has_more:
                 return
@@ -278,10 +256,3 @@ def _sample(held: list[statewave.Memory]) -> list[str]:
         if len(memory.content) <= QUERY_CHARACTERS
     ]
     return list(dict.fromkeys(texts[:: len(texts) // SAMPLED + 1] + texts[-1:]))
-
-
-def _call(method: Callable[..., T], *arguments: Any, **named: Any) -> T:
-    try:
-        return method(*arguments, **named)
-    except (statewave.StatewaveConnectionError, statewave.StatewaveTimeoutError) as error:
-        raise CallFailed(f"Statewave cannot be reached: {error}", retry=True) from None

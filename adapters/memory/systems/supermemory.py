@@ -1,43 +1,37 @@
 """Supermemory: a namespace per store, a document per chat session."""
 
-from functools import partial
 from importlib.metadata import version
 from itertools import count
 from typing import Any, Literal
 
+import supermemory
 from pydantic import Field
 
 from ....core.digest import digest
-from ....core.errors import CallFailed, needs_extra
+from ....core.errors import CallFailed
 from ....core.records import ChatSession, Memory, Query
 from ....core.spec import Count
 from ..contract import About, Options, SearchOnly
-from ..kit.results import applicable, departures
+from ..kit.results import applicable, changed, departures
 from ..kit.service import TIMEOUT, Access, Service, expect, from_wire, missing_ok, present, to_wire
 from ..kit.splitting import line, session_title, turn_batches
 
-try:
-    import supermemory
-except ImportError:
-    raise needs_extra("supermemory", "supermemory") from None
-
 # The SDK states no limit. This is our own.
 DOCUMENT_CHARACTERS = 200_000
-BENCHMARK_THRESHOLD, BENCHMARK_LIMIT = 0.3, 10
-
+SEARCH_SETTINGS = {"search_mode", "threshold", "rerank", "rewrite_query"}
 HOSTED = supermemory.SupermemoryEnvironment.DEFAULT.value
 
 
 class SupermemoryOptions(Options):
-    """What is None is left to the service."""
+    """The defaults are those of its benchmark. What is None is left to the service."""
 
     dreaming: Literal["dynamic", "instant"] | None = None
     search_mode: SearchOnly[Literal["hybrid", "memories", "chunks"] | None] = None
-    threshold: SearchOnly[float | None] = Field(BENCHMARK_THRESHOLD, ge=0, le=1)
+    threshold: SearchOnly[float | None] = Field(0.3, ge=0, le=1)
     rerank: SearchOnly[Literal["none", "order", "aggregate"] | None] = None
     rewrite_query: SearchOnly[bool | None] = None
     max_limit: SearchOnly[Count] = 100
-    vendor_limit: SearchOnly[Count | None] = BENCHMARK_LIMIT
+    vendor_limit: SearchOnly[Count | None] = 10
 
 
 class Supermemory(Service):
@@ -57,7 +51,7 @@ class Supermemory(Service):
         heading = session_title(session.date)
         date = to_wire(session.date)
         for number, turns in enumerate(turn_batches(session.turns, DOCUMENT_CHARACTERS)):
-            request = partial(
+            added = self.retried(
                 self.client.add,
                 self.store.name,
                 content="\n".join([heading, *map(line, turns)]),
@@ -65,7 +59,6 @@ class Supermemory(Service):
                 metadata=present(session=session.id, session_date=date),
                 **present(date=date, dreaming=self.options.dreaming),
             )
-            added = self.store.retried(request)
             self.backlog.add(expect(str, added.id, "the id of Supermemory's new document"))
 
     def settled(self) -> bool:
@@ -79,7 +72,7 @@ class Supermemory(Service):
         return (state.status, state.dreaming_status) == ("done", "done")
 
     def search(self, query: Query) -> list[Memory]:
-        knobs = self.options.model_dump(exclude={"dreaming", "max_limit", "vendor_limit"})
+        knobs = self.options.model_dump(include=SEARCH_SETTINGS)
         wanted = query.limit or self.options.vendor_limit
         limit = wanted and min(wanted, self.options.max_limit)
         fields = present(limit=limit, include={"documents": True}, **knobs)
@@ -108,16 +101,10 @@ class Supermemory(Service):
     def about(self) -> About:
         options = self.options
         search, dreaming = options.search_mode or "hybrid", options.dreaming or "dynamic"
-        threshold = "the service's" if options.threshold is None else options.threshold
         differences = departures(
             "a transcript in place of JSON",
             "no source passages attached to a memory, which API v5 does not offer",
-            search != "hybrid" and f"{search} search",
-            dreaming != "dynamic" and f"{dreaming} dreaming",
-            options.threshold != BENCHMARK_THRESHOLD and f"threshold: {threshold}",
-            options.rerank not in (None, "none") and "reranked results",
-            options.rewrite_query and "rewritten questions",
-            options.vendor_limit != BENCHMARK_LIMIT and "another count under the vendor budget",
+            changed(options, "dreaming", "vendor_limit", *SEARCH_SETTINGS),
         )
         mode = f"{search} search, {dreaming} dreaming"
         return About(f"supermemory {version('supermemory')}", mode, applicable(differences))

@@ -1,7 +1,6 @@
 """Zep Cloud: a graph per store, searched for facts and entities as in Zep's own benchmark."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from hashlib import sha256
 from importlib.metadata import version
 from itertools import chain, islice
@@ -16,7 +15,7 @@ from zep_cloud.environment import ZepEnvironment
 from ....core.errors import CallFailed
 from ....core.records import ChatSession, Memory, Query, Turn
 from ..contract import About, Options, SearchOnly
-from ..kit.results import applicable, block_memories, departures, mix_in, take_turns
+from ..kit.results import applicable, block_memories, changed, departures, mix_in, take_turns
 from ..kit.service import Access, Service, expect, from_wire, missing_ok, present, to_wire
 from ..kit.splitting import batches, line, split_text, split_turns
 
@@ -79,7 +78,7 @@ class Zep(Service):
         # Zep resolves pronouns within a document. "D3.2" is a part of the chat session "D3".
         document = session.id.partition(".")[0] if self.options.documents else None
         for number, turn in enumerate(split_turns(session.turns, EPISODE_CHARACTERS)):
-            request = partial(
+            added = self.retried(
                 self.client.graph.episode.add,
                 self.graph,
                 type="message",
@@ -87,16 +86,15 @@ class Zep(Service):
                 idempotency_key=self._key(session.id, number),
                 **present(reference_time=to_wire(session.date), document_id=document),
             )
-            added = self.store.retried(request)
             self._track(added.task, [(added.episode.uuid_ if added.episode else None, turn)])
 
     def _add_thread(self, session: ChatSession) -> None:
-        create = partial(self.client.thread.create, user_uuid=self.store.handle["user"])
-        thread = self.store.retried(partial(create, idempotency_key=self._key(session.id)))
+        user, once = self.store.handle["user"], self._key(session.id)
+        thread = self.retried(self.client.thread.create, user_uuid=user, idempotency_key=once)
         date = present(reference_time=to_wire(session.date))
         turns = split_turns(session.turns, MESSAGE_CHARACTERS)
         for number, batch in enumerate(batches(turns, MESSAGES_PER_CALL)):
-            request = partial(
+            added = self.retried(
                 self.client.thread.add_messages,
                 expect(str, thread.uuid_, "Zep's new thread"),
                 messages=[
@@ -105,7 +103,6 @@ class Zep(Service):
                 ],
                 idempotency_key=self._key(session.id, number),
             )
-            added = self.store.retried(request)
             ids = [message.uuid_ for message in added.messages or ()]
             self._track(added.task, list(zip(ids, batch, strict=False)))
 
@@ -116,14 +113,14 @@ class Zep(Service):
         """The project's tasks that have not succeeded, in the order in which a status changes."""
         found: set[str] = set()
         for status in ("pending", "processing", "failed", "partial"):
-            page = self.poll(partial(self.client.task.list, status=status))
+            page = self.poll(self.client.task.list, status=status)
             while page:
                 found.update(task.uuid_ for task in page.items or ())
                 page = self.poll(page.next_page) if page.has_next else None
         return found
 
     def _processed(self, task_id: str) -> bool:
-        task: Task = self.poll(partial(self.client.task.get, task_id))
+        task: Task = self.poll(self.client.task.get, task_id)
         if task.status not in ("pending", "processing", "succeeded", "partial"):
             reason = task.error.message if task.error else f"its status is {task.status}"
             raise CallFailed(f"Zep did not process an episode: {reason}")
@@ -193,12 +190,8 @@ class Zep(Service):
     def about(self) -> About:
         options = self.options
         grouped = options.documents and options.graph != "user" and "a document per chat session"
-        differences = departures(
-            "the default ontology, not its custom ontology",
-            options.graph == "user" and "a user's graph, not a standalone one",
-            grouped,
-            options.search == "context" and "get_context, not reranked facts and entities",
-        )
+        ontology = "the default ontology, not its custom ontology"
+        differences = departures(ontology, grouped, changed(options, "graph", "search"))
         search = f"facts and entities by {RERANKER}" if options.search == "graph" else "get_context"
         mode = ", ".join(applicable(f"{options.graph} graph", grouped, search))
         warnings = applicable(differences, self._has_partial_tasks and ONLY_IN_PART)

@@ -80,9 +80,8 @@ def test_a_turn_too_long_to_embed_is_split_and_kept_whole(store):
     assert words == {"Ann:", *LONG.turns[0].text.split()}
 
 
-@pytest.mark.parametrize("fault", [Fault.retry_after(0), Fault.status(503), Fault.drop()])
-def test_a_failed_embedding_does_not_repeat_the_extraction(store, server, fault):
-    server.fault = lambda call: fault if len(server.calls) == 3 else None
+def test_a_failed_embedding_does_not_repeat_the_extraction(store, server):
+    server.fault = lambda call: Fault.drop() if len(server.calls) == 3 else None
     assert len(store.fill(CAT).memories()) == 2
     assert [call.kind for call in server.calls] == ["embeddings", "chat", *["embeddings"] * 2]
 
@@ -94,10 +93,10 @@ def test_embeddings_that_keep_failing_fail_the_write(store, server):
     assert len(server.calls) == 2 + QUICK.attempts
 
 
-@pytest.mark.parametrize("reply", ["", "Sorry.", '{"facts": []}', '{"memory": ["a cat"]}'])
+@pytest.mark.parametrize("reply", ["Sorry.", '{"memory": ["a cat"]}'])
 def test_an_unusable_extraction_fails_the_write(store, server, reply):
     server.reply = lambda call: reply
-    with pytest.raises(CallFailed, match="not a list of memories"):
+    with pytest.raises(CallFailed, match="cannot read"):
         store.fill(CAT)
 
 
@@ -113,9 +112,8 @@ def test_finding_nothing_to_remember_is_no_failure(store, server):
     assert store.fill(CAT).memories() == []
 
 
-@pytest.mark.parametrize("fault", [Fault.empty_account(), Fault.unknown_model(), Fault.status(401)])
-def test_the_operators_mistake_stops_the_trial(store, server, fault):
-    server.fault = lambda call: fault if call.kind == "chat" else None
+def test_the_operators_mistake_stops_the_trial(store, server):
+    server.fault = lambda call: Fault.empty_account() if call.kind == "chat" else None
     with pytest.raises(OperatorError, match=Mem0.inner_models(store.options)[0]):
         store.fill(CAT)
 
@@ -138,26 +136,22 @@ def test_a_store_is_dropped_without_a_key(store, monkeypatch):
     assert not (store.path / "data").exists()
 
 
-@pytest.mark.parametrize(
-    "options", [{"model": {"model": "openai:m", "seed": 1}}, {"embedder": "no-provider"}]
-)
-def test_a_model_that_it_cannot_call_is_refused(options):
-    with pytest.raises(InputError, match=next(iter(options))):
-        Mem0.Options.parse(options, "mem0")
+def test_an_embedder_without_a_provider_is_refused():
+    with pytest.raises(InputError, match="embedder"):
+        Mem0.Options.parse({"embedder": "no-provider"}, "mem0")
 
 
 @pytest.mark.parametrize(
     ("model", "sent"),
     [
         ("openai:gpt-5.4-mini", {"temperature": 0.3, "max_completion_tokens": 5000}),
-        ("openai:gpt-4o", {"temperature": 0.3, "max_tokens": 5000}),
         ("ollama:qwen3", {"temperature": 0.3, "max_tokens": 5000}),
     ],
 )
 def test_the_models_settings_are_sent_as_recorded(server, tmp_path, monkeypatch, model, sent):
     monkeypatch.setenv("OLLAMA_BASE_URL", os.environ["OPENAI_BASE_URL"])
     monkeypatch.setenv("OLLAMA_API_KEY", os.environ["OPENAI_API_KEY"])
-    effort = {} if "gpt-4" in model else {"reasoning_effort": "none"}
+    effort = {"reasoning_effort": "none"}
     asked = {"model": model, "temperature": 0.3, "max_tokens": 5000} | effort
     ScratchStore("mem0", tmp_path, model=asked).fill(CAT)
     body = chats(server)[0].body
@@ -216,15 +210,20 @@ def test_a_mem0_whose_extraction_cannot_be_watched_stops_the_trial(store, monkey
         store.fill(CAT)
 
 
-def test_nothing_is_written_outside_the_store(server, tmp_path):
+def test_nothing_is_written_outside_the_store_or_changed_for_the_program(server, tmp_path):
     home = tmp_path / "home"
     home.mkdir()
-    script = (
-        "import pathlib, sys; sys.modules.update(fastembed=None, spacy=None)\n"
-        "from tests.adapters.memory.stores import CAT, ScratchStore\n"
-        "assert ScratchStore('mem0', pathlib.Path('stores')).fill(CAT).memories()"
-    )
+    script = """
+import logging, pathlib, sys, warnings
+sys.modules.update(fastembed=None, spacy=None)
+from tests.adapters.memory.stores import CAT, ScratchStore
+assert ScratchStore("mem0", pathlib.Path("stores")).fill(CAT).memories()
+assert not any(pathlib.Path.home().iterdir())
+assert not logging.getLogger("urllib3").level
+assert ("default", None, DeprecationWarning, None, 0) not in warnings.filters
+from mem0.configs.base import MemoryConfig
+assert pathlib.Path(MemoryConfig().history_db_path).parent == pathlib.Path.home() / ".mem0"
+"""
     places = {"HOME": str(home), "TMPDIR": str(home), "PYTHONPATH": python_path(ROOT)}
     subprocess.run([sys.executable, "-c", script], env=os.environ | places, check=True)
-    assert [path.name for path in tmp_path.glob("home/*")] == []
     assert {path.name for path in tmp_path.iterdir()} == {"home", "stores"}

@@ -55,7 +55,7 @@ def test_memos_writes_pairs_and_a_longer_write_is_cited_as_its_session(
     server = serve(MemOSServer)
     with driven("memos", chat("Hello.", "Tea?", "My kite is orange."), **options) as store:
         assert store.search(ASK)[0][0].source_ids == cited
-        assert ("two turns" in store.about().warnings[0]) == bool(options)
+        assert ("turns_per_write: null" in store.about().warnings[0]) == bool(options)
     assert [len(request.json["messages"]) for request in server.sent("/add")] == sizes
 
 
@@ -85,16 +85,39 @@ def test_memos_hiding_a_failed_search_is_a_failure_and_a_miss_is_not(serve, quer
             store.search(query)
 
 
-def test_memos_on_a_backend_that_cannot_search_stops_the_trial(serve):
-    serve(MemOSServer).search_breaks = True
-    with pytest.raises(OperatorError, match="PostgreSQL"), driven("memos", KITE):
+def test_memos_on_postgresql_stops_the_trial_and_names_the_option_that_it_needs(serve):
+    serve(MemOSServer).on_postgres = True
+    with pytest.raises(OperatorError, match="dedup: false"), driven("memos", KITE):
         pass
+    with driven("memos", KITE, dedup=False) as store:
+        assert "orange" in store.search(ASK)[0][0].text
 
 
-def test_memobase_does_not_repeat_a_failed_flush_which_would_seem_to_succeed(serve):
-    server = serve(MemobaseServer)
-    server.fault = first(1, Fault(200, body={"errno": 503, "errmsg": "model down"}), "/buffer/")
-    with pytest.raises(CallFailed, match="model down"), driven("memobase", KITE):
+def test_memos_never_passes_off_the_raw_turns_of_a_failed_extraction_as_memories(serve):
+    server = serve(MemOSServer)
+    server.model_failures = 1
+    with driven("memos", KITE) as store:
+        assert [memory.text[:7] for memory in store.memories()] == ["Ada: My", "Ada: Th"]
+        server.model_failures = 99
+        with pytest.raises(CallFailed) as failure:
+            store.add(KITE)
+    assert failure.value.sign == "provider"
+
+
+@pytest.mark.parametrize(("status", "is_the_providers"), [(401, True), (400, False)])
+def test_memobase_blames_its_model_and_does_not_repeat_a_flush_which_would_seem_to_succeed(
+    serve, status, is_the_providers
+):
+    refusal = {"errno": 503, "errmsg": f"Error in llm_complete: Error code: {status}"}
+    serve(MemobaseServer).fault = first(1, Fault(200, body=refusal), "/buffer/")
+    with pytest.raises(CallFailed, match="llm_complete") as failure, driven("memobase", KITE):
+        pass
+    assert (failure.value.sign == "provider") == is_the_providers
+
+
+def test_memobase_events_that_got_no_vectors_stop_the_trial(serve):
+    serve(MemobaseServer).embeds = False
+    with pytest.raises(OperatorError, match="without vectors"), driven("memobase", KITE):
         pass
 
 
@@ -164,9 +187,15 @@ def test_mirix_searches_by_embedding_and_its_kinds_take_turns(serve):
     assert [(memory.text.split()[-1], memory.date) for memory in found] == [
         *(("orange.", DATE), ("fly.", None), ("cold.", DATE), ("tea.", None))
     ]
-    [sent] = server.sent("/memory/search")
+    sent = server.sent("/memory/search")[-1]
     assert (sent.params["search_method"], sent.params["limit"]) == ("embedding", "15")
     assert server.sent("/add_sync")[0].json["chaining"] is False
+
+
+def test_mirix_does_not_date_an_undated_session_by_the_day_of_the_ingest(serve):
+    serve(MirixServer)
+    with driven("mirix", KITE, chat("Which bicycle?", date=None, id="S2")) as store:
+        assert {memory.date for memory in store.search(ASK)[0]} == {DATE, None}
 
 
 def test_mirix_hiding_a_failed_search_is_a_failure_and_an_empty_store_is_not(serve):

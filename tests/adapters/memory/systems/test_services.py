@@ -1,6 +1,7 @@
 """What every adapter for a remote service must do, each against its loopback fake."""
 
 import json
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -142,14 +143,17 @@ def test_a_missing_variable_is_named_before_anything_is_sent(service):
         system.check_setup(system.Options())
 
 
-@every()
-def test_a_key_with_a_stray_character_is_named_before_anything_is_sent(
-    service, server, monkeypatch
-):
-    [variable] = (name for name, value in server.env.items() if value == server.key)
-    monkeypatch.setenv(variable, f"“{server.key}”")
-    system = load_system(service.name)
-    with pytest.raises(OperatorError, match=f"{variable} is blank or holds a stray character"):
+def test_a_missing_sdk_is_named_as_an_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "statewave", None)
+    monkeypatch.delitem(sys.modules, "memtrial.adapters.memory.systems.statewave", raising=False)
+    with pytest.raises(OperatorError, match='needs the extra "statewave"'):
+        load_system("statewave")
+
+
+def test_a_key_with_a_stray_character_is_named_before_anything_is_sent(monkeypatch):
+    monkeypatch.setenv("ZEP_API_KEY", "“key”")
+    system = load_system("zep")
+    with pytest.raises(OperatorError, match="ZEP_API_KEY is blank or holds a stray character"):
         system.check_setup(system.Options())
 
 

@@ -74,6 +74,13 @@ def test_a_search_that_fell_back_to_text_is_the_providers_failure(serve):
     assert failure.value.sign == "provider"
 
 
+def test_a_compile_job_that_found_its_model_down_is_started_again(serve):
+    server = serve(StatewaveServer)
+    server.model_failures = 1
+    with driven("statewave", KITE) as store:
+        assert len(store.memories()) == len(server.sent("/compile")) == 2
+
+
 def test_the_version_is_the_servers_unless_the_folder_recorded_the_sdks(serve):
     serve(StatewaveServer)
     with driven("statewave") as now, driven("statewave", **former("statewave")) as then:
