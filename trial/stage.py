@@ -67,9 +67,9 @@ ANSWER = Stage("answer", "memtrial.tasks.answer:answer", role="reader", upstream
 JUDGE = Stage("judge", "memtrial.tasks.judge:judge", role="judge", upstream=ANSWER)
 # In a system that mixes its stores up, two stores of facts would spoil each other.
 INGEST_FACTS = replace(INGEST, work="memtrial.tasks.ingest:ingest_facts", one_store_at_a_time=True)
-VISIBILITY = Stage("visibility", "memtrial.probes.rank_stages:visibility", describes_store=True)
-RANK = Stage("rank", "memtrial.probes.rank_stages:rank")
-PROBE = Stage("probe", "memtrial.probes.probe_stages:probe")
+VISIBILITY = Stage("visibility", "memtrial.probes.stages:visibility", describes_store=True)
+RANK = Stage("rank", "memtrial.probes.stages:rank")
+PROBE = Stage("probe", "memtrial.probes.stages:probe")
 
 STAGES: Mapping[KindName, tuple[Stage, ...]] = {
     "benchmark": (INGEST, RETRIEVE, ANSWER, JUDGE),
