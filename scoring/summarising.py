@@ -176,7 +176,8 @@ def _panel(trial: Aggregate) -> Panel | None:
 def _right_or_wrong(*scores: list[float | None]) -> NDArray[np.bool_]:
     """A column for each rater, and a row for each answer that all of them have scored."""
     table = np.array(scores, float).T
-    return np.greater_equal(table[~np.isnan(table).any(axis=1)], RIGHT)
+    right: NDArray[np.bool_] = table[~np.isnan(table).any(axis=1)] >= RIGHT
+    return right
 
 
 def _ranked_by(judge: str, trial: Aggregate) -> list[Standing]:
