@@ -52,7 +52,8 @@ class QuestionRow:
     def of(cls, question: Question, **others: Any) -> Self:
         """`others` are the columns that a question does not have."""
         own = {column: getattr(question, name) for name, column in _COLUMNS.items()}
-        return cls(**{k: list(v) if isinstance(v, tuple) else v for k, v in own.items()} | others)
+        own |= {column: list(value) for column, value in own.items() if isinstance(value, tuple)}
+        return cls(**own | others)
 
     def as_question(self) -> Question:
         own = {name: getattr(self, column) for name, column in _COLUMNS.items()}
