@@ -12,7 +12,7 @@ from typer import Argument, Context, Exit
 from ..core.errors import InputError, MemtrialError
 from ..core.remedy import Command
 from ..core.spec.options import GENERATE, MODELS, PROBE, RANK, RESCORE, RUN, SPENDING, of_spec
-from ..core.text import at_home
+from ..core.text import at_home, plural
 from . import options as o
 from .options import option, switch
 from .process import interrupt_on_sigterm, write_json
@@ -191,4 +191,4 @@ def synthesize(
     from ..generating import synthesis
 
     written = synthesis.synthesize(at_home(output), seed, people, tokens)
-    print(f"Wrote {written:,} conversations. Next: {Command.to_try(output)}")
+    print(f"Wrote {plural(written, 'conversation')}. Next: {Command.to_try(output)}")

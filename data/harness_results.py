@@ -19,9 +19,8 @@ from ..core.rows import ErrorType
 from .datasets.own_format import CONVERSATION, GOLD
 from .imported import NUMBERED_ID, ImportedRow
 from .io.fields import Ignored, InputRow, field_name, quoted
-from .io.files import is_list_of, kind_of, read_rows
+from .io.files import is_list_of, kind_of, read_rows, unescape_formula
 from .io.jsonfile import read_json, read_object
-from .io.spreadsheets import unescape_formula
 
 log = logging.getLogger("memtrial")
 MAX_RUNS = 1000

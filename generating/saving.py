@@ -13,7 +13,7 @@ from ..core.errors import InputError
 from ..core.records import Conversation, Question
 from ..core.remedy import Option
 from ..data.datasets.own_format import DATASET_NOTE, EVIDENCE_TEXT, TEXT_CONTINUED
-from ..data.io.spreadsheets import MAX_WORKBOOK_BYTES
+from ..data.io.files import MAX_WORKBOOK_BYTES
 from ..data.logs.user_sample import LogContents
 from ..trial.folder.shards import replacing
 

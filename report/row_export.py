@@ -11,7 +11,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from ..core.text import plural
-from ..data.io.spreadsheets import escape_formula
+from ..data.io.files import escape_formula
 from ..scoring.summary import Part, Summary
 from .benchmark_page import benchmark_page
 from .page import Format

@@ -137,7 +137,7 @@ def test_a_csv_export_is_safe_and_imports_as_the_same_text(take, offline):
 
 @given(st.text("'=+-@ \ta"))
 def test_escaping_a_formula_can_always_be_undone(text):
-    from memtrial.data.io.spreadsheets import escape_formula, unescape_formula
+    from memtrial.data.io.files import escape_formula, unescape_formula
 
     assert unescape_formula(escape_formula(text)) == text
     assert not escape_formula(text).lstrip().startswith(tuple("=+-@"))

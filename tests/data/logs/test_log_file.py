@@ -406,5 +406,5 @@ def test_a_trace_whose_text_has_another_name_is_never_half_read():
 
 
 def test_a_table_that_is_streamed_has_no_limit_of_rows(monkeypatch):
-    monkeypatch.setattr("memtrial.data.io.spreadsheets.MAX_ROWS", 3)
+    monkeypatch.setattr("memtrial.data.io.files.MAX_ROWS", 3)
     assert read(save(ROWS * 3, "log.csv"))[1].turns == 6
