@@ -78,8 +78,9 @@ def import_(
     error are optional. Published answers keep their publisher's verdicts unless a judge is named.
     """
     from ..core.metadata import Claim
+    from ..data.harness_results import FileToImport
     from ..tasks.steps import run_inline
-    from ..trial.commands.importing import FileToImport, prepare_import, published_sources
+    from ..trial.commands.importing import prepare_import, published_sources
     from ..trial.setup.prepare import new_folder
     from .progress import run_and_report
 

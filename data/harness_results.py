@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from ..core.errors import InputError
 from ..core.metadata import Claim
@@ -167,7 +167,7 @@ def _result(row: InputRow, answer: str, keep_scores: bool) -> ImportedRow:
         result = replace(result, conversation=numbered[1], index=int(numbered[2]))
     if errors := _errors(row, answer):
         # Other harnesses have their own names for a failure.
-        kind = next((each for each in get_args(ErrorType) if each == errors[0]), "system_error")
+        kind: Any = errors[0] if errors[0] in get_args(ErrorType) else "system_error"
         return replace(result, error_type=kind, error_message=errors[-1])
     if answer:
         score = _score(row) if keep_scores else None

@@ -199,8 +199,8 @@ def _stored(
 ) -> AnswerRow | RetrieveRow:
     """The row of an answer or, with the `evidence` to measure it against, of a context."""
     text = "\n".join(given.texts)
-    own = unit.whose(question.id) | {"error_type": given.error_type}
-    own["error_message"] = given.error_message
+    failure = {"error_type": given.error_type, "error_message": given.error_message}
+    own: dict[str, Any] = {**unit.whose(question.id), **failure}
     if evidence is None:
         answer = None if given.error_type else text
         return AnswerRow(**own, prediction=answer, reader="imported", imported_score=given.score)
