@@ -24,14 +24,14 @@ if TYPE_CHECKING:
     from .kinds import open_trial as open_trial
     from .scoring.comparison import Comparison as Comparison
     from .scoring.summary import Summary as Summary
-    from .trial.commands.conformance import check_conformance as check_conformance
+    from .trial.commands.check import check_conformance as check_conformance
     from .trial.read.trial import Trial as Trial
 
 __version__ = "0.2.0"
 
 # Imported on first use, so that `memtrial --help` loads nothing heavy.
 _EXPORTS = {
-    ".trial.commands.conformance": ("check_conformance",),
+    ".trial.commands.check": ("check_conformance",),
     ".adapters.memory.contract": ("About", "Options", "SearchOnly", "Store", "System"),
     ".core.errors": ("CallFailed", "InputError", "MemtrialError", "OperatorError"),
     ".core.records": ("ChatSession", "Memory", "Query", "Turn", "Usage"),

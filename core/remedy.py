@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 S = TypeVar("S")
 # A flag and its value. A spec has "" for a flag, and a switch has no value.
@@ -146,23 +146,6 @@ class Message(str):
     @property
     def remedies(self) -> list[Remedy]:
         return [part for part in self.parts if isinstance(part, Remedy)]
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-        # Imported here, since every command imports this module and `--help` needs no pydantic.
-        from pydantic_core import core_schema
-
-        return core_schema.no_info_wrap_validator_function(
-            lambda text, validate: text if isinstance(text, cls) else validate(text),
-            core_schema.str_schema(),
-            serialization=core_schema.plain_serializer_function_ser_schema(
-                str, return_schema=core_schema.str_schema()
-            ),
-        )
-
-
-# The type of a model's field that keeps a message's remedies. It is dumped as a plain string.
-Advised = Annotated[str, Message]
 
 
 def worded(text: str | Remedy, wording: Wording) -> str:

@@ -17,7 +17,7 @@ from ..core.text import at_home
 from ..data.datasets.own_format import generated_note
 from ..data.io.files import sha256_of
 from ..data.logs.user_sample import Logs, open_logs
-from ..scoring.prices import require_prices
+from ..scoring.prices import require_prices, total
 from ..trial.attempt.guard import Guard
 from ..trial.attempt.models import Models
 from ..trial.folder.journal import abandoned
@@ -121,7 +121,7 @@ class Generation:
             categories={c: DraftTally(drafted=drafted[c], kept=kept[c]) for c in CATEGORIES},
             rejected={reason: reasons[reason] for reason in REASONS if reasons[reason]},
             calls=len(costs),
-            dollars=None if None in costs else sum(filter(None, costs)),
+            dollars=total(costs),
             abandoned=abandoned(folder, self.spec.prices),
         )
         write_atomically(folder / "summary.json", self.summary.model_dump_json(indent=2).encode())

@@ -94,16 +94,7 @@ def _questions(material: Material) -> list[QuestionRow]:
     groups = material.groups().items()
     asked = ((group, c.id, q) for group, own in groups for c in own for q in c.questions)
     return [
-        QuestionRow(
-            position=position,
-            group_id=group,
-            conversation_id=conversation,
-            question_id=question.id,
-            category=question.category,
-            question=question.text,
-            reference=question.reference,
-            evidence_ids=list(question.evidence),
-        )
+        QuestionRow.of(question, position=position, group_id=group, conversation_id=conversation)
         for position, (group, conversation, question) in enumerate(asked)
     ]
 

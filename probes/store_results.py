@@ -15,7 +15,7 @@ from ..report.page import Facts, Format, Page, Section, Table, recorded_facts, w
 from ..report.row_export import WRITERS
 from ..report.searches import Frame, Hit
 from ..scoring.cost import NOT_METERED
-from ..scoring.prices import cost_of_call, prices_of
+from ..scoring.prices import cost_of_call, prices_of, total
 from ..scoring.queries import connect
 from ..scoring.summary import AnySummary, Gate, Spend
 from ..trial.folder.folder import Folder, units
@@ -111,7 +111,7 @@ class StoreResults(Results[S], Generic[S, R]):
         if not all(row.metered for row in self.ingests if row.outcome == "filled"):
             return NOT_METERED.model_copy(update={"calls": float(len(calls))})
         amounts = [(c.input_tokens, c.output_tokens, cost_of_call(c, prices)) for c in calls]
-        sums = [None if None in each else sum(each) for each in zip(*amounts, strict=True)]
+        sums = list(map(total, zip(*amounts, strict=True)))
         known = dict(zip(("input_tokens", "output_tokens", "dollars"), sums, strict=False))
         return Spend(calls=len(calls), **known, note="unknown" if None in sums else None)
 

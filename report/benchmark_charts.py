@@ -1,13 +1,13 @@
 """What the charts of a benchmark show. The HTML report and the dashboard both draw these."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import ceil
 
 from ..core.spec import SystemSpec
 from ..core.spec.system_spec import key_name, setting_names, value_name
-from ..scoring.summary import Cause, EntryFigures, Key, Pair, Standing, Summary
+from ..scoring.summary import AtLength, Cause, EntryFigures, Key, Pair, Standing, Summary
 from . import charts
 from . import wording as w
 from .charts import Axis, Plot, Point, Series, text_width
@@ -15,6 +15,12 @@ from .charts import Axis, Plot, Point, Series, text_width
 _MOST_TICKS = 8
 # In letters: the width of a plot on a phone.
 _ROOM = 42
+# The title and the unit of each field of `AtLength` that has a plot of its own.
+_COSTS = {
+    "retrieve_seconds": ("time of a search", charts.seconds),
+    "ingest_seconds": ("time of an ingest", charts.seconds),
+    "ingest_dollars": ("cost of an ingest", charts.dollars),
+}
 # For each entry that a plot shows: its x, and that in words.
 Places = Mapping[Key, tuple[float, str]]
 
@@ -186,3 +192,32 @@ def _sweep(
     y = charts.linear(s.headline.title, [high], through=low)
     ticks = list(enumerate(names))[:: ceil((widest + 1) * len(names) / _ROOM)]
     return Plot(title, Axis(key, -0.5, len(values) - 0.5, ticks), y, series, note=note)
+
+
+def curve_name(s: Summary, entry: AtLength) -> str:
+    """With its budget only if there are several, since that reads like a length."""
+    return w.full_name(s, entry) if s.metadata.spec.budgets[1:] else entry.system
+
+
+def against_length(s: Summary, curves: Collection[list[AtLength]]) -> Iterator[Plot]:
+    """The ranked figure against the length of the history, and then the times and the cost."""
+    measured = sorted({each.length for curve in curves for each in curve})
+    ticks = [(length, charts.short(length)) for length in measured]
+    x = Axis("tokens of history (log scale)", measured[0] / 1.15, measured[-1] * 1.1, ticks, True)
+    note = f"Whiskers are {s.level_name} intervals over people."
+    for field, (title, unit) in ({"": (s.headline.title, w.share)} | _COSTS).items():
+        series = []
+        for curve in curves:
+            name = curve_name(s, curve[0]) + " (estimate)" * (curve[0].estimate and not field)
+            figures = ((each.length, getattr(each, field) if field else each) for each in curve)
+            points = [
+                Point(n, f.mean, f"{name}, {n:,}: {unit(f.mean)}", f.ci_low, f.ci_high)
+                for n, f in figures
+                # A log scale has no place for 0.
+                if f and f.mean is not None and (f.mean or not field)
+            ]
+            series += [Series(name, styles(s)[curve[0].system], points)] if points else []
+        if means := [point.y for line in series for point in line.points]:
+            y = charts.logarithmic(title, means, name=unit) if field else charts.shares(title)
+            title = f"{w.sentence(title)} against length{' (log scale)' * bool(field)}"
+            yield Plot(title, x, y, series, note=note, names_lines=True)

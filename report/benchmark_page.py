@@ -4,10 +4,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from ..core.text import plural
-from ..scoring.summary import Panel, Recommendation, Summary
+from ..scoring.summary import (
+    OUTDATED,
+    AtLength,
+    EntryFigures,
+    Key,
+    Mean,
+    Panel,
+    Recommendation,
+    Summary,
+)
 from . import benchmark_charts as charts
 from . import benchmark_tables as tables
-from . import change_sections, cost_sections
 from . import wording as w
 from .page import (
     Block,
@@ -25,12 +33,14 @@ from .page import (
 )
 
 TERMINAL = Format.TERMINAL
+# So many candidates fit on a sheet of paper, even if their labels take several lines.
+_ON_ONE_SHEET = 12
 
 
 def benchmark_page(s: Summary, browse: Callable[[Summary], object] = lambda _: None) -> Page:
     """`browse` gives the data of the question browser, which only a trial's folder has."""
     imported: list[Block] = [tables.imported(s), Notes(list(_publishers_claims(s)))]
-    advice = cost_sections.advice_blocks(s, s.recommendation) if s.recommendation else []
+    advice = _advice_blocks(s, s.recommendation) if s.recommendation else []
     sections = [
         s.leaderboard and _leaderboard(s),
         Section("Imported answers", imported, "imported", also_in=TERMINAL),
@@ -38,17 +48,17 @@ def benchmark_page(s: Summary, browse: Callable[[Summary], object] = lambda _: N
         s.panel and _judges(s, s.panel),
         warnings_section(s.warnings),
         Section("Sweeps", list(charts.sweeps(s)), "sweeps"),
-        change_sections.outdated(s),
-        s.lengths and change_sections.lengths(s),
+        _outdated(s),
+        s.lengths and _lengths(s),
         _context(s),
         _differences(s),
         _categories(s),
         _runs(s),
         _blame(s),
         _metrics(s),
-        cost_sections.cost(s),
-        cost_sections.payback(s),
-        cost_sections.latency(s),
+        _cost(s),
+        _payback(s),
+        _latency(s),
         Section("The questions", [Drawing("browser", partial(browse, s))], "questions"),
         _coverage(s),
         _record(s),
@@ -67,7 +77,7 @@ def recommendation_page(s: Summary, advice: Recommendation, on_one_sheet: bool =
     if s.warnings:
         count = plural(len(s.warnings), "warning")
         notes.append(f"The full report has {count} to read before quoting a figure.")
-    main = Section("", cost_sections.advice_blocks(s, advice, on_one_sheet), also_in=TERMINAL)
+    main = Section("", _advice_blocks(s, advice, on_one_sheet), also_in=TERMINAL)
     opening = s.model_copy(update={"verdict": verdict, "gates": []})
     return Page("recommendation", opening, "", [main, Section("", [Notes(notes)])], s.labels)
 
@@ -248,3 +258,161 @@ def _record(s: Summary) -> Section:
     spec = Code(metadata.spec.model_dump_json(indent=2).split("\n"), "The whole spec")
     blocks: list[Block] = [Code([s.reproduce]), Facts(facts), tables.systems(s), spec]
     return Section("Reproduce it", blocks, "record", "Reproduce")
+
+
+def _outdated(s: Summary) -> Section | None:
+    if not (metrics := [m for m in OUTDATED if any(score.metric == m for score in s.scores)]):
+        return None
+    names, interval = [name.replace("_", " ") for name in metrics], f"{s.level_name} interval"
+    rows, scores, category = [], tables.Scores(s), s.headline.category
+    for line in s.leaderboard:
+        cells = [cell for m in metrics for cell in _cells(s.score(line.key, m, "overall"))]
+        rows.append([*w.whose(s, line), *cells, scores.text(line, "evidence_recall", category)])
+    header = ["system", "budget", *(cell for n in names for cell in (n, interval)), "recall"]
+    pairs = [[p.metric or "", p.a, p.b, w.count(p.budget), *w.tested(p)] for p in s.outdated_pairs]
+    tested = ["metric", "a", "b", "budget", "b - a", interval, "p (Holm)"]
+    about = (
+        "Stale is the share of the questions on a changed fact whose context had the old turn and "
+        "not the current one. Forgotten is the share of those on a withdrawn fact whose context "
+        "still had it. A system that returns nothing has 0 of both, so read them beside recall."
+    )
+    blocks = [
+        Table("Outdated memories: lower is better", header, rows),
+        Table("Paired differences in outdated memories", tested, pairs, keys=4, folded=True),
+    ]
+    also_in = TERMINAL | Format.LOG
+    return Section("Outdated memories", blocks, "outdated", "", "lower is better", about, also_in)
+
+
+def _cells(score: Mean | None) -> list[str]:
+    if score is None or score.mean is None:
+        return ["unknown", w.NOTHING]
+    return [w.share(score.mean), w.interval(score.ci_low, score.ci_high)]
+
+
+def _lengths(s: Summary) -> Section:
+    curves: dict[Key, list[AtLength]] = {}
+    for each in s.lengths:
+        curves.setdefault(each.key, []).append(each)
+    rows, notes = [], []
+    for curve in curves.values():
+        for e in curve:
+            score = "~" * e.estimate + w.share(e.mean), w.interval(e.ci_low, e.ci_high)
+            stale = _cells(e.stale_context)[0] if e.stale_context else w.NOTHING
+            times = (t.mean if t else None for t in (e.retrieve_seconds, e.ingest_seconds))
+            rows.append([*w.whose(s, e), w.count(e.length), *score, stale, *map(w.seconds, times)])
+        if first := next((each for each in curve if each.behind), None):
+            ahead = f"{', '.join(first.behind)} with a history of {first.length:,} tokens"
+            notes.append(f"{charts.curve_name(s, first)} first falls behind {ahead}.")
+        elif all(each.rank for each in curve):
+            notes.append(
+                f"{charts.curve_name(s, curve[0])} is not shown to be behind at any length."
+            )
+    header = ["system", "budget", "length", s.headline.metric.rpartition("_")[2]]
+    header += [f"{s.level_name} interval", "stale", "search", "ingest"]
+    blocks: list[Block] = [*charts.against_length(s, curves.values())]
+    blocks += [Table("By length of history", header, rows, keys=3)]
+    blocks.insert(1, Notes(notes))
+    about = "The same questions, after histories of several lengths in tokens."
+    also_in = TERMINAL | Format.PICTURE
+    return Section("By length", blocks, "lengths", "Length", introduction=about, also_in=also_in)
+
+
+def _cost(s: Summary) -> Section | None:
+    if not (s.cost and s.has_calls):
+        return None
+    dollars, tokens = [], []
+    for e in s.cost:
+        stages = w.spend_dollars(e.ingest), w.spend_dollars(e.retrieve, e.reader)
+        each = w.NOTHING if e.dollars_per_correct is None else w.money(e.dollars_per_correct)
+        dollars.append([*w.whose(s, e), *stages, w.spend_dollars(e.judge), each])
+        spends = e.ingest, e.retrieve, e.reader, e.judge
+        counts = ((n.note or "unknown") if n.tokens is None else w.count(n.tokens) for n in spends)
+        tokens.append([*w.whose(s, e), *counts])
+    first = ["system", "budget", "ingest"]
+    blocks = [
+        charts.against_cost(s),
+        Table("Cost of one run", [*first, "query", "judge", "per correct"], dollars),
+        Table("Tokens of one run", [*first, "retrieve", "reader", "judge"], tokens, folded=True),
+    ]
+    also_in = TERMINAL | Format.PICTURE
+    return Section("Cost", blocks, "cost", introduction=w.spending(s), also_in=also_in)
+
+
+def _payback(s: Summary) -> Section:
+    about = (
+        "A conversation is ingested once and then asked many questions. The more there are, the "
+        "less the ingest weighs on each. The judge's cost is left out, and correct answers are "
+        "counted over all categories."
+    )
+    if s.reader == "extractive":
+        about += (
+            " No model answered in this trial, so the cost of a reader is missing and the count of "
+            "correct answers says little."
+        )
+    rows = [
+        [*w.whose(s, e), e.baseline, str(e.by_tokens), str(e.by_dollars_per_correct)]
+        for e in s.break_even
+    ]
+    header = ["system", "budget", "against", "by tokens", "by dollars per correct"]
+    table = Table("Questions about one conversation that pay back its ingest", header, rows, keys=3)
+    title, blocks = "When ingest pays itself back", [Drawing("payback", _slider(s), [table])]
+    return Section(title, blocks, "payback", introduction=about, also_in=TERMINAL)
+
+
+def _slider(s: Summary) -> dict[str, object] | None:
+    """What the payback slider computes with: the cost of an ingest and of a question."""
+
+    def budget(entry: EntryFigures) -> str:
+        """Empty for an entry that takes none, which is shown at every budget."""
+        return w.budget_name(s, entry).replace(w.NOTHING, "")
+
+    costs = [c for c in s.cost if s.metadata.spec.system(c.system).traits.practical]
+    if not any(c.query_tokens_per_question or c.ingest_tokens_per_conversation for c in costs):
+        return None
+    names, colours = {c.key: w.printable(w.full_name(s, c)) for c in s.cost}, charts.styles(s)
+    entries = [
+        {**c.model_dump(), "name": names[c.key], "budget": budget(c), "colour": colours[c.system]}
+        for c in sorted(costs, key=lambda cost: -(cost.budget or 0))
+    ]
+    findings = [(e, budget(e), names[e.baseline, e.baseline_budget]) for e in s.break_even]
+    priced = any(c.query_dollars_per_question or c.ingest_dollars_per_conversation for c in costs)
+    return {"entries": entries, "findings": findings, "priced": priced}
+
+
+def _latency(s: Summary) -> Section:
+    about = (
+        "Without time queued in the harness. Half of the searches took no longer than p50, and 19 "
+        "in 20 no longer than p95. Ingest and settling are means for one conversation."
+    )
+    drawing = Drawing("latency", charts.keyed(s.latency), [tables.latency(s)])
+    return Section("Latency", [drawing], "latency", introduction=about)
+
+
+def _advice_blocks(s: Summary, advice: Recommendation, on_one_sheet: bool = False) -> list[Block]:
+    load, choice = advice.workload, (advice.choice, advice.budget)
+    workload = f"For {plural(load.conversations, 'conversation')} a month with {load.questions:g}"
+    workload += f" question{'s' * (load.questions != 1)} each"
+    if load.max_latency is not None:
+        workload += f", 19 searches in 20 within {w.seconds(load.max_latency)}"
+    if load.max_monthly is not None:
+        workload += f", at most {w.money(load.max_monthly)} a month"
+    ranked = sorted(advice.candidates, key=lambda e: (e.key != choice, bool(e.excluded), -e.score))
+    rows, most = [], _ON_ONE_SHEET if on_one_sheet else None
+    for each in sorted(ranked[:most], key=lambda each: -each.score):
+        finding = "chosen" if each.key == choice else each.excluded or "not shown to be worse"
+        score = w.share(each.score), w.signed_interval(each.ci_low, each.ci_high)
+        price = w.seconds(each.retrieve_p95), w.money(each.monthly_dollars)
+        rows.append([*w.whose(s, each), finding, *score, *price])
+    header = ["system", "budget", "finding", s.headline.metric.rpartition("_")[2]]
+    header += ["against the best", "search p95", "a month"]
+    notes = [
+        f"Against the best is the {s.level_name} interval of the difference from the best entry "
+        "within your limits. A finding allows for the number of comparisons, so it can be more "
+        "cautious than its interval. 19 searches in 20 took no longer than p95."
+    ]
+    if len(rows) < len(ranked):
+        notes.append(f"These are {len(rows)} of {len(ranked)}. memtrial recommend prints all.")
+    table = Table("Candidates", header, rows, keys=3, notes=notes, tones={"chosen": "chosen"})
+    opening = Paragraph(f"{workload}.", "quiet"), Paragraph(advice.reason, "strong")
+    return [*opening, table, Notes(advice.notes)]

@@ -1,15 +1,17 @@
 """What the replay, the question browser and the exports show of one row, beside its columns."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from ..core.records import Question
 from ..core.spec import OWN_VERDICT
 from ..core.text import plural, some
-from ..scoring.graders import GRADERS, Answer, Grader, Reason, reasons_for
+from ..scoring.graders import GRADERS, WHOLE, Answer, Grader, Reason
 from ..scoring.summary import key_name
 from .wording import METRICS
 
@@ -23,6 +25,10 @@ RANK_COLUMNS = """
  'delivered': coalesce(evidence_recall, evidence_recall_estimate), 'estimate': blame_is_estimate,
  'memories': memories, 'memories_returned': memories_returned, 'retrieved': retrieved}
 """
+
+
+# What stands before the reply to each part, in a row's `judge_reply`.
+_PART_NAME = re.compile(r"(?:^|\n)([a-z]+ \d+(?:, [a-z]+ \d+)?): ")
 
 
 class Hit(NamedTuple):
@@ -73,6 +79,23 @@ class Explainer:
             said = " — ".join(filter(None, (subject, why)))
             lines += [f"[{outcome}] {said}" if outcome else said] if said else []
         return lines
+
+
+def reasons_for(
+    grader: Grader, question: Question, answer: Answer, reply: str, votes: Mapping[str, float]
+) -> Iterable[Reason]:
+    """The account of a row's score. `reply` has each judge of a panel in turn, part by part."""
+    for judge, following in pairwise([*(votes or [""]), None]):
+        own, _, reply = reply.partition(f"\n{following}: ") if following else (reply, "", "")
+        own = own.removeprefix(f"{judge}: ") if judge else own
+        _, *parts = _PART_NAME.split(own)
+        replies = defaultdict(str, zip(parts[::2], parts[1::2], strict=True))
+        reasons = list(grader.explain(question, answer, replies | {WHOLE: own}))
+        if judge:
+            yield Reason(
+                f"Judge {judge}", f"{votes[judge]:.3g}", votes[judge], "" if reasons else own
+            )
+        yield from reasons
 
 
 def benchmark_frame(

@@ -92,10 +92,8 @@ class Aggregate(TrialFacts):
         questions = self.connection.sql(read_sql("clusters")).to_arrow_table()
         positions, clusters = questions["position"].to_numpy(), questions["cluster"].to_numpy()
         wanted = {"metric": metric, "category": category, "judge": judge}
-        entries, values = (
-            self.connection.sql(read_sql("sample"), params=wanted).to_arrow_table(),
-            {},
-        )
+        entries = self.connection.sql(read_sql("sample"), params=wanted).to_arrow_table()
+        values = {}
         for system, budget, *lists in zip(*entries.columns, strict=True):
             runs, places, figures = (each.values.to_numpy() for each in lists)
             grid = np.full((runs.max(), len(positions)), np.nan)

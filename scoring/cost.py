@@ -9,6 +9,7 @@ from ..core.spec import Fees, Spec, Workload
 from ..core.text import money, some
 from .aggregate import Aggregate
 from .leaderboard import LARGE_DROP, OVER_QUESTIONS
+from .prices import total
 from .queries import CallTally, Tally
 from .summary import BreakEven, Candidate, Cost, Pair, Recommendation, Spend, entry_name, level_name
 
@@ -19,7 +20,7 @@ _STATE_FEES = "State a hosted system's fees, or a model's price, in the spec"
 
 def spend(calls: Iterable[CallTally], runs: int = 1) -> Spend:
     calls = list(calls)
-    sums = {name: _per(_sum(*(getattr(c, name) for c in calls)), runs) for name in _NOTHING}
+    sums = {name: _per(total(getattr(c, name) for c in calls), runs) for name in _NOTHING}
     return Spend.model_validate(sums | {"note": "unknown" if None in sums.values() else None})
 
 
@@ -40,7 +41,7 @@ def cost_of(tally: Tally, facts: Aggregate) -> Cost:
     was_read = not imported or given == "contexts" or any(c.stage == "answer" for c in own)
     reader = stage("answer", was_read)
     stores, questions = system.filled / tally.runs, tally.completed / tally.runs
-    query_dollars = _sum(retrieve.dollars, reader.dollars)
+    query_dollars, correct = total([retrieve.dollars, reader.dollars]), tally.correct / tally.runs
     return Cost(
         system=tally.system,
         budget=tally.budget,
@@ -51,9 +52,9 @@ def cost_of(tally: Tally, facts: Aggregate) -> Cost:
         accuracy=_per(tally.correct, tally.scored),
         ingest_tokens_per_conversation=_per(ingest.tokens, stores),
         ingest_dollars_per_conversation=_per(ingest.dollars, stores),
-        query_tokens_per_question=_per(_sum(retrieve.tokens, reader.tokens), questions),
+        query_tokens_per_question=_per(total([retrieve.tokens, reader.tokens]), questions),
         query_dollars_per_question=_per(query_dollars, questions),
-        dollars_per_correct=_per(_sum(ingest.dollars, query_dollars), tally.correct / tally.runs),
+        dollars_per_correct=_per(total([ingest.dollars, query_dollars]), correct),
     )
 
 
@@ -102,10 +103,6 @@ def _by_dollars(cost: Cost, baseline: Cost) -> int | Literal["never", "unknown"]
         _per(cost.query_dollars_per_question, cost.accuracy),
         _per(baseline.query_dollars_per_question, baseline.accuracy),
     )
-
-
-def _sum(*terms: float | None) -> float | None:
-    return None if None in terms else sum(term or 0 for term in terms)
 
 
 def _per(amount: float | None, count: float | None) -> float | None:

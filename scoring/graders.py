@@ -5,18 +5,16 @@ A new one is a subclass of `Grader`, and a line in `GRADERS`.
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain, pairwise
-from statistics import fmean, median_low
+from itertools import chain
+from statistics import fmean
 from string import ascii_lowercase
 from typing import ClassVar, NamedTuple, Protocol
 
-from ..core.errors import CallFailed, InputError
+from ..core.errors import InputError
 from ..core.records import Prompt, Question
-from ..core.rows import JudgeRow
 from .judge_replies import YES_NO, field_values, read_verdict
 from .metrics import METRICS, fama, pairs_in_order, tau_norm
 from .typed_answers import chosen_letter, is_right, passes_letter_rule, what_is_read
@@ -418,65 +416,3 @@ GRADERS: dict[str, type[Grader]] = {
     "three_way": ThreeWay,
     "fama": Fama,
 }
-# What stands before the reply to each part, in a row's `judge_reply`.
-_PART_NAME = re.compile(r"(?:^|\n)([a-z]+ \d+(?:, [a-z]+ \d+)?): ")
-
-
-@dataclass(frozen=True)
-class Vote:
-    """The row as one judge would have it, and why it has no score, if so."""
-
-    row: JudgeRow
-    failure: CallFailed | None
-
-
-def decide(votes: Sequence[Vote], grader: Grader, question: Question, answer: Answer) -> Vote:
-    """Turn a panel's votes on one answer into its score. Every judge must have voted.
-
-    An odd number of judges give their median, which is the majority, and an even their mean. Where
-    they vote by part, a part needs more than half of them to pass.
-    """
-    rows = [vote.row for vote in votes]
-    if len(votes) == 1 or rows[0].judge is None:
-        return votes[0]
-    if failed := next((vote for vote in votes if vote.failure), None):
-        return failed
-    by_score = sorted(rows, key=lambda row: row.score or 0)
-    deciding = [by_score[len(rows) // 2]] if len(rows) % 2 else rows
-    row = replace(
-        rows[0],
-        score=fmean(each.score or 0 for each in deciding),
-        parts={part: fmean(each.parts[part] for each in deciding) for part in rows[0].parts},
-        votes={each.judge or "": each.score or 0 for each in rows},
-        judge_reply="\n".join(f"{each.judge}: {each.judge_reply}" for each in rows),
-        judge_seconds=sum(each.judge_seconds or 0 for each in rows),
-        judge_input_tokens=total([each.judge_input_tokens for each in rows]),
-        judge_output_tokens=total([each.judge_output_tokens for each in rows]),
-    )
-    if grader.votes_by_part:
-        parts = {part: median_low(each.parts[part] for each in rows) for part in row.parts}
-        score = grader.score(question, answer, parts)
-        row.score, row.parts = score.value, {**score.parts, **score.figures}
-    return Vote(row, None)
-
-
-def reasons_for(
-    grader: Grader, question: Question, answer: Answer, reply: str, votes: Mapping[str, float]
-) -> Iterable[Reason]:
-    """The account of a row's score. `reply` has each judge of a panel in turn, part by part."""
-    for judge, following in pairwise([*(votes or [""]), None]):
-        own, _, reply = reply.partition(f"\n{following}: ") if following else (reply, "", "")
-        own = own.removeprefix(f"{judge}: ") if judge else own
-        _, *parts = _PART_NAME.split(own)
-        replies = defaultdict(str, zip(parts[::2], parts[1::2], strict=True))
-        reasons = list(grader.explain(question, answer, replies | {WHOLE: own}))
-        if judge:
-            yield Reason(
-                f"Judge {judge}", f"{votes[judge]:.3g}", votes[judge], "" if reasons else own
-            )
-        yield from reasons
-
-
-def total(counts: Sequence[int | None]) -> int | None:
-    """The sum, or None if any count is unknown."""
-    return None if None in counts else sum(filter(None, counts))

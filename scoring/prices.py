@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from ..core.errors import InputError
 from ..core.metadata import Metadata
 from ..core.rows import CallRow
 from ..core.spec import PROVIDERS, ListPrice, Price, TieredPrice
 
+N = TypeVar("N", int, float)
 # By model. None says that it has no price, whatever today's list says.
 Prices = Mapping[str, Price | None]
 # Dollars per million input, output, cached and cache-written tokens.
@@ -153,6 +154,12 @@ def cost_of_call(call: CallRow, prices: Prices) -> float | None:
         return None if price.input or price.output else 0.0
     cache = call.cached_tokens, call.cache_write_tokens
     return dollars(price, call.input_tokens, output, *cache, batch=bool(call.batch))
+
+
+def total(figures: Iterable[N | None]) -> N | None:
+    """The sum, or None if any figure is unknown."""
+    every = list(figures)
+    return None if None in every else sum(filter(None, every))
 
 
 def spellings(model: str) -> list[str]:

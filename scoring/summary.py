@@ -4,15 +4,21 @@ Its JSON is `report --json`. An entry is a system at a budget; `budget` is None 
 a system that takes none. Scores and shares lie in 0..1, and None always means "no figure", never 0.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, JsonValue, PlainSerializer, WrapValidator
 
 from ..core.metadata import Metadata
-from ..core.remedy import Advised
+from ..core.remedy import Message
 from ..core.spec import Workload
 
 Key = tuple[str, int | None]
+# Text that keeps its remedies, if it is a `Message`. It is dumped as a plain string.
+Advised = Annotated[
+    str,
+    WrapValidator(lambda text, check: text if isinstance(text, Message) else check(text)),
+    PlainSerializer(str, str),
+]
 # The metrics for which lower is better.
 OUTDATED = ("stale_context", "forgotten_context")
 Cause = Literal[

@@ -1,20 +1,31 @@
 """The judge stage: every answer gets its score, or a null if the judge gave no verdict."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean, median_low
 from typing import cast
 
 from ..core.digest import digest
+from ..core.errors import CallFailed
 from ..core.records import Prompt, Question
 from ..core.rows import AnswerRow, CallRow, JudgeRow
 from ..core.spec import OWN_VERDICT, ModelSpec
-from ..scoring.graders import UNREADABLE, Answer, Grader, Vote, decide, total
+from ..scoring.graders import UNREADABLE, Answer, Grader
 from ..scoring.metrics import METRICS
+from ..scoring.prices import total
 from ..trial.attempt.attempt import Attempt
 from ..trial.attempt.batches import WaitsForBatch
 from ..trial.attempt.models import Caller, ModelRequest, Replies, failure_of
 from ..trial.folder.folder import Unit
 from ..trial.stage import Outcome
+
+
+@dataclass(frozen=True)
+class Vote:
+    """The row as one judge would have it, and why it has no score, if so."""
+
+    row: JudgeRow
+    failure: CallFailed | None
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,35 @@ class _Grading:
         score = self.grader.score(self.question, self.answer, cast(dict[str, float], values))
         row.score, row.metric = score.value, self.grader.name
         row.parts = {**score.parts, **score.figures}
+        return Vote(row, None)
+
+    def decide(self, votes: Sequence[Vote]) -> Vote:
+        """Turn a panel's votes on one answer into its score. Every judge must have voted.
+
+        An odd number of judges give their median, which is the majority, and an even their mean.
+        Where they vote by part, a part needs more than half of them to pass.
+        """
+        rows = [vote.row for vote in votes]
+        if len(votes) == 1 or rows[0].judge is None:
+            return votes[0]
+        if failed := next((vote for vote in votes if vote.failure), None):
+            return failed
+        by_score = sorted(rows, key=lambda row: row.score or 0)
+        deciding = [by_score[len(rows) // 2]] if len(rows) % 2 else rows
+        row = replace(
+            rows[0],
+            score=fmean(each.score or 0 for each in deciding),
+            parts={part: fmean(each.parts[part] for each in deciding) for part in rows[0].parts},
+            votes={each.judge or "": each.score or 0 for each in rows},
+            judge_reply="\n".join(f"{each.judge}: {each.judge_reply}" for each in rows),
+            judge_seconds=sum(each.judge_seconds or 0 for each in rows),
+            judge_input_tokens=total(each.judge_input_tokens for each in rows),
+            judge_output_tokens=total(each.judge_output_tokens for each in rows),
+        )
+        if self.grader.votes_by_part:
+            parts = {part: median_low(each.parts[part] for each in rows) for part in row.parts}
+            score = self.grader.score(self.question, self.answer, parts)
+            row.score, row.parts = score.value, {**score.parts, **score.figures}
         return Vote(row, None)
 
 
@@ -132,7 +172,4 @@ def _grade(
             waits = True
     if waits:
         raise WaitsForBatch
-    return {
-        id: decide([votes[id] for votes in seats], each.grader, each.question, each.answer)
-        for id, each in gradings.items()
-    }
+    return {id: each.decide([votes[id] for votes in seats]) for id, each in gradings.items()}

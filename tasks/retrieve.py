@@ -4,7 +4,6 @@ A system that answers by itself is asked here too, while its store is open, and 
 tools. A question in mid-history is searched for earlier, during the ingest, by `CutOffs`.
 """
 
-import json
 import time
 from collections import defaultdict
 from contextlib import nullcontext, suppress
@@ -14,7 +13,7 @@ from functools import cached_property, partial
 from ..core.digest import slug
 from ..core.errors import CallFailed, Stopped, TimedOut
 from ..core.reasoning import without_reasoning
-from ..core.records import Conversation, Query
+from ..core.records import Conversation
 from ..core.remedy import Resume
 from ..core.rows import ErrorType, QuestionRow, RetrieveRow
 from ..trial.attempt.attempt import Attempt, RowsByTier
@@ -22,9 +21,10 @@ from ..trial.attempt.context_rows import ContextRows
 from ..trial.attempt.store_records import OWN_ANSWERS, StoreRecord, Stores
 from ..trial.attempt.store_session import StoreSession, clear_up, error_type_of
 from ..trial.folder.folder import Unit
+from ..trial.folder.journal import SavedResults
 from ..trial.folder.shards import Stamp, read_if_intact, write_shard
 from ..trial.stage import Outcome, Searches, by_system, conversations_of
-from .tool_reading import ToolReading
+from .answer import ToolReading
 
 
 def retrieve(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
@@ -131,7 +131,7 @@ class _Searching(StoreSession):
 
     def _rows(self, tier: Unit, questions: list[QuestionRow]) -> dict[str, RetrieveRow]:
         attempt, entry, results, rows = self.attempt, self.adapter.spec, [], {}
-        own_answers = _OwnAnswers(self.stores, tier) if entry.own_reader else None
+        own_answers = SavedResults(self.stores.path / OWN_ANSWERS.format(slug(tier.system)))
         reading = ToolReading(attempt, self, tier) if attempt.spec.tool_calls_of(entry) else None
 
         def note(id: str, failure: CallFailed | None) -> None:
@@ -147,9 +147,11 @@ class _Searching(StoreSession):
                 if reading:
                     reading.add(asked, query)
                     continue
-                if own_answers:
-                    row = rows[question.id] = own_answers.row(self, question.id, query)
-                    if attempt.protocol.is_error(question, row.own_answer or ""):
+                if entry.own_reader:
+                    text, seconds = own_answers.once(question.id, partial(self.answer, query))
+                    row = rows[question.id] = RetrieveRow(**tier.whose(question.id))
+                    row.own_answer, row.retrieve_seconds = without_reasoning(text), seconds
+                    if attempt.protocol.is_error(question, row.own_answer):
                         row.error_type, row.error_message = "system_error", row.own_answer
                 else:
                     results.append((question, self.search(query)))
@@ -182,28 +184,6 @@ class _Searching(StoreSession):
         with suppress(CallFailed):
             if (version := self.about().version) not in (None, row.version):
                 row.searched_version = version
-
-
-class _OwnAnswers:
-    """A system's own answers. Each is saved as it arrives, so that a stop does not cost it."""
-
-    def __init__(self, stores: Stores, tier: Unit) -> None:
-        self._unit, self._path = tier, stores.path / OWN_ANSWERS.format(slug(tier.system))
-        self._saved: dict[str, tuple[str, float]] = {}
-        for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
-            # A crash may have cut the line short.
-            with suppress(ValueError):
-                question_id, text, seconds = json.loads(line)
-                self._saved[question_id] = text, seconds
-
-    def row(self, store: StoreSession, question_id: str, query: Query) -> RetrieveRow:
-        if question_id not in self._saved:
-            answer = self._saved[question_id] = store.answer(query)
-            with self._path.open("a", encoding="ascii") as file:
-                file.write(f"\n{json.dumps([question_id, *answer])}")
-        text, seconds = self._saved[question_id]
-        whose = self._unit.whose(question_id)
-        return RetrieveRow(**whose, own_answer=without_reasoning(text), retrieve_seconds=seconds)
 
 
 class CutOffs:

@@ -19,8 +19,7 @@ from ...data.datasets.locomo import LOCOMO
 from ..graders import GRADERS, Grader
 from ..judge_replies import CORRECTNESS, REFUSAL, YES_NO, Labels, read_verdict
 from ..metrics import LOCOMO_METRICS, is_error_message, locomo_exact, measure
-from .definitions import PROTOCOLS, Definition, Sampling
-from .prompt_sources import PROMPTS, Slots, Template, Upstream
+from .definitions import PROMPTS, PROTOCOLS, Definition, Sampling, Slots, Template, Upstream
 
 _OWN_PROMPTS = Path(__file__).parent / "prompts"
 # A small cap empties the reply of a model that thinks first, so only these are sent one.

@@ -252,7 +252,7 @@ protocols:
       - The persona's system messages reach a system as turns of the speaker System.
       - A question without an answer counts as wrong. Upstream leaves it out.
 
-# The published prompts. `Upstream` in prompt_sources.py says what each key means.
+# The published prompts. `Upstream` in definitions.py says what each key means.
 published:
   mem0/reader: {file: mem0-prompts.py, holders: {ANSWER_PROMPT: 0}, fill: mem0_reader}
   mem0/judge: {file: mem0-llm_judge.py, holders: {ACCURACY_PROMPT: 0}, json: true}

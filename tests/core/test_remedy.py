@@ -4,7 +4,8 @@ import pickle
 from pydantic import BaseModel
 
 from memtrial.core.errors import InputError
-from memtrial.core.remedy import Advised, Finish, Message, Option, for_a_saved_report, worded
+from memtrial.core.remedy import Finish, Message, Option, for_a_saved_report, worded
+from memtrial.scoring.summary import Advised
 
 
 def test_an_error_reads_as_the_terminal_words_it_and_keeps_its_remedies_when_pickled():

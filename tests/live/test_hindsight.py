@@ -1,10 +1,10 @@
 import httpx
 import pytest
 
+from memtrial import check_conformance
 from memtrial.adapters.memory.systems.hindsight import NO_RERANKER
 from memtrial.core.errors import CallFailed, OperatorError
 from memtrial.core.records import Query
-from memtrial.trial.commands.conformance import check_conformance
 from tests.adapters.memory.stores import CAT, MAY, UNDATED, ScratchStore
 from tests.live.trials import assert_metered_exactly, journalled, run_conv_26
 from tests.servers.models import Fault

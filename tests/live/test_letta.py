@@ -1,8 +1,8 @@
 import httpx
 import pytest
 
+from memtrial import check_conformance
 from memtrial.core.errors import OperatorError
-from memtrial.trial.commands.conformance import check_conformance
 from tests.adapters.memory.stores import CAT, ScratchStore
 from tests.running import dataset, rows, work
 

@@ -10,7 +10,8 @@ from memtrial import open_trial
 from memtrial.core.records import Question
 from memtrial.core.spec import Spec
 from memtrial.data.datasets.benchmark import load_benchmark
-from memtrial.scoring.graders import GRADERS, Answer, reasons_for
+from memtrial.report.searches import reasons_for
+from memtrial.scoring.graders import GRADERS, Answer
 from memtrial.scoring.protocols.protocol import load_protocol
 from tests.report.pages import graded_trial
 from tests.trials import build_trial, make_questions

@@ -8,7 +8,7 @@ import pytest
 from memtrial import Spec, open_trial
 from memtrial.core.rows import IngestRow
 from memtrial.scoring.estimates import estimate
-from memtrial.scoring.reproduce import spec_fields
+from memtrial.scoring.summarising import spec_fields
 from memtrial.trial.folder.folder import Folder
 from memtrial.trial.folder.shards import Stamp, read_shard, write_shard
 from tests.trials import JUDGE, build_trial, make_questions

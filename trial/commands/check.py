@@ -1,20 +1,21 @@
-"""`memtrial check`: whether a spec's models and systems are ready for a trial."""
+"""`memtrial check`: whether models and systems are ready for a trial. And the same as a test."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
+from ...adapters.memory.contract import System
 from ...adapters.memory.loader import SystemLoader
 from ...adapters.memory.registry import as_named
 from ...adapters.models.look_up import check_before_trial, check_model
 from ...adapters.models.providers import require_known
 from ...core.errors import CallFailed, InputError, OperatorError
-from ...core.spec import ModelSpec, Spec, SystemSpec
+from ...core.spec import ModelSpec, Patience, Spec, SystemSpec, name_of_class
 from ...scoring.prices import dollars, price_of
 from ..attempt.adapter import Adapter, load_adapter
 from ..setup.entries import with_own_reader
-from .conformance import PATIENCE, Finding, examine, worst, writes
-from .conformance_facts import CheckStatus, make_talk
+from .conformance import PATIENCE, CheckStatus, Finding, examine, make_talk, worst, writes
 
 # The tokens in and out that a system's model is assumed to take for a write, or for two turns of
 # a longer one. mem0's prompt alone has 8,400.
@@ -56,6 +57,27 @@ def check(spec: Spec, tell: Callable[[str], None] = lambda notice: None) -> Iter
         for kind, name, run in work:
             findings = run()
             yield CheckResult(kind, name, worst(findings), findings)
+
+
+def check_conformance(
+    system: type[System] | str,
+    options: Mapping[str, Any] | None = None,
+    patience: Patience | Mapping[str, float] = PATIENCE,
+) -> list[Finding]:
+    """Raise `AssertionError` unless `system`, a class or a name, keeps the adapter contract.
+
+    A handicap raises nothing. It is among the findings returned, under the name "warning".
+    """
+    with SystemLoader() as loader:
+        loaded = loader.load(system).system if isinstance(system, str) else system
+        checked = loaded.Options.parse(dict(options or {}), f"options of {loaded.__name__}")
+        name = system if isinstance(system, str) else name_of_class(system)
+        entry = SystemSpec(name=name, own_reader=loaded.answers_itself())
+        adapter = Adapter(entry, loaded.with_options(checked), checked)
+        findings = examine(adapter, Patience.parse(patience, "patience"))
+    if faults := [f"{f.status} {f.name}: {f.detail}" for f in findings if f.status != "PASS"]:
+        raise AssertionError("\n".join([f"{loaded.__name__} does not keep the contract:", *faults]))
+    return findings
 
 
 def _check_model(model: ModelSpec) -> list[Finding]:

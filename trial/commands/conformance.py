@@ -1,45 +1,53 @@
-"""Whether a system keeps the contract, shown on scratch stores. `memtrial check` runs the same."""
+"""The steps that show, on scratch stores, whether a system keeps the contract.
+
+The answers are made up afresh, so that none can be guessed. What is judged is what would reach the
+reader: who said a fact, when, and how much of a budget is used.
+"""
 
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
+
+import yaml
 
 from ...adapters.memory.contract import System
 from ...adapters.memory.driver import Driver
-from ...adapters.memory.loader import SystemLoader
 from ...adapters.meter import StoreMeter
-from ...core.context import one_line
+from ...core.context import fit, one_line, render
 from ...core.errors import CallFailed, OperatorError
 from ...core.reasoning import without_reasoning
-from ...core.records import ChatSession, EvidenceQuery, Memory, Query
+from ...core.records import ChatSession, Conversation, EvidenceQuery, Memory, Query, Turn
 from ...core.settings import redact
-from ...core.spec import Patience, SystemSpec
-from ...core.spec.system_spec import name_of_class
+from ...core.spec import Patience
 from ..attempt.adapter import Adapter, scratch_space
 from ..attempt.blinding import Blinded
-from .conformance_facts import (
-    ASKED,
-    BROAD_QUESTION,
-    BROAD_WORD,
-    BUDGET,
-    DATE_QUESTION,
-    FIRST,
-    SECOND,
-    CheckStatus,
-    PlantedFact,
-    StepResult,
-    Talk,
-    judge_budget,
-    judge_date_in,
-    judge_dates,
-    judge_speakers,
-    make_talk,
-)
 
+_SCRIPTS = Path(__file__).parents[2] / "data" / "check_talks.yaml"
+SPEAKERS = FIRST, SECOND = "Nadia", "Piet"
+ASKED = datetime(2021, 7, 1, 9, 0)
+# Every turn of the long conversation bears on it, so even a keyword search can fill a budget.
+BROAD_QUESTION = "What have Nadia and Piet done in the garden?"
+BROAD_WORD = "garden"
+# For a system that answers by itself. The short conversation has this on its first day.
+DATE_QUESTION = "In which month and year did Nadia say that she had adopted a tortoise?"
+
+# About half of the long conversation.
+BUDGET = 512
+# The share of it that counts as filled.
+FILLED = 0.75
+# Dates are naive, and a store's clock may be in any time zone.
+SLACK = timedelta(days=1)
+NAMELESS = "its memories do not name their speaker, so the reader has to guess"
+_MISDATED = "a fact from {} came back dated {}"
+_TIME_SUFFERS = "so questions about time will suffer"
+BOTH_SPEAKERS = 'If it serves one user, give it stores = "per-speaker", or roles = "all-user".'
+
+CheckStatus = Literal["PASS", "PARTIAL", "FAIL"]
 PATIENCE = Patience(attempts=3)
 # Some services only queue a deletion.
 DELETION_SECONDS = 30
@@ -47,6 +55,56 @@ NOT_ON_SELF = (
     "Nothing kept on self reaches a new instance. Keep memories in the service, in store.path or "
     "in the handle, or declare in_memory = True."
 )
+
+
+@dataclass(frozen=True)
+class PlantedFact:
+    """A turn that holds a made-up name, and the question that asks for it."""
+
+    turn: Turn
+    date: datetime
+    question: str
+    answer: str
+
+    def among(self, memories: Collection[Memory]) -> list[Memory]:
+        return [memory for memory in memories if self.answer.lower() in memory.text.lower()]
+
+
+@dataclass(frozen=True)
+class Talk:
+    """A conversation between two people, and the facts in it that can be asked for."""
+
+    conversation: Conversation
+    facts: list[PlantedFact]
+
+
+def make_talk(which: Literal["short", "long"]) -> Talk:
+    """The short one has three facts from each speaker and nothing else, so that a fact not found is
+    a fact lost. The long one has four facts among so many turns that a budget has to choose."""
+    script = yaml.safe_load(_SCRIPTS.read_bytes())[which]
+    sessions, facts = [], []
+    for day, (date, lines) in enumerate(script.items(), 1):
+        turns = []
+        for at, (text, *questions) in enumerate(lines):
+            name = _made_up_name()
+            turns.append(Turn(f"D{day}:{at + 1}", SPEAKERS[at % 2], text.format(name)))
+            facts += [PlantedFact(turns[-1], date, question, name) for question in questions]
+        sessions.append(ChatSession(f"D{day}", date, tuple(turns)))
+    return Talk(Conversation("check", tuple(sessions), ()), facts)
+
+
+def _made_up_name() -> str:
+    # Pronounceable, so that a model which rewrites the fact keeps it as a name.
+    return "".join(map(secrets.choice, ["bdfgklmnprstvz", "aeiou"] * 4)).capitalize()
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """What one step found. A warning names something that will cost score in a trial."""
+
+    status: CheckStatus
+    detail: str
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,27 +119,6 @@ class Finding:
 def worst(findings: Iterable[Finding]) -> CheckStatus:
     order: list[CheckStatus] = ["PASS", "PARTIAL", "FAIL"]
     return max((finding.status for finding in findings), key=order.index, default="PASS")
-
-
-def check_conformance(
-    system: type[System] | str,
-    options: Mapping[str, Any] | None = None,
-    patience: Patience | Mapping[str, float] = PATIENCE,
-) -> list[Finding]:
-    """Raise `AssertionError` unless `system`, a class or a name, keeps the adapter contract.
-
-    A handicap raises nothing. It is among the findings returned, under the name "warning".
-    """
-    with SystemLoader() as loader:
-        loaded = loader.load(system).system if isinstance(system, str) else system
-        checked = loaded.Options.parse(dict(options or {}), f"options of {loaded.__name__}")
-        name = system if isinstance(system, str) else name_of_class(system)
-        entry = SystemSpec(name=name, own_reader=loaded.answers_itself())
-        adapter = Adapter(entry, loaded.with_options(checked), checked)
-        findings = examine(adapter, Patience.parse(patience, "patience"))
-    if faults := [f"{f.status} {f.name}: {f.detail}" for f in findings if f.status != "PASS"]:
-        raise AssertionError("\n".join([f"{loaded.__name__} does not keep the contract:", *faults]))
-    return findings
 
 
 def writes(adapter: Adapter, talk: Talk, store: str = "") -> dict[str, list[ChatSession]]:
@@ -236,14 +273,56 @@ class _Examination:
         return StepResult("PASS" if count == 3 else "PARTIAL", detail)
 
     def speakers(self) -> StepResult:
+        """Losing a speaker, or mixing the two up, is a fault. Naming neither is a handicap."""
         if not self.found:
             return StepResult("PASS", "nobody to recall")
-        return judge_speakers(self.recalled, sees_memories=not self.entry.own_reader)
+        warnings = []
+        for speaker, other in (SPEAKERS, SPEAKERS[::-1]):
+            said = [own for fact, own in self.recalled.items() if fact.turn.speaker == speaker]
+            texts = [" ".join(map(render, memories)).lower() for memories in said if memories]
+            if not texts:
+                place = "first" if speaker == FIRST else "second"
+                lost = f"nothing that the {place} speaker said is found"
+                return StepResult("FAIL", f"{lost}. {BOTH_SPEAKERS}")
+            if len(texts) < len(said):
+                warnings.append(f"only {len(texts)} of {speaker}'s {len(said)} facts are found")
+            if not (self.entry.own_reader or any(speaker.lower() in text for text in texts)):
+                if all(other.lower() in text for text in texts):
+                    mixed = f"what {speaker} said comes back as {other}'s"
+                    return StepResult("PARTIAL", f'{mixed}. Give it stores = "per-speaker".')
+                warnings.append(NAMELESS)
+        return StepResult("PASS", f"both {FIRST} and {SECOND} are recalled", tuple(warnings))
 
     def dates(self) -> StepResult:
         if self.entry.own_reader:
-            return judge_date_in(self.short.ask(DATE_QUESTION))
-        return judge_dates(self.recalled) if self.found else StepResult("PASS", "nothing to date")
+            return self.date_in_own_answer()
+        if not (found := {fact: self.recalled[fact] for fact in self.found}):
+            return StepResult("PASS", "nothing to date")
+        dated = [(fact, m.date) for fact, memories in found.items() for m in memories if m.date]
+        if late := [date for _, date in dated if date.year > ASKED.year]:
+            return StepResult("PARTIAL", _MISDATED.format(ASKED.year, late[0].date()))
+        warnings = []
+        for fact in found:
+            given = [date for each, date in dated if each == fact]
+            if given and all(abs(date - fact.date) > SLACK for date in given):
+                warnings = [_MISDATED.format(fact.date.date(), given[0].date())]
+        year = str(ASKED.year)
+        undated = sum(not any(year in render(m) for m in memories) for memories in found.values())
+        if undated:
+            without = f"{undated} of {len(found)} facts came back without their date"
+            warnings.append(f"{without}, {_TIME_SUFFERS}")
+        if warnings:
+            return StepResult("PASS", "no fact is dated today", tuple(warnings))
+        return StepResult("PASS", "the conversation's dates reach the reader")
+
+    def date_in_own_answer(self) -> StepResult:
+        answer = self.short.ask(DATE_QUESTION)
+        if str(ASKED.year) in answer:
+            return StepResult("PASS", "it can say when a fact was told")
+        given = f"asked when a fact from {ASKED.year} was told, it answered {answer[:100]!r}"
+        if str(datetime.now().year) in answer:
+            return StepResult("PARTIAL", given)
+        return StepResult("PASS", "no fact is dated today", (f"{given}, {_TIME_SUFFERS}",))
 
     def isolation(self) -> StepResult:
         self.long.fill()
@@ -258,10 +337,22 @@ class _Examination:
     def budget(self) -> StepResult:
         if not self.entry.traits.takes_budget:
             return StepResult("PASS", "it takes none")
-        results = {fact: self.long.results_for(fact, BUDGET) for fact in self.long.facts}
+        contexts = {f: fit(self.long.results_for(f, BUDGET), BUDGET).text for f in self.long.facts}
         asked = BROAD_WORD if self.system.literal_search else BROAD_QUESTION
-        broad = self.long.find(Query(asked, ASKED, BUDGET))
-        return judge_budget(results, broad, self.long.memories())
+        tokens = fit(self.long.find(Query(asked, ASKED, BUDGET)), BUDGET).tokens
+        held = self.long.memories()
+        chosen = sum(fact.answer.lower() in text.lower() for fact, text in contexts.items())
+        reach = f"{chosen} of {len(contexts)} facts reach the reader within {BUDGET} tokens"
+        warnings = []
+        if chosen < len(contexts):
+            warnings.append(f"only {reach}. Return the best matches first.")
+        # A system that keeps little has no more to give.
+        if tokens < FILLED * (BUDGET if held is None else fit(held, BUDGET).tokens):
+            warnings.append(
+                f"a broad question filled {tokens} of {BUDGET} tokens. Pass Query.limit or "
+                "Query.budget on to the system, if it takes either."
+            )
+        return StepResult("PASS", f"{reach}, and a broad question fills {tokens}", tuple(warnings))
 
     def abilities(self) -> StepResult:
         held = self.short.memories()

@@ -19,7 +19,7 @@ from ...core.rows import AnswerRow, CallRow, JudgeRow, RetrieveRow, StageName
 from ...core.spec import ModelSpec, SystemSpec
 from ...core.text import plural
 from ...report.wording import duration, money
-from ...scoring.prices import PromptSizes, cost_of_call, price_of, prices_of, require_prices
+from ...scoring.prices import PromptSizes, cost_of_call, price_of, prices_of, require_prices, total
 from ..attempt.adapter import load_adapter
 from ..attempt.attempt import Attempt
 from ..attempt.batches import BatchRecord
@@ -87,10 +87,10 @@ class Plan(BaseModel):
         cost = money(known) + (" plus what is unknown" if self.dollars is None else "")
         time = "in batches of up to a day" if self.batch else f"about {duration(self.seconds)}"
         cap = "There is no cap." if self.max_cost is None else f"The cap is ${self.max_cost:g}."
-        total = f"{self.calls:,} reader and judge calls, {time}. Estimated cost: {cost}. {cap}"
+        text = f"{self.calls:,} reader and judge calls, {time}. Estimated cost: {cost}. {cap}"
         if self.first_look:
-            total += f" It may be settled after {self.first_look:,} conversations, and take less."
-        return total
+            text += f" It may be settled after {self.first_look:,} conversations, and take less."
+        return text
 
     def describe(self) -> str:
         """For a log: a line for the whole, and one for each part that is not free."""
@@ -151,7 +151,6 @@ class _Planner:
         for tier in tiers if any(roles.values()) else ():
             self._count_calls(tier)
         models = [self._model(role, model) for role, model in roles.items() if model]
-        costs = [each.dollars for each in systems] + [each.dollars for each in models]
         # Providers work side by side, and one provider's models share its limits.
         busy: dict[str, float] = defaultdict(float)
         for each in models:
@@ -163,7 +162,7 @@ class _Planner:
             systems=systems,
             models=models,
             calls=sum(each.calls for each in models),
-            dollars=None if None in costs else sum(filter(None, costs)),
+            dollars=total([each.dollars for each in systems] + [each.dollars for each in models]),
             seconds=max(busy.values(), default=0),
             batch=spec.batch,
             max_cost=spec.max_cost,
@@ -199,11 +198,9 @@ class _Planner:
             return 0
         own = (call for call in self._earlier("ingest") if call.system == system.label)
         calls = [call for call in own if call.conversation_id in self._sizes]
-        costs = [cost_of_call(call, self._prices) for call in calls]
+        paid = total(cost_of_call(call, self._prices) for call in calls)
         measured = sum({call.store: self._sizes[call.conversation_id] for call in calls}.values())
-        return (
-            sum(filter(None, costs)) * tokens / measured if measured and None not in costs else None
-        )
+        return paid * tokens / measured if measured and paid is not None else None
 
     def _count_calls(self, tier: Unit) -> None:
         """Assumes that no system fails from here on."""
@@ -242,10 +239,8 @@ class _Planner:
         system, replied = self._spec.system(tier.system), self._replied("answer", tier, model)
         calls, sizes = min(self._spec.tool_calls_of(system), TOOL_CALLS), Counter[int]()
         for id in ids:
-            prompt, context = (
-                self._prompt_sizes("answer", id)[""],
-                self._context(tier, id, contexts),
-            )
+            prompt = self._prompt_sizes("answer", id)[""]
+            context = self._context(tier, id, contexts)
             if (id, "") in replied or (calls and id in contexts):
                 continue
             if calls:
@@ -290,15 +285,14 @@ class _Planner:
         price, limits = price_of(model.model, self._prices), self._spec.limits_of(model.provider)
         cap = model.max_tokens or TOKEN_CAP
         limited = sum(limited_tokens(model.provider, size, round(reply), cap) for size in sizes)
+        dollars = price and sum(task.cost(price, reply, batch) for task, batch in tasks)
         return ModelPlan(
             role=role,
             model=model.model,
             calls=len(sizes),
             input_tokens=sum(sizes),
             output_tokens=round(len(sizes) * reply),
-            dollars=price and sum(t.cost(price, reply, batch) for t, batch in tasks)
-            if sizes
-            else 0,
+            dollars=dollars if sizes else 0,
             seconds=max(
                 ceil(len(sizes) / (limits.concurrency or 1)) * seconds,
                 60 * len(sizes) / (limits.requests_per_minute or inf),

@@ -1,20 +1,21 @@
-"""Journals: one JSON line per billed call, written as soon as its reply arrives."""
+"""Journals: one JSON line per billed call or saved result, written as soon as it arrives."""
 
 import json
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from ...core.records import Reply, Usage
 from ...core.rows import CallRow
 from ...core.text import storable
-from ...scoring.prices import Prices, most_dollars
+from ...scoring.prices import Prices, most_dollars, total
 from ...scoring.summary import Spend
 
 # Within a folder: a file for each call that is in flight, or never got its reply.
@@ -66,6 +67,27 @@ class Journal:
                 file.write(lines if file.read(1) in (b"", b"\n") else b"\n" + lines)
 
 
+class SavedResults:
+    """What a store has said, by key. Each result is saved at once, so a stop does not cost it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._saved = path, dict[str, list[Any]]()
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            # A crash may have cut the line short.
+            with suppress(ValueError):
+                key, *values = json.loads(line)
+                self._saved[key] = values
+
+    def once(self, key: str, ask: Callable[[], Iterable[Any]]) -> list[Any]:
+        """The JSON values that `ask` gives. It is called only if they were never saved."""
+        if key not in self._saved:
+            self._saved[key] = list(ask())
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open("a", encoding="ascii") as file:
+                file.write(f"\n{json.dumps([key, *self._saved[key]])}")
+        return self._saved[key]
+
+
 def journalled(paths: Iterable[Path]) -> Iterator[CallRow]:
     """The calls of several journals."""
     return (call for path in paths for call in Journal(path).read())
@@ -74,8 +96,7 @@ def journalled(paths: Iterable[Path]) -> Iterator[CallRow]:
 def abandoned(folder: Path, prices: Prices, attempt: str = "") -> Spend:
     """The calls that were sent and have no reply, with the most that they can have cost."""
     costs = list(most_dollars_of_each(folder, prices, attempt))
-    total = None if None in costs else sum(filter(None, costs))
-    return Spend(calls=len(costs), input_tokens=None, output_tokens=None, dollars=total)
+    return Spend(calls=len(costs), input_tokens=None, output_tokens=None, dollars=total(costs))
 
 
 def most_dollars_of_each(folder: Path, prices: Prices, attempt: str = "") -> Iterator[float | None]:

@@ -23,8 +23,7 @@ from ...scoring.gates import Figure
 from ...scoring.leaderboard import ESTIMATE
 from ...scoring.prices import prices_of
 from ...scoring.queries import Connection, connect, read_sql, spec_tables
-from ...scoring.reproduce import SPEC_FILE, needs_file, spec_fields
-from ...scoring.summarising import summarise
+from ...scoring.summarising import SPEC_FILE, needs_file, spec_fields, summarise
 from ...scoring.summary import ErrataNote, Recommendation, Summary, entry_name
 from ..folder.folder import Folder, Unit
 from ..folder.journal import abandoned

@@ -12,7 +12,9 @@ from typing import Any
 
 from ...core.conditions import TOKEN_COUNT, Conditions, as_read
 from ...core.context import count_tokens
+from ...core.errors import InputError
 from ...core.metadata import Metadata
+from ...core.remedy import Option
 from ...core.rows import (
     AnswerRow,
     CallRow,
@@ -139,6 +141,33 @@ class EarlierTrial:
         return [replace(unit, group=group) for group in groups]
 
 
+# By label: the sources whose rows are that system's.
+Holders = dict[str, list[EarlierTrial]]
+
+
+def carry_over(trial: Resolved, sources: Sequence[EarlierTrial], holders: Holders) -> None:
+    """Fill the new folder of `--from`, each tier from the source that has most of it."""
+    stores: set[str] = set()
+    origins = {source: Carried(source, trial, stores) for source in sources}
+    for tier in (each for each in trial.checklist().all_tiers() if each.system in holders):
+        contexts = {origins[each]: origins[each].contexts(tier) for each in holders[tier.system]}
+        fullest = max(contexts, key=lambda origin: len(contexts[origin]))
+        derive(trial, fullest.shards(tier, contexts[fullest]))
+    if lacking := lacking_rows(trial, trial.checklist()):
+        raise InputError(
+            f"{lacking.system} was imported or replayed, so it can't be measured with other ",
+            *("questions, budgets, runs or another reader. Leave it out with ", Option("-s"), "."),
+        )
+    # The user's verdicts on the answers that were carried over join the spec.
+    spec = trial.metadata.spec
+    verdicts = (*(each for origin in origins.values() for each in origin.verdicts), *spec.verdicts)
+    unique = tuple({each.row: each for each in verdicts}.values())
+    trial.metadata.spec = spec.model_copy(update={"verdicts": unique})
+    _keep_earlier_replies(trial, sources)
+    trial.folder.save_questions(trial.questions)
+    trial.folder.save_metadata(trial.metadata)
+
+
 class Carried:
     """All of an earlier trial's rows that `--from` need not make again, and the calls behind them.
 
@@ -260,7 +289,7 @@ def _recounted(row: RetrieveRow) -> RetrieveRow | None:
     return replace(row, context_tokens=tokens)
 
 
-def keep_earlier_replies(trial: Resolved, sources: Sequence[EarlierTrial]) -> None:
+def _keep_earlier_replies(trial: Resolved, sources: Sequence[EarlierTrial]) -> None:
     """Where work is left, any system may turn out to have a prompt that was sent before."""
     checklist = trial.checklist()
     unfinished = {

@@ -42,10 +42,8 @@ class RecordedSystem:
         # For a system that reports none, an ingest records a digest of its file instead.
         self._reports_versions = not all(each.startswith("file ") for each in self.versions)
         code, data = metadata.code.get(entry.label), metadata.data_files.get(entry.label, {})
-        self._code, self.conditions = (
-            code or {},
-            Conditions.of_system(entry, code, self.versions, data),
-        )
+        self._code = code or {}
+        self.conditions = Conditions.of_system(entry, code, self.versions, data)
 
     def change(self, system: SystemSpec, adapter: Adapter | None) -> str | None:
         """What has changed, in words. Without `adapter` nothing is run, so only files are read."""

@@ -24,15 +24,7 @@ from ...data.datasets.benchmark import benchmark_of
 from ...scoring.protocols.protocol import load_protocol
 from ..attempt.adapter import load_adapter
 from ..folder.folder import Folder
-from .derive import (
-    Carried,
-    EarlierTrial,
-    changed_spec,
-    derive,
-    inherit,
-    keep_earlier_replies,
-    lacking_rows,
-)
+from .derive import EarlierTrial, Holders, carry_over, changed_spec, inherit
 from .entries import as_recorded, fill_in_entries
 from .provenance import new_metadata, protocol_info, record_models
 from .request import Request
@@ -40,8 +32,6 @@ from .resolve import Resolved, is_dataset_edited, overrides, require_scored_alik
 from .selection import arranged, select
 
 log = logging.getLogger("memtrial")
-# By label: the sources whose rows are that system's.
-Holders = dict[str, list[EarlierTrial]]
 
 
 @contextmanager
@@ -58,10 +48,8 @@ def begun_from(request: Request, path: Path) -> Iterator[Request]:
     with request.loader, ExitStack() as stack:
         if not folder.is_trial():
             stack.enter_context(_new_folder(sources, request, folder))
-        metadata, advice = (
-            folder.metadata(),
-            Message("Choose a new folder with ", Option("-o"), "."),
-        )
+        metadata = folder.metadata()
+        advice = Message("Choose a new folder with ", Option("-o"), ".")
         if [each.trial for each in metadata.carried_from] != [s.metadata.id for s in sources]:
             raise InputError(f"{path} holds another trial. ", advice)
         for label in request.redo:
@@ -101,7 +89,7 @@ def _new_folder(sources: list[EarlierTrial], request: Request, folder: Folder) -
     try:
         with folder.lock(), TemporaryDirectory(prefix=".carrying-", dir=folder.path) as aside:
             folder.check_vacant()
-            _fill(replace(trial, folder=Folder(Path(aside))), sources, holders)
+            carry_over(replace(trial, folder=Folder(Path(aside))), sources, holders)
             for each in sorted(Path(aside).iterdir(), key=lambda each: each.name == "trial.json"):
                 made.append(each.rename(folder.path / each.name))
         yield
@@ -111,28 +99,6 @@ def _new_folder(sources: list[EarlierTrial], request: Request, folder: Folder) -
                 shutil.rmtree(each) if each.is_dir() else each.unlink()
             if is_new and [each.name for each in folder.path.glob("*")] == [".lock"]:
                 shutil.rmtree(folder.path)
-
-
-def _fill(trial: Resolved, sources: Sequence[EarlierTrial], holders: Holders) -> None:
-    stores: set[str] = set()
-    origins = {source: Carried(source, trial, stores) for source in sources}
-    for tier in (each for each in trial.checklist().all_tiers() if each.system in holders):
-        contexts = {origins[each]: origins[each].contexts(tier) for each in holders[tier.system]}
-        fullest = max(contexts, key=lambda origin: len(contexts[origin]))
-        derive(trial, fullest.shards(tier, contexts[fullest]))
-    if lacking := lacking_rows(trial, trial.checklist()):
-        raise InputError(
-            f"{lacking.system} was imported or replayed, so it can't be measured with other ",
-            *("questions, budgets, runs or another reader. Leave it out with ", Option("-s"), "."),
-        )
-    # The user's verdicts on the answers that were carried over join the spec.
-    spec = trial.metadata.spec
-    verdicts = (*(each for origin in origins.values() for each in origin.verdicts), *spec.verdicts)
-    unique = tuple({each.row: each for each in verdicts}.values())
-    trial.metadata.spec = spec.model_copy(update={"verdicts": unique})
-    keep_earlier_replies(trial, sources)
-    trial.folder.save_questions(trial.questions)
-    trial.folder.save_metadata(trial.metadata)
 
 
 def _require_comparable(sources: Sequence[EarlierTrial], request: Request) -> None:
@@ -166,9 +132,8 @@ def _new_trial(sources: Sequence[EarlierTrial], request: Request, folder: Folder
         is_same = len(sources) > 1 or not is_dataset_edited(first)
     # An older release may have read the same files differently.
     made = {(each.metadata.begun_in_format, each.metadata.token_count) for each in sources}
-    dataset = (
-        None if is_same and made == {(FORMAT_VERSION, ENCODING)} else open_dataset(spec.dataset)
-    )
+    is_read_alike = is_same and made == {(FORMAT_VERSION, ENCODING)}
+    dataset = None if is_read_alike else open_dataset(spec.dataset)
     protocol = load_protocol(spec, dataset.benchmark if dataset else benchmark_of(first.dataset))
     metadata = new_metadata("benchmark", spec, first.dataset, protocol_info(protocol))
     if dataset or sources[0].differences(metadata) & {*SELECTION, "protocol"}:
@@ -290,11 +255,8 @@ def _require_one_meaning(label: str, holders: Sequence[EarlierTrial]) -> None:
         if reasons:
             raise InputError(
                 f'"{label}" is one system in {one} and another in {other}: {reasons[0]}. Leave it ',
-                *(
-                    "out with ",
-                    Option("-s"),
-                    ", or set the two side by side with memtrial compare.",
-                ),
+                Message("out with ", Option("-s"), ", or set the two side by side with "),
+                "memtrial compare.",
             )
 
 

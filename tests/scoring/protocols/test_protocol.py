@@ -15,7 +15,7 @@ from memtrial.data.datasets.benchmark import load_benchmark
 from memtrial.report import benchmark_tables
 from memtrial.report.benchmark_page import benchmark_page
 from memtrial.report.markdown import render_markdown
-from memtrial.scoring.protocols import prompt_sources
+from memtrial.scoring.protocols import definitions
 from memtrial.scoring.protocols.definitions import PROTOCOLS
 from memtrial.scoring.protocols.protocol import load_protocol
 from memtrial.trial.setup.provenance import protocol_info
@@ -103,11 +103,11 @@ def offline(monkeypatch, tmp_path):
 
 @pytest.fixture
 def prompts_dir(monkeypatch, tmp_path):
-    for key, prompt in prompt_sources.PROMPTS.items():
+    for key, prompt in definitions.PROMPTS.items():
         content = f"raise SystemExit\n{FILES[prompt.pin.filename]}".encode()
         (tmp_path / prompt.pin.filename).write_bytes(content)
         pin = replace(prompt.pin, sha256=hashlib.sha256(content).hexdigest())
-        monkeypatch.setitem(prompt_sources.PROMPTS, key, replace(prompt, pin=pin))
+        monkeypatch.setitem(definitions.PROMPTS, key, replace(prompt, pin=pin))
     monkeypatch.setenv("MEMTRIAL_PROMPTS_DIR", str(tmp_path))
     return tmp_path
 

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from memtrial import check_conformance
 from memtrial.adapters.memory.loader import load_system
 from memtrial.core.errors import CallFailed, InputError, OperatorError
 from memtrial.core.records import Query
-from memtrial.trial.commands.conformance import check_conformance
 from tests.adapters.memory.driving import DATE, QUICK, OnePart, chat
 from tests.servers.models import Fault
 

@@ -2,11 +2,11 @@ from datetime import datetime
 
 import pytest
 
+from memtrial import check_conformance
 from memtrial.adapters.memory.systems import hindsight
 from memtrial.core.context import fit
 from memtrial.core.errors import OperatorError
 from memtrial.core.records import Query, Usage
-from memtrial.trial.commands.conformance import check_conformance
 from tests.adapters.memory.driving import former, handicaps
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.hindsight import HindsightServer

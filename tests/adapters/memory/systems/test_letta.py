@@ -1,8 +1,8 @@
 import pytest
 
+from memtrial import check_conformance
 from memtrial.core.errors import OperatorError
 from memtrial.core.records import Memory, Query
-from memtrial.trial.commands.conformance import check_conformance
 from tests.adapters.memory.driving import handicaps
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.letta import LettaServer

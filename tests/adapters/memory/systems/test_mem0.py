@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
+from memtrial import check_conformance
 from memtrial.adapters.memory.systems.mem0_library import NO_ENTITIES, NO_KEYWORDS, Mem0
 from memtrial.core.errors import CallFailed, InputError, OperatorError
 from memtrial.core.records import Query
-from memtrial.trial.commands.conformance import check_conformance
 from tests.adapters.memory.driving import former, handicaps
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.commands import ROOT, python_path

@@ -1,8 +1,8 @@
 import pytest
 
+from memtrial import check_conformance
 from memtrial.core.errors import CallFailed, OperatorError
 from memtrial.core.records import ChatSession, Query, Turn
-from memtrial.trial.commands.conformance import check_conformance
 from tests.adapters.memory.driving import handicaps
 from tests.adapters.memory.stores import CAT, LONG, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.mem0 import Mem0Platform

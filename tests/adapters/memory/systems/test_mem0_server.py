@@ -1,8 +1,8 @@
 import pytest
 
+from memtrial import check_conformance
 from memtrial.core.errors import CallFailed, OperatorError
 from memtrial.core.records import Query
-from memtrial.trial.commands.conformance import check_conformance
 from tests.adapters.memory.driving import handicaps
 from tests.adapters.memory.stores import CAT, MAY, QUICK, UNDATED, ScratchStore, many
 from tests.servers.mem0 import Mem0SelfHosted
