@@ -166,7 +166,8 @@ class Calls(Generic[K]):
         seconds: float | None,
     ) -> dict[K, Result]:
         # One call writes what the prompts have in common to the cache, and the others read it.
-        writer, ended = None, {}
+        writer = None
+        ended: dict[K, asyncio.Task[Result]] = {}
         for name, prompt in prompts.items():
             task = asyncio.create_task(model.call(prompt, partial(self._billed, name), writer))
             task.add_done_callback(partial(self._end, name))

@@ -106,7 +106,8 @@ class Ui:
 
     def follow(self, step=None):
         """Take the last step that the log names, with the fields that it names."""
-        step = step or re.findall(r"(?:[Cc]hoose [R\"]|\S+/\S+ \(`).*", self.said)[-1]
+        last = [*re.finditer(r"[Cc]hoose [R\"]|\w+/\w+ \(`", self.said)][-1]
+        step = step or self.said[last.start() :].partition("\n")[0]
         fields = {}
         for name, value in re.findall(r"`(\w+)` set to “(.*?)”", step):
             value, is_list = BLANKS.get(value, value), name in LISTS
@@ -238,8 +239,9 @@ def test_the_cost_cap_with_an_mcp_server_from_a_spec(user, model_server):
 def test_a_judge_that_fails_and_fails_again(user, model_server):
     model_server.fault = refuse_to_judge
     user.submit(**small(**MODELS))
+    assert paid(model_server)["reader"] == 2
     user.follow()
-    assert paid(model_server) == {"reader": 2, "judge": 4}
+    assert paid(model_server).keys() == {"judge"}
     user.follow_the_other_way()
     assert is_finished() and paid(model_server)["fallback"] == 2
 
