@@ -14,7 +14,7 @@ from ..core.records import ChatSession, Conversation, Memory, Question, Turn
 from ..core.words import terms
 
 # A memory overlaps a turn when they share this much of the shorter one's terms, and at least
-# FEWEST_SHARED of them, or all of the turn's. docs/protocols.md has the measured agreement.
+# FEWEST_SHARED of them, or all of the turn's. docs/method/results.md has the measured agreement.
 OVERLAP = 0.5
 FEWEST_SHARED = 3
 # When more than this share of the rewritten memories overlap no turn at all, it means nothing that

@@ -1,13 +1,17 @@
-"""The manual's links lead somewhere, and its commands and options exist."""
+"""The manual's links lead somewhere, its commands, options and specs exist, and its reference is current."""
 
 import re
 from functools import cache
 
 import pytest
 import typer
+import yaml
 from markdown_it import MarkdownIt
 
+from memtrial import Spec
+from memtrial.adapters.memory.loader import load_system
 from memtrial.cli.app import app
+from tests import reference
 from tests.commands import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
@@ -71,14 +75,30 @@ def test_commands_and_their_options_exist(page):
 def test_the_source_files_that_it_names_exist(page):
     ours = "adapters|cli|core|data|deployments|flows|probes|report|scoring|tasks|tests|trial"
     code = (token.content for token in tokens(page, "code_inline"))
-    paths = [path for path in code if re.fullmatch(rf"({ours})/[\w/]*(\.py|/)", path)]
+    paths = [path for path in code if re.fullmatch(rf"({ours})/[\w/]*(\.py|\.yaml|/)", path)]
     assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*/*.md")), ids=lambda page: page.name)
+def test_its_specs_are_valid(page):
+    for token in tokens(page, "fence"):
+        if token.info == "yaml" and not {"jobs", "from"} & set(
+            keys := yaml.safe_load(token.content)
+        ):
+            fees = {"systems": list(keys["fees"])} if "fees" in keys else {}
+            for entry in Spec.model_validate(keys | fees).systems:
+                assert load_system(entry.name).Options.parse(entry.options, page.name)
+
+
+def test_the_reference_is_current():
+    saved = {name: (reference.FOLDER / name).read_text("utf-8") for name in reference.pages()}
+    assert saved == reference.pages(), "Run python -m tests.reference."
 
 
 def test_a_wrong_link_command_or_option_is_noticed():
     readme = ROOT / "README.md"
-    assert resolves(readme, "docs/results.md#report---json")
-    assert not resolves(readme, "docs/results.md#nowhere")
+    assert resolves(readme, "docs/reference/results.md#reportjson")
+    assert not resolves(readme, "docs/reference/results.md#nowhere")
     assert not resolves(readme, "docs/nowhere.md")
     code = "memtrial run -s bm25 \\\n  --fast | tee -a log\nmemtrial check && memtrial fly  # --up"
     assert list(unknown_words(code)) == ["run --fast", "fly"]

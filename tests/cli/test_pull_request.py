@@ -116,7 +116,9 @@ def test_a_trial_without_a_figure_to_hold_does_not_pass(offline, trial):
 
 
 def test_the_manuals_workflow_fails_a_change_that_loses_recall(prefect_server):
-    [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/pull-requests.md").read_text(), re.S)
+    [text] = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/guides/pull-requests.md").read_text(), re.S
+    )
     workflow = yaml.safe_load(text)
     steps = {s["name"]: s["run"] for s in workflow["jobs"]["memtrial"]["steps"] if "run" in s}
     env = os.environ | workflow["env"] | {"GITHUB_STEP_SUMMARY": "summary.md"}

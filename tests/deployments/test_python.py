@@ -15,7 +15,7 @@ from tests.running import MODELS, dataset
 
 pytestmark = pytest.mark.slow
 
-MANUAL = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+MANUAL = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/python.md").read_text(), re.DOTALL)
 SERVERS = """
 import psutil
 servers = psutil.Process().children()

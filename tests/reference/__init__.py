@@ -5,11 +5,14 @@ forms show. descriptions.yaml has those that only the manual needs.
 """
 
 import json
+import runpy
+import sys
 import tempfile
 from collections import Counter
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, get_args, get_origin
+from unittest.mock import Mock, patch
 
 import typer
 import yaml
@@ -164,8 +167,17 @@ def _choices(field, default):
 
 def system_options():
     """The class of options of each system that has any, and is no preset of another."""
-    classes = {name: load_system(name).Options for name in BUILT_IN if not read_preset(name)}
+    classes = {name: _options_of(name) for name in BUILT_IN if not read_preset(name)}
     return {name: options for name, options in classes.items() if options.model_fields}
+
+
+def _options_of(name):
+    if name != "memu":
+        return load_system(name).Options
+    # Its library needs a later Python than the tests', and plays no part in its options.
+    absent = dict.fromkeys(("memu", "memu.app", "memu.database", "memu.database.models"), Mock())
+    with patch.dict(sys.modules, absent):
+        return runpy.run_module("memtrial.adapters.memory.systems.memu")["MemUOptions"]
 
 
 def systems():

@@ -1,4 +1,4 @@
-"""The figures in docs/protocols.md, on the baselines and on LoCoMo's own rewritten facts."""
+"""The figures in docs/method/results.md, on the baselines and on LoCoMo's own rewritten facts."""
 
 import json
 import re

@@ -20,13 +20,16 @@ from ..contract import About, Store
 from ..kit.library import ANY_KEY, WRITE_CHARACTERS, LibraryOptions, SavedLibrary, pack, unpack
 from ..kit.splitting import line, turn_batches
 
-if sys.version_info[:2] < (3, 13):
+try:
+    from memu.app import MemoryService
+    from memu.database.models import CategoryItem, MemoryCategory, MemoryItem, Resource
+except ImportError:
+    if sys.version_info[:2] >= (3, 13):
+        raise
     raise OperatorError(
         f"memu needs Python 3.13 or later, and this is Python {sys.version.split()[0]}. "
         'Install memtrial under a newer one. In memtrial\'s folder: pip install ".[memu]"'
-    )
-from memu.app import MemoryService
-from memu.database.models import CategoryItem, MemoryCategory, MemoryItem, Resource
+    ) from None
 
 # MemU's own number of items, of categories and of segments.
 SHIPPED_RESULTS = 5

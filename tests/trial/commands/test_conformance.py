@@ -8,7 +8,6 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
-import yaml
 
 import memtrial
 from memtrial import Memory, System, check_conformance
@@ -18,7 +17,7 @@ from memtrial.core.spec import Patience
 from tests.servers.memory import keyword_search
 
 QUICK = Patience(attempts=1, first_wait=0.01, settle_timeout=0.05)
-MANUAL = (Path(memtrial.__file__).parent / "docs" / "adapters.md").read_text(encoding="utf-8")
+GUIDE = Path(memtrial.__file__).parent / "docs" / "guides" / "adapters.md"
 STORES = {}
 
 
@@ -348,7 +347,7 @@ def test_stores_are_dropped_after_an_interrupt(monkeypatch):
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def test_the_manuals_adapter_passes_the_manuals_test(tmp_path, monkeypatch):
@@ -372,9 +371,3 @@ def test_the_manuals_entry_point_registers_a_system(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     assert load_system(name).__name__ == "Notebook"
     del sys.modules["notebook"]
-
-
-def test_the_manuals_specs_are_valid():
-    entries = [entry for block in blocks("yaml") for entry in yaml.safe_load(block)["systems"]]
-    [mapped] = [entry for entry in entries if entry["name"] == "rest"]
-    assert load_system("rest").Options.parse(mapped["options"], "the manual").settled

@@ -1,4 +1,4 @@
-"""The guides' commands, as they are written, with loopback models."""
+"""The manual's commands, as they are written, with loopback models."""
 
 import re
 import shlex
@@ -13,14 +13,33 @@ from tests.generating.writer import EXAMPLE, reply
 from tests.running import dataset
 from tests.servers.extraction import extract
 
-pytestmark = pytest.mark.slow
+DOCS = ROOT / "docs"
 BLOCK = re.compile(r"(?:`(?P<file>\S+)`:\n\n)?```(?P<kind>\w+)\n(?P<text>.*?)```", re.S)
 
 
-def follow(memtrial, guide, smaller=()):
+# The pages of a path are followed in turn in one folder, since later ones use what earlier ones made.
+PATHS = {
+    "concepts": [
+        *("concepts/trials.md", "concepts/systems.md", "concepts/models.md", "concepts/report.md"),
+        *("method/statistics.md", "reference/files.md", "reference/results.md"),
+    ],
+    "choose": ["guides/choose.md", "guides/generating.md"],
+    "develop": ["guides/develop.md"],
+    "publish": ["guides/publish.md"],
+    "others": ["guides/adapters.md", "guides/probes.md", "guides/importing.md"],
+}
+
+
+def blocks(*pages):
+    """Those that name a file, and the commands that need no download, server or terminal."""
+    found = (block for page in pages for block in BLOCK.finditer((DOCS / page).read_text()))
+    return [b for b in found if b["file"] or (b["kind"] == "sh" and "# Needs" not in b["text"])]
+
+
+def follow(memtrial, path, smaller=()):
     """Save its files, make its edits and run its commands. `smaller` replaces text in the files."""
     results = []
-    for block in BLOCK.finditer((ROOT / "docs" / "guides" / guide).read_text()):
+    for block in blocks(*PATHS[path]):
         text = block["text"]
         if block["kind"] == "sh":
             results += [memtrial(*shlex.split(line)[1:]).ok() for line in text.splitlines()]
@@ -34,16 +53,39 @@ def follow(memtrial, guide, smaller=()):
     return results
 
 
+def test_every_page_with_commands_is_on_a_path():
+    pages = [page.relative_to(DOCS).as_posix() for page in DOCS.rglob("*.md")]
+    with_commands = {page for page in pages if any(b["kind"] == "sh" for b in blocks(page))}
+    assert with_commands == {page for path in PATHS.values() for page in path}
+
+
+@pytest.mark.slow
+def test_the_concepts(memtrial, model_server):
+    follow(memtrial, "concepts")
+    rejudged = open_trial("results/rejudged")
+    assert set(rejudged.calls()["stage"].to_pylist()) == {"judge"}
+    assert Path("dashboard.png").is_file() and Path("trial.xlsx").is_file()
+
+
+@pytest.mark.slow
+def test_checking_probing_and_importing(memtrial):
+    follow(memtrial, "others")
+    assert open_trial("results/imported").summary().leaderboard[0].system == "mine"
+
+
+@pytest.mark.slow
 def test_choosing_a_memory(memtrial, model_server):
     shutil.copy(EXAMPLE, "logs.jsonl")
     model_server.reply = lambda call: (extract if "## New Messages" in call.prompt else reply)(call)
-    follow(memtrial, "choose.md")
+    follow(memtrial, "choose")
     assert Path("results/choice/recommendation.html").is_file()
     assert len(open_trial("results/choice").summary().leaderboard) == 4
+    assert "length" in Path("results/changes/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_developing_a_memory(memtrial):
-    _, edited, *_ = follow(memtrial, "develop.md")
+    _, edited, *_ = follow(memtrial, "develop")
     first, second = (open_trial(f"results/{n}").summary() for n in ("first", "second"))
     assert "gained" in edited.out and second.metadata.carried_from[0].systems == ["bm25"]
     before, after = (
@@ -54,10 +96,11 @@ def test_developing_a_memory(memtrial):
     assert open_trial("results/sweep").sql(stores)[0][0].as_py() == first.conversations
 
 
+@pytest.mark.slow
 def test_publishing_a_comparison(memtrial, model_server):
     model_server.reply = extract
     dataset(2)
-    follow(memtrial, "publish.md", [("locomo", "data.json"), ("runs: 5", "runs: 2")])
+    follow(memtrial, "publish", [("locomo", "data.json"), ("runs: 5", "runs: 2")])
     panel = open_trial("results/panel")
     assert len(panel.summary().panel.judges) == 3
     assert set(panel.calls()["stage"].to_pylist()) == {"judge"}
