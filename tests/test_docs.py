@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, its commands, options and specs exist, and its reference is current."""
+"""The manual's links, commands and specs are valid, and its reference is current."""
 
 import re
 from functools import cache

@@ -17,7 +17,7 @@ DOCS = ROOT / "docs"
 BLOCK = re.compile(r"(?:`(?P<file>\S+)`:\n\n)?```(?P<kind>\w+)\n(?P<text>.*?)```", re.S)
 
 
-# The pages of a path are followed in turn in one folder, since later ones use what earlier ones made.
+# A path is followed in one folder, since later pages use what earlier ones made.
 PATHS = {
     "concepts": [
         *("concepts/trials.md", "concepts/systems.md", "concepts/models.md", "concepts/report.md"),
