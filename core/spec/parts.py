@@ -4,7 +4,7 @@ Each is `Checked`, and so refuses a key that it does not know.
 """
 
 import re
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -46,11 +46,13 @@ class Checked(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True
     )
+    # The key that a bare string stands for, if one may be given in place of all the keys.
+    bare_key: ClassVar[str | None] = None
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, value: Any) -> Any:
-        value = cls.from_text(value) if isinstance(value, str) else value
+        value = {cls.bare_key: value} if cls.bare_key and isinstance(value, str) else value
         for name in value if isinstance(value, dict) else ():
             if name not in cls.model_fields:
                 known = f" Known keys: {', '.join(cls.model_fields) or 'none'}."
@@ -60,11 +62,6 @@ class Checked(BaseModel):
                 # In YAML, a key with nothing after it.
                 value = value | {name: cls.model_fields[name].default}
         return value
-
-    @classmethod
-    def from_text(cls, text: str) -> object:
-        """The fields that a bare string stands for."""
-        return text
 
     @classmethod
     def parse(cls, value: object, where: str) -> Self:
@@ -86,15 +83,12 @@ PROVIDER_NAME = re.compile(r"[a-z][a-z0-9_-]+")
 class ModelSpec(Checked):
     """A reader or a judge. A setting left at None is not sent, unless the protocol sets it."""
 
+    bare_key = "model"
     model: str = key(..., "The provider and the model's name there, as PROVIDER:MODEL.")
     temperature: float | None = key(None, "The sampling temperature.", ge=0)
     max_tokens: Count | None = key(None, "The token cap of each reply, with any reasoning.")
     reasoning_effort: str | None = key(None, "How much the model reasons, such as none or high.")
     seed: int | None = key(None, "The sampling seed, for a provider that takes one.")
-
-    @classmethod
-    def from_text(cls, text: str) -> object:
-        return {"model": text}
 
     @field_validator("model")
     @classmethod

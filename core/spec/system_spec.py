@@ -83,6 +83,7 @@ def name_of_class(system: type, namesakes: int = 0) -> str:
 class SystemSpec(Checked):
     """A system and how it is used. A knob left at None takes the adapter's recommendation."""
 
+    bare_key = "name"
     name: str = key(..., "A system's name, file.py:Class or package.module:Class.", min_length=1)
     label: str = key("", "Its name in the results: by default the adapter's.", max_length=200)
     options: dict[str, JsonValue] = key({}, "The adapter's own settings.")
@@ -102,10 +103,6 @@ class SystemSpec(Checked):
     given: Literal["contexts", "answers", "scores"] | None = None
     given_runs: Count | None = None
     _class: type | None = None
-
-    @classmethod
-    def from_text(cls, text: str) -> object:
-        return {"name": text}
 
     @model_validator(mode="wrap")
     @classmethod

@@ -50,14 +50,11 @@ class ToolReply(NamedTuple):
 class Call(Checked):
     """A call to a tool. A good reply matches `expect`. An error that matches `accept` is none."""
 
+    bare_key = "tool"
     tool: str
     arguments: dict[str, JsonValue] = Field({})
     expect: re.Pattern[str] | None = None
     accept: re.Pattern[str] | None = None
-
-    @classmethod
-    def from_text(cls, text: str) -> object:
-        return {"tool": text}
 
     def has_failed(self, reply: ToolReply) -> bool:
         is_bad = reply.is_error or (self.expect and not self.expect.search(reply.text))
@@ -74,11 +71,8 @@ class StatusCall(Call):
 class ReplyFields(Fields):
     """Paths in a reply's JSON or, for prose, a `pattern` whose groups are named as the fields."""
 
+    bare_key = "pattern"
     pattern: re.Pattern[str] | None = None
-
-    @classmethod
-    def from_text(cls, text: str) -> object:
-        return {"pattern": text}
 
     @field_validator("pattern")
     @classmethod

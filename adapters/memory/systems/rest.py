@@ -22,15 +22,12 @@ class Route(Checked):
     `reply` has the value that a good reply holds at each dotted path.
     """
 
+    bare_key = "path"
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
     path: str
     params: dict[str, JsonValue] = Field({})
     body: JsonValue = None
     reply: dict[str, JsonValue] = Field({})
-
-    @classmethod
-    def from_text(cls, text: str) -> object:
-        return {"path": text}
 
     @field_validator("path")
     @classmethod
