@@ -8,13 +8,14 @@ import asyncio
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 from urllib.request import getproxies
 
 from tenacity import RetryCallState
 
+from ..core.computing import Stopwatch
 from ..core.context import count_tokens
 from ..core.errors import CallFailed, OperatorError, Rejected, Stopped, Throttled
 from ..core.host import HostChanges
@@ -71,7 +72,8 @@ class StoreMeter:
         self.server = server or MeterServer(ModelPool(Spec()))
         # By what `route` was given: the secret with which its address begins.
         self._tokens: dict[str, str] = {}
-        self._waiting, self._waiting_since, self._waited = 0, 0.0, 0.0
+        # Runs while a call is held back for its provider.
+        self.waiting = Stopwatch()
 
     def route(self, base_url: str) -> str:
         """The metered address for `base_url`, which is an address or PROVIDER:MODEL."""
@@ -112,21 +114,6 @@ class StoreMeter:
             Resume(),
             " once the provider is faster, or lower ingest_concurrency in a spec file.",
         )
-
-    @property
-    def seconds_waited(self) -> float:
-        """For how long at least one call has been held back for its provider."""
-        return self._waited + (time.monotonic() - self._waiting_since if self._waiting else 0)
-
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
-        self._waiting_since = self._waiting_since if self._waiting else time.monotonic()
-        self._waiting += 1
-        try:
-            yield
-        finally:
-            self._waited, self._waiting_since = self.seconds_waited, time.monotonic()
-            self._waiting -= 1
 
 
 class MeterServer:
@@ -234,7 +221,7 @@ class _MeteredCall:
     async def run(self) -> "httpx2.Response":
         """The response for the system. Raises `CallFailed` if there is none."""
         async with AsyncExitStack() as stack:
-            with self._meter.waiting():
+            with self._meter.waiting:
                 # The system's own client may not wait for long, so these go before the reader's.
                 await stack.enter_async_context(self._limiter.slots.slot(urgent=True))
             if not self._meter.is_in_trial:
@@ -256,7 +243,7 @@ class _MeteredCall:
         meter, tokens = self._meter, count_tokens(self._request.body.decode(errors="replace"))
         # Being throttled uses up no try.
         while True:
-            with meter.waiting():
+            with meter.waiting:
                 cap = self._token_cap(unset=0)
                 ticket = await self._limiter.admit(self._model(), tokens, cap, meter.before)
             if self._request.is_abandoned:
@@ -329,7 +316,7 @@ class _MeteredCall:
         return len(rejected) >= REJECTED_IN_A_ROW
 
     async def _pause(self, seconds: float) -> None:
-        with self._meter.waiting():
+        with self._meter.waiting:
             await asyncio.sleep(seconds)
 
     def _note_outage(self, state: RetryCallState) -> None:

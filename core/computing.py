@@ -1,6 +1,7 @@
-"""Keeping the harness's own computing cheap: rare garbage collection, and a memo by identity."""
+"""Keeping the harness's own work cheap, and out of a system's measured time."""
 
 import gc
+import time
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
@@ -39,3 +40,22 @@ class Memo(Generic[A, B]):
     def _learn(self, item: A) -> tuple[A, B]:
         known = self._known[id(item)] = item, self._function(item)
         return known
+
+
+class Stopwatch:
+    """The time so far in which at least one of its `with` blocks was running."""
+
+    # The seconds up to the last change, its time, and the blocks that run since. They are one
+    # value, so that another thread never reads half a change.
+    _state = 0.0, 0.0, 0
+
+    def __enter__(self) -> None:
+        self._state = self.seconds, time.monotonic(), self._state[2] + 1
+
+    def __exit__(self, *_: object) -> None:
+        self._state = self.seconds, time.monotonic(), self._state[2] - 1
+
+    @property
+    def seconds(self) -> float:
+        before, since, running = self._state
+        return before + time.monotonic() - since if running else before

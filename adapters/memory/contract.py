@@ -1,13 +1,13 @@
 """The adapter contract: add a chat session, search, drop the store."""
 
 import inspect
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
+from ...core.computing import Stopwatch
 from ...core.errors import BadCall
 from ...core.records import ChatSession, Memory, Prompt, Query, Tool, Usage
 from ...core.spec import Checked, IngestUnit, Roles, StoreLayout
@@ -65,24 +65,6 @@ class Meter(Protocol):
 
 class Retried(Protocol):
     def __call__(self, request: Callable[[], T], /) -> T: ...
-
-
-class Stopwatch:
-    """The time spent in its `with` blocks so far."""
-
-    # One value, so that another thread never reads half a change.
-    _state: tuple[float, float | None] = 0.0, None
-
-    def __enter__(self) -> None:
-        self._state = self.seconds, time.monotonic()
-
-    def __exit__(self, *_: object) -> None:
-        self._state = self.seconds, None
-
-    @property
-    def seconds(self) -> float:
-        before, since = self._state
-        return before if since is None else before + time.monotonic() - since
 
 
 @dataclass

@@ -373,7 +373,7 @@ class Driver:
 
     def _excused(self, instance: Instance) -> float:
         """The seconds so far in which the system started up, or waited for the harness."""
-        return self._paused + instance.store.starting.seconds + self.meter.seconds_waited
+        return self._paused + instance.store.starting.seconds + self.meter.waiting.seconds
 
     def _classified(self, error: BaseException, part: str) -> CallFailed | MemtrialError:
         failure = classify(error, self.system, self.label, self.meter, self.folder / part)
