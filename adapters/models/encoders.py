@@ -139,9 +139,6 @@ class LocalEmbedder:
             return output
         return output.mean(axis=0) if self._pooling == "mean" else output[0]
 
-    def close(self) -> None:
-        pass
-
 
 class EndpointEmbedder:
     """`address` is the meter's for the model, and `retried` repeats a request that failed."""

@@ -13,10 +13,9 @@ from pydantic import ConfigDict, Field
 from ....core.context import as_memories, fit, render
 from ....core.errors import BadCall, InputError
 from ....core.records import ChatSession, Memory, Prompt, Query, Tool
-from ..contract import About, System
 from ..kit.tools import Arguments, template
+from .baselines import LocalFiles
 
-VERSION = "0.1.0"
 # Seconds of computing for one pattern.
 GREP_SECONDS = 2
 # Compiling a pattern writes its counted repeats out, and has no timeout.
@@ -50,19 +49,7 @@ class Read(Arguments):
     limit: int = Field(10, ge=1, description="The most lines to read.")
 
 
-class _LocalFiles(System):
-    instant = True
-    files_only = True
-
-    def about(self) -> About:
-        return About(version=VERSION, metered=True)
-
-    def drop(self) -> None:
-        for path in self.store.path.glob("*.md"):
-            path.unlink()
-
-
-class Files(_LocalFiles):
+class Files(LocalFiles):
     """The turn `D3:7` is line 7 of `D3.md`."""
 
     verbatim = True
@@ -139,7 +126,7 @@ def _page(lines: list[Memory], start: int, limit: int) -> list[Memory]:
     return lines[start - 1 : end] + more
 
 
-class Summary(_LocalFiles):
+class Summary(LocalFiles):
     verbatim = False
 
     def add(self, session: ChatSession) -> None:

@@ -13,10 +13,21 @@ SHIPPED_LIMIT = 20
 VERSION = "0.1.0"
 
 
-class TurnStore(System):
-    verbatim = True
+class LocalFiles(System):
     instant = True
     files_only = True
+
+    def about(self) -> About:
+        return About(version=VERSION, metered=True)
+
+    def drop(self) -> None:
+        for path in (*self.store.path.glob("*.jsonl"), *self.store.path.glob("*.md")):
+            path.unlink()
+        vars(self).pop("turns", None)
+
+
+class TurnStore(LocalFiles):
+    verbatim = True
 
     def add(self, session: ChatSession) -> None:
         date = session.date and session.date.isoformat()
@@ -38,13 +49,6 @@ class TurnStore(System):
 
     def memories(self) -> list[Memory]:
         return self.turns
-
-    def about(self) -> About:
-        return About(version=VERSION, metered=True)
-
-    def drop(self) -> None:
-        (self.store.path / "turns.jsonl").unlink(missing_ok=True)
-        vars(self).pop("turns", None)
 
 
 class Nothing(TurnStore):

@@ -137,13 +137,9 @@ class Dense(BM25):
     def about(self) -> About:
         return replace(super().about(), mode=self._embedder.description)
 
-    def drop(self) -> None:
-        (self.store.path / "vectors.jsonl").unlink(missing_ok=True)
-        super().drop()
-
     def close(self) -> None:
-        if "_embedder" in vars(self):
-            self._embedder.close()
+        if isinstance(embedder := vars(self).get("_embedder"), EndpointEmbedder):
+            embedder.close()
 
     @cached_property
     def _embedder(self) -> LocalEmbedder | EndpointEmbedder:
