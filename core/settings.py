@@ -4,14 +4,15 @@ import io
 import os
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 
-from .errors import InputError
+from .errors import InputError, OperatorError
 from .text import at_home, read_text, storable
 
 DOTENV = Path(".env")
@@ -55,6 +56,22 @@ def variable(name: str) -> str | None:
     """One variable without outer space, or None if it is not set. The environment wins."""
     value = os.environ.get(name) or dotenv().get(name)
     return None if value is None else value.strip()
+
+
+def is_address(url: str, schemes: Collection[str] = ("http", "https")) -> bool:
+    try:
+        parts = urlsplit(url)
+        named = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return named and parts.scheme in schemes and url.isprintable() and " " not in url
+
+
+def checked_key(name: str, key: str) -> str:
+    """The value of the variable `name`, which must be fit for a header."""
+    if not (key and key.isascii() and key.isprintable()):
+        raise OperatorError(f"{name} is blank or holds a stray character. Copy it again.")
+    return key
 
 
 def cache_folder() -> Path:

@@ -39,7 +39,7 @@ def named_in(values: object, base: Path = Path()) -> dict[str, str]:
     A path may be in two strings, as in `HERE / "data" / "words.txt"`. All that is in a folder of
     prompts counts, since those names are often computed.
     """
-    texts, found = set(_strings(values)), {}
+    texts, found = set(strings_in(values)), {}
     names = [text for text in texts if _FILE_NAME.fullmatch(text)]
     folders = [t for t in texts if _FOLDER_NAME.fullmatch(t) and os.path.isdir(base / t)]  # noqa: PTH112
     paths = [Path(folder, name) for folder in ("", *folders) for name in names]
@@ -52,12 +52,12 @@ def named_in(values: object, base: Path = Path()) -> dict[str, str]:
     return found
 
 
-def _strings(value: object) -> Iterator[str]:
+def strings_in(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
+            yield from strings_in(each)
 
 
 def _digest(path: Path) -> str:

@@ -235,9 +235,8 @@ def _refused_setting(causes: list[BaseException], label: str) -> OperatorError |
     """What the meter would have made of the provider's reply."""
     for cause in causes:
         with suppress(AttributeError, RuntimeError):
-            response = cause.response  # type: ignore[attr-defined]
-            refusal = Refusal.read(response.status_code, response.content)
-            failure = refusal.failure(f"The model of {label}", response.headers)
+            refusal = Refusal.of(cause.response)  # type: ignore[attr-defined]
+            failure = refusal.failure(f"The model of {label}")
             return failure if isinstance(failure, OperatorError) else None
     return None
 

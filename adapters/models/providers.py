@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import parse_qsl, quote
 
 import yaml
 
 from ...core.errors import OperatorError, needs_extra, suggest
 from ...core.remedy import SetKey
-from ...core.settings import dotenv, redact, variable
+from ...core.settings import checked_key, dotenv, is_address, redact, variable
 from ...core.spec import ModelSpec
 
 Speaks = Literal["openai", "anthropic"]
@@ -86,8 +86,7 @@ def endpoint(model: ModelSpec) -> Endpoint:
     require_known(model.provider)
     provider = provider_named(model.provider)
     name, key = _first_set(provider.keys, provider.default_key, model)
-    if key != provider.default_key and not (key and key.isascii() and key.isprintable()):
-        raise OperatorError(f"{name} is blank or holds a stray character. Copy it again.")
+    key = key if key == provider.default_key else checked_key(name, key)
     name, given = _first_set(provider.urls, provider.default_url, model)
     address, _, rest = given.partition("?")
     url, query, speaks = address.rstrip("/"), dict(parse_qsl(rest)), provider.speaks
@@ -105,7 +104,7 @@ def endpoint(model: ModelSpec) -> Endpoint:
         url = url.removesuffix("/openai/v1").replace("{region}", aws_region())
         speaks = "openai" if _NOT_INVOKED.match(model.name) else "anthropic"
         url += "/openai/v1" if speaks == "openai" else ""
-    if not _is_web_address(url):
+    if not is_address(url):
         problem = redact(f'{name}: "{url}" is not an http or https address')
         raise OperatorError(f"{problem}. Correct it in the environment or .env.")
     return Endpoint(url, key, speaks, query)
@@ -160,12 +159,3 @@ def _first_set(names: Sequence[str], default: str | None, model: ModelSpec) -> t
     if default is None:
         raise OperatorError(f"{model.model} needs {names[0]}. ", SetKey(names[0]))
     return names[0], default
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        named = bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    return named and parts.scheme in ("http", "https") and url.isprintable() and " " not in url

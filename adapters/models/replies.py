@@ -46,8 +46,8 @@ def parse_json(content: bytes) -> Any:
 def dig(value: Any, *path: str | int) -> Any:
     """What lies at a path in JSON, or None."""
     for step in path:
-        if isinstance(step, int):
-            value = value[step] if isinstance(value, list) and step < len(value) else None
+        if isinstance(value, list) and str(step).isdecimal() and int(step) < len(value):
+            value = value[int(step)]
         else:
             value = value.get(step) if isinstance(value, dict) else None
     return value
@@ -222,10 +222,6 @@ class Refusal(Exception):
     def of(cls, response: "httpx2.Response") -> Self:
         return cls(response.status_code, response.content, response.headers)
 
-    @classmethod
-    def read(cls, status: int, content: bytes) -> Self:
-        return cls(status, content)
-
     def speaks_of(self, topic: str) -> bool:
         """Whether it has one of the phrases that refusals.yaml lists under `topic`."""
         return bool(re.search("|".join(table("refusals")[topic]), self.labels))
@@ -287,8 +283,7 @@ class Refusal(Exception):
             return self.blame(model, "the account was refused", "Check its billing and region")
         return None
 
-    def failure(self, model: str, headers: Mapping[str, str] = {}) -> OperatorError | CallFailed:
-        self.wait = retry_after(headers) if headers else self.wait
+    def failure(self, model: str) -> OperatorError | CallFailed:
         text = f"{model}: HTTP {self.status}: {self.message}"
         if error := self.operator_error(model):
             return error

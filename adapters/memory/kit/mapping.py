@@ -16,7 +16,9 @@ from ....core.digest import digest
 from ....core.errors import CallFailed, suggest
 from ....core.records import ChatSession, Memory, Query
 from ....core.spec import Checked, Count
+from ...models.replies import dig
 from ..contract import Options, SearchOnly
+from ..data_files import strings_in
 from .results import Ledger
 from .service import expect, from_wire
 from .splitting import batches, date_prefix, line
@@ -127,10 +129,7 @@ def _times(date: datetime | None) -> dict[str, Any]:
 
 
 def placeholders(template: object) -> set[str]:
-    if isinstance(template, dict | list | tuple):
-        parts = template.values() if isinstance(template, dict) else template
-        return set().union(*map(placeholders, parts))
-    return set(_PLACEHOLDER.findall(template)) if isinstance(template, str) else set()
+    return {name for text in strings_in(template) for name in _PLACEHOLDER.findall(text)}
 
 
 def refuse_unknown(name: str, used: set[str], known: set[str]) -> None:
@@ -154,12 +153,7 @@ def fill(template: Any, values: Mapping[str, Any]) -> Any:
 
 def pick(value: Any, path: str) -> Any:
     """What lies at a dotted path, or None. The empty path is the value itself."""
-    for step in filter(None, path.split(".")):
-        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            value = value.get(step) if isinstance(value, dict) else None
-    return value
+    return dig(value, *filter(None, path.split(".")))
 
 
 def has_settled(reply: object, field: str, equals: JsonValue) -> bool:

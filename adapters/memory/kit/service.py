@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import Any, ClassVar, TypeVar
-from urllib.parse import urlsplit
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
@@ -19,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 from ....core.context import one_line
 from ....core.errors import CallFailed, OperatorError
 from ....core.remedy import SetKey
-from ....core.settings import redact, ssl_context, variable
+from ....core.settings import checked_key, is_address, redact, ssl_context, variable
 from ...models.replies import dig
 from ..contract import Store, System
 from .results import Ledger, Owner
@@ -54,25 +53,16 @@ class Access:
     def url(self) -> str:
         """The base URL, without a final slash."""
         value = variable(self.url_variable) or self.hosted or self._missing(self.url_variable)
-        try:
-            url = urlsplit(value)
-            valid = url.scheme in self.schemes and url.hostname and url.port != 0
-        except ValueError:
-            valid = False
-        if not valid or not value.isprintable() or set(value) & set(" ?#"):
+        if not is_address(value, self.schemes) or set(value) & set("?#"):
             raise OperatorError(f"{self.url_variable} must be an address such as {self.example}.")
         return value.rstrip("/")
 
     @property
     def key(self) -> str | None:
-        """The key, or None if an optional one is not set. It must be fit for a header."""
+        """The key, or None if an optional one is not set."""
         if (value := variable(self.key_variable)) is None:
             return self._missing(self.key_variable) if self.needs_key or self.hosted else None
-        if not (value and value.isascii() and value.isprintable()):
-            raise OperatorError(
-                f"{self.key_variable} is blank or holds a stray character. Copy it again."
-            )
-        return value
+        return checked_key(self.key_variable, value)
 
     def _missing(self, name: str) -> str:
         raise OperatorError(f"{self.system} needs {name}. ", SetKey(name))
