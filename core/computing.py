@@ -1,4 +1,4 @@
-"""Keeping the harness's own work cheap, and out of a system's measured time."""
+"""Small tools of the harness's own: grouping, a memo, a stopwatch and rare garbage collection."""
 
 import gc
 import time
@@ -18,6 +18,14 @@ def collect_garbage_seldom() -> None:
 A = TypeVar("A")
 B = TypeVar("B")
 MOST = 4096
+
+
+def grouped(items: Iterable[A], key: Callable[[A], B]) -> dict[B, list[A]]:
+    """The items by their key. Both stay in the order in which they came."""
+    groups: dict[B, list[A]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 class Memo(Generic[A, B]):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from ..core.computing import grouped
 from ..core.errors import InputError
 from ..core.records import Question
 from ..core.rows import ErrorType
@@ -108,9 +109,7 @@ def _by_text(
     selected: Collection[str],
 ) -> Iterator[tuple[ImportedRow, str]]:
     """Rows that name a conversation are matched within it, and the others in the whole dataset."""
-    groups = defaultdict(list)
-    for row in wording:
-        groups[row.run, row.conversation].append(row)
+    groups = grouped(wording, lambda row: (row.run, row.conversation))
     held = {id: Counter(_plain(question.text) for question in each) for id, each in asked.items()}
     meant = _conversations_named({name for _, name in groups}, list(asked))
     within: dict[tuple[int, str | None], dict[ImportedRow, str]] = defaultdict(dict)
@@ -139,14 +138,10 @@ def _in_order(
     wording: Mapping[ImportedRow, str], questions: Sequence[Question], selected: Collection[str]
 ) -> Iterator[tuple[ImportedRow, str]]:
     """Rows find their question by its text, and by their order where the text is repeated."""
-    asked, given = defaultdict(list), defaultdict(list)
-    for position, question in enumerate(questions):
-        asked[_plain(question.text)].append(position)
-    for row, text in wording.items():
-        given[text].append(row)
+    asked = grouped(range(len(questions)), lambda position: _plain(questions[position].text))
     positions: dict[ImportedRow, int] = {}
-    for text, rows in given.items():
-        alike = asked[text]
+    for text, rows in grouped(wording, wording.__getitem__).items():
+        alike = asked.get(text, [])
         # Other harnesses often leave out the unanswerable questions.
         answerable = [each for each in alike if not questions[each].unanswerable]
         chosen = [each for each in alike if questions[each].id in selected]

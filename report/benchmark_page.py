@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from ..core.computing import grouped
 from ..core.text import plural
 from ..scoring.summary import (
     OUTDATED,
-    AtLength,
     EntryFigures,
-    Key,
     Mean,
     Panel,
     Recommendation,
@@ -291,9 +290,7 @@ def _cells(score: Mean | None) -> list[str]:
 
 
 def _lengths(s: Summary) -> Section:
-    curves: dict[Key, list[AtLength]] = {}
-    for each in s.lengths:
-        curves.setdefault(each.key, []).append(each)
+    curves = grouped(s.lengths, lambda each: each.key)
     rows, notes = [], []
     for curve in curves.values():
         for e in curve:

@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import Field
 
+from ..core.computing import grouped
 from ..core.conditions import FORMAT, TOKEN_COUNT, Conditions
 from ..core.errors import InputError
 from ..core.metadata import Metadata
@@ -101,10 +102,7 @@ class Comparison(Part):
         return [*self.regressions, *others]
 
     def by_trials(self) -> dict[tuple[str, str], list[TrialPair]]:
-        groups: dict[tuple[str, str], list[TrialPair]] = {}
-        for pair in self.pairs:
-            groups.setdefault((pair.trial_a, pair.trial_b), []).append(pair)
-        return groups
+        return grouped(self.pairs, lambda pair: (pair.trial_a, pair.trial_b))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from itertools import chain
 from operator import attrgetter
 
-from ..core.computing import Memo
+from ..core.computing import Memo, grouped
 from ..core.context import Context, one_line, render
 from ..core.records import ChatSession, Conversation, Memory, Question, Turn
 from ..core.words import terms
@@ -56,9 +56,8 @@ class Evidence:
                 self._turns[turn.id] = turn, session
                 if text := one_line(turn.text):
                     self._by_text[text].append(turn.id)
-        self._by_start: dict[str, list[str]] = defaultdict(list)
-        for text in sorted(self._by_text, key=len, reverse=True):
-            self._by_start[text[:ANCHOR] if len(text) >= ANCHOR else text[0]].append(text)
+        texts = sorted(self._by_text, key=len, reverse=True)
+        self._by_start = grouped(texts, lambda text: text[: ANCHOR if len(text) >= ANCHOR else 1])
         speakers = {turn.speaker for turn, _ in self._turns.values()}
         self._names = frozenset(terms(" ".join(speakers)))
         # The same memories come back for one question after another.

@@ -12,6 +12,7 @@ from itertools import combinations, pairwise, product
 from math import ceil, log, sqrt
 from statistics import median
 
+from ..core.computing import grouped
 from ..core.remedy import Message, Option
 from . import estimates
 from .estimates import ALPHA, FEWEST_CONVERSATIONS, Clusters, Estimate, Values, estimate, paired
@@ -215,11 +216,7 @@ def _outcome(ranked: Sequence[Standing], pairs: Sequence[Pair], title: str, alph
 
 
 def contests_of(standings: Sequence[Standing]) -> dict[int | None, list[Standing]]:
-    contests: dict[int | None, list[Standing]] = {}
-    for standing in standings:
-        if not standing.unranked:
-            contests.setdefault(standing.budget, []).append(standing)
-    return contests
+    return grouped((each for each in standings if not each.unranked), lambda each: each.budget)
 
 
 def _order(s: Standing) -> tuple[object, ...]:

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 import duckdb
 import pyarrow as pa
 
+from ..core.computing import grouped
 from ..core.metadata import Metadata
 from ..core.text import some
 from ..data.datasets.benchmark import benchmark_of
@@ -247,10 +248,8 @@ class TrialFacts:
         """By kind."""
         fallback = self.spec.fallback_judge and self.spec.fallback_judge.model
         judge = self.spec.judge.model if self.spec.judge and fallback else None
-        found: dict[str, list[IrregularRow]] = defaultdict(list)
-        for row in self.read(IrregularRow, "irregular", judge=judge, fallback=fallback):
-            found[row.kind].append(row)
-        return found
+        rows = self.read(IrregularRow, "irregular", judge=judge, fallback=fallback)
+        return defaultdict(list, grouped(rows, lambda row: str(row.kind)))
 
     def _roll_ups(self) -> pa.Table:
         """For each kind of question, the figures that it counts in: roll-ups and its category."""

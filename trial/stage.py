@@ -12,6 +12,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal, TypeVar
 
+from ..core.computing import grouped
 from ..core.digest import digest
 from ..core.errors import CallFailed
 from ..core.metadata import KindName, Metadata
@@ -308,11 +309,8 @@ def conversations_of(searches: Searches) -> list[str]:
 
 def by_system(searches: Searches) -> dict[str, Searches]:
     """The searches of each entry that has any."""
-    own: dict[str, Searches] = {}
-    for tier, questions in searches.items():
-        if questions:
-            own.setdefault(tier.system, {})[tier] = questions
-    return own
+    own = grouped(filter(searches.get, searches), lambda tier: tier.system)
+    return {label: {tier: searches[tier] for tier in own[label]} for label in own}
 
 
 def current_shards(

@@ -1,11 +1,11 @@
 """PersonaMem v1 (Jiang et al., 2025): multiple choice, with a cut-off for each question."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import ascii_lowercase
 
+from ...core.computing import grouped
 from ...core.errors import InputError
 from ...core.records import ChatSession, Conversation, Question, Turn
 from ..io.dates import Dates
@@ -34,9 +34,7 @@ def _find(paths: Sequence[Path]) -> list[Path]:
 def _records(files: Sequence[Path]) -> Iterator[InputRow]:
     """A record for each context that has questions."""
     table, contexts = files
-    asked = defaultdict(list)
-    for row in read_rows(table, _CONTEXT, _END, "all_options"):
-        asked[row.id(_CONTEXT)].append(row)
+    asked = grouped(read_rows(table, _CONTEXT, _END, "all_options"), lambda row: row.id(_CONTEXT))
     lacking = dict(asked)
     for line in read_json(contexts):
         for name in filter(asked.__contains__, line.written):

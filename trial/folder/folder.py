@@ -4,12 +4,12 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
+from ...core.computing import grouped
 from ...core.digest import slug
 from ...core.errors import InputError
 from ...core.metadata import FORMAT_VERSION, KindName, Metadata
@@ -58,7 +58,7 @@ def tiers(spec: Spec, unit: Unit) -> list[Unit]:
 
 
 def by_group(questions: Iterable[QuestionRow]) -> dict[str, list[QuestionRow]]:
-    return {group: list(rows) for group, rows in groupby(questions, lambda row: row.group_id)}
+    return grouped(questions, lambda row: row.group_id)
 
 
 @dataclass(frozen=True)

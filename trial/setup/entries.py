@@ -5,7 +5,6 @@ user left a choice open, and which entries can share an ingest.
 """
 
 import logging
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from ...adapters.memory.contract import System, search_only
 from ...adapters.memory.data_files import named_in
 from ...adapters.memory.loader import SystemLoader
 from ...adapters.memory.registry import BUILT_IN, is_file, is_module, read_code
+from ...core.computing import grouped
 from ...core.conditions import Conditions, edited_files
 from ...core.errors import InputError
 from ...core.metadata import Metadata, Recommendable
@@ -95,11 +95,9 @@ class RecordedSystem:
 
 def recorded_systems(folder: Folder, metadata: Metadata) -> dict[str, RecordedSystem]:
     """By label."""
-    ingests = defaultdict(list)
-    for row in folder.rows("ingest", IngestRow):
-        ingests[row.system].append(row)
+    ingests = grouped(folder.rows("ingest", IngestRow), lambda row: row.system)
     entries = metadata.spec_as_run.systems
-    return {s.label: RecordedSystem(folder, metadata, s, ingests[s.label]) for s in entries}
+    return {s.label: RecordedSystem(folder, metadata, s, ingests.get(s.label, [])) for s in entries}
 
 
 def _data_now(system: SystemSpec, metadata: Metadata) -> dict[str, str]:

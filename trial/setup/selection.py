@@ -1,11 +1,12 @@
 """Which conversations and questions of a dataset a spec selects, in which order and groups."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from ...core.computing import grouped
 from ...core.context import as_memories, count_tokens, render
 from ...core.digest import digest
 from ...core.errors import InputError, suggest
@@ -82,13 +83,11 @@ def select(dataset: Dataset, spec: Spec, counts: Callable[[Question], bool]) -> 
 
 def sample(questions: Sequence[Question], size: int | None, seed: int) -> list[Question]:
     """Each category in proportion and, if there is room, at least once; in the dataset's order."""
-    by_category = defaultdict(list)
-    for question in sorted(questions, key=lambda question: digest(seed, question.id)):
-        by_category[question.category].append(question)
+    shuffled = sorted(questions, key=lambda question: digest(seed, question.id))
     # Adams's apportionment: a category's next question is due at the share it already has.
     due = {
         question.id: (taken / len(members), -len(members), digest(seed, question.id))
-        for members in by_category.values()
+        for members in grouped(shuffled, lambda question: question.category).values()
         for taken, question in enumerate(members)
     }
     chosen = set(sorted(due, key=due.__getitem__)[:size])
@@ -121,7 +120,7 @@ def arranged(rows: list[QuestionRow], metadata: Metadata) -> list[QuestionRow]:
     """A selection in the trial's order and groups. Notes the looks of `until_settled`."""
     if not metadata.spec.until_settled:
         return _grouped(rows, set(metadata.groups or group_starts(rows)))
-    own = {id: list(rows) for id, rows in groupby(rows, lambda row: row.conversation_id)}
+    own = grouped(rows, lambda row: row.conversation_id)
     order = sorted(own, key=lambda id: digest("order", metadata.spec.seed, id))
     settling = metadata.settling = metadata.settling or Settling(looks=plan_looks(len(order)))
     size = len(order) // len(group_starts(rows))
@@ -146,8 +145,8 @@ def group_starts(rows: Sequence[QuestionRow]) -> list[str]:
 
 def _grouped(rows: Sequence[QuestionRow], starts: Collection[str]) -> list[QuestionRow]:
     """A group is named after its first conversation."""
-    name, grouped = "", []
+    name, placed = "", []
     for position, row in enumerate(rows):
         name = row.conversation_id if row.conversation_id in starts or not name else name
-        grouped.append(replace(row, position=position, group_id=name))
-    return grouped
+        placed.append(replace(row, position=position, group_id=name))
+    return placed

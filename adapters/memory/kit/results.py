@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
+from ....core.computing import grouped
 from ....core.context import one_line
 from ....core.errors import CallFailed
 from ....core.records import ChatSession, Memory
@@ -43,10 +44,7 @@ class Ledger:
 
     @cached_property
     def _by_text(self) -> dict[str, list[Memory]]:
-        found: dict[str, list[Memory]] = {}
-        for memory in self.entries.values():
-            found.setdefault(one_line(memory.text), []).append(memory)
-        return found
+        return grouped(self.entries.values(), lambda memory: one_line(memory.text))
 
     @property
     def last_date(self) -> datetime | None:
