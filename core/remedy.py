@@ -143,10 +143,6 @@ class Message(str):
     def __radd__(self, other: str | Remedy) -> "Message":
         return Message(other, self)
 
-    @property
-    def remedies(self) -> list[Remedy]:
-        return [part for part in self.parts if isinstance(part, Remedy)]
-
 
 def worded(text: str | Remedy, wording: Wording) -> str:
     """The text, with each of its remedies as `wording` puts it."""

@@ -26,13 +26,13 @@ from ..core.digest import digest
 from ..core.errors import InputError, MemtrialError, describe_os_error
 from ..core.remedy import Message, Remedy, Wording, worded, worded_summary
 from ..core.settings import redact
+from ..kinds import compare_trials
 from ..report.comparison_text import render_comment
 from ..report.markdown import artifacts, escape
 from ..report.page import AnySummary
 from ..report.terminal import log_text
 from ..trial.folder.shards import write_atomically
 from ..trial.read.results import Results
-from ..trial.read.trial import compare_benchmarks
 from .server_watch import in_background
 from .ui_wording import UiWording, with_a_way_on
 
@@ -109,7 +109,7 @@ class RunPage:
 
     def show_comparison(self, before: Path, after: Path, min_drop: float = 0) -> None:
         try:
-            comparison = compare_benchmarks([before, after], force=True, min_drop=min_drop)
+            comparison = compare_trials([before, after], force=True, min_drop=min_drop)
         except InputError as error:
             self.log.warning("Not compared with %s: %s", before, self.advise(error.message))
             return

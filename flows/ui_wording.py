@@ -78,7 +78,7 @@ class UiWording:
 
 def with_a_way_on(message: Message) -> Message:
     """The message that a run fails with, which always says how to submit it again."""
-    if any(isinstance(each, _WAYS_ON) for each in message.remedies):
+    if any(isinstance(each, _WAYS_ON) for each in message.parts):
         return message
     return message + f'\nThen choose {_RETRY} or, to change a field, "Copy to new run".'
 

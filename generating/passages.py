@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ..adapters.memory.kit.splitting import batches
+from ..core.computing import grouped
 from ..core.context import count_tokens, one_line, render
 from ..core.records import Conversation, Memory
 from ..core.words import terms, words
@@ -68,8 +70,9 @@ class Passages:
     def __init__(self, conversation: Conversation, window: int) -> None:
         self._window, size = window, window // PASSAGES_PER_WINDOW
         self.lines = list(_lines(conversation, size))
-        self.short = list(_packed(self.lines, size, by_session=True))
-        self.windows = list(_packed(self.lines, window, by_session=False))
+        sessions = grouped(self.lines, lambda line: line.session).values()
+        self.short = [passage for lines in sessions for passage in _packed(lines, size)]
+        self.windows = _packed(self.lines, window)
 
     def with_related(self, focus: Passage) -> list[Passage]:
         """The passage and those of other sessions that are most like it, in their order."""
@@ -125,15 +128,5 @@ def _pieces(text: str, size: int) -> Iterator[str]:
     yield text[start:]
 
 
-def _packed(lines: Iterable[Line], size: int, by_session: bool) -> Iterator[Passage]:
-    passage: list[Line] = []
-    tokens = 0
-    for line in lines:
-        apart = by_session and passage and line.session != passage[0].session
-        if passage and (apart or tokens + line.tokens > size):
-            yield Passage(tuple(passage))
-            passage, tokens = [], 0
-        passage.append(line)
-        tokens += line.tokens
-    if passage:
-        yield Passage(tuple(passage))
+def _packed(lines: Iterable[Line], size: int) -> list[Passage]:
+    return [Passage(tuple(run)) for run in batches(lines, size=size, measure=lambda x: x.tokens)]

@@ -10,10 +10,10 @@ from ..core.text import plural, some
 from ..report.page import Format, Page, Table
 from ..report.searches import Frame
 from ..scoring.gates import versions_gate
-from ..scoring.summary import Gate, Part
+from ..scoring.summary import AnySummary, Gate, Part
 from ..trial.read.results import Place
 from .fact_records import GUILTY, Probe, ProbeKind, ProbeRow, Verdict
-from .store_results import BRIEF, StoreResults, StoreSummary, gate, search_frame, store_page
+from .store_results import BRIEF, StoreResults, gate, search_frame, store_page
 
 _KINDS: dict[ProbeKind, str] = {
     "fabrication": "stores true facts, and looks for a statement that none of them makes",
@@ -72,7 +72,7 @@ class SystemVerdict(Part):
     verdict: Verdict
 
 
-class ProbeSummary(StoreSummary):
+class ProbeSummary(AnySummary):
     systems: list[SystemVerdict]
     probes: list[ProbeResult]
 

@@ -11,10 +11,10 @@ from ..scoring.caveats import shortened
 from ..scoring.estimates import ALPHA, Values, estimate, paired
 from ..scoring.leaderboard import as_pairs
 from ..scoring.queries import MAX_FAILED
-from ..scoring.summary import Gate, Pair, Part
+from ..scoring.summary import AnySummary, Gate, Pair, Part
 from .fact_records import Corpus, RankRow
 from .patterns import facts_giving
-from .store_results import StoreResults, StoreSummary, gate
+from .store_results import StoreResults, gate
 
 # Hits this many times as long as a fact hold several, and a rank among them says little.
 BULKY = 5
@@ -77,7 +77,7 @@ class RankPair(Pair):
     differing: list[QueryDifference]
 
 
-class RankSummary(StoreSummary):
+class RankSummary(AnySummary):
     k: int
     repeat: int
     facts: int

@@ -232,7 +232,8 @@ class _Probing:
             rows = self.look(store)
         if any(row.error_type == "retrieval_failed" for row in rows):
             # A store that is gone can fail like a dead service. Made anew, it should be empty.
-            store.open_again()
+            for part in store.handles:
+                store.open(part)
             rows = self.look(store)
         self.rows += rows
 

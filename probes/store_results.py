@@ -29,12 +29,8 @@ from .fact_records import SearchRow, WriteRow, read_material
 BRIEF = Format.TERMINAL | Format.LOG
 
 
-class StoreSummary(AnySummary):
-    """Its JSON is what `--json` prints. The figures are there even when a gate fails."""
-
-
 R = TypeVar("R", bound=SearchRow)
-S = TypeVar("S", bound=StoreSummary)
+S = TypeVar("S", bound=AnySummary)
 
 
 def gate(name: str, faults: Sequence[str], if_none: str, remedy: str | Remedy = "") -> Gate:
@@ -92,7 +88,7 @@ class StoreResults(Results[S], Generic[S, R]):
     def common_fields(
         self, missing: Sequence[str], gates: Iterable[Gate], warnings: Iterable[str]
     ) -> dict[str, Any]:
-        """Those of a `StoreSummary` but its verdict. `missing` says whose rows are not there."""
+        """Those of an `AnySummary` but its verdict. `missing` says whose rows are not there."""
         faults = [f"Rows are missing for {some(missing)}."] if missing else []
         gates = [gate("coverage", faults, "Every expected row is there.", self.finish), *gates]
         handicaps = (f"{row.system}: {text}" for row in self.ingests for text in row.warnings)
@@ -116,9 +112,7 @@ class StoreResults(Results[S], Generic[S, R]):
         return Spend(calls=len(calls), **known, note="unknown" if None in sums else None)
 
 
-def store_page(
-    s: StoreSummary, setting: str, blocks: Iterable[tuple[Table | Plot, Format]]
-) -> Page:
+def store_page(s: AnySummary, setting: str, blocks: Iterable[tuple[Table | Plot, Format]]) -> Page:
     """A section for each block, with the formats that also show it. `setting` says what was run."""
     said = [setting, s.metadata.dataset.note]
     if s.spent.calls or s.abandoned.calls:

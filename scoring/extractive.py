@@ -4,12 +4,12 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import chain
 from string import ascii_lowercase
 
-from ..core.context import MONTHS
+from ..core.context import MONTHS, spell_date
 from ..core.words import terms
 from .metrics import DECLINE
 
@@ -58,7 +58,7 @@ def extract(question: str, context: str) -> str:
     )
     if day and _ASKS_WHEN.match(question):
         try:
-            return _date_meant(sentence, date(int(year), MONTHS.index(month) + 1, int(day)))
+            return _date_meant(sentence, datetime(int(year), MONTHS.index(month) + 1, int(day)))
         except (ValueError, OverflowError):
             return f"{day} {month} {year}"
     return " ".join(sentence.split()[:MOST_WORDS])[:MOST_CHARACTERS]
@@ -76,24 +76,20 @@ def choose(choices: Sequence[str], context: str) -> str:
     return f"({ascii_lowercase[shares.index(max(shares))]})"
 
 
-def _date_meant(sentence: str, spoken: date) -> str:
+def _date_meant(sentence: str, spoken: datetime) -> str:
     relative = _RELATIVE.search(sentence)
     match relative and relative[0].lower():
         case "yesterday" | "last night":
-            return _spell(spoken - timedelta(days=1))
+            return spell_date(spoken - timedelta(days=1))
         case "tomorrow":
-            return _spell(spoken + timedelta(days=1))
+            return spell_date(spoken + timedelta(days=1))
         case "last week":
-            return f"The week before {_spell(spoken)}"
+            return f"The week before {spell_date(spoken)}"
         case "last month":
-            return _spell(spoken.replace(day=1) - timedelta(days=1)).partition(" ")[2]
+            return spell_date(spoken.replace(day=1) - timedelta(days=1)).partition(" ")[2]
         case "last year":
             return str(spoken.year - 1)
-    return _spell(spoken)
-
-
-def _spell(day: date) -> str:
-    return f"{day.day} {MONTHS[day.month - 1]} {day.year}"
+    return spell_date(spoken)
 
 
 @lru_cache(maxsize=1)

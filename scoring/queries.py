@@ -19,7 +19,7 @@ from ..data.datasets.benchmark import benchmark_of
 from .graders import FIGURES
 from .metrics import METRICS
 from .prices import charge, is_the_users, price_of, prices_of, tiers
-from .summary import Coverage, EntryFigures, Part, entry_name
+from .summary import Coverage, EntryFigures, Part, Spend, entry_name
 
 Connection = duckdb.DuckDBPyConnection
 Row = TypeVar("Row", bound=Part)
@@ -172,16 +172,12 @@ class SystemTally(Part):
     dated_today: int
 
 
-class CallTally(EntryFigures):
+class CallTally(EntryFigures, Spend):
     stage: str
     model: str
     waste: bool
     shared: bool
     carried: bool
-    calls: int
-    input_tokens: int | None
-    output_tokens: int | None
-    dollars: float | None
 
 
 class IrregularRow(EntryFigures):

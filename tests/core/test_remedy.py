@@ -12,7 +12,7 @@ def test_an_error_reads_as_the_terminal_words_it_and_keeps_its_remedies_when_pic
     error = InputError("t is a file. Choose a folder with ", Option("-o"), ".")
     for same in (error, pickle.loads(pickle.dumps(error)), copy.deepcopy(error)):
         assert str(same) == "t is a file. Choose a folder with -o."
-        assert ("Note: " + same.message + " Now.").remedies == [Option("-o")]
+        assert Option("-o") in ("Note: " + same.message + " Now.").parts
 
 
 def test_a_model_keeps_remedies_and_dumps_plain_strings():

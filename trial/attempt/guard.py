@@ -16,7 +16,6 @@ from ...core.remedy import RaiseCap
 from ...core.rows import CallRow
 from ...report.wording import perhaps_billed
 from ...scoring.prices import Prices, cost_of_call, most_dollars, price_of
-from ...scoring.summary import Spend
 from ..folder.journal import SENT, abandoned, most_dollars_of_each
 
 
@@ -109,10 +108,6 @@ class Guard:
         if cost is None and not call.error:
             self._uncounted = call.model
         self._count(cost or 0, 0)
-
-    def abandoned(self) -> Spend:
-        """This attempt's, in all its processes."""
-        return abandoned(self._folder, self.prices, self.path.name)
 
     def _spent(self) -> tuple[float, float]:
         """The dollars that were billed, and the most that the abandoned calls may add."""

@@ -34,7 +34,7 @@ from ...core.text import money, plural
 from ...report.wording import perhaps_billed
 from ...scoring.prices import PromptSizes
 from ..folder.folder import Folder, Unit, tiers, units
-from ..folder.journal import Journal, journalled, with_reply
+from ..folder.journal import Journal, abandoned, journalled, with_reply
 from .batches import Batches, PostedCall, WaitsForBatch
 from .guard import Guard
 
@@ -201,10 +201,10 @@ class Models:
 
     def spending(self) -> str:
         """What this attempt has paid, and what it may owe for the calls that it has abandoned."""
-        now = self.activity()
+        now, guard = self.activity(), self.guard
         unknown = f" and {now.unpriced:,} at an unknown price" if now.unpriced else ""
         paid = f"{plural(now.calls - now.unpriced, 'call')} for {money(now.dollars)}{unknown}"
-        return paid + perhaps_billed(self.guard.abandoned())
+        return paid + perhaps_billed(abandoned(self._folder.path, guard.prices, guard.path.name))
 
     def publish_activity(self) -> None:
         """Let the flow's process see how far this Dask worker is."""

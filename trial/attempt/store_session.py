@@ -111,11 +111,6 @@ class StoreSession(Driver):
         if self.handles[part]:
             self.stores.save(self.record)
 
-    def open_again(self) -> None:
-        """Create a dropped store anew, under the same name."""
-        for part in self.handles:
-            self.open(part)
-
     def add(self, sessions: Iterable[ChatSession]) -> None:
         """Write more chat sessions to a filled store."""
         for session in sessions:

@@ -20,7 +20,8 @@ from ...scoring.summary import Summary
 from ..attempt.adapter import load_adapter
 from ..attempt.attempt import Attempt
 from ..folder.shards import write_atomically
-from ..read.trial import Trial, compare_benchmarks
+from ..read.results import compare_results
+from ..read.trial import Trial
 from ..setup.prepare import prepare
 from ..setup.request import Request
 
@@ -109,7 +110,7 @@ class Tonight:
         comparable = (path for path in reversed(changes) if not changes[path])
         verdict = NightVerdict(date=self.date, status="verified", message=NO_BASELINE)
         if last := self.pinned or next(comparable, None):
-            found = compare_benchmarks([last, self.folder], min_drop=self.min_drop)
+            found = compare_results([Trial(last), trial], min_drop=self.min_drop)
             if found.unverified:
                 raise InputError(f"The baseline {last} is no longer verified. Repair or remove it.")
             verdict.baseline, verdict.regressions = str(last), found.regressions
@@ -117,7 +118,7 @@ class Tonight:
             if found.undecided:
                 outages.append(f"{verdict.message} To accept tonight, pin it once as the baseline.")
             if not self.pinned:
-                self._check_for_a_slide(verdict, last)
+                self._check_for_a_slide(verdict, last, trial)
         elif changes:
             changed = ", ".join(changes.popitem()[1])
             verdict.message += f" Nothing was compared: the last good night differs in {changed}."
@@ -126,13 +127,13 @@ class Tonight:
             verdict.message = " ".join(bad_news)
         return verdict
 
-    def _check_for_a_slide(self, verdict: NightVerdict, last: Path) -> None:
+    def _check_for_a_slide(self, verdict: NightVerdict, last: Path, trial: Trial) -> None:
         """Drops that are each too small to count show against the first night of the chain."""
         first = last.with_name(_verdict(last).first or last.name)
         verdict.first = last.name
         # A first night that is gone, or no longer has a system in common, ends its chain.
         with suppress(InputError):
-            drops = compare_benchmarks([first, self.folder], min_drop=self.min_drop).regressions
+            drops = compare_results([Trial(first), trial], min_drop=self.min_drop).regressions
             verdict.first = first.name
             if drops and not verdict.regressions:
                 verdict.baseline, verdict.regressions = str(first), drops

@@ -108,17 +108,8 @@ def most_dollars_of_each(folder: Path, prices: Prices, attempt: str = "") -> Ite
 
 
 def with_usage(call: CallRow, usage: Usage) -> CallRow:
-    return replace(
-        call,
-        model=usage.model,
-        kind=usage.kind,
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cached_tokens=usage.cached_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
-        billed_dollars=usage.dollars,
-        seconds=usage.seconds,
-    )
+    used = {field.name: getattr(usage, field.name) for field in fields(usage)}
+    return replace(call, billed_dollars=used.pop("dollars"), **used)
 
 
 def with_reply(call: CallRow, reply: Reply) -> CallRow:

@@ -1,6 +1,6 @@
 """A benchmark's folder, open for reading: its summary, its rows, its reports and its replay."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import IO
@@ -17,7 +17,7 @@ from ...report import row_export
 from ...report.page import Page
 from ...report.searches import RANK_COLUMNS, Explainer, Frame, benchmark_frame
 from ...scoring.aggregate import Aggregate
-from ...scoring.comparison import Comparison, Side
+from ...scoring.comparison import Side
 from ...scoring.cost import recommend
 from ...scoring.gates import Figure
 from ...scoring.leaderboard import ESTIMATE
@@ -30,7 +30,7 @@ from ..folder.journal import abandoned
 from ..folder.shards import write_atomically
 from ..folder.tables import STAGES, as_dataset, read_calls, read_contexts, read_table, views_script
 from ..stage import current_shards
-from .results import Place, Results, RowFilter, as_json, compare_results, run_query
+from .results import Place, Results, RowFilter, as_json, run_query
 
 _ROWS = "SELECT * EXCLUDE (entry, position) FROM rows"
 _RECOMMENDATION = "recommendation.html"
@@ -298,9 +298,3 @@ class Trial(Results[Summary]):
                 found = [contexts.get(id) for id in batch["question_id"].to_pylist()]
                 place = batch.schema.get_field_index("context")
                 yield batch.set_column(place, "context", pa.array(found, pa.string()))
-
-
-def compare_benchmarks(
-    paths: Sequence[Place], force: bool = False, min_drop: float = 0.0
-) -> Comparison:
-    return compare_results([Trial(path) for path in paths], force, min_drop)
