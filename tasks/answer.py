@@ -20,7 +20,7 @@ from ..adapters.memory.kit.tools import template
 from ..core.digest import digest
 from ..core.errors import BadCall, CallFailed, OperatorError, Overflow
 from ..core.reasoning import without_reasoning
-from ..core.records import Prompt, Query, Tool
+from ..core.records import Query, Tool
 from ..core.rows import AnswerRow, CallRow, QuestionRow, RetrieveRow, Row
 from ..scoring.extractive import choose, extract
 from ..scoring.prices import total
@@ -67,9 +67,8 @@ def answer(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
             _add_up(rows[id], steps[id].values())
     elif protocol.reader:
         request = reader_request(attempt, unit, is_second_try, contexts.__getitem__)
-        prompts = {
-            (id, ""): reader_prompt(attempt, unit, questions[id], contexts[id]) for id in contexts
-        }
+        prompt_for = partial(protocol.prompt_for, closed_book=entry.traits.closed_book)
+        prompts = {(id, ""): prompt_for(questions[id], contexts[id]) for id in contexts}
         for (id, _), reply in attempt.models.ask(replace(request, prompts=prompts)).items():
             _add_up(rows[id], [reply] if isinstance(reply, CallRow) else [])
             if failure := failure_of(reply):
@@ -88,16 +87,6 @@ def answer(attempt: Attempt, unit: Unit, is_second_try: bool) -> Outcome:
     old = checklist.stamp("answer", unit)
     new = checklist.save("answer", unit, AnswerRow, list(rows.values()))
     return Outcome.of(failures, "of its reader calls") if new != old or failures else CACHED
-
-
-def reader_prompt(attempt: Attempt, unit: Unit, question: QuestionRow, context: str) -> Prompt:
-    return attempt.protocol.reader_prompt(
-        question.as_question(),
-        context,
-        speakers=question.speakers,
-        last_date=question.last_date,
-        closed_book=attempt.spec.system(unit.system).traits.closed_book,
-    )
 
 
 def reader_request(
@@ -165,7 +154,7 @@ class ToolReading:
         id, words = question.question_id, template("reading")
         key = digest(question.conversation_id, question.after)
         tools = tuple(self._once(key, _TOOLS, self._store.reading_tools))
-        prompt = reader_prompt(self._attempt, self._tier, question, words.context())
+        prompt = self._attempt.protocol.prompt_for(question, words.context())
         most_calls = self._attempt.spec.max_tool_calls
         dialogue = Dialogue(prompt, partial(self._run_tool, id, query), most_calls, query.budget)
         system = (prompt.system, words.instructions(), dialogue.what_is_left())

@@ -13,6 +13,7 @@ from ...core.metadata import RULES, Metadata
 from ...core.reasoning import without_reasoning
 from ...core.records import Prompt, Question
 from ...core.remedy import ChooseFrom, Option
+from ...core.rows import QuestionRow
 from ...core.spec import ModelSpec, Spec
 from ...data.datasets.benchmark import Benchmark, benchmark_of
 from ...data.datasets.locomo import LOCOMO
@@ -119,7 +120,6 @@ class Protocol:
         self,
         question: Question,
         context: str,
-        *,
         speakers: Sequence[str] = (),
         last_date: datetime | None = None,
         closed_book: bool = False,
@@ -131,6 +131,11 @@ class Protocol:
         if closed_book and not question.choices:
             return _own_template("closed_book", "closed_book.jinja").load()(slots)
         return self._prompt("reader")(slots)
+
+    def prompt_for(self, row: QuestionRow, context: str, closed_book: bool = False) -> Prompt:
+        """The reader's prompt for one of a trial's questions."""
+        question = row.as_question()
+        return self.reader_prompt(question, context, row.speakers, row.last_date, closed_book)
 
     def read_answer(self, reply: str) -> str:
         """The answer in a reader's reply, without the thinking that a protocol asks for first."""

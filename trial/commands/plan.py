@@ -271,7 +271,7 @@ class _Planner:
         else:
             distinct = len({row.context for row in contexts.values()}) + len(rows) - len(contexts)
         # A prompt may put the question before the context.
-        prompts = (self._trial.reader_prompt(row, CONTEXT_MARK).user for row in rows)
+        prompts = (self._protocol.prompt_for(row, CONTEXT_MARK).user for row in rows)
         if distinct > 1 or len({prompt.partition(CONTEXT_MARK)[0] for prompt in prompts}) > 1:
             return 0
         return min(self._context(tier, row.question_id, contexts) for row in rows)
@@ -303,7 +303,7 @@ class _Planner:
     def _sizes_of_prompts(self, stage: StageName, id: str) -> dict[str, int]:
         """By part, the tokens of a question's prompts without the context or the answer."""
         if stage == "answer":
-            prompts = {"": self._trial.reader_prompt(self._questions[id], "")}
+            prompts = {"": self._protocol.prompt_for(self._questions[id], "")}
         else:
             grader = self._protocol.grader(question := self._questions[id].as_question())
             prompts = dict(grader.requests(question, grader.likely_answer(question)))

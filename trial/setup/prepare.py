@@ -218,6 +218,6 @@ def require_prompts_fit(trial: Resolved) -> None:
         for budget in spec.budgets_of(system)
         if not system.given
     )
-    prompt = trial.reader_prompt(row, "")
+    prompt = trial.protocol.prompt_for(row, "")
     tokens = count_tokens((prompt.system or "") + prompt.user) + max(contexts, default=0)
     require_room(reader.provider, spec.limits_of(reader.provider), tokens)

@@ -20,7 +20,7 @@ from ...core.context import ENCODING
 from ...core.digest import slug
 from ...core.errors import InputError, suggest
 from ...core.metadata import FORMAT_VERSION, Metadata
-from ...core.records import Conversation, Prompt
+from ...core.records import Conversation
 from ...core.remedy import BeginFrom, Command, Option
 from ...core.rows import AnswerRow, IngestRow, JudgeRow, QuestionRow, StageName
 from ...core.spec import FINISHING_FIELDS, FREE_FIELDS, Spec, SystemSpec
@@ -66,11 +66,6 @@ class Resolved:
     @cached_property
     def protocol(self) -> Protocol:
         return protocol_of(self.metadata)
-
-    def reader_prompt(self, row: QuestionRow, context: str) -> Prompt:
-        return self.protocol.reader_prompt(
-            row.as_question(), context, speakers=row.speakers, last_date=row.last_date
-        )
 
     def checklist(self, stages: Sequence[StageName] = (), retry_failed: bool = False) -> Checklist:
         """That of an attempt at `stages`. Without any, it only tells what the folder holds."""
