@@ -11,7 +11,7 @@ import typer
 
 from .. import __version__
 from ..core.computing import collect_garbage_seldom
-from ..core.errors import InputError, MemtrialError, describe_os_error
+from ..core.errors import InputError, MemtrialError, describe_os_error, log
 from .process import exit_within, report_sudden_ends, runs_adapters, take_over_streams
 from .result_commands import compare, export, recommend, replay, report, sql
 from .setup_commands import audit_judge, check, clean, listing, serve
@@ -60,7 +60,6 @@ def main() -> None:
         report_sudden_ends()
         # Otherwise Prefect prints every failure to send its log.
         logging.raiseExceptions = False
-    log = logging.getLogger("memtrial")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     status, seconds = 0, EXIT_SECONDS

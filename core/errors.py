@@ -1,11 +1,14 @@
-"""The errors that memtrial raises on purpose."""
+"""The errors that memtrial raises on purpose, and the log of what it only warns of."""
 
+import logging
 from collections.abc import Iterable
 from difflib import SequenceMatcher
 from typing import Literal, Self
 
 from .remedy import Message, Remedy
 
+# There is only this one, because the filter of a run's page would not see a child's records.
+log = logging.getLogger("memtrial")
 # What a failed call to a system showed. `adapters.memory.faults` says whose fault each one is.
 Sign = Literal[
     "crash", "refused", "no_route", "error", "unreachable", "unavailable", "throttled", "provider"

@@ -4,7 +4,6 @@ Most harnesses differ only in where they keep their rows and what they call the 
 others has a function at the end, which gives its rows the usual fields.
 """
 
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, get_args
 
-from ..core.errors import InputError
+from ..core.errors import InputError, log
 from ..core.metadata import Claim
 from ..core.rows import ErrorType
 from .datasets.own_format import CONVERSATION, GOLD
@@ -22,7 +21,6 @@ from .io.fields import Ignored, InputRow, field_name, quoted
 from .io.files import is_list_of, kind_of, read_rows, unescape_formula
 from .io.jsonfile import read_json, read_object
 
-log = logging.getLogger("memtrial")
 MAX_RUNS = 1000
 ANSWER = ("hypothesis", "prediction")
 # A whole reply comes before what a harness has cut out of it.

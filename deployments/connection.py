@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
+from ..core.errors import InputError, log
 from ..core.host import HostChanges
 from ..core.settings import DOTENV, redact
 from ..core.text import read_text
@@ -21,7 +21,6 @@ from .server import Server, is_up, let_prefect_read_dotenv, prefect_home
 RETRIES = 3
 PREFECTS_HANDLERS = "prefect.logging.handlers"
 CONSOLE_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
-log = logging.getLogger("memtrial")
 
 
 class _TemporaryServer:

@@ -4,7 +4,6 @@ A Prefect variable holds a digest of each setting as it was last shipped. A sett
 that value follows the definition. One that differs is the operator's, and stays.
 """
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -31,12 +30,11 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.variables import Variable
 
 from ..core.digest import digest
-from ..core.errors import InputError
+from ..core.errors import InputError, log
 from ..core.settings import redact
 
 DEFINITION = Path(__file__).parents[1] / "prefect.yaml"
 RECORD = "memtrial_shipped_settings"
-log = logging.getLogger("memtrial")
 # A digest of each setting that has a value, by the setting's name.
 Digests = dict[str, str]
 

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
 
-from ..core.errors import InputError, Stopped
+from ..core.errors import InputError, Stopped, log
 from ..core.settings import redact
 from ..flows.run_page import page_at, reports_address_file
 from ..flows.server_watch import in_background
@@ -25,7 +25,6 @@ from .server import HOST, Server
 
 POLL_SECONDS = 2
 SECONDS_TO_STOP = 40
-log = logging.getLogger("memtrial")
 # Says how the server that `serve` started has ended, if it has.
 Death = Callable[[], str | None]
 

@@ -23,7 +23,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Failed
 
 from ..core.digest import digest
-from ..core.errors import InputError, MemtrialError, describe_os_error
+from ..core.errors import InputError, MemtrialError, describe_os_error, log
 from ..core.remedy import Message, Remedy, Wording, worded, worded_summary
 from ..core.settings import redact
 from ..kinds import compare_trials
@@ -148,11 +148,11 @@ def on_a_page(body: Callable[[], State[Any]]) -> State[Any]:
     """Run a flow's body. An expected failure ends it with its cause and no traceback."""
     if _current.get(None):
         return _final_state(body)
-    token, own_log = _current.set(opened := RunPage()), logging.getLogger("memtrial")
+    token = _current.set(opened := RunPage())
     # A command prints these lines itself. A deployment's run has only its page.
     if opened.has_deployment:
-        own_log.setLevel(logging.INFO)
-        own_log.addFilter(opened.take_record)
+        log.setLevel(logging.INFO)
+        log.addFilter(opened.take_record)
     try:
         if flow_run.get_run_count() > 1:
             opened.begin_again()
@@ -160,7 +160,7 @@ def on_a_page(body: Callable[[], State[Any]]) -> State[Any]:
         opened.end(logging.INFO if state.is_completed() else logging.ERROR, state.message or "")
         return state
     finally:
-        own_log.removeFilter(opened.take_record)
+        log.removeFilter(opened.take_record)
         _current.reset(token)
 
 

@@ -17,7 +17,6 @@ It goes by the exception's type and status, by where it was raised, and by what 
 
 import errno
 import inspect
-import logging
 import os
 import re
 import shutil
@@ -31,7 +30,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from ...core.errors import CallFailed, MemtrialError, OperatorError, Sign, Stopped, TimedOut
+from ...core.errors import CallFailed, MemtrialError, OperatorError, Sign, Stopped, TimedOut, log
 from ...core.remedy import Resume, SetKey
 from ...core.retry import Breaker, is_transient, retry_after
 from ...core.settings import redact
@@ -44,7 +43,6 @@ from .contract import System
 from .kit.service import Service
 
 T = TypeVar("T")
-log = logging.getLogger("memtrial")
 LONGEST_MESSAGE = 500
 LONGEST_PAUSE = 60
 # A system is given up once it has lost this many conversations in a row.

@@ -1,13 +1,12 @@
 """The checks of a model that cost nothing."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from ...core.errors import CallFailed, OperatorError
+from ...core.errors import CallFailed, OperatorError, log
 from ...core.remedy import Message, Option
 from ...core.settings import redact
 from ...core.spec import ModelSpec
@@ -17,7 +16,6 @@ from .providers import aws_session, endpoint, provider_named, table
 from .replies import Refusal, dig, parse_json
 
 CHECK_SECONDS = 4
-log = logging.getLogger("memtrial")
 
 
 def check_setup(model: ModelSpec) -> None:

@@ -7,7 +7,6 @@ stated, the one that the headers announce, and the one that refusals have shown.
 """
 
 import asyncio
-import logging
 import re
 import time
 from collections import Counter, deque
@@ -17,7 +16,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Self
 
-from ...core.errors import OperatorError, Stopped, Throttled
+from ...core.errors import OperatorError, Stopped, Throttled, log
 from ...core.records import Usage
 from ...core.remedy import Resume
 from ...core.retry import LONGEST_PAUSE, LONGEST_WAIT, POLL
@@ -30,7 +29,6 @@ _REMEMBERED_SECONDS = 130
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 # These hold a call's whole token cap against the account's limit, however short its reply is.
 COUNTS_THE_CAP = ("openai", "azure")
-log = logging.getLogger("memtrial")
 
 
 @dataclass(frozen=True)

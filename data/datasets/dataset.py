@@ -1,6 +1,5 @@
 """Opening a dataset by name or path, and the checks that hold for every format."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from functools import cached_property
 from itertools import repeat
 from pathlib import Path
 
-from ...core.errors import InputError, suggest
+from ...core.errors import InputError, log, suggest
 from ...core.records import Conversation, Question
 from ...core.remedy import ChooseFrom, Message
 from ...core.text import at_home
@@ -18,8 +17,6 @@ from ..io.fields import Ignored, InputRow, quoted
 from ..io.files import data_files, kind_of, read_objects, sha256_of, sha256_of_all
 from .benchmark import BENCHMARKS, Benchmark, load_benchmark, named_datasets, prompt_speakers
 from .own_format import read_conversations, with_sibling
-
-log = logging.getLogger("memtrial")
 
 
 def open_dataset(name_or_path: str) -> "Dataset":

@@ -3,7 +3,6 @@
 A row remembers which fields it was asked for, so that those that nothing read can be reported.
 """
 
-import logging
 import math
 import re
 import unicodedata
@@ -16,7 +15,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NoReturn
 
-from ...core.errors import InputError
+from ...core.errors import InputError, log
 from ...core.remedy import Remedy
 from ...core.text import for_terminal, some, storable
 
@@ -25,7 +24,6 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 MAX_ID = 500
 MOST_NAMED = 20
-log = logging.getLogger("memtrial")
 
 
 @dataclass(frozen=True, slots=True)

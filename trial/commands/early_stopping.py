@@ -1,10 +1,10 @@
 """`until_settled`: working through the conversations in rounds, with a look after each."""
 
-import logging
 from collections.abc import Collection, Iterator
 from itertools import product
 from typing import get_args
 
+from ...core.errors import log
 from ...core.metadata import Settling
 from ...core.rows import QuestionRow, StageName
 from ...core.text import some
@@ -13,8 +13,6 @@ from ...scoring.summary import level_name
 from ..attempt.attempt import Attempt
 from ..folder.folder import tiers, units
 from ..read.trial import Trial
-
-log = logging.getLogger("memtrial")
 
 
 def rounds(attempt: Attempt) -> Iterator[Collection[str]]:

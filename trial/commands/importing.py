@@ -1,6 +1,5 @@
 """Taking answers or contexts that were made elsewhere into a trial."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Any
 
 from ...core.conditions import TOKEN_COUNT
 from ...core.context import count_tokens, fit
-from ...core.errors import InputError
+from ...core.errors import InputError, log
 from ...core.metadata import KnownErrata
 from ...core.records import Memory, Question
 from ...core.rows import AnswerRow, RetrieveRow, StageName
@@ -32,8 +31,6 @@ from ..setup.derive import Shard, derive
 from ..setup.prepare import begin
 from ..setup.request import Request, read_request
 from ..setup.resolve import Resolved, refuse, resolve, same_dataset
-
-log = logging.getLogger("memtrial")
 
 
 def published_sources(

@@ -4,7 +4,6 @@ In place it judges what is unjudged. Where the judge or the reader cannot, `Fini
 to end the trial all the same.
 """
 
-import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -13,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from ...core.digest import digest
-from ...core.errors import InputError, suggest
+from ...core.errors import InputError, log, suggest
 from ...core.remedy import Option
 from ...core.rows import AnswerRow, JudgeRow
 from ...core.spec import OWN_VERDICT, OwnVerdict, Spec
@@ -28,8 +27,6 @@ from ..setup.provenance import new_metadata, protocol_info, record_models
 from ..setup.request import Request
 from ..setup.resolve import OtherConditions, Resolved, require_unedited, resolve
 from ..stage import MODEL_STAGES, Checklist
-
-log = logging.getLogger("memtrial")
 
 
 @dataclass(frozen=True)

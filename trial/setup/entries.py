@@ -4,7 +4,6 @@ Whether a system is still the one that made a folder's rows, what its adapter re
 user left a choice open, and which entries can share an ingest.
 """
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +15,7 @@ from ...adapters.memory.loader import SystemLoader
 from ...adapters.memory.registry import BUILT_IN, is_file, is_module, read_code
 from ...core.computing import grouped
 from ...core.conditions import Conditions, edited_files
-from ...core.errors import InputError
+from ...core.errors import InputError, log
 from ...core.metadata import Metadata, Recommendable
 from ...core.remedy import Command, Message, Option
 from ...core.rows import IngestRow, QuestionRow
@@ -25,7 +24,6 @@ from ...data.datasets.benchmark import ASSISTANT, PROMPT
 from ..attempt.adapter import Adapter, load_adapter, reported_version, versions_differ
 from ..folder.folder import Folder
 
-log = logging.getLogger("memtrial")
 RECORDED: tuple[Recommendable, ...] = get_args(Recommendable)
 
 

@@ -4,7 +4,6 @@ This decides the new trial's spec and questions, and which systems are still tho
 earlier rows. `derive` then makes the folder, and from there on the request is only a resume.
 """
 
-import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 from ...core.conditions import FORMAT, SCORING_RULES, SELECTION, TOKEN_COUNT
 from ...core.context import ENCODING
-from ...core.errors import InputError, suggest
+from ...core.errors import InputError, log, suggest
 from ...core.metadata import FORMAT_VERSION, CarriedFrom
 from ...core.remedy import Message, Option
 from ...core.spec import Spec, SystemSpec
@@ -30,8 +29,6 @@ from .provenance import new_metadata, protocol_info, record_models
 from .request import Request
 from .resolve import Resolved, is_dataset_edited, overrides, require_scored_alike, require_unedited
 from .selection import arranged, select
-
-log = logging.getLogger("memtrial")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Beginning an attempt: every cheap check first, and only then the folder is written."""
 
-import logging
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +13,7 @@ from ...adapters.memory.systems.baselines import SHIPPED_LIMIT
 from ...adapters.models.look_up import check_before_trial, check_setup, require_batches
 from ...adapters.models.pacing import require_room
 from ...core.context import count_tokens
-from ...core.errors import InputError
+from ...core.errors import InputError, log
 from ...core.metadata import FORMAT_VERSION
 from ...core.rows import QuestionRow, StageName
 from ...core.spec import SystemSpec
@@ -29,7 +28,6 @@ from .provenance import this_attempt
 from .request import Request
 from .resolve import Resolved, require_current, resolve
 
-log = logging.getLogger("memtrial")
 # What a turn is taken to hold, before any has been retrieved.
 TURN_TOKENS = 45
 

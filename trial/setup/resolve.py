@@ -3,7 +3,6 @@
 A folder that is run again may get more work, and may change in whatever moves no score.
 """
 
-import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +17,7 @@ from ...adapters.models.providers import require_known
 from ...core.conditions import Conditions, Difference
 from ...core.context import ENCODING
 from ...core.digest import slug
-from ...core.errors import InputError, suggest
+from ...core.errors import InputError, log, suggest
 from ...core.metadata import FORMAT_VERSION, Metadata
 from ...core.records import Conversation
 from ...core.remedy import BeginFrom, Command, Option
@@ -36,8 +35,6 @@ from .entries import as_recorded, fill_in_entries, find_fillers
 from .provenance import new_metadata, protocol_info, record_models
 from .request import Request
 from .selection import arranged, group_starts, select
-
-log = logging.getLogger("memtrial")
 
 
 class OtherConditions(InputError):

@@ -1,7 +1,6 @@
 """Any MCP memory server. The spec says which tool adds and which searches."""
 
 import json
-import logging
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
@@ -16,7 +15,7 @@ from dateutil.parser import parse as parse_date
 
 from ....core.context import as_memories, fit
 from ....core.digest import digest
-from ....core.errors import BadCall, CallFailed, OperatorError
+from ....core.errors import BadCall, CallFailed, OperatorError, log
 from ....core.records import ChatSession, Memory, Prompt, Query, Tool
 from ..contract import About, Store, System
 from ..kit.mapping import fill, has_settled, placeholders
@@ -29,7 +28,6 @@ from .mcp_client import Connection, Refused
 from .mcp_options import Call, McpOptions, ToolReply, json_with
 
 Values = Mapping[str, Any] | None
-log = logging.getLogger("memtrial")
 # A day in the usual spellings, perhaps with its time, or a Unix time in seconds or milliseconds.
 _MOMENT = re.compile(
     r"(?<!\d)(?:(?P<unix>\d{10})(?:\d{3}|\.\d+)?(?!\d)"
