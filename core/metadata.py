@@ -7,7 +7,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from .remedy import Argument, Finish
-from .spec import ListPrice, Spec
+from .spec import Spec
+from .spec.parts import ListPrice
 
 FORMAT_VERSION = 3
 # The edition of the rules by which answers are graded and entries are tested.

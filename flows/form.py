@@ -18,8 +18,9 @@ from ..adapters.memory.registry import entries
 from ..core.errors import InputError
 from ..core.host import HostChanges
 from ..core.settings import variable
-from ..core.spec import PROVIDERS, Spec
+from ..core.spec import Spec
 from ..core.spec.options import OPTIONS, Parameter, Parameters, with_parameters
+from ..core.spec.parts import PROVIDERS
 from ..core.text import at_home
 from ..trial.setup.prepare import new_folder
 from ..trial.setup.request import PRESETS, read_request

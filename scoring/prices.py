@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ..core.errors import InputError
 from ..core.metadata import Metadata
 from ..core.rows import CallRow
-from ..core.spec import PROVIDERS, ListPrice, Price, TieredPrice
+from ..core.spec.parts import PROVIDERS, ListPrice, Price, TieredPrice
 
 N = TypeVar("N", int, float)
 # By model. None says that it has no price, whatever today's list says.

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ..core.digest import digest
 from ..core.metadata import Metadata
-from ..core.spec import FREE_FIELDS, SWEEP_FIELDS, ModelSpec, Spec, SystemSpec
+from ..core.spec import FREE_FIELDS, ModelSpec, Spec, SystemSpec
+from ..core.spec.system_spec import SWEEP_FIELDS
 from . import caveats
 from .aggregate import Aggregate
 from .cost import break_evens, cost_of, recommend, spend

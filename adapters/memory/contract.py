@@ -10,7 +10,8 @@ from typing import Annotated, Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 from ...core.computing import Stopwatch
 from ...core.errors import BadCall
 from ...core.records import ChatSession, Memory, Prompt, Query, Tool, Usage
-from ...core.spec import Checked, IngestUnit, Roles, StoreLayout
+from ...core.spec import Checked
+from ...core.spec.system_spec import IngestUnit, Roles, StoreLayout
 
 T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]

@@ -8,7 +8,7 @@ from typing import Literal
 import yaml
 
 from ...core.digest import digest
-from ...core.spec import IN_PYTHON, SystemSpec
+from ...core.spec.system_spec import IN_PYTHON, SystemSpec
 from .system_code import SystemCode, code_of_file, code_of_module
 
 

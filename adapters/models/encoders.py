@@ -20,7 +20,7 @@ from ...core.errors import CallFailed, OperatorError, needs_extra
 from ...core.host import HostChanges
 from ...core.records import Memory
 from ...core.settings import redact, ssl_context
-from ...core.spec import PROVIDER_NAME, ModelSpec
+from ...core.spec.parts import PROVIDER_NAME, ModelSpec
 from ...core.text import at_home, storable
 from . import look_up
 from .replies import Refusal

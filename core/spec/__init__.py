@@ -1,37 +1,24 @@
 """The spec: one validated object holding everything that can change a result."""
 
-# Its parts are imported from here too.
-# ruff: noqa: F401
+# The parts that it is made of are imported from here too.
 # mypy: implicit-reexport
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
 from .parts import (
-    PROVIDER_NAME,
-    PROVIDERS,
     Checked,
     Count,
     Fees,
     Limits,
-    ListPrice,
     ModelSpec,
     OneOrMany,
     Patience,
     Price,
-    TieredPrice,
     Workload,
     key,
 )
-from .system_spec import (
-    IN_PYTHON,
-    SWEEP_FIELDS,
-    IngestUnit,
-    Roles,
-    StoreLayout,
-    SystemSpec,
-    name_of_class,
-)
+from .system_spec import SystemSpec
 
 DEFAULT_SYSTEMS = ("none", "window", "bm25", "bm25-context", "oracle")
 # These move no score, so they may change when a trial is resumed.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from ...core.records import ChatSession, Conversation, EvidenceQuery, Memory, Query, Question, Turn
-from ...core.spec import IngestUnit, Roles, SystemSpec
+from ...core.spec.system_spec import IngestUnit, Roles, SystemSpec
 from ...data.datasets.benchmark import ASSISTANT, USER
 from .adapter import Adapter
 

@@ -11,7 +11,8 @@ from ...adapters.memory.registry import as_named
 from ...adapters.models.look_up import check_before_trial, check_model
 from ...adapters.models.providers import require_known
 from ...core.errors import CallFailed, InputError, OperatorError
-from ...core.spec import ModelSpec, Patience, Spec, SystemSpec, name_of_class
+from ...core.spec import ModelSpec, Patience, Spec, SystemSpec
+from ...core.spec.system_spec import name_of_class
 from ...scoring.prices import dollars, price_of
 from ..attempt.adapter import Adapter, load_adapter
 from ..setup.entries import with_own_reader

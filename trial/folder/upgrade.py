@@ -14,7 +14,8 @@ from typing import Any
 import yaml
 
 from ...core.metadata import Metadata, Unrecorded
-from ...core.spec import ListPrice, SystemSpec
+from ...core.spec import SystemSpec
+from ...core.spec.parts import ListPrice
 from ...scoring.prices import FREE, spellings
 
 _MODEL_OF_A_CALL = re.compile(rb'"model": "([^"]*)"')

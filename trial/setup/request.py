@@ -16,7 +16,8 @@ from ...adapters.memory.loader import SystemLoader
 from ...adapters.memory.registry import SCRIPTS, as_named, is_file
 from ...core.errors import InputError, suggest
 from ...core.remedy import ChooseFrom, Option
-from ...core.spec import Spec, SystemSpec, name_of_class
+from ...core.spec import Spec, SystemSpec
+from ...core.spec.system_spec import name_of_class
 from ...core.text import at_home, read_text
 from ...data.datasets.benchmark import named_datasets
 from ..folder.folder import Folder

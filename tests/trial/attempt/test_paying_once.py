@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memtrial import InputError, open_trial
-from memtrial.core.spec import ListPrice
+from memtrial.core.spec.parts import ListPrice
 from memtrial.scoring.prices import cost_of_call, dollars, price_of
 from memtrial.trial.commands.plan import plan
 from memtrial.trial.folder.journal import journalled
