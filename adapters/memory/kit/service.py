@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
@@ -24,6 +24,9 @@ from ..contract import Store, System
 from .results import Ledger, Owner
 
 T = TypeVar("T")
+# The types of a service's options and of its client.
+Given = TypeVar("Given")
+Connected = TypeVar("Connected")
 # The harness has its own, shorter timeouts; this one only frees an abandoned thread.
 TIMEOUT = httpx.Timeout(3600, connect=10)
 # Until a queue's end is reached, one job in so many is asked about.
@@ -68,7 +71,7 @@ class Access:
         raise OperatorError(f"{self.system} needs {name}. ", SetKey(name))
 
 
-class Service(System):
+class Service(System, Generic[Given, Connected]):
     """A system behind an address. `connect` makes its `client`, by default for JSON over HTTP.
 
     `ledger`, `owner` and `backlog` are kept in the store's folder, once an adapter uses them.
@@ -87,12 +90,12 @@ class Service(System):
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self.options = store.options
+        self.options: Given = store.options
         self.ledger, self.owner = Ledger(store.path), Owner(store.path)
         self.backlog = Backlog(store)
         # An instance that could not be made is never closed.
         with ExitStack() as self.resources:
-            self.client = self.connect()
+            self.client: Connected = self.connect()
             self.resources = self.resources.pop_all()
 
     def connect(self) -> Any:
@@ -110,7 +113,7 @@ class Service(System):
     @cached_property
     def grace(self) -> "Grace":
         """The wait of an adapter that has the option `grace_seconds`."""
-        return Grace(self.options.grace_seconds)
+        return Grace(self.store.options.grace_seconds)
 
     def retried(self, request: Callable[..., T], /, *arguments: Any, **named: Any) -> T:
         """Send one of a step's several requests, with retries of its own."""

@@ -48,11 +48,9 @@ class HindsightOptions(Options):
     event_dates: SearchOnly[bool] = True
 
 
-class Hindsight(Service):
+class Hindsight(Service[HindsightOptions, hindsight_client.Hindsight]):
     access = Access("hindsight", "HINDSIGHT_API_URL", "HINDSIGHT_API_KEY")
     Options = HindsightOptions
-    options: HindsightOptions
-    client: hindsight_client.Hindsight
     add_timeout = EXTRACTION_TIMEOUT
 
     def __init__(self, store: Store) -> None:

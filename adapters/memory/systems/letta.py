@@ -36,11 +36,9 @@ class _Hit(BaseModel):
     origin: _Origin = Field(validation_alias=AliasPath("passage", "metadata"))
 
 
-class Letta(Service):
+class Letta(Service[LettaOptions, letta_client.Letta]):
     access = Access("letta", "LETTA_BASE_URL", "LETTA_API_KEY")
     Options = LettaOptions
-    options: LettaOptions
-    client: letta_client.Letta
     verbatim = True
 
     def connect(self) -> letta_client.Letta:

@@ -33,11 +33,9 @@ class MemobaseOptions(Options):
     name_owner: bool = True
 
 
-class Memobase(Service):
+class Memobase(Service[MemobaseOptions, Client]):
     access = Access("memobase", "MEMOBASE_URL", "MEMOBASE_API_KEY", needs_key=True)
     Options = MemobaseOptions
-    options: MemobaseOptions
-    client: Client
     api_path = "/api/v1"
     add_timeout = EXTRACTION_TIMEOUT
     # It profiles the user, and not the other speaker.

@@ -30,11 +30,9 @@ class _Item(BaseModel):
     content: str
 
 
-class MemoryBear(Service):
+class MemoryBear(Service[MemoryBearOptions, Client]):
     access = Access("memorybear", "MEMORYBEAR_URL", "MEMORYBEAR_API_KEY", needs_key=True)
     Options = MemoryBearOptions
-    options: MemoryBearOptions
-    client: Client
     api_path = "/v1"
     add_timeout = EXTRACTION_TIMEOUT
     # It draws memories from user messages only.

@@ -49,11 +49,9 @@ class _Found(BaseModel):
     pref_mem: list[_Cube] = []
 
 
-class MemOS(Service):
+class MemOS(Service[MemOSOptions, Client]):
     access = Access("memos", "MEMOS_URL", "MEMOS_TOKEN")
     Options = MemOSOptions
-    options: MemOSOptions
-    client: Client
     add_timeout = EXTRACTION_TIMEOUT
     # It extracts from the user's side, and keeps little of what the other speaker says.
     stores = "per-speaker"

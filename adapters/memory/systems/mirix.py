@@ -38,11 +38,9 @@ class _Kind(BaseModel):
     scopes: dict[str, "_Kind"] = {}
 
 
-class Mirix(Service):
+class Mirix(Service[MirixOptions, Client]):
     access = Access("mirix", "MIRIX_URL", "MIRIX_API_KEY", needs_key=True)
     Options = MirixOptions
-    options: MirixOptions
-    client: Client
     key_header = "X-API-Key"
     add_timeout = EXTRACTION_TIMEOUT
 

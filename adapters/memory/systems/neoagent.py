@@ -128,11 +128,9 @@ class _Item(BaseModel):
     chunk: int | None = Field(None, validation_alias=AliasPath("metadata", "chunkIndex"))
 
 
-class NeoAgent(Service):
+class NeoAgent(Service[NeoAgentOptions, Account]):
     access = Access("neoagent", "NEOAGENT_URL", "NEOAGENT_SECRET", needs_key=True)
     Options = NeoAgentOptions
-    options: NeoAgentOptions
-    client: Account
     stores = "per-speaker"
     # A memory that is recalled ranks higher from then on.
     changed_by_search = True

@@ -101,11 +101,9 @@ class RestOptions(MappedOptions):
         return self
 
 
-class Rest(Service):
+class Rest(Service[RestOptions, Client]):
     access = Access("rest", "MEMTRIAL_REST_URL", "MEMTRIAL_REST_TOKEN")
     Options = RestOptions
-    options: RestOptions
-    client: Client
     verbatim = None
 
     @classmethod

@@ -60,11 +60,9 @@ class _Found(BaseModel):
     search_mode: str | None = None
 
 
-class Statewave(Service):
+class Statewave(Service[StatewaveOptions, statewave.StatewaveClient]):
     access = Access("statewave", "STATEWAVE_URL", "STATEWAVE_API_KEY")
     Options = StatewaveOptions
-    options: StatewaveOptions
-    client: statewave.StatewaveClient
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)

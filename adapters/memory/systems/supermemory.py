@@ -34,11 +34,9 @@ class SupermemoryOptions(Options):
     vendor_limit: SearchOnly[Count | None] = 10
 
 
-class Supermemory(Service):
+class Supermemory(Service[SupermemoryOptions, supermemory.Supermemory]):
     access = Access("supermemory", "SUPERMEMORY_BASE_URL", "SUPERMEMORY_API_KEY", hosted=HOSTED)
     Options = SupermemoryOptions
-    options: SupermemoryOptions
-    client: supermemory.Supermemory
 
     def connect(self) -> supermemory.Supermemory:
         url, key, http = self.access.url, self.access.key, self.new_http()

@@ -42,11 +42,9 @@ class ZepOptions(Options):
     grace_seconds: float = Field(5, ge=0)
 
 
-class Zep(Service):
+class Zep(Service[ZepOptions, ZepClient]):
     access = Access("zep", "ZEP_BASE_URL", "ZEP_API_KEY", hosted=ZepEnvironment.DEFAULT.value)
     Options = ZepOptions
-    options: ZepOptions
-    client: ZepClient
     _has_partial_tasks = False
 
     def connect(self) -> ZepClient:
