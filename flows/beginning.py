@@ -8,7 +8,7 @@ from typing import Any
 from ..core.remedy import Argument
 from ..core.spec.options import OPTIONS
 from ..core.text import at_home
-from ..probes.prepare import prepare_probe, prepare_rank, read_systems
+from ..probes.prepare import prepare_material, probe_material, rank_material, read_systems
 from ..trial.attempt.attempt import Attempt
 from ..trial.commands.rescore import Finishing, prepare_rescore
 from ..trial.setup.request import Request, read_request
@@ -32,14 +32,15 @@ def begin_rescore(fields: Fields) -> Begun:
 
 def begin_rank(fields: Fields) -> Begun:
     request = read_systems(fields["spec"], _spec_keys(fields), fields["wait"])
-    material = _path(fields["corpus"]), _path(fields["gold"]), fields["k"], fields["repeat"]
-    return prepare_rank(request, fields["output"], *material, fields["retry_failed"])
+    files = _path(fields["corpus"]), _path(fields["gold"])
+    asked = rank_material(fields["output"], *files, fields["k"], fields["repeat"])
+    return prepare_material("rank", request, fields["output"], asked, fields["retry_failed"])
 
 
 def begin_probe(fields: Fields) -> Begun:
     request = read_systems(fields["spec"], _spec_keys(fields), fields["wait"])
-    asked = fields["probes"] or (), fields["writers"]
-    return prepare_probe(request, fields["output"], *asked, fields["retry_failed"])
+    asked = probe_material(fields["output"], fields["probes"] or (), fields["writers"])
+    return prepare_material("probe", request, fields["output"], asked, fields["retry_failed"])
 
 
 def note_own_code(attempt: Attempt, fields: Fields) -> None:

@@ -99,15 +99,9 @@ def _questions(material: Material) -> list[QuestionRow]:
     ]
 
 
-def prepare_rank(
-    request: Request,
-    path: Path,
-    corpus: Path | None = None,
-    gold: Path | None = None,
-    k: int | None = None,
-    repeat: int | None = None,
-    retry_failed: bool = False,
-) -> AbstractContextManager[Attempt]:
+def rank_material(
+    path: Path, corpus: Path | None, gold: Path | None, k: int | None, repeat: int | None
+) -> Mapping[str, object]:
     """What is left out comes from the folder, if it holds a trial."""
     for name, value in (("-k", k), ("--repeat", repeat)):
         if value is not None and not 1 <= value <= MOST:
@@ -115,19 +109,12 @@ def prepare_rank(
     asked: dict[str, object] = {name: n for name, n in (("k", k), ("repeat", repeat)) if n}
     if corpus or gold or not Folder(path).is_trial():
         asked["corpus"] = read_corpus(corpus, gold)
-    return prepare_material("rank", request, path, asked, retry_failed)
+    return asked
 
 
-def prepare_probe(
-    request: Request,
-    path: Path,
-    probes: Sequence[str] = (),
-    writers: int | None = None,
-    retry_failed: bool = False,
-) -> AbstractContextManager[Attempt]:
+def probe_material(path: Path, probes: Sequence[str], writers: int | None) -> Mapping[str, object]:
     """If no probe is asked for, a new folder gets the bundled ones."""
     chosen: tuple[Probe, ...] = () if writers is None else (writers_probe(writers),)
     if probes or not (chosen or Folder(path).is_trial()):
         chosen = read_probes(probes, beside=chosen)
-    asked = {"probes": chosen} if chosen else {}
-    return prepare_material("probe", request, path, asked, retry_failed)
+    return {"probes": chosen} if chosen else {}

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from memtrial import open_trial
-from memtrial.probes.prepare import prepare_probe, prepare_rank, read_systems
+from memtrial.probes.prepare import prepare_material, probe_material, rank_material, read_systems
 from memtrial.tasks.steps import run_inline
 from tests.servers.memory import Fault, RestServer, route
 
@@ -94,16 +94,19 @@ def request(systems, **patience):
     return read_systems(None, {"systems": list(systems), "patience": QUICK | patience})
 
 
-def ranked(*systems, wait=0, **options):
-    with prepare_rank(request(systems, recall_timeout=wait), Path("trial"), **options) as attempt:
+def ranked(*systems, wait=0, corpus=None, gold=None, k=None, repeat=None, retry_failed=False):
+    asked, path = request(systems, recall_timeout=wait), Path("trial")
+    material = rank_material(path, corpus, gold, k, repeat)
+    with prepare_material("rank", asked, path, material, retry_failed) as attempt:
         run_inline(attempt)
     return open_trial("trial").summary()
 
 
-def probed(*probes, system="rest", wait=0, **options):
+def probed(*probes, system="rest", wait=0, writers=None, retry_failed=False):
     names = [p if isinstance(p, str) else str(write("ports.json", p)) for p in probes]
-    asked = request([system], recall_timeout=wait)
-    with prepare_probe(asked, Path("trial"), names, **options) as attempt:
+    asked, path = request([system], recall_timeout=wait), Path("trial")
+    material = probe_material(path, names, writers)
+    with prepare_material("probe", asked, path, material, retry_failed) as attempt:
         run_inline(attempt)
     return open_trial("trial").summary()
 
