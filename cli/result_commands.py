@@ -54,7 +54,7 @@ def report(
     format = "latex" if latex else "json" if json else "markdown" if markdown else "terminal"
     save_and_print(trial, summary, format, dashboard, errata)
     for finding in findings:
-        print(printable(finding.text), file=sys.stderr)
+        print(printable(finding.detail), file=sys.stderr)
     raise Exit(0 if summary.verified and all(finding.passed for finding in findings) else 1)
 
 

@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar, cast
@@ -155,12 +156,9 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     """The seconds that a server asked us to wait."""
     named = {name.lower(): value for name, value in headers.items()}
     for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
-        try:
+        with suppress(KeyError, ValueError):
             return max(0.0, float(named[name]) / scale)
-        except (KeyError, ValueError):
-            continue
-    try:
+    with suppress(KeyError, ValueError, TypeError):
         date = parsedate_to_datetime(named["retry-after"])
         return max(0.0, (date - datetime.now(UTC)).total_seconds())
-    except (KeyError, ValueError, TypeError):
-        return None
+    return None

@@ -56,7 +56,7 @@ def run_begun(generation: Generation, on_progress: OnProgress, watch: Watch) -> 
     with watch.following(page().id), thread_runner() as runner:
         Scheduler[int](
             Executor(lambda number, _: runner.submit(write, {"number": number}), error_of_task),
-            generation.guard,
+            generation.models.guard,
             on_end=lambda _: on_progress("write", next(done), total),
             check=watch.check,
         ).run(Node(number, Lane("write", CONVERSATIONS_AT_ONCE)) for number in range(total))

@@ -69,10 +69,9 @@ class Progress:
     def _questions(self, unit: Unit) -> int:
         """Answers or contexts that were made elsewhere may be for only some of the questions."""
         elsewhere = self._attempt.spec.system(unit.system).stages_elsewhere
-        if "answer" in elsewhere:
-            return len(self._attempt.checklist.rows("answer", unit, AnswerRow))
-        if "retrieve" in elsewhere:
-            return len(self._attempt.checklist.rows("retrieve", unit, RetrieveRow))
+        if elsewhere:
+            kind = AnswerRow if "answer" in elsewhere else RetrieveRow
+            return len(self._attempt.checklist.rows(elsewhere[-1], unit, kind))
         return len(self._attempt.groups[unit.group])
 
     def _asks_a_model(self, step: Step) -> bool:

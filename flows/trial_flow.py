@@ -126,7 +126,7 @@ def hand_over(
             ended.result()
         except (KeyboardInterrupt, ServerLost, Abort) as stop:
             watch.stop = watch.stop or stop
-            work.guard.stop()
+            work.models.guard.stop()
             wait([ended], timeout=GRACE + SECONDS_TO_END)
             if isinstance(stop, ServerLost):
                 raise

@@ -18,7 +18,6 @@ from ..data.datasets.own_format import generated_note
 from ..data.io.files import sha256_of
 from ..data.logs.user_sample import Logs, open_logs
 from ..scoring.prices import require_prices, total
-from ..trial.attempt.guard import Guard
 from ..trial.attempt.models import Models
 from ..trial.folder.journal import abandoned
 from ..trial.folder.shards import write_atomically
@@ -55,8 +54,7 @@ def begin_generation(request: GenerateRequest, spec: Spec) -> Iterator["Generati
     _check_output(request)
     for model in request.models:
         check_setup(model)
-    if spec.max_cost is not None:
-        require_prices((model.model for model in request.models), spec.prices)
+    require_prices((model.model for model in request.models), spec.prices, spec.max_cost)
     with open_logs(request.logs, request) as logs:
         plan = make_plan(logs, request, spec, masking := _masking(request))
         for model in request.models:
@@ -82,13 +80,9 @@ class Generation:
     # By user: the conversation's id as it is saved, its drafts, and the questions that passed.
     _written: dict[str, tuple[str, list[Draft], tuple[Question, ...]]] = field(default_factory=dict)
 
-    @property
-    def guard(self) -> Guard:
-        return self.models.guard
-
     def write(self, number: int) -> str:
         """Write the questions of the sample's conversation `number`, and say how it went."""
-        self.guard.check_running()
+        self.models.guard.check_running()
         user = self.logs.users[number]
         conversation = self.masking(self.logs.conversation(user))
         drafting = Drafting(conversation, self.request, self.models)

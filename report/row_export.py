@@ -30,7 +30,7 @@ _TABLES = (
 
 
 def write_jsonl(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
-    for row in _records(rows):
+    for row in (row for batch in rows for row in batch.to_pylist()):
         # JSON has no NaN or Infinity.
         row |= {name: None for name, v in row.items() if isinstance(v, float) and not isfinite(v)}
         file.write(json.dumps(row, default=str).encode() + b"\n")
@@ -38,7 +38,7 @@ def write_jsonl(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
 
 def write_longmemeval(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
     """The official scorer averages over the lines it is given, so a failure gets an empty one."""
-    for row in _records(rows):
+    for row in (row for batch in rows for row in batch.to_pylist()):
         line = {"question_id": row["question_id"], "hypothesis": row["prediction"] or ""}
         file.write(json.dumps(line).encode() + b"\n")
 
@@ -67,13 +67,8 @@ def with_reasons(rows: pa.RecordBatchReader, explainer: Explainer) -> pa.RecordB
 WRITERS = {"jsonl": write_jsonl, "csv": write_csv, "longmemeval": write_longmemeval}
 
 
-def _records(rows: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
-    for batch in rows:
-        yield from batch.to_pylist()
-
-
 def _lines(rows: pa.RecordBatchReader) -> Iterator[tuple[object, ...]]:
-    """Not from `_records`, since the columns of a query may have the same name."""
+    """Not as dicts, since the columns of a query may have the same name."""
     for batch in rows:
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 

@@ -122,18 +122,13 @@ class Figure(NamedTuple):
     doubt: str | None = None
 
 
-class ThresholdCheck(NamedTuple):
-    passed: bool
-    text: str
-
-
 def hold_to(
     least: float, figures: Sequence[Figure], verified: bool, systems: Collection[str] = ()
-) -> list[ThresholdCheck]:
+) -> list[Gate]:
     """A finding for each figure, or for those of `systems`. What can't be told does not pass."""
     if not (verified and figures):
         why = "has only reference lines" if verified else "is not verified"
-        return [ThresholdCheck(False, f"Could not tell: the trial {why}.")]
+        return [Gate(name="fail_under", passed=False, detail=f"Could not tell: the trial {why}.")]
     labels = list(dict.fromkeys(figure.system for figure in figures))
     for label in (label for label in systems if label not in labels):
         hint = suggest(label, labels) or f" Choose from: {', '.join(labels)}."
@@ -141,14 +136,14 @@ def hold_to(
     return [_finding(each, least) for each in figures if not systems or each.system in systems]
 
 
-def _finding(figure: Figure, least: float) -> ThresholdCheck:
+def _finding(figure: Figure, least: float) -> Gate:
     if figure.doubt or figure.value is None:
-        doubt = figure.doubt or "no figure"
-        return ThresholdCheck(False, f"Could not tell for {figure.name}: {doubt}.")
+        doubt = f"Could not tell for {figure.name}: {figure.doubt or 'no figure'}."
+        return Gate(name="fail_under", passed=False, detail=doubt)
     # A mean of exactly 0.7 can be computed as 0.6999999999999999.
     value = round(figure.value, 12)
     passed = value >= least
     places = next((n for n in range(3, 12) if (round(value, n) >= least) == passed), 12)
     has = f"{figure.name} has {value:.{places}f} on {figure.title}"
     text = f"Passed: {has}, not under {least}." if passed else f"Failed: {has}, under {least}."
-    return ThresholdCheck(passed, text)
+    return Gate(name="fail_under", passed=passed, detail=text)

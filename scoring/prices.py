@@ -55,8 +55,8 @@ def record_prices(metadata: Metadata, models: Iterable[str]) -> None:
         metadata.prices[model] = metadata.prices.get(model) or _listed(model)
 
 
-def require_prices(models: Iterable[str], prices: Prices) -> None:
-    for model in models:
+def require_prices(models: Iterable[str], prices: Prices, max_cost: float | None) -> None:
+    for model in models if max_cost is not None else ():
         if price_of(model, prices) is None:
             raise InputError(
                 f"A cost cap needs a price for {model}. Give it in a spec file, in dollars per "

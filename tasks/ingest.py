@@ -148,7 +148,7 @@ class _Filling(StoreSession):
                 unknown = f"Its version is unknown, because about() failed: {failure}"
                 abouts.append(About(warnings=(unknown,)))
         record, row, first = self.record, self.record.row, abouts[0]
-        row.version = first.version or self.adapter.file_version
+        row.version = first.version or self.adapter.code.file_version
         earlier = self.attempt.terms.versions.get(row.system)
         if earlier and row.version and row.version not in earlier:
             change = versions_differ(earlier, row.version)

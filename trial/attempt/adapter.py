@@ -10,7 +10,9 @@ from ...adapters.memory.contract import Options, System
 from ...adapters.memory.driver import Driver
 from ...adapters.memory.loader import SystemLoader
 from ...adapters.memory.registry import as_named, is_file, is_given_class, is_users_code
+from ...adapters.memory.system_code import SystemCode
 from ...adapters.meter import StoreMeter
+from ...adapters.models.look_up import check_before_trial
 from ...adapters.models.providers import endpoint
 from ...core.errors import CallFailed, InputError, MemtrialError
 from ...core.remedy import BeginFrom, Option
@@ -26,19 +28,16 @@ class Adapter:
     spec: SystemSpec
     system: type[System]
     options: Options
-    # As `SystemCode` has them.
-    code: dict[str, str] = field(default_factory=dict)
-    data: dict[str, str] = field(default_factory=dict)
-    file_version: str | None = None
+    code: SystemCode = field(default_factory=SystemCode)
 
-    def models_to_look_up(self) -> list[ModelSpec]:
+    def look_up_models(self) -> None:
         """Those of its inner models whose provider is set up here. It may have keys of its own."""
-        models = []
         for name in self.system.inner_models(self.options):
-            with suppress(InputError):
+            try:
                 endpoint(model := ModelSpec.parse(name, ""))
-                models.append(model)
-        return models
+            except InputError:
+                continue
+            check_before_trial(model)
 
     def check_setup(self) -> None:
         try:
@@ -79,7 +78,7 @@ def load_adapter(spec: SystemSpec, loader: SystemLoader) -> Adapter:
     system, code = loader.load(spec.name)
     options = system.Options.parse(spec.options, f"options of {spec.label}")
     system = system.with_options(options)
-    return Adapter(spec, system, options, code.digests, code.data, code.file_version)
+    return Adapter(spec, system, options, code)
 
 
 @contextmanager

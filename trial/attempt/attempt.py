@@ -20,6 +20,7 @@ from pydantic import BaseModel
 from ...adapters.memory.driver import Instance
 from ...adapters.memory.faults import Health
 from ...adapters.memory.loader import SystemLoader
+from ...adapters.meter import StoreMeter
 from ...core.digest import slug
 from ...core.errors import InputError, Stopped
 from ...core.records import Usage
@@ -77,7 +78,8 @@ class OpenStore:
     def __init__(self, models: Models) -> None:
         self.instances: dict[str, Instance] = {}
         self.recorders: list[Callable[[Usage], None]] = []
-        self.meter = models.new_meter(lambda usage: self.recorders[-1](usage))
+        check, server = models.guard.check, models.meter_server
+        self.meter = StoreMeter(lambda usage: self.recorders[-1](usage), check, server)
 
     def close(self) -> None:
         while self.instances:

@@ -20,13 +20,13 @@ from typing import Self
 
 from filelock import FileLock
 
-from ...adapters.meter import MeterServer, StoreMeter
+from ...adapters.meter import MeterServer
 from ...adapters.models.client import NEEDS_MORE_ROOM, settings_sent
 from ...adapters.models.pool import Calls, ModelPool
 from ...core.context import count_tokens
 from ...core.digest import digest, slug
 from ...core.errors import CallFailed, CapReached, OperatorError
-from ...core.records import Prompt, Reply, Usage
+from ...core.records import Prompt, Reply
 from ...core.remedy import Resume
 from ...core.rows import CallRow, QuestionRow, StageName
 from ...core.spec import ModelSpec, Spec
@@ -132,7 +132,8 @@ class Models:
         self._spec, self._folder, self.guard = spec, folder, guard
         self._also_waiting_for = also_waiting_for
         self._pool = ModelPool(spec, processes, guard.check, guard.sending)
-        self._meter_server = MeterServer(self._pool)
+        # The calls that systems make through it keep to the same limits as the reader's.
+        self.meter_server = MeterServer(self._pool)
         self.batches = Batches(folder, guard, self._pool)
         self._replies_by_task: dict[str, int] = {}
         self._activity_file = guard.path / f"activity-{uuid.uuid4().hex}"
@@ -180,10 +181,6 @@ class Models:
             self.batches.post(ledger.posted)
             raise WaitsForBatch
         return {call: ledger.replies[call] for call in ledger.digests}
-
-    def new_meter(self, record: Callable[[Usage], None]) -> StoreMeter:
-        """The meter for one store. Its calls keep to the same limits and cap as the reader's."""
-        return StoreMeter(record, self.guard.check, self._meter_server)
 
     def activity(self) -> Activity:
         """That of this attempt: this process's, and what the others have published."""

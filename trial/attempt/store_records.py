@@ -77,7 +77,7 @@ class Stores:
         system = self.attempt.spec.system(label or self.unit.system)
         adapter = load_adapter(system, self.attempt.loader)
         # A Dask worker may find other files.
-        if self.attempt.metadata.code.get(system.label) not in (None, adapter.code):
+        if self.attempt.metadata.code.get(system.label) not in (None, adapter.code.digests):
             raise InputError(f"The code of {system.label} is not what the trial began with.")
         return adapter
 

@@ -89,8 +89,7 @@ def audit(
     if Folder(path).is_trial():
         raise InputError(f"{path} holds a trial. Give the audit a folder of its own.")
     check_setup(model)
-    if spec.max_cost is not None:
-        require_prices([model.model], spec.prices)
+    require_prices([model.model], spec.prices, spec.max_cost)
     source = load_cases(data)
     judged = _select(source.cases, protocol, limit)
     if not judged:

@@ -8,7 +8,7 @@ from typing import Any
 from ...adapters.memory.contract import System
 from ...adapters.memory.loader import SystemLoader
 from ...adapters.memory.registry import as_named
-from ...adapters.models.look_up import check_before_trial, check_model
+from ...adapters.models.look_up import check_model
 from ...adapters.models.providers import require_known
 from ...core.errors import CallFailed, InputError, OperatorError
 from ...core.spec import ModelSpec, Patience, Spec, SystemSpec
@@ -92,8 +92,7 @@ def _prepare(system: SystemSpec, loader: SystemLoader) -> Adapter | OperatorErro
     try:
         adapter = load_adapter(system, loader)
         adapter.check_setup()
-        for model in adapter.models_to_look_up():
-            check_before_trial(model)
+        adapter.look_up_models()
     except OperatorError as error:
         return error
     return replace(adapter, spec=with_own_reader(system, adapter.system))
@@ -115,7 +114,7 @@ def _check_system(
 
 def _cost(adapter: Adapter, spec: Spec) -> str | None:
     """A sentence on what the check will cost. None if that is known to be cents at most."""
-    talks = (writes(adapter, make_talk("short")), writes(adapter, make_talk("long")))
+    talks = (writes(adapter, make_talk("short")[0]), writes(adapter, make_talk("long")[0]))
     adds = [add for parts in talks for part in parts.values() for add in part]
     turns = sum(len(add.turns) for add in adds)
     sends = f"Checking {adapter.spec.label} sends it {turns} short turns in {len(adds)} writes"

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
@@ -26,6 +26,7 @@ from ...core.settings import redact
 from ...core.spec import Patience
 from ..attempt.adapter import Adapter, scratch_space
 from ..attempt.blinding import Blinded
+from ..attempt.context_rows import SLACK
 
 _SCRIPTS = Path(__file__).parents[2] / "data" / "check_talks.yaml"
 SPEAKERS = FIRST, SECOND = "Nadia", "Piet"
@@ -40,8 +41,7 @@ DATE_QUESTION = "In which month and year did Nadia say that she had adopted a to
 BUDGET = 512
 # The share of it that counts as filled.
 FILLED = 0.75
-# Dates are naive, and a store's clock may be in any time zone.
-SLACK = timedelta(days=1)
+
 NAMELESS = "its memories do not name their speaker, so the reader has to guess"
 _MISDATED = "a fact from {} came back dated {}"
 _TIME_SUFFERS = "so questions about time will suffer"
@@ -70,16 +70,10 @@ class PlantedFact:
         return [memory for memory in memories if self.answer.lower() in memory.text.lower()]
 
 
-@dataclass(frozen=True)
-class Talk:
-    """A conversation between two people, and the facts in it that can be asked for."""
+def make_talk(which: Literal["short", "long"]) -> tuple[Conversation, list[PlantedFact]]:
+    """A conversation between two people, and the facts in it that can be asked for.
 
-    conversation: Conversation
-    facts: list[PlantedFact]
-
-
-def make_talk(which: Literal["short", "long"]) -> Talk:
-    """The short one has three facts from each speaker and nothing else, so that a fact not found is
+    The short one has three facts from each speaker and nothing else, so that a fact not found is
     a fact lost. The long one has four facts among so many turns that a budget has to choose."""
     script = yaml.safe_load(_SCRIPTS.read_bytes())[which]
     sessions, facts = [], []
@@ -90,7 +84,7 @@ def make_talk(which: Literal["short", "long"]) -> Talk:
             turns.append(Turn(f"D{day}:{at + 1}", SPEAKERS[at % 2], text.format(name)))
             facts += [PlantedFact(turns[-1], date, question, name) for question in questions]
         sessions.append(ChatSession(f"D{day}", date, tuple(turns)))
-    return Talk(Conversation("check", tuple(sessions), ()), facts)
+    return Conversation("check", tuple(sessions), ()), facts
 
 
 def _made_up_name() -> str:
@@ -121,12 +115,12 @@ def worst(findings: Iterable[Finding]) -> CheckStatus:
     return max((finding.status for finding in findings), key=order.index, default="PASS")
 
 
-def writes(adapter: Adapter, talk: Talk, store: str = "") -> dict[str, list[ChatSession]]:
+def writes(adapter: Adapter, talk: Conversation, store: str = "") -> dict[str, list[ChatSession]]:
     """What each part of a store is sent, by the part's name."""
     spec = adapter.spec
     layout = "one" if spec.own_reader else spec.stores or adapter.system.stores
     adapter = replace(adapter, spec=spec.model_copy(update={"stores": layout}))
-    return next(Blinded(talk.conversation).stretches(adapter, store))[1]
+    return next(Blinded(talk).stretches(adapter, store))[1]
 
 
 def examine(
@@ -155,10 +149,9 @@ class _Scratch(Driver):
     """A store that a check fills, searches and drops in the way that a trial would."""
 
     def __init__(self, of: "_Examination", which: Literal["short", "long"]) -> None:
-        talk = make_talk(which)
+        talk, self.facts = make_talk(which)
         self.entry, system, options = of.adapter.spec, of.system, of.adapter.options
         super().__init__(self.entry.label, system, options, of.folder, {}, of.meter, of.patience)
-        self.facts = talk.facts
         self.adds = writes(of.adapter, talk, f"memtrial-check-{secrets.token_hex(6)}")
         of.stores.append(self)
 

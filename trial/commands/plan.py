@@ -111,8 +111,7 @@ def plan(request: Request, path: Path, retry_failed: bool = False) -> Plan:
             checklist = trial.checklist(stage_names("benchmark"), retry_failed)
             require_current(trial, checklist)
             spec, models = trial.metadata.spec, list(filter(None, trial.protocol.roles.values()))
-            if spec.max_cost is not None:
-                require_prices((model.model for model in models), spec.prices)
+            require_prices((model.model for model in models), spec.prices, spec.max_cost)
             require_prompts_fit(trial)
             for model in models if spec.batch else ():
                 require_batches(model, ask_server=False)
@@ -191,8 +190,7 @@ class _Planner:
         adapter = load_adapter(system, self._trial.loader)
         require_usable(adapter, self._spec)
         models = adapter.system.inner_models(adapter.options)
-        if self._spec.max_cost is not None:
-            require_prices(models, self._prices)
+        require_prices(models, self._prices, self._spec.max_cost)
         asks_model = models or system.own_reader or system.is_written_by_model
         if adapter.system.files_only and not asks_model:
             return 0

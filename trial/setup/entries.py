@@ -46,7 +46,7 @@ class RecordedSystem:
     def change(self, system: SystemSpec, adapter: Adapter | None) -> str | None:
         """What has changed, in words. Without `adapter` nothing is run, so only files are read."""
         if adapter:
-            code, version = adapter.code, adapter.file_version
+            code, version = adapter.code.digests, adapter.code.file_version
         else:
             # What an adapter adds to sys.path is found only once it has run.
             on_disk = read_code(system.name)

@@ -117,7 +117,7 @@ def _check_systems(
                 adapter = load_adapter(system, trial.loader)
         if adapter and needed[label]:
             _check_adapter(adapter, trial, terms)
-            metadata.code |= {label: adapter.code} if adapter.code else {}
+            metadata.code |= {label: adapter.code.digests} if adapter.code.digests else {}
         # A system that has never filled a store may be mended, if its failures are tried again.
         if known.outcomes & ({"filled"} if terms.retry_failed else {"filled", "failed"}):
             # Several trials were put side by side as they were, whatever has become of their code.
@@ -127,7 +127,7 @@ def _check_systems(
             known.say_how_old(change)
         elif adapter and needed[label]:
             metadata.measured[label] = datetime.now(UTC)
-            metadata.data_files[label] = named_in(system.options) | adapter.data
+            metadata.data_files[label] = named_in(system.options) | adapter.code.data
         terms.versions[label] = known.versions
     return set().union(*needed.values())
 
@@ -138,8 +138,7 @@ def _check_adapter(adapter: Adapter, trial: Resolved, terms: Terms) -> None:
     require_usable(adapter, spec)
     adapter.check_setup()
     _price(trial, system.inner_models(adapter.options))
-    for model in adapter.models_to_look_up():
-        check_before_trial(model)
+    adapter.look_up_models()
     asks_model = spec.tool_calls_of(entry) or entry.is_written_by_model
     if asks_model and spec.batch:
         log.warning("The model's steps for %s can't be batched: each needs the last.", entry.label)
@@ -172,8 +171,7 @@ def _check_models(trial: Resolved, with_work: Sequence[StageName]) -> None:
 
 def _price(trial: Resolved, models: Sequence[str]) -> None:
     record_prices(trial.metadata, models)
-    if trial.metadata.spec.max_cost is not None:
-        require_prices(models, prices_of(trial.metadata))
+    require_prices(models, prices_of(trial.metadata), trial.metadata.spec.max_cost)
 
 
 def _save(trial: Resolved, existed: bool) -> None:

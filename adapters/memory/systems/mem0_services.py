@@ -19,18 +19,7 @@ from ...models.look_up import shutdown_of
 from ...models.replies import dig, parse_json
 from ..contract import EXTRACTION_TIMEOUT, About, SearchOnly
 from ..kit.results import applicable
-from ..kit.service import (
-    Access,
-    Client,
-    Connected,
-    Given,
-    Service,
-    StatusError,
-    expect,
-    missing_ok,
-    present,
-    to_wire,
-)
+from ..kit.service import Access, Client, Service, StatusError, expect, missing_ok, present, to_wire
 from .mem0_library import DATE_IN_TEXT, SearchOptions, backdated, quiet_mem0, read_results, writes
 
 # Of a search, and of the server's listing.
@@ -53,7 +42,7 @@ class CloudOptions(SearchOptions):
     grace_seconds: float = Field(10, ge=0)
 
 
-class _Mem0Service(Service[Given, Connected]):
+class _Mem0Service(Service[Any, Any]):
     unit = "pair"
 
     @property
@@ -61,11 +50,12 @@ class _Mem0Service(Service[Given, Connected]):
         return {"user_id": self.store.name}
 
 
-class Mem0Cloud(_Mem0Service[CloudOptions, Any]):
+class Mem0Cloud(_Mem0Service):
     """The platform, through mem0ai's `MemoryClient`."""
 
     access = Access("mem0-cloud", "MEM0_BASE_URL", "MEM0_API_KEY", hosted="https://api.mem0.ai")
     Options = CloudOptions
+    options: CloudOptions
 
     def connect(self) -> Any:
         mem0 = quiet_mem0(self.resources.enter_context(HostChanges()), self.store.path)
@@ -141,11 +131,13 @@ def _send(method: Callable[..., Any], *arguments: Any, **fields: Any) -> Any:
         raise
 
 
-class Mem0Server(_Mem0Service[SearchOptions, Client]):
+class Mem0Server(_Mem0Service):
     """The self-hosted server. Its routes are not the platform's, so no SDK drives it."""
 
     access = Access("mem0-server", "MEM0_SERVER_URL", "MEM0_SERVER_API_KEY")
     Options = SearchOptions
+    options: SearchOptions
+    client: Client
     key_header = "X-API-Key"
     add_timeout = EXTRACTION_TIMEOUT
     _writes = 0

@@ -149,7 +149,7 @@ def test_memobase_keeps_events_in_the_half_of_a_budget_that_one_of_two_stores_ge
 def test_one_store_loses_or_merges_the_second_speaker(serve, name, fake, loss):
     serve(fake)
     system = load_system(name)
-    adapter = Adapter(SystemSpec(name=name, stores="one"), system, system.Options(), {}, {}, None)
+    adapter = Adapter(SystemSpec(name=name, stores="one"), system, system.Options())
     assert any(loss in finding.detail for finding in examine(adapter, QUICK))
 
 
