@@ -1,11 +1,10 @@
 """Telling a model's answer from the reasoning that some servers leave in its reply."""
 
 import re
-from pathlib import Path
 
-import yaml
+from .text import bundled
 
-_TABLE = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+_TABLE = bundled("core/reasoning.yaml")
 _OPENS, _CLOSES = ("|".join(patterns) for patterns in zip(*_TABLE["forms"], strict=True))
 _MARKER = re.compile(f"(?i)(?P<opens>{_OPENS})|{_CLOSES}".replace("NAME", _TABLE["name"]))
 # What the same models put around the answer.

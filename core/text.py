@@ -6,11 +6,11 @@ import io
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from os import PathLike
 from os.path import expanduser
 from pathlib import Path
-from typing import IO, TextIO, cast
+from typing import IO, Any, TextIO, cast
 
 from .errors import InputError
 
@@ -52,6 +52,14 @@ def read_text(path: Path) -> str:
         if len(text := file.read(MAX_CHARACTERS + 1)) > MAX_CHARACTERS:
             raise InputError(f"{path}: over the limit of {MAX_CHARACTERS:,} characters.")
     return text
+
+
+@cache
+def bundled(path: str) -> Any:
+    """The data in one of memtrial's own YAML files, by its path in the package."""
+    import yaml
+
+    return yaml.safe_load((Path(__file__).parents[1] / path).read_bytes())
 
 
 @lru_cache(maxsize=1024)

@@ -1,12 +1,10 @@
 """The published answers that `import --published` knows, each with its publisher's own figure."""
 
 from dataclasses import dataclass
-from pathlib import Path
-
-import yaml
 
 from ..core.errors import InputError, suggest
 from ..core.metadata import Claim
+from ..core.text import bundled
 from .io.downloads import Pin, pinned
 
 
@@ -46,8 +44,7 @@ class Published:
 
 
 PUBLISHED = {
-    name: Published(**fields)
-    for name, fields in yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes()).items()
+    name: Published(**fields) for name, fields in bundled("data/published_answers.yaml").items()
 }
 
 

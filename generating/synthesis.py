@@ -15,18 +15,17 @@ from pathlib import Path
 from random import Random
 from typing import Any, TypeVar
 
-import yaml
-
 from ..core.context import count_tokens, render, spell_date
 from ..core.errors import InputError
 from ..core.records import AnswerType, Memory
+from ..core.text import bundled
 from ..data.datasets.own_format import SYNTHESIZED_NOTE
 from ..scoring.metrics import DECLINE
 from .saving import write_json
 
 T = TypeVar("T")
 Fields = dict[str, Any]
-GRAMMAR: Fields = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+GRAMMAR: Fields = bundled("generating/synthesis.yaml")
 # The ledger alone takes up to the first. The second is what one record of a dataset can hold.
 FEWEST_TOKENS, MOST_TOKENS = 5_000, 10_000_000
 START, DAYS = datetime(2025, 1, 1), 360

@@ -9,6 +9,7 @@ import yaml
 
 from ...core.digest import digest
 from ...core.spec.system_spec import IN_PYTHON, SystemSpec
+from ...core.text import bundled
 from .system_code import SystemCode, code_of_file, code_of_module
 
 
@@ -24,8 +25,7 @@ class Entry:
 SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 _FOLDER = Path(__file__).parent
 BUILT_IN = {
-    name: Entry(**fields)
-    for name, fields in yaml.safe_load((_FOLDER / "built_in.yaml").read_bytes()).items()
+    name: Entry(**fields) for name, fields in bundled("adapters/memory/built_in.yaml").items()
 }
 
 

@@ -4,17 +4,14 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import parse_qsl, quote
-
-import yaml
 
 from ...core.errors import OperatorError, needs_extra, suggest
 from ...core.remedy import SetKey
 from ...core.settings import checked_key, dotenv, is_address, redact, variable
 from ...core.spec import ModelSpec
+from ...core.text import bundled
 
 Speaks = Literal["openai", "anthropic"]
 OLLAMA_PORT = 11434
@@ -53,10 +50,9 @@ class Endpoint:
     query: dict[str, str]
 
 
-@cache
 def table(name: str) -> Any:
     """The data of a YAML file in this folder."""
-    return yaml.safe_load(Path(__file__).with_name(f"{name}.yaml").read_bytes())
+    return bundled(f"adapters/models/{name}.yaml")
 
 
 def provider_named(name: str) -> Provider:

@@ -10,11 +10,10 @@ from itertools import dropwhile
 from pathlib import Path
 from pkgutil import resolve_name
 
-import yaml
-
 from ...core.errors import InputError
 from ...core.metadata import DatasetInfo
 from ...core.records import Conversation, Question
+from ...core.text import bundled
 from ..io.dates import Dates
 from ..io.downloads import Pin
 from ..io.fields import InputRow, quoted
@@ -152,5 +151,5 @@ def benchmark_of(dataset: DatasetInfo) -> Benchmark:
 
 @cache
 def named_datasets() -> dict[str, DatasetSource]:
-    entries = yaml.safe_load(Path(__file__).with_name("named.yaml").read_bytes())
+    entries = bundled("data/datasets/named.yaml")
     return {name: DatasetSource(**entry) for name, entry in entries.items()}

@@ -9,10 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from ...core.errors import InputError
 from ...core.settings import cache_folder, redact, ssl_context, variable
+from ...core.text import bundled
 from .files import sha256_of, sha256_of_all
 
 
@@ -25,7 +24,7 @@ class Pin:
     filename: str
 
 
-_PINS = yaml.safe_load(Path(__file__).with_name("pins.yaml").read_bytes())
+_PINS = bundled("data/io/pins.yaml")
 
 
 def pinned(filename: str) -> Pin:

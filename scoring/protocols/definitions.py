@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from string import ascii_uppercase
 
-import yaml
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import BaseModel
@@ -24,7 +23,7 @@ from ...core.digest import digest
 from ...core.errors import InputError, suggest
 from ...core.records import Prompt
 from ...core.settings import variable
-from ...core.text import at_home
+from ...core.text import at_home, bundled
 from ...data.io.downloads import Pin, fetch, pinned
 from ...data.io.files import sha256_of
 
@@ -86,7 +85,7 @@ class Definition(BaseModel, frozen=True, extra="forbid"):
     variants: dict[str, "Definition"] = {}
 
 
-TABLE = yaml.safe_load(Path(__file__).with_name("protocols.yaml").read_bytes())
+TABLE = bundled("scoring/protocols/protocols.yaml")
 PROTOCOLS = {name: Definition(**fields) for name, fields in TABLE["protocols"].items()}
 
 

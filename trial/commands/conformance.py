@@ -13,8 +13,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-import yaml
-
 from ...adapters.memory.contract import System
 from ...adapters.memory.driver import Driver
 from ...adapters.meter import StoreMeter
@@ -24,11 +22,11 @@ from ...core.reasoning import without_reasoning
 from ...core.records import ChatSession, Conversation, EvidenceQuery, Memory, Query, Turn
 from ...core.settings import redact
 from ...core.spec import Patience
+from ...core.text import bundled
 from ..attempt.adapter import Adapter, scratch_space
 from ..attempt.blinding import Blinded
 from ..attempt.context_rows import SLACK
 
-_SCRIPTS = Path(__file__).parents[2] / "data" / "check_talks.yaml"
 SPEAKERS = FIRST, SECOND = "Nadia", "Piet"
 ASKED = datetime(2021, 7, 1, 9, 0)
 # Every turn of the long conversation bears on it, so even a keyword search can fill a budget.
@@ -75,7 +73,7 @@ def make_talk(which: Literal["short", "long"]) -> tuple[Conversation, list[Plant
 
     The short one has three facts from each speaker and nothing else, so that a fact not found is
     a fact lost. The long one has four facts among so many turns that a budget has to choose."""
-    script = yaml.safe_load(_SCRIPTS.read_bytes())[which]
+    script = bundled("data/check_talks.yaml")[which]
     sessions, facts = [], []
     for day, (date, lines) in enumerate(script.items(), 1):
         turns = []

@@ -7,24 +7,21 @@ is read as null, or as the default of its field. Formats 1 and 2 estimated token
 
 import re
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from ...core.metadata import Metadata, Unrecorded
 from ...core.spec import SystemSpec
 from ...core.spec.parts import ListPrice
+from ...core.text import bundled
 from ...scoring.prices import FREE, spellings
 
 _MODEL_OF_A_CALL = re.compile(rb'"model": "([^"]*)"')
 
 
-@cache
 def format_1(part: str) -> Any:
     """What format 1 kept in its code."""
-    return yaml.safe_load(Path(__file__).with_name("format_1.yaml").read_bytes())[part]
+    return bundled("trial/folder/format_1.yaml")[part]
 
 
 def upgrade(content: dict[str, Any], journals: Iterable[Path]) -> Metadata:
