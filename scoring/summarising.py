@@ -205,7 +205,7 @@ def without_paths(metadata: Metadata) -> Metadata:
         for s in spec.systems
     )
     spec = spec.model_copy(update={"dataset": metadata.dataset.name, "systems": systems})
-    return metadata.model_copy(update={"spec": spec})
+    return metadata.model_copy(update={"spec": spec, "named_by": ()})
 
 
 def reproduce(metadata: Metadata) -> str:

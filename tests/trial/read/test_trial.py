@@ -68,6 +68,7 @@ def test_a_report_shows_no_path_of_this_machine(tmp_path, knobs, whole):
     metadata = Folder(path).metadata()
     metadata.spec = metadata.spec.model_copy(update={"dataset": f"{tmp_path}/own.json"})
     metadata.dataset.name = "own.json"
+    metadata.named_by = (("-s", system["name"]),) * whole
     Folder(path).save_metadata(metadata)
     if not whole:
         Folder(path).shards("judge")[0].unlink()
