@@ -8,14 +8,14 @@ import pyarrow as pa
 from ..core.errors import InputError
 from ..core.remedy import Message, Remedy
 from ..core.rows import IngestRow, StageName
-from ..core.text import at_home, some
+from ..core.text import some
 from ..report import wording as w
 from ..report.charts import Plot
 from ..report.page import Facts, Format, Page, Section, Table, recorded_facts, warnings_section
 from ..report.row_export import WRITERS
 from ..report.searches import Frame, Hit
-from ..scoring.cost import NOT_METERED
-from ..scoring.prices import cost_of_call, prices_of, total
+from ..scoring.cost import NOT_METERED, spend
+from ..scoring.prices import cost_of_call, prices_of
 from ..scoring.queries import connect
 from ..scoring.summary import AnySummary, Gate, Spend
 from ..trial.folder.folder import Folder, units
@@ -47,10 +47,8 @@ class StoreResults(Results[S], Generic[S, R]):
     row_type: type[R]
 
     def __init__(self, path: Place) -> None:
-        self.path = at_home(path)
-        self._folder = Folder(self.path)
-        self.metadata = self._folder.metadata(None)
-        self.material = read_material(self._folder)
+        super().__init__(path)
+        self.material = read_material(Folder(self.path))
         self.labels = [system.label for system in self.metadata.spec.systems]
         self.finish = self.metadata.how_to_finish(self.path)
         shards = current_shards(self._folder, self.metadata, groups := self.material.groups())
@@ -106,10 +104,8 @@ class StoreResults(Results[S], Generic[S, R]):
         calls, prices = list(journalled(self._folder.journals())), prices_of(self.metadata)
         if not all(row.metered for row in self.ingests if row.outcome == "filled"):
             return NOT_METERED.model_copy(update={"calls": float(len(calls))})
-        amounts = [(c.input_tokens, c.output_tokens, cost_of_call(c, prices)) for c in calls]
-        sums = list(map(total, zip(*amounts, strict=True)))
-        known = dict(zip(("input_tokens", "output_tokens", "dollars"), sums, strict=False))
-        return Spend(calls=len(calls), **known, note="unknown" if None in sums else None)
+        each = ((c.input_tokens, c.output_tokens, cost_of_call(c, prices)) for c in calls)
+        return spend(Spend(calls=1, input_tokens=i, output_tokens=o, dollars=d) for i, o, d in each)
 
 
 def store_page(s: AnySummary, setting: str, blocks: Iterable[tuple[Table | Plot, Format]]) -> Page:

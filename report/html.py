@@ -25,11 +25,6 @@ def render_html(page: Page) -> str:
     return render("page.html", page=page, sections=sections)
 
 
-def glance_html(page: Page) -> str:
-    """The page in brief, for a notebook. It has no style or script, so it changes nothing there."""
-    return render("glance.html", page=page, tables=page.tables_in(Format.GLANCE))
-
-
 def render_picture(page: Page, path: Path) -> bytes:
     """The page's main charts as a PNG or an SVG, as `path` ends."""
     blocks = [block for section in page.sections_in(Format.PICTURE) for block in section.blocks]

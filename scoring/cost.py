@@ -10,7 +10,7 @@ from ..core.text import money, some
 from .aggregate import Aggregate
 from .leaderboard import LARGE_DROP, OVER_QUESTIONS
 from .prices import total
-from .queries import CallTally, Tally
+from .queries import Tally
 from .summary import BreakEven, Candidate, Cost, Pair, Recommendation, Spend, entry_name, level_name
 
 _NOTHING = {"calls": None, "input_tokens": None, "output_tokens": None, "dollars": None}
@@ -18,7 +18,7 @@ NOT_METERED = Spend.model_validate(_NOTHING | {"note": "not metered"})
 _STATE_FEES = "State a hosted system's fees, or a model's price, in the spec"
 
 
-def spend(calls: Iterable[CallTally], runs: int = 1) -> Spend:
+def spend(calls: Iterable[Spend], runs: int = 1) -> Spend:
     calls = list(calls)
     sums = {name: _per(total(getattr(c, name) for c in calls), runs) for name in _NOTHING}
     return Spend.model_validate(sums | {"note": "unknown" if None in sums.values() else None})

@@ -5,8 +5,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-import yaml
-
 from ...core.digest import digest
 from ...core.spec.system_spec import IN_PYTHON, SystemSpec
 from ...core.text import bundled
@@ -23,7 +21,6 @@ class Entry:
 
 # The words of a server's command that are taken for its code.
 SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
-_FOLDER = Path(__file__).parent
 BUILT_IN = {
     name: Entry(**fields) for name, fields in bundled("adapters/memory/built_in.yaml").items()
 }
@@ -42,7 +39,7 @@ def read_preset(name: str) -> SystemSpec | None:
     """The system and the options that a preset stands for. Its file is an entry of a spec."""
     if name not in BUILT_IN or not (file := BUILT_IN[name].target).endswith(".yaml"):
         return None
-    return SystemSpec.parse(yaml.safe_load((_FOLDER / "presets" / file).read_bytes()), file)
+    return SystemSpec.parse(bundled(f"adapters/memory/presets/{file}"), file)
 
 
 def as_named(entry: SystemSpec) -> str:

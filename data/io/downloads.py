@@ -24,12 +24,9 @@ class Pin:
     filename: str
 
 
-_PINS = bundled("data/io/pins.yaml")
-
-
 def pinned(filename: str) -> Pin:
     """The entry of pins.yaml."""
-    return Pin(filename=filename, **_PINS[filename])
+    return Pin(filename=filename, **bundled("data/io/pins.yaml")[filename])
 
 
 def fetch(pin: Pin, path: Path | None = None) -> Path:

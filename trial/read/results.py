@@ -11,10 +11,11 @@ import duckdb
 import pyarrow as pa
 
 from ...core.errors import InputError
-from ...core.metadata import Metadata
+from ...core.metadata import KindName
 from ...core.remedy import for_a_saved_report, worded_summary
+from ...core.text import at_home
 from ...report.markdown import render_markdown
-from ...report.page import AnySummary, Page
+from ...report.page import AnySummary, Format, Page
 from ...report.searches import Frame
 from ...report.wording import printable
 from ...scoring.comparison import Comparison, Side, compare
@@ -46,12 +47,11 @@ class Results(ABC, Generic[S]):
     title: ClassVar[str]
     unverified: ClassVar[str] = "failed"
 
-    path: Path
-    metadata: Metadata
-    _folder: Folder
+    def __init__(self, path: Place, kind: KindName | None = None) -> None:
+        self.path = at_home(path)
+        self._folder = Folder(self.path.absolute())
+        self.metadata = Folder(self.path).metadata(kind)
 
-    @abstractmethod
-    def __init__(self, path: Place) -> None: ...
     @abstractmethod
     def summary(self, allow_incomplete: bool = False, errata: Place | None = None) -> S: ...
     @abstractmethod
@@ -114,9 +114,11 @@ class Results(ABC, Generic[S]):
         return glance_text(self.as_page(self.summary()))
 
     def _repr_html_(self) -> str:
-        from ...report.html import glance_html
+        """The page in brief. It has no style or script, so it changes nothing in a notebook."""
+        from ...report.html import render
 
-        return glance_html(self.as_page(self.summary()))
+        page = self.as_page(self.summary())
+        return render("glance.html", page=page, tables=page.tables_in(Format.GLANCE))
 
 
 def compare_results(

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from ...core.errors import InputError
 from ...core.rows import QuestionRow, RetrieveRow, StageName
 from ...core.spec import Workload
-from ...core.text import at_home
 from ...data.corrections import credit_for, read_errata
 from ...report import row_export
 from ...report.page import Page
@@ -25,7 +24,7 @@ from ...scoring.prices import prices_of
 from ...scoring.queries import Connection, connect, read_sql, spec_tables
 from ...scoring.summarising import SPEC_FILE, needs_file, spec_fields, summarise
 from ...scoring.summary import ErrataNote, Recommendation, Summary, entry_name
-from ..folder.folder import Folder, Unit
+from ..folder.folder import Unit
 from ..folder.journal import abandoned
 from ..folder.shards import write_atomically
 from ..folder.tables import STAGES, as_dataset, read_calls, read_contexts, read_table, views_script
@@ -42,9 +41,7 @@ class Trial(Results[Summary]):
     title, unverified = "{dataset}", "incomplete"
 
     def __init__(self, path: Place) -> None:
-        self.path = at_home(path)
-        self._folder = Folder(self.path.absolute())
-        self.metadata = Folder(self.path).metadata()
+        super().__init__(path, "benchmark")
         self._without: dict[Place, Aggregate] = {}
 
     def summary(self, allow_incomplete: bool = False, errata: Place | None = None) -> Summary:
