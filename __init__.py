@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .trial.commands.check import check_conformance as check_conformance
     from .trial.read.trial import Trial as Trial
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that `memtrial --help` loads nothing heavy.
 _EXPORTS = {

@@ -186,6 +186,9 @@ class ToolReading:
             elif isinstance(reply, CallRow):
                 row.own_answer = reply.reply
                 row.tool_calls, row.tool_log = len(dialogue.log), json.dumps(dialogue.log)
+                # An error is a line of the context that needs no date.
+                if row.memories_dated is not None:
+                    row.memories_dated += dialogue.bad_calls
         return rows
 
     def _returned(self, question_id: str) -> str:

@@ -97,7 +97,8 @@ def test_developing_a_memory(memtrial):
 
 
 @pytest.mark.slow
-def test_publishing_a_comparison(memtrial, model_server):
+def test_publishing_a_comparison(memtrial, model_server, monkeypatch):
+    monkeypatch.setenv("MEMTRIAL_MIRROR_URL", "http://127.0.0.1:1")
     model_server.reply = extract
     dataset(2)
     follow(memtrial, "publish", [("locomo", "data.json"), ("runs: 5", "runs: 2")])

@@ -265,12 +265,14 @@ def _forget_stale_modules(modules: Mapping[str, Path], doubt_hosts_imports: bool
         modules[module].stat().st_mtime > psutil.Process().create_time() - 1
         for module in doubted
     )
-    if is_stale:
-        for module, path in modules.items():
+    for module, path in modules.items():
+        if is_stale:
             sys.modules.pop(module, None)
-            # Python takes an edit in the same second, of the same size, for no edit.
-            with suppress(OSError):
-                Path(importlib.util.cache_from_source(str(path))).unlink()
+        # Python takes an edit in the same second, of the same size, for no edit.
+        with suppress(OSError):
+            compiled = Path(importlib.util.cache_from_source(str(path)))
+            if is_stale or compiled.stat().st_mtime <= path.stat().st_mtime:
+                compiled.unlink()
     return is_stale
 
 

@@ -374,7 +374,9 @@ def test_a_later_definition_changes_only_what_was_left_as_shipped(site):
 
     site.api.client.delete(path)
     assert crons(ship()) == [("0 4 * * *", False)]
-    assert not site.api.automations()["Ours"]["enabled"]
+    ours = site.api.automations()["Ours"]
+    site.api.client.delete(f"/automations/{ours['id']}")
+    assert not ours["enabled"]
 
 
 def serve_an_earlier_release(api, folder):

@@ -106,8 +106,7 @@ class Ui:
 
     def follow(self, step=None):
         """Take the last step that the log names, with the fields that it names."""
-        last = [*re.finditer(r"[Cc]hoose [R\"]|\w+/\w+ \(`", self.said)][-1]
-        step = step or self.said[last.start() :].partition("\n")[0]
+        step = step or re.findall(r"(?=((?:[Cc]hoose [R\"]|\b\w+/\w+ \(`).*))", self.said)[-1]
         fields = {}
         for name, value in re.findall(r"`(\w+)` set to “(.*?)”", step):
             value, is_list = BLANKS.get(value, value), name in LISTS
@@ -123,7 +122,7 @@ class Ui:
             self.submit(re.match(r"\w+/(\w+)", step)[1], **fields)
 
     def follow_the_other_way(self):
-        self.follow(re.search(r"use (rescore/rescore .*? MODEL)", self.said)[1])
+        self.follow(re.findall(r"use (rescore/rescore .*? MODEL)", self.said)[-1])
 
     def named_field(self):
         assert 'to change a field, "Copy to new run"' in self.said

@@ -15,7 +15,7 @@ from memtrial.adapters.memory.kit import tools
 from memtrial.adapters.memory.systems import agent_baselines
 from memtrial.core.context import count_tokens
 from memtrial.core.errors import BadCall, Stopped
-from memtrial.tasks.steps import lay_out
+from memtrial.tasks.steps import lay_out, run_inline
 from memtrial.trial.commands.plan import plan
 from memtrial.trial.commands.rescore import prepare_rescore
 from memtrial.trial.setup.prepare import prepare
@@ -102,6 +102,14 @@ def test_tools_answer_two_hops_that_one_search_misses(two_hops, model_server, re
     assert efforts == {trial.summary().metadata.models["reader"].get("reasoning_effort")}
 
 
+def test_progress_counts_a_question_once_however_many_steps_it_takes(two_hops, model_server):
+    model_server.reply = detective
+    with prepare(read_request(spec_file(**AGENT), {}), Path("t")) as attempt:
+        run_inline(attempt)
+        activity = attempt.models.activity()
+    assert (activity.calls, list(activity.replies.values())) == (3, [1])
+
+
 def test_one_budget_covers_all_results_and_then_the_reader_must_answer(two_hops, model_server):
     search = ("search", {"query": "sister", "limit": 2})
     model_server.reply = script([search], [search] * 3, [search])
@@ -123,7 +131,8 @@ def test_a_malformed_call_goes_back_to_the_reader(two_hops, model_server):
 
     bad = ['{"query": ', "[1]", '{"query": NaN}', {}, {"query": " "}, {"query": "((("}]
     model_server.reply = script([("forget", {}), *(("search", each) for each in bad)], [("a", {})])
-    work(systems=[adapter(Picky)], max_tool_calls=7, **AGENT)
+    trial = work(systems=[adapter(Picky)], max_tool_calls=7, **AGENT)
+    assert "no dates" not in " ".join(trial.summary().warnings)
     assert [text[:6] for text in tool_results(model_server.calls[-1])] == ["Error:"] * 7
     assert errors() == {None: 1} and model_server.count == 2
 

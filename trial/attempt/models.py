@@ -233,11 +233,11 @@ class Models:
         elif ledger.unsent(()):
             time.sleep(SECONDS_BETWEEN_LOOKS_AT_CLAIMS)
         ledger.follow_up(calls.running)
-        self._replies_by_task[request.caller.task] = len(ledger.replies)
+        self._replies_by_task[request.caller.task] = ledger.questions_answered
 
     def _bill(self, ledger: "_Ledger", call: Call, reply: Reply) -> None:
         self.guard.spend(row := ledger.record(call, reply))
-        self._replies_by_task[ledger.request.caller.task] = len(ledger.replies)
+        self._replies_by_task[ledger.request.caller.task] = ledger.questions_answered
         if row.prompt_cut and ledger.request.caller.unit:
             raise OperatorError(CUT_PROMPT.format(row=row), Resume(), " then.")
 
@@ -270,6 +270,12 @@ class _Ledger:
         # A store's journal has the calls for all its chat sessions, so it is only searched.
         self._journalled = None if self._caller.row.store else self._caller.journal.read()
         self._add(request.prompts)
+
+    @property
+    def questions_answered(self) -> int:
+        """A reply that calls a tool is no answer yet."""
+        replies = list(self.replies.items())
+        return len({id for (id, _), r in replies if isinstance(r, CallFailed) or not r.message})
 
     def unsent(self, running: Collection[Call]) -> dict[Call, Prompt]:
         return {c: p for c, p in self.open.items() if c not in running and c not in self.replies}

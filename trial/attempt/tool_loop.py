@@ -38,6 +38,7 @@ class Dialogue:
     memories: list[Memory] = field(default_factory=list)
     # Each call in words, and how many lines of the context it gave.
     log: list[tuple[str, int]] = field(default_factory=list)
+    bad_calls: int = 0
     tool_seconds: float = 0
     model_seconds: float = 0
     # The model's last reply, or its failure.
@@ -85,6 +86,7 @@ class Dialogue:
         found = self._run(call)
         if isinstance(found, BadCall):
             self.memories.append(Memory(f"Error: {found}"))
+            self.bad_calls += 1
         else:
             self.memories += found.memories
             self.tool_seconds += found.seconds

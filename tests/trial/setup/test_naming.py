@@ -1,6 +1,8 @@
 """A system that is named by its module, or given as a class."""
 
+import os
 import sys
+from importlib.util import cache_from_source
 from pathlib import Path
 
 import pytest
@@ -76,6 +78,20 @@ def test_a_module_that_was_edited_after_the_user_imported_it_is_read_again():
     sys.path.append(str(Path.cwd()))
     __import__("mylib.adapter")
     edit()
+    work(systems=[NAME])
+    assert contexts() == {"bb"}
+
+
+def test_an_edit_in_the_second_of_the_last_import_is_not_hidden_by_its_bytecode(monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    sys.path.append(str(Path.cwd()))
+    __import__("mylib.adapter")
+    times = {path: path.stat().st_mtime for path in Path("mylib").rglob("*.py")}
+    forget()
+    edit()
+    for path, time in times.items():
+        os.utime(path, (time, time))
+        os.utime(cache_from_source(path), (time, time))
     work(systems=[NAME])
     assert contexts() == {"bb"}
 
