@@ -30,8 +30,6 @@ from tests.running import (
 from tests.servers import memory
 from tests.servers.models import Fault, default_reply
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.parametrize("outage", ["500", "dead port", "capped", "CORRECT or INCORRECT"])
 def test_a_judge_outage_leaves_nulls_and_rescore_asks_only_the_judge(

@@ -11,8 +11,6 @@ from memtrial import InputError, Memory, Spec, System, run
 from memtrial.adapters.memory import loader
 from tests.running import dataset, notebook, resume, rows, spec_file, work
 
-pytestmark = pytest.mark.slow
-
 NAME = "mylib.adapter:Mine"
 MINE = """
 import memtrial
