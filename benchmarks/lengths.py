@@ -8,6 +8,7 @@ within an hour of processor time. The same command resumes. It draws DIR/lengths
 
 import json
 from collections.abc import Iterator
+from math import inf
 from pathlib import Path
 
 import typer
@@ -52,7 +53,7 @@ def main(
 
 def trials(output: Path, system: str, people: int) -> Iterator[tuple[int, Summary, float]]:
     """Each length that the system reaches, with its results and the processor time that it took."""
-    spent = 0.0
+    spent, before = 0.0, inf
     for length in LENGTHS:
         name, dataset = f"{system}-{length}", output / f"{length}.jsonl"
         if not dataset.exists():
@@ -65,8 +66,10 @@ def trials(output: Path, system: str, people: int) -> Iterator[tuple[int, Summar
         seconds = float(timing.read_text())
         yield length, memtrial.open_trial(output / name).summary(), seconds
         spent += seconds
-        if spent + 10 * seconds > HOUR:
+        # Some systems take more than ten times as long for ten times the length.
+        if spent + seconds * max(10, seconds / before) > HOUR:
             return
+        before = seconds
 
 
 def draw(series: list[Series], file: Path) -> None:

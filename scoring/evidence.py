@@ -48,14 +48,14 @@ class Evidence:
     def __init__(self, conversation: Conversation) -> None:
         self._turns: dict[str, tuple[Turn, ChatSession]] = {}
         self._turns_of: dict[str, frozenset[str]] = {}
-        self._by_text: dict[str, list[str]] = defaultdict(list)
+        self._by_text: dict[str, set[str]] = defaultdict(set)
         for session in conversation.sessions:
             ids = frozenset(turn.id for turn in session.turns)
             self._turns_of[session.id] = ids | self._turns_of.get(session.id, frozenset())
             for turn in session.turns:
                 self._turns[turn.id] = turn, session
                 if text := one_line(turn.text):
-                    self._by_text[text].append(turn.id)
+                    self._by_text[text].add(turn.id)
         texts = sorted(self._by_text, key=len, reverse=True)
         self._by_start = grouped(texts, lambda text: text[: ANCHOR if len(text) >= ANCHOR else 1])
         speakers = {turn.speaker for turn, _ in self._turns.values()}
@@ -316,12 +316,12 @@ class Evidence:
                     position = last_end = end
                     break
 
-    def _tell_apart(self, twins: list[str], memory: Memory, sources: set[str]) -> list[str]:
+    def _tell_apart(self, twins: set[str], memory: Memory, sources: set[str]) -> set[str]:
         """Of turns with the same text, those that the memory's ids, date and speaker point to."""
         if len(twins) > 1:
-            twins = [turn for turn in twins if turn in sources] or twins
-            twins = [turn for turn in twins if self._turns[turn][1].date == memory.date] or twins
-            twins = [t for t in twins if self._turns[t][0].speaker == memory.speaker] or twins
+            twins = twins & sources or twins
+            twins = {turn for turn in twins if self._turns[turn][1].date == memory.date} or twins
+            twins = {t for t in twins if self._turns[t][0].speaker == memory.speaker} or twins
         return twins
 
 
