@@ -19,7 +19,7 @@ from measuring import MEMTRIAL, background, free_port, measure, scratch
 
 from memtrial import Query, open_trial
 from memtrial.adapters.memory.kit.mapping import fill, placeholders
-from memtrial.adapters.memory.loader import load_system
+from memtrial.adapters.memory.loader import SystemLoader
 from memtrial.adapters.memory.systems.mcp_client import program_of
 from memtrial.data.datasets.dataset import open_dataset
 from memtrial.trial.attempt.blinding import Blinded
@@ -50,7 +50,7 @@ async def bare(server: StdioServerParameters, calls: list[tuple[str, dict]]) -> 
 
 
 def main(dataset: Path, preset: str = "mempalace", conversations: int = 2) -> None:
-    system = load_system(preset)
+    system = SystemLoader().load(preset).system
     options = system.Options()
     system.check_setup(options)
     with scratch() as folder, background(*MEMTRIAL, "serve", "--port", free_port(), cwd=folder):

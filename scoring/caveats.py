@@ -6,7 +6,7 @@ from math import inf
 from statistics import fmean
 
 from ..core.remedy import AskAgain, Command, Message, Option
-from ..core.spec import SystemSpec
+from ..core.spec import Spec
 from ..core.text import plural, some
 from ..data.datasets.own_format import generated_label
 from .aggregate import Aggregate
@@ -17,6 +17,7 @@ from .summary import Standing, entry_name
 MOST_QUOTED = 240
 # A subset with fewer questions than this shows that a trial runs, and little more.
 SMOKE = 100
+_CHECK_READER = "Check that the reader can call tools."
 _SEARCHED = ("matches", "everything")
 # A closed-book score this far above chance is more than guessing usually gives.
 MEMORISED = 0.2
@@ -90,7 +91,7 @@ def warnings(trial: Aggregate, board: Sequence[Standing], chance: float | None) 
     """The warnings, in the order to show them. `board` is empty if no figures are shown."""
     yield from _about_the_design(trial)
     for tally in trial.tallies:
-        yield from _about_entry(tally, trial.spec.system(tally.system))
+        yield from _about_entry(tally, trial.spec)
     for system in trial.spec.systems:
         yield from _about_system(trial, system.label, trial.systems[system.label])
     yield from _about_calls(trial)
@@ -220,8 +221,6 @@ def _about_searches(trial: Aggregate) -> Iterator[str]:
         system = spec.system(tally.system)
         if system.traits.delivers == "evidence" and not has_evidence:
             yield f"No question names its evidence, so {system.label} had no context at all."
-        elif not tally.returned_any and spec.tool_calls_of(system):
-            yield f"Check that the reader can call tools: it got nothing from {system.label}."
         elif system in searching and histories and not spec.tool_calls_of(system):
             yield from _about_size(tally, system.top_k, fmean(each["tokens"] for each in histories))
 
@@ -238,8 +237,8 @@ def _finished_otherwise(trial: Aggregate) -> Iterator[str]:
         yield f"The user's own verdict stands for {plural(len(own), 'row')}: {named(own)}."
 
 
-def _about_entry(tally: Tally, system: SystemSpec) -> Iterator[str]:
-    name = entry_name(tally)
+def _about_entry(tally: Tally, spec: Spec) -> Iterator[str]:
+    name, system = entry_name(tally), spec.system(tally.system)
     outcome = " It is shown, unranked." if tally.outage else ""
     if failed := tally.failed:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(tally.errors.items()))
@@ -253,7 +252,8 @@ def _about_entry(tally: Tally, system: SystemSpec) -> Iterator[str]:
             f"scored 0. Resuming asks again.{outcome}"
         )
     if tally.retrieved and not tally.returned_any and system.traits.delivers in _SEARCHED:
-        yield f"{name} returned nothing for every question. Try it with memtrial check."
+        advice = _CHECK_READER if spec.tool_calls_of(system) else "Try it with memtrial check."
+        yield f"{name} returned nothing for every question. {advice}"
     if tally.evidence_unknown:
         yield (
             f"{name}: evidence recall and blame are unknown on {tally.evidence_unknown:,} of "

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from memtrial import Memory, System, open_trial
+from memtrial.adapters.memory.loader import SystemLoader
 from memtrial.tasks.steps import run_inline
 from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
@@ -104,6 +105,12 @@ def paid(server):
 
 def files(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def load_system(name):
+    """The class of a registered system, for use outside a trial."""
+    with SystemLoader() as loader:
+        return loader.load(name).system
 
 
 def adapter(system):

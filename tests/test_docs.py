@@ -9,10 +9,10 @@ import yaml
 from markdown_it import MarkdownIt
 
 from memtrial import Spec
-from memtrial.adapters.memory.loader import load_system
 from memtrial.cli.app import app
 from tests import reference
 from tests.commands import ROOT
+from tests.running import load_system
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 OPTIONS = {

@@ -189,12 +189,6 @@ class SystemLoader:
                 )
 
 
-def load_system(name: str) -> type[System]:
-    """The class of a registered system, for use outside a trial."""
-    with SystemLoader() as loader:
-        return loader.load(name).system
-
-
 def _with_defaults(system: type[System], defaults: dict[str, Any]) -> type[System]:
     """The system of a preset. An entry's own options are laid over the preset's, key by key."""
 

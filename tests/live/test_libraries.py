@@ -17,7 +17,6 @@ from types import SimpleNamespace
 import pytest
 
 from memtrial import ChatSession, Query, Turn, check_conformance
-from memtrial.adapters.memory.loader import load_system
 from memtrial.adapters.models.look_up import shutdown_of
 from memtrial.core.context import render
 from memtrial.core.errors import CallFailed
@@ -25,7 +24,7 @@ from memtrial.core.spec import ModelSpec
 from tests.adapters.memory.stores import CAT, LONG, MAY, UNDATED, ScratchStore, many
 from tests.commands import free_port
 from tests.live.trials import assert_metered_exactly, journalled, run_conv_26
-from tests.running import dataset, rows, work
+from tests.running import dataset, load_system, rows, work
 from tests.servers.extraction import extract
 from tests.servers.models import Fault, ToolCalls
 

@@ -20,7 +20,6 @@ from pydantic import BaseModel
 
 from memtrial import open_trial
 from memtrial.adapters.memory.contract import search_only
-from memtrial.adapters.memory.loader import load_system
 from memtrial.adapters.memory.registry import BUILT_IN, read_preset
 from memtrial.cli.app import app
 from memtrial.core import spec
@@ -31,6 +30,7 @@ from memtrial.deployments.registering import deployments
 from memtrial.scoring.protocols.definitions import PROTOCOLS
 from memtrial.trial.setup.request import PRESETS, describe_preset
 from tests.commands import ROOT
+from tests.running import load_system
 from tests.trials import build_trial
 
 FOLDER = ROOT / "docs" / "reference"

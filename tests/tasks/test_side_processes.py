@@ -12,7 +12,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from memtrial.adapters.memory.loader import load_system
 from memtrial.adapters.models import encoders
 from memtrial.core.errors import Stopped
 from memtrial.flows.executors import stage_executor
@@ -23,7 +22,7 @@ from memtrial.tasks.steps import lay_out
 from memtrial.trial.setup.prepare import prepare
 from memtrial.trial.setup.request import read_request
 from tests.commands import until
-from tests.running import MODELS, adapter, notebook, results, rows, spec_file, work
+from tests.running import MODELS, adapter, load_system, notebook, results, rows, spec_file, work
 
 SCRIPT = """
 import contextlib, pathlib, time

@@ -110,6 +110,12 @@ def test_progress_counts_a_question_once_however_many_steps_it_takes(two_hops, m
     assert (activity.calls, list(activity.replies.values())) == (3, [1])
 
 
+def test_a_reader_that_calls_no_tool_is_named_in_place_of_the_system(two_hops, model_server):
+    model_server.reply = script()
+    [warning] = (each for each in work(**AGENT).summary().warnings if "nothing" in each)
+    assert warning.endswith("Check that the reader can call tools.")
+
+
 def test_one_budget_covers_all_results_and_then_the_reader_must_answer(two_hops, model_server):
     search = ("search", {"query": "sister", "limit": 2})
     model_server.reply = script([search], [search] * 3, [search])

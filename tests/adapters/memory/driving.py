@@ -6,10 +6,10 @@ from pathlib import Path
 
 from memtrial import ChatSession, Turn
 from memtrial.adapters.memory.driver import Driver
-from memtrial.adapters.memory.loader import load_system
 from memtrial.adapters.meter import StoreMeter
 from memtrial.core.spec import Patience
 from memtrial.trial.folder.upgrade import format_1
+from tests.running import load_system
 
 QUICK = Patience(attempts=3, first_wait=0.001, settle_timeout=5)
 DATE = datetime(2023, 5, 8, 13, 56)

@@ -3,10 +3,10 @@
 from datetime import datetime
 from uuid import uuid4
 
-from memtrial.adapters.memory.loader import load_system
 from memtrial.core.records import ChatSession, Turn
 from memtrial.core.spec import Patience
 from tests.adapters.memory.driving import OnePart
+from tests.running import load_system
 
 QUICK = Patience(attempts=3, first_wait=0)
 MAY = datetime(2023, 5, 8, 13, 56)

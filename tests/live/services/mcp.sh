@@ -9,10 +9,10 @@ install_it() {
     [ -x "$PREFIX/bin/python" ] ||
         micromamba create -q -y -p "$PREFIX" --override-channels -c conda-forge python=3.12
     PATH=$PATH:$PREFIX/bin UV_PYTHON_DOWNLOADS=never "${MEMTRIAL_PYTHON:-$HERE/../../../.venv/bin/python}" -P - <<'PYTHON'
-from memtrial.adapters.memory.loader import load_system
+from memtrial.adapters.memory.loader import SystemLoader
 
 for name in ("mcp-memory", "mempalace", "mcp-memory-service", "basic-memory"):
-    load_system(name).Options().install.ensure()
+    SystemLoader().load(name).system.Options().install.ensure()
 PYTHON
 }
 

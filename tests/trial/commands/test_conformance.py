@@ -11,9 +11,9 @@ import pytest
 
 import memtrial
 from memtrial import Memory, System, check_conformance
-from memtrial.adapters.memory.loader import load_system
 from memtrial.core.context import render
 from memtrial.core.spec import Patience
+from tests.running import load_system
 from tests.servers.memory import keyword_search
 
 QUICK = Patience(attempts=1, first_wait=0.01, settle_timeout=0.05)

@@ -4,12 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from memtrial.adapters.memory.loader import load_system
 from memtrial.trial.folder.folder import Folder
 from memtrial.trial.folder.upgrade import format_1
 from memtrial.trial.setup.request import read_request
 from memtrial.trial.setup.resolve import resolve
-from tests.running import begin_from, dataset, spec_file, work
+from tests.running import begin_from, dataset, load_system, spec_file, work
 from tests.servers.memos import MemOSServer
 from tests.servers.zep import ZepServer
 

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from memtrial import check_conformance
-from memtrial.adapters.memory.loader import load_system
 from memtrial.core.errors import CallFailed, InputError, OperatorError
 from memtrial.core.records import Query
 from tests.adapters.memory.driving import DATE, QUICK, OnePart, chat
+from tests.running import load_system
 from tests.servers.models import Fault
 
 ENDPOINT = {"embedder": "openai:text-embedding-3-small"}

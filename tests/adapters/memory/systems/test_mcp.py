@@ -13,7 +13,6 @@ import psutil
 import pytest
 
 from memtrial import CallFailed, InputError, Memory, OperatorError, Query, check_conformance
-from memtrial.adapters.memory.loader import load_system
 from memtrial.adapters.memory.registry import BUILT_IN, read_preset
 from memtrial.adapters.memory.systems.mcp import Mcp
 from memtrial.core.context import render
@@ -22,7 +21,7 @@ from memtrial.report.benchmark_tables import latency, systems
 from memtrial.trial.commands.clean import clean
 from tests.adapters.memory.driving import DATE, QUICK, chat, driven
 from tests.commands import free_port
-from tests.running import dataset, errors, resume, rows, spec_file, work
+from tests.running import dataset, errors, load_system, resume, rows, spec_file, work
 from tests.tasks.test_tools import script
 
 SERVERS = Path(__file__).parents[3] / "servers"

@@ -3,12 +3,12 @@
 import pytest
 
 from memtrial import CallFailed, Memory, OperatorError, Query
-from memtrial.adapters.memory.loader import load_system
 from memtrial.core.context import fit
 from memtrial.core.spec.system_spec import SystemSpec
 from memtrial.trial.attempt.adapter import Adapter
 from memtrial.trial.commands.conformance import examine
 from tests.adapters.memory.driving import DATE, QUICK, chat, driven, former
+from tests.running import load_system
 from tests.servers.memobase import MemobaseServer
 from tests.servers.memory import Fault, first
 from tests.servers.memorybear import MemoryBearServer

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import pytest
 
 from memtrial import CallFailed, OperatorError, Query, check_conformance
-from memtrial.adapters.memory.loader import load_system
 from memtrial.core.context import fit
 from tests.adapters.memory.driving import QUICK, chat, driven, handicaps
+from tests.running import load_system
 from tests.servers.memobase import MemobaseServer
 from tests.servers.memory import DROP, MALFORMED, Fault, RestServer, first
 from tests.servers.memorybear import MemoryBearServer
