@@ -70,7 +70,7 @@ def test_the_manuals_notebook_runs_in_a_kernel_on_one_server(model_server, cell)
     assert "--redo Overlap" in kept.pop("stderr") and kept == shown
     cell(define.replace("reverse=True", "reverse=False"))
     assert "the class Overlap was edited" in cell(trial)["error"]
-    assert cell(again) == {"stderr": "Overlap is measured anew: the class Overlap was edited.\n"}
+    assert cell(again) == {}
     assert "-0." in cell("print(min(p.difference for p in moved.pairs))")["stdout"]
     edited = cell(f"print(memtrial.run(Overlap, 'other', dataset={dataset()!r}, **{MODELS}))")
     assert edited.keys() == {"stdout"} and "Leaderboard" in edited["stdout"], edited

@@ -286,7 +286,8 @@ def _holds(entry: SystemSpec, source: EarlierTrial, request: Request, is_merge: 
             adapter = None
         change = known.change(entry, adapter)
         if not change and is_named and known.hides_version(adapter):
-            change = "it does not say what version it is now"
+            log.warning("%s is measured anew: it does not say what version it is now.", label)
+            return False
     if change:
-        log.warning("%s is measured anew: %s.", label, change)
+        log.info("%s is measured anew: %s.", label, change)
     return not change
