@@ -68,8 +68,7 @@ class Progress:
 
     def _questions(self, unit: Unit) -> int:
         """Answers or contexts that were made elsewhere may be for only some of the questions."""
-        elsewhere = self._attempt.spec.system(unit.system).stages_elsewhere
-        if elsewhere:
+        if elsewhere := self._attempt.spec.system(unit.system).stages_elsewhere:
             kind = AnswerRow if "answer" in elsewhere else RetrieveRow
             return len(self._attempt.checklist.rows(elsewhere[-1], unit, kind))
         return len(self._attempt.groups[unit.group])

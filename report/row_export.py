@@ -30,7 +30,7 @@ _TABLES = (
 
 
 def write_jsonl(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
-    for row in (row for batch in rows for row in batch.to_pylist()):
+    for row in _records(rows):
         # JSON has no NaN or Infinity.
         row |= {name: None for name, v in row.items() if isinstance(v, float) and not isfinite(v)}
         file.write(json.dumps(row, default=str).encode() + b"\n")
@@ -38,7 +38,7 @@ def write_jsonl(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
 
 def write_longmemeval(rows: pa.RecordBatchReader, file: IO[bytes]) -> None:
     """The official scorer averages over the lines it is given, so a failure gets an empty one."""
-    for row in (row for batch in rows for row in batch.to_pylist()):
+    for row in _records(rows):
         line = {"question_id": row["question_id"], "hypothesis": row["prediction"] or ""}
         file.write(json.dumps(line).encode() + b"\n")
 
@@ -65,6 +65,10 @@ def with_reasons(rows: pa.RecordBatchReader, explainer: Explainer) -> pa.RecordB
 
 
 WRITERS = {"jsonl": write_jsonl, "csv": write_csv, "longmemeval": write_longmemeval}
+
+
+def _records(rows: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
+    return (row for batch in rows for row in batch.to_pylist())
 
 
 def _lines(rows: pa.RecordBatchReader) -> Iterator[tuple[object, ...]]:

@@ -25,8 +25,6 @@ RANK_COLUMNS = """
  'delivered': coalesce(evidence_recall, evidence_recall_estimate), 'estimate': blame_is_estimate,
  'memories': memories, 'memories_returned': memories_returned, 'retrieved': retrieved}
 """
-
-
 # What stands before the reply to each part, in a row's `judge_reply`.
 _PART_NAME = re.compile(r"(?:^|\n)([a-z]+ \d+(?:, [a-z]+ \d+)?): ")
 

@@ -238,9 +238,9 @@ def test_the_cost_cap_with_an_mcp_server_from_a_spec(user, model_server):
 def test_a_judge_that_fails_and_fails_again(user, model_server):
     model_server.fault = refuse_to_judge
     user.submit(**small(**MODELS))
-    assert paid(model_server)["reader"] == 2
+    assert paid(model_server) == {"reader": 2, "judge": 4}
     user.follow()
-    assert paid(model_server).keys() == {"judge"}
+    assert paid(model_server) == {"judge": 4}
     user.follow_the_other_way()
     assert is_finished() and paid(model_server)["fallback"] == 2
 

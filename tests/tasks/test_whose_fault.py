@@ -167,7 +167,6 @@ SERVICES = ["memos", "mem0-cloud", "hindsight", "letta", "zep", "statewave", "su
 
 @pytest.mark.parametrize("name", SERVICES)
 def test_every_service_names_an_address_that_does_not_answer(rest, monkeypatch, name):
-
     access = load_system(name).access
     monkeypatch.setenv(access.key_variable, "some-key")
     rest.fault = lambda request: memory.Fault(404)

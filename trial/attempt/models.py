@@ -233,11 +233,11 @@ class Models:
         elif ledger.unsent(()):
             time.sleep(SECONDS_BETWEEN_LOOKS_AT_CLAIMS)
         ledger.follow_up(calls.running)
-        self._replies_by_task[request.caller.task] = ledger.questions_answered
+        self._replies_by_task[request.caller.task] = len(ledger.answered)
 
     def _bill(self, ledger: "_Ledger", call: Call, reply: Reply) -> None:
         self.guard.spend(row := ledger.record(call, reply))
-        self._replies_by_task[ledger.request.caller.task] = ledger.questions_answered
+        self._replies_by_task[ledger.request.caller.task] = len(ledger.answered)
         if row.prompt_cut and ledger.request.caller.unit:
             raise OperatorError(CUT_PROMPT.format(row=row), Resume(), " then.")
 
@@ -263,6 +263,8 @@ class _Ledger:
         # The same for every system and budget that has this prompt for this question and run.
         self.keys: dict[Call, str] = {}
         self.replies: Replies = {}
+        # The ids of the questions that have a failure, or a reply that calls no tool.
+        self.answered: set[str] = set()
         # The calls that go into a batch.
         self.posted: list[PostedCall] = []
         # The prompts whose replies the caller is yet to follow up.
@@ -270,12 +272,6 @@ class _Ledger:
         # A store's journal has the calls for all its chat sessions, so it is only searched.
         self._journalled = None if self._caller.row.store else self._caller.journal.read()
         self._add(request.prompts)
-
-    @property
-    def questions_answered(self) -> int:
-        """A reply that calls a tool is no answer yet."""
-        replies = list(self.replies.items())
-        return len({id for (id, _), r in replies if isinstance(r, CallFailed) or not r.message})
 
     def unsent(self, running: Collection[Call]) -> dict[Call, Prompt]:
         return {c: p for c, p in self.open.items() if c not in running and c not in self.replies}
@@ -286,6 +282,7 @@ class _Ledger:
             further: dict[Call, Prompt] = {}
             for call in ended:
                 del self.open[call]
+                self._note_answer(call)
                 if self.request.follow_up:
                     further |= self.request.follow_up(call, self.replies[call])
             self._add(further)
@@ -302,6 +299,7 @@ class _Ledger:
         row = self.replies[call] = with_reply(self._new_row(call), reply)
         row.error = row.error or self._reject_reason(row)
         self._caller.journal.append(row)
+        self._note_answer(call)
         return row
 
     def copy(self, rows: Iterable[CallRow], calls: Collection[Call]) -> None:
@@ -312,6 +310,10 @@ class _Ledger:
             copy.conversation_id, copy.shared = self._caller.conversation_of(call), True
             copy.store = own.store
             self._caller.journal.append(copy)
+
+    def _note_answer(self, call: Call) -> None:
+        if isinstance(reply := self.replies[call], CallFailed) or not reply.message:
+            self.answered.add(call[0])
 
     def _add(self, prompts: Mapping[Call, Prompt]) -> None:
         self.open |= prompts
