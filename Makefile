@@ -9,7 +9,7 @@ INSTALL = "$(BIN)/uv" pip install -q -p .venv $(addprefix --default-index ,$(IND
 # mypy and import-linter need the package's folder to be called memtrial.
 LINKED = d=$$(mktemp -d) && trap 'rm -r "$$d"' EXIT && ln -s "$(CURDIR)" "$$d/memtrial" && cd "$$d"
 
-.PHONY: demo test test-slow test-long test-install services lint types imports check lock
+.PHONY: demo test test-slow test-install services lint types imports check lock
 
 demo: .venv/core
 	"$(BIN)/memtrial" run
@@ -18,10 +18,7 @@ test: .venv/installed
 	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile
 
 test-slow: services
-	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile -m "(slow or live) and not long"
-
-test-long: services
-	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile -m long
+	"$(BIN)/python" -m pytest -q -n 2 --dist loadfile -m "slow or live"
 
 test-install: .venv/bin/uv
 	bash tests/install.sh

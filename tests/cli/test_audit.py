@@ -107,14 +107,14 @@ def test_bad_input_spends_nothing(model_server, arguments, judge, message):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_replaying_the_published_verdicts_gives_the_published_rates(model_server, public_data):
     folder = public_data / "locomo-audit"
     rows = defaultdict(list)
     for path in folder.glob("wrong-*.json"):
         for conversation in json.loads(path.read_bytes())["detailed_results"].values():
             for row in conversation:
-                key = row["question"], str(row["golden_answer"]), row["generated_answer"]
+                texts = row["question"], str(row["golden_answer"]), row["generated_answer"]
+                key = tuple(text.strip() for text in texts)
                 rows[key].append(list(row["llm_judgments"].values()))
     # A question that LoCoMo repeats is asked once for each of its rows in every pass.
     verdicts = {key: iter([row[n] for n in range(3) for row in same]) for key, same in rows.items()}

@@ -19,7 +19,6 @@ def store(hindsight, tmp_path):
     store.drop()
 
 
-@pytest.mark.long
 def test_conv_26_runs_end_to_end_with_every_call_metered(
     hindsight, inner_model, memtrial, public_data, tmp_path
 ):

@@ -75,7 +75,6 @@ def test_a_short_trial_is_metered_exactly(name, model):
     assert_metered_exactly(Path("t"), model)
 
 
-@pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_conv_26_runs_end_to_end_with_every_call_metered(
     name, model, memtrial, public_data, tmp_path

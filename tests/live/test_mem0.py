@@ -8,7 +8,6 @@ from tests.servers.extraction import extract
 pytestmark = pytest.mark.live
 
 
-@pytest.mark.long
 def test_conv_26_runs_end_to_end_with_every_call_metered(
     model_server, memtrial, public_data, tmp_path
 ):

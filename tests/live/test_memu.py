@@ -28,11 +28,11 @@ def python(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("marks", ["not long", pytest.param("long", marks=pytest.mark.long)])
-def test_memu_passes_the_tests_of_a_library(python, marks, request):
-    if marks == "long":
+@pytest.mark.parametrize("tests", ["not conv_26", "conv_26"])
+def test_memu_passes_the_tests_of_a_library(python, tests, request):
+    if tests == "conv_26":
         request.getfixturevalue("public_data")
-    chosen = ("-m", marks, "-k", "memu", "-p", "no:cacheprovider")
+    chosen = ("-m", "live", "-k", f"memu and {tests}", "-p", "no:cacheprovider")
     result = python("pytest", "-q", *chosen, "tests/live/test_libraries.py", cwd=ROOT).ok()
     assert " passed" in result.out and "skipped" not in result.out
 

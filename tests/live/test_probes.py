@@ -28,7 +28,6 @@ def test_mem0_is_ranked_and_probed(model_server, tmp_path):
     assert_sound("mem0", model_server, tmp_path)
 
 
-@pytest.mark.long
 def test_hindsight_is_ranked_and_probed(hindsight, inner_model, tmp_path):
     assert_sound("hindsight", inner_model, tmp_path)
     assert httpx.get(f"{hindsight}/v1/default/banks").json()["banks"] == []

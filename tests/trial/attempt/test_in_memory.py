@@ -107,7 +107,6 @@ def test_calls_through_the_meter_count_without_a_flag(model_server, when, says, 
         assert (cost.ingest.calls, cost.retrieve.calls) == ((6, 0) if when == "add" else (0, 6))
 
 
-@pytest.mark.long
 def test_a_store_in_memory_is_searched_by_the_dask_worker_that_filled_it(prefect_server):
     Path("mine.py").write_text(
         "import memtrial\n"
