@@ -5,14 +5,7 @@ from functools import partial
 
 from ..core.computing import grouped
 from ..core.text import plural
-from ..scoring.summary import (
-    OUTDATED,
-    EntryFigures,
-    Mean,
-    Panel,
-    Recommendation,
-    Summary,
-)
+from ..scoring.summary import OUTDATED, EntryFigures, Mean, Panel, Recommendation, Summary
 from . import benchmark_charts as charts
 from . import benchmark_tables as tables
 from . import wording as w

@@ -203,11 +203,7 @@ def is_error_message(question: Question, prediction: str) -> bool:
     return 2 * len(wanted.intersection(terms(prediction))) <= len(wanted)
 
 
-METRICS: dict[str, Metric] = {
-    "f1": f1,
-    "exact": exact,
-    "bleu1": bleu1,
-}
+METRICS: dict[str, Metric] = {"f1": f1, "exact": exact, "bleu1": bleu1}
 # What takes their place where figures are to be set beside LoCoMo's published ones.
 LOCOMO_METRICS: dict[str, Metric] = {"f1": locomo_f1, "bleu1": partial(bleu1, tokens=locomo_tokens)}
 

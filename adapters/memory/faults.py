@@ -97,6 +97,11 @@ def classify(
             return OperatorError(refused)
         key = system.access.key_variable
         return OperatorError(f"{refused.rstrip('.')}. Check {key}. ", SetKey(key))
+    # The provider of a vendor's own service is not the operator's.
+    if issubclass(system, Service) and not system.access.hosted and (status or 0) >= 500:
+        if re.search(system.provider_refused, str(error)):
+            return OperatorError(f"{label}: its model provider refused the key or model: {message}")
+        at_provider = at_provider or bool(re.search(system.provider_down, str(error)))
     if at_provider and (refusal := _refused_setting(causes, label)):
         return refusal
     failure = error if isinstance(error, CallFailed) else _as_failure(error, message, status)

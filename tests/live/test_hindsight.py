@@ -54,3 +54,10 @@ def test_a_refusal_by_the_servers_model_provider_stops_the_trial(store, inner_mo
     inner_model.fault = lambda call: Fault.status(401)
     with pytest.raises(OperatorError, match="model provider"):
         store.fill(CAT)
+
+
+def test_an_outage_of_the_servers_model_provider_is_not_the_servers_fault(store, inner_model):
+    inner_model.fault = lambda call: Fault.status(429)
+    with pytest.raises(CallFailed) as failure:
+        store.fill(CAT)
+    assert failure.value.sign == "provider"

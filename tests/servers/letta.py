@@ -13,6 +13,10 @@ class LettaServer(MemoryServer):
     def env(self):
         return {"LETTA_BASE_URL": self.url, "LETTA_API_KEY": self.key}
 
+    def embed(self):
+        if self.embedder_fails():
+            raise Refusal(500, "An unknown error occurred")
+
     @route("GET", "/v1/health/")
     def health(self, request):
         return {"status": "ok", "version": "0.16.8"}
@@ -32,6 +36,7 @@ class LettaServer(MemoryServer):
     @route("POST", "/v1/archives/{}/passages/batch")
     def add(self, request, archive):
         assert all(len(passage["text"]) <= 4 * 8192 for passage in request.json["passages"])
+        self.embed()
         passages = [
             passage | {"created_at": passage.get("created_at") or datetime.now(UTC).isoformat()}
             for passage in request.json["passages"]
@@ -44,6 +49,7 @@ class LettaServer(MemoryServer):
         body = request.json
         limit = body.get("limit", 50)
         assert 1 <= limit <= 100
+        self.embed()
         found = keyword_search(body["query"], self.store(body["archive_id"])["passages"], limit)
         return [{"passage": passage, "score": 0.0, "metadata": {}} for passage in found]
 

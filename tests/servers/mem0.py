@@ -93,7 +93,7 @@ class Mem0SelfHosted(MemoryServer):
 
     credentials = ("X-API-Key", "{}")
     failing = False
-    model, base_url = "gpt-5.4-mini", None
+    model = "gpt-5.4-mini"
 
     @property
     def env(self):
@@ -102,7 +102,7 @@ class Mem0SelfHosted(MemoryServer):
     @route("GET", "/configure")
     def configure(self, request):
         models = {"llm": self.model, "embedder": "text-embedding-3-small"}
-        access = {"api_key": "[redacted]", "openai_base_url": self.base_url}
+        access = {"api_key": "[redacted]", "openai_base_url": None}
         return {
             part: {"provider": "openai", "config": {"model": model} | access}
             for part, model in models.items()
@@ -111,8 +111,8 @@ class Mem0SelfHosted(MemoryServer):
     @route("POST", "/memories")
     def add(self, request):
         body = request.json
-        if self.model == "gpt-5-mini" and not self.base_url:
-            raise Refusal(502, "Upstream provider error.")
+        if self.model == "gpt-5-mini":
+            raise Refusal(502, {"detail": "Upstream provider error.", "code": "unknown"})
         created_at = body.get("metadata", {}).get("created_at", str(datetime.now(UTC)))
         memories = [] if self.failing else _extract(body, created_at)
         self.stores.setdefault(body["user_id"], []).extend(memories)

@@ -77,17 +77,20 @@ class MemobaseServer(MemoryServer):
 
     @route("GET", "/api/v1/users/event/{}")
     def events(self, request, user):
-        return {"events": [{"event_data": {"event_tip": "\n".join(self.store(user)["done"])}}]}
+        return {"events": [{"event_data": {"event_tip": "\n".join(self.logged(user))}}]}
 
     @route("GET", "/api/v1/users/event_gist/search/{}")
     def gists(self, request, user):
-        held = self.store(user)["done"][: int(request.params["topk"])] if self.embeds else []
+        held = self.logged(user)[: int(request.params["topk"])] if self.embeds else []
         return {"gists": [{"gist_data": {"content": text}} for text in held]}
 
     @route("DELETE", "/api/v1/users/{}")
     def delete(self, request, user):
         self.store(user)
         del self.stores[user]
+
+    def logged(self, user):
+        return self.store(user)["done"] + self.store(user)["processing"]
 
     def move(self, user, old, new):
         buffers = self.store(user)

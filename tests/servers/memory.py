@@ -63,6 +63,11 @@ def route(method, pattern):
     return mark
 
 
+def sdk_error(status):
+    """What OpenAI's SDK says of a reply, and what servers pass on of their provider's failure."""
+    return f"Error code: {status} - {{'error': {{'message': 'Not now.', 'code': None}}}}"
+
+
 def first(count, fault, path=""):
     """A `.fault` for the first `count` requests whose path contains `path`."""
     remaining = iter([fault] * count)
@@ -100,7 +105,7 @@ class MemoryServer:
     credentials: tuple[str, str] | None = None
 
     def __init__(self, lag=0):
-        self.lag = lag
+        self.lag, self.embedder_failures = lag, 0
         self.fault = lambda request: None
         self.requests = []
         self.stores = {}
@@ -122,6 +127,11 @@ class MemoryServer:
     def sent(self, path, method=None):
         """The logged requests whose path ends in `path`."""
         return [r for r in self.requests if r.path.endswith(path) and method in (None, r.method)]
+
+    def embedder_fails(self):
+        """Whether this call to its embedder is one of the next `embedder_failures`."""
+        self.embedder_failures -= 1
+        return self.embedder_failures >= 0
 
     def indexed(self, job):
         self._polls[job] += 1

@@ -5,13 +5,13 @@ search is an empty 200. A memory that shares no word with the query has a relati
 A memory's sources are all the messages of its write.
 Its extraction takes the user's side, and keeps only what the user takes up of the assistant's
 words. Here the user takes up nothing.
-While its model is down, a write keeps the turns as they are. On PostgreSQL a search fails unless
-`dedup` is "no".
+While its model is down, a write keeps the turns as they are. While its embedder is down, a write
+succeeds and keeps nothing. On PostgreSQL a search fails unless `dedup` is "no".
 """
 
 from uuid import uuid4
 
-from tests.servers.memory import MemoryServer, keyword_search, route
+from tests.servers.memory import MemoryServer, Refusal, keyword_search, route, sdk_error
 
 
 class MemOSServer(MemoryServer):
@@ -35,6 +35,8 @@ class MemOSServer(MemoryServer):
     @route("POST", "/product/add")
     def add(self, request):
         [cube] = request.json["writable_cube_ids"]
+        if self.embedder_fails():
+            return {"data": []}
         today = {"chat_time": "09:00 AM on 01 January, 2099"}
         sources = [today | message for message in request.json["messages"]]
         metadata = {"sources": sources, "session_id": request.json["session_id"]}
@@ -62,7 +64,15 @@ class MemOSServer(MemoryServer):
         if request.json.get("relativity", 0.45) <= 0.1:
             found += [item for item in held if item not in found]
         fails = self.search_breaks or (self.on_postgres and request.json.get("dedup") != "no")
-        return cubes([] if fails else found[:limit])
+        return cubes([] if fails or self.embedder_fails() else found[:limit])
+
+    @route("POST", "/product/get_all")
+    def subgraph(self, request):
+        assert request.json["search_query"] and request.json["search_type"] == "embedding"
+        if self.embedder_fails():
+            message = f"Embeddings request ended with error: {sdk_error(500)}"
+            raise Refusal(400, {"code": 400, "message": message, "data": None})
+        return {"data": [{"cube_id": request.json["user_id"], "memories": [{"nodes": []}]}]}
 
     @route("POST", "/product/get_memory")
     def get_memory(self, request):

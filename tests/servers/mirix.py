@@ -2,9 +2,10 @@
 
 Its conversation route draws no topics from content in parts; later servers have `reads_parts`.
 With the `outcome` "failed" the agent of a kind of memory fails, and the write answers success.
+So does a write while the embedder is down, though a search then answers 500.
 """
 
-from tests.servers.memory import MemoryServer, keyword_search, route
+from tests.servers.memory import MemoryServer, Refusal, keyword_search, route, sdk_error
 
 
 class MirixServer(MemoryServer):
@@ -33,7 +34,7 @@ class MirixServer(MemoryServer):
     @route("POST", "/memory/add_sync")
     def add(self, request):
         assert request.json["meta_agent_id"] == self.agents[0]["id"]
-        if self.outcome == "failed":
+        if self.outcome == "failed" or self.embedder_fails():
             return {"success": True, "status": "processed"}
         date = request.json.get("occurred_at", "2099-01-01T00:00:00+00:00")
         self.store(request.json["user_id"]).extend(
@@ -59,6 +60,8 @@ class MirixServer(MemoryServer):
     def search(self, request):
         """Kind after kind, `limit` of each. An error in a kind's search leaves it out."""
         held, query = self.stores.get(request.params["user_id"], []), request.params.get("query")
+        if query and self.embedder_fails():
+            raise Refusal(500, {"detail": sdk_error(429), "type": "RateLimitError"})
         limit = int(request.params.get("limit", 10))
         near = keyword_search(query or "", held, None, lambda item: item["details"])
         ranked = near + [item for item in held if item not in near]

@@ -83,6 +83,10 @@ class Service(System, Generic[Given, Connected]):
     # The header that holds the key. None: it is sent as a bearer token.
     key_header: str | None = None
     verbatim: ClassVar[bool | None] = False
+    # What its 5xx says if its model provider refuses the account, or is down: by default, what the
+    # providers' SDKs say. At the very start, such words come from the service's own SDK.
+    provider_refused = r".Error code: 40[124]|insufficient_quota|model_not_found"
+    provider_down = r".(Error code: (408|429|5\d\d)|Connection error\.|APITimeoutError)"
 
     @classmethod
     def check_setup(cls, options: Any) -> None:

@@ -1,7 +1,6 @@
 """A Hindsight server: a bank for each store, and a document for each chat session."""
 
 import asyncio
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +17,7 @@ from hindsight_client_api.models.recall_response import RecallResponse
 from hindsight_client_api.models.recall_result import RecallResult
 
 from ....core.context import spell_date
-from ....core.errors import CallFailed, OperatorError
+from ....core.errors import CallFailed
 from ....core.records import ChatSession, Memory, Query, Usage
 from ..contract import EXTRACTION_TIMEOUT, About, Options, SearchOnly, Store
 from ..kit.results import applicable, changed, departures
@@ -35,9 +34,6 @@ LOG_DELAY = 0.8
 PAGE = 100
 # These run on the server's own hardware, so nobody bills them.
 UNBILLED = ("local", "onnx", "tei", "rrf", "flashrank", "jina-mlx")
-MODEL_REFUSED = re.compile(
-    r"provider authentication|HTTP 40[124]|Error code: 40[124]|insufficient_quota|model_not_found"
-)
 NO_RERANKER = "ran without its reranking model: see HINDSIGHT_API_RERANKER_PROVIDER"
 UNCONSOLIDATED = "left facts unconsolidated, so observations are missing: see its log"
 
@@ -52,6 +48,8 @@ class Hindsight(Service[HindsightOptions, hindsight_client.Hindsight]):
     access = Access("hindsight", "HINDSIGHT_API_URL", "HINDSIGHT_API_KEY")
     Options = HindsightOptions
     add_timeout = EXTRACTION_TIMEOUT
+    provider_refused = f"{Service.provider_refused}|provider authentication|HTTP 40[124]"
+    provider_down = rf"{Service.provider_down}|HTTP (408|429|5\d\d)"
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
@@ -79,15 +77,7 @@ class Hindsight(Service[HindsightOptions, hindsight_client.Hindsight]):
             "document_id": session.id,
         }
         self._wrote = True
-        try:
-            reply = await self.client.aretain_batch(self.store.name, [item])
-        except ApiException as error:
-            if error.status == 500 and MODEL_REFUSED.search(error.body or ""):
-                raise OperatorError(
-                    f"hindsight: its model provider refused it: {str(error.body)[:300]}. "
-                    "Correct the server's model, key or credit."
-                ) from None
-            raise
+        reply = await self.client.aretain_batch(self.store.name, [item])
         if not reply.success:
             raise CallFailed(f"hindsight did not retain {session.id}")
         turns = tuple(turn.id for turn in session.turns)

@@ -1,12 +1,13 @@
 """Letta's archival memory: a passage for each turn, and one vector search without an agent."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 import letta_client
 from pydantic import AliasPath, BaseModel, Field
 
-from ....core.errors import OperatorError
+from ....core.errors import CallFailed, OperatorError
 from ....core.records import ChatSession, Memory, Query
 from ..contract import About, Options
 from ..kit.service import TIMEOUT, Access, Service, expect, present, to_wire
@@ -16,6 +17,7 @@ MOST_RESULTS = 100
 # Letta embeds a passage whole, and OpenAI's embedders take 8,192 tokens.
 PASSAGE_CHARACTERS = 6000
 NO_AGENT = "ran as archival search only; a Letta agent may search many times for one answer"
+NO_EMBEDDER = "Letta fails even a plain search. See its log for its embedder's error."
 RETIRED = "ran on the V1 server's API, which Letta retired in August 2026"
 
 
@@ -67,18 +69,14 @@ class Letta(Service[LettaOptions, letta_client.Letta]):
         for part, turn in enumerate(split_turns(session.turns, PASSAGE_CHARACTERS)):
             origin = present(turn=turn.id, part=part, speaker=turn.speaker, said_at=said_at)
             passages.append({"text": line(turn), "created_at": date, "metadata": origin})
-        reply = self.client.archives.passages.with_raw_response.create_many(
-            self.store.handle["archive"], passages=passages
-        )
-        expect(list[dict[str, Any]], reply.json(), "letta")
+        write = self.client.archives.passages.with_raw_response.create_many
+        expect(list[dict[str, Any]], self._send(write, passages=passages).json(), "letta")
 
     def search(self, query: Query) -> list[Memory]:
+        limit = min(query.limit, MOST_RESULTS) if query.limit else letta_client.omit
         # Raw, since the SDK checks nothing, yet takes time to build each hit's 4,096 numbers.
-        reply = self.client.passages.with_raw_response.search(
-            archive_id=self.store.handle["archive"],
-            query=query.text,
-            limit=min(query.limit, MOST_RESULTS) if query.limit else letta_client.omit,
-        )
+        search = self.client.passages.with_raw_response.search
+        reply = self._send(search, query=query.text, limit=limit)
         # Keyed by origin: a write that is repeated after a lost reply stores its passages twice.
         found = {
             (origin.turn, origin.part): Memory(text, (origin.turn,), origin.said_at, origin.speaker)
@@ -94,6 +92,19 @@ class Letta(Service[LettaOptions, letta_client.Letta]):
     def drop(self) -> None:
         for archive in self._archives():
             self.client.archives.delete(archive)
+
+    def _send(self, request: Callable[..., Any], **body: Any) -> Any:
+        """Send a request that embeds. Its 500 names no cause, so a plain search has to tell."""
+        archive = self.store.handle["archive"]
+        try:
+            return request(archive_id=archive, **body)
+        except letta_client.InternalServerError:
+            try:
+                # After a 500 the server closes the connection.
+                self.connect().passages.search(archive_id=archive, query="Hello", limit=1)
+            except letta_client.InternalServerError:
+                raise CallFailed(NO_EMBEDDER, retry=True, sign="provider") from None
+            raise
 
     def _archives(self) -> list[str]:
         listed = self.client.archives.list(name=self.store.name).items

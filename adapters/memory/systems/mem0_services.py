@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from datetime import UTC, date
+from datetime import UTC
 from importlib.metadata import version
 from itertools import count
 from typing import Any
@@ -11,11 +11,9 @@ from urllib.parse import quote
 import httpx
 from pydantic import Field
 
-from ....core.errors import CallFailed, OperatorError
+from ....core.errors import CallFailed
 from ....core.host import HostChanges
 from ....core.records import ChatSession, Memory, Query
-from ....core.spec import ModelSpec
-from ...models.look_up import shutdown_of
 from ...models.replies import dig, parse_json
 from ..contract import EXTRACTION_TIMEOUT, About, SearchOnly
 from ..kit.results import applicable
@@ -29,6 +27,7 @@ PAGE = 200
 # single memory count as a failure.
 EMPTY_WRITES = 10
 NOTHING_STORED = "the server extracted nothing from a conversation. See its log for model errors."
+NO_MODEL = "It also says so if MEM0_DEFAULT_LLM_MODEL does not exist. The default is shut down."
 SERVER_CAVEATS = (
     "may have run without its entity boosts: the server ships without spaCy, and does not say "
     "whether it was added.",
@@ -140,6 +139,8 @@ class Mem0Server(_Mem0Service):
     client: Client
     key_header = "X-API-Key"
     add_timeout = EXTRACTION_TIMEOUT
+    provider_refused = "provider_auth_failed"
+    provider_down = "provider_(rate_limited|timeout|unavailable)"
     _writes = 0
 
     def add(self, session: ChatSession) -> None:
@@ -181,27 +182,8 @@ class Mem0Server(_Mem0Service):
         except StatusError as error:
             # Every fault of its model provider arrives as a 502.
             code = dig(parse_json(error.response.content), "code")
-            if code == "provider_auth_failed":
-                raise OperatorError(
-                    "mem0-server: its model provider refused the key. Correct it on the server."
-                ) from None
-            if error.status_code == 502:
-                self._refuse_retired_model()
             if code == "provider_bad_request":
                 raise CallFailed(str(error)) from None
+            if code == "unknown":
+                error.args = (f"{error} {NO_MODEL}",)
             raise
-
-    def _refuse_retired_model(self) -> None:
-        """Stop the trial if the server's model has been shut down, as its default model has.
-
-        A gateway may still serve the name, so this is asked only after a failure.
-        """
-        llm = dig(self.client.get("/configure"), "llm")
-        name = dig(llm, "config", "model")
-        if dig(llm, "provider") != "openai" or not name or dig(llm, "config", "openai_base_url"):
-            return
-        if (day := shutdown_of(ModelSpec(model=f"openai:{name}"))) and day <= date.today():
-            raise OperatorError(
-                f"mem0-server: its model {name} was shut down on {day}. "
-                "Give the server a current one."
-            )

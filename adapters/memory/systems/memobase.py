@@ -21,8 +21,6 @@ BLOB_CHARACTERS = 12_000
 # The default frame tells the reader not to mention the memories.
 BETWEEN = "\n=== events ===\n"
 FRAME = "{profile_section}" + BETWEEN + "{event_section}"
-# A failed call to its model or embedder, unless the provider refused only that text.
-AT_PROVIDER = re.compile(r"Error in (llm_complete|get_embedding): (?!Error code: 400)")
 FEW_EVENTS = "Memobase returns at most 60 events, so it may not fill a large budget."
 
 
@@ -38,6 +36,9 @@ class Memobase(Service[MemobaseOptions, Client]):
     Options = MemobaseOptions
     api_path = "/api/v1"
     add_timeout = EXTRACTION_TIMEOUT
+    provider_refused = f"{Service.provider_refused}|Memobase token limit"
+    # With 400, the provider has refused only that text.
+    provider_down = r"Error in (llm_complete|get_embedding): (?!Error code: 400)"
     # It profiles the user, and not the other speaker.
     stores = "per-speaker"
 
@@ -61,6 +62,9 @@ class Memobase(Service[MemobaseOptions, Client]):
             blob = {"blob_type": "chat", "blob_data": {"messages": messages}}
             self.retried(self._send, "POST", f"/blobs/insert/{self.user}", blob, wait_process=True)
         self.retried(self._send, "POST", f"/users/buffer/{self.user}/chat", wait_process=True)
+        # Such a store can't be mended. Left unfinished here, it is replaced by a resume.
+        if self.retried(self._has_unembedded_events):
+            raise OperatorError("Memobase's embedder failed, and events were lost. See its log.")
 
     def settled(self) -> bool:
         self.store.backlog = len(self._buffers("processing"))
@@ -68,11 +72,6 @@ class Memobase(Service[MemobaseOptions, Client]):
             return False
         if self._buffers("failed"):
             raise CallFailed("Memobase could not process a chat. See the server's log.")
-        if self._has_unembedded_events():
-            raise OperatorError(
-                "Memobase kept events without vectors, so it cannot find them. See the server's "
-                "log for its embedder's error."
-            )
         return True
 
     def _has_unembedded_events(self) -> bool:
@@ -131,9 +130,9 @@ class Memobase(Service[MemobaseOptions, Client]):
             return reply.get("data")
         message = f"Memobase answered {errno}: {reply.get('errmsg')}"
         # 501 is a server whose embedder is switched off.
-        if errno in (401, 403, 501) or "Memobase token limit" in message:
+        if errno in (401, 403, 501) or re.search(self.provider_refused, message):
             raise OperatorError(message)
-        sign: Sign = "provider" if AT_PROVIDER.search(message) else "crash"
+        sign: Sign = "provider" if re.search(self.provider_down, message) else "crash"
         failure = CallFailed(message, retry=method != "POST" and errno >= 500, sign=sign)
         # A failed write has used up its buffer, so sending it again would seem to succeed.
         failure.final = method == "POST"

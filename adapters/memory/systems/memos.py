@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from typing import Any, Literal, TypeVar
+from uuid import uuid4
 
 from pydantic import BaseModel, Field
 
@@ -11,7 +12,7 @@ from ....core.records import ChatSession, Memory, Query
 from ....core.spec import Count
 from ..contract import EXTRACTION_TIMEOUT, About, Options, SearchOnly
 from ..kit.results import applicable, changed, departures, swallowed_search
-from ..kit.service import Access, Client, Service, expect, from_wire, present
+from ..kit.service import Access, Client, Service, StatusError, expect, from_wire, present
 from ..kit.splitting import batches, line
 
 T = TypeVar("T")
@@ -55,6 +56,7 @@ class MemOS(Service[MemOSOptions, Client]):
     add_timeout = EXTRACTION_TIMEOUT
     # It extracts from the user's side, and keeps little of what the other speaker says.
     stores = "per-speaker"
+    _embeds = True
 
     def add(self, session: ChatSession) -> None:
         self.owner.note(session)
@@ -69,10 +71,25 @@ class MemOS(Service[MemOSOptions, Client]):
     def _write(self, **body: Any) -> None:
         # Without Redis the server reports no queued work, so the write must be synchronous.
         body |= {"writable_cube_ids": [self.store.name], "async_mode": "sync"}
-        made = self._post("/product/add", list[_Item], **body)
+        # A repeated write would pay for its extraction, only to be lost again.
+        if not self._embeds:
+            self._require_embedder()
+        if not (made := self._post("/product/add", list[_Item], **body)):
+            self._require_embedder()
         if any(UNEXTRACTED.match(item.memory) for item in made):
             self.client.post("/product/delete_memory", {"memory_ids": [m.memory_id for m in made]})
             raise CallFailed("MemOS could not call its model.", retry=True, sign="provider")
+
+    def _require_embedder(self) -> None:
+        """Raise if the server cannot embed. A write or a search then only looks empty."""
+        # A cube that holds nothing, and a text that no cache has.
+        asked = {"user_id": "memtrial", "memory_type": "text_mem", "search_type": "embedding"}
+        self._embeds = False
+        try:
+            self.client.post("/product/get_all", asked | {"search_query": str(uuid4())})
+        except StatusError as error:
+            raise CallFailed(f"MemOS cannot embed: {error}", retry=True, sign="provider") from None
+        self._embeds = True
 
     def settled(self) -> bool:
         reply = self.client.get("/product/scheduler/status", user_id=self.store.name)
@@ -85,12 +102,9 @@ class MemOS(Service[MemOSOptions, Client]):
             return False
         # A store for one speaker may so far have heard only the other.
         if not (held := self.memories()) and self.owner.users:
-            raise CallFailed("MemOS extracted no memories. Check the server's model and embedder.")
+            raise CallFailed("MemOS extracted no memories. Check the server's model.")
         if self._misses(held):
-            raise OperatorError(
-                "MemOS finds none of its own memories. On PostgreSQL it needs the option "
-                "dedup: false. Otherwise its embedder may be down: see the server's log."
-            )
+            raise OperatorError("MemOS misses its own memories. On PostgreSQL, set dedup: false.")
         return True
 
     def search(self, query: Query) -> list[Memory]:
@@ -111,7 +125,9 @@ class MemOS(Service[MemOSOptions, Client]):
     def _search(self, text: str, **settings: Any) -> list[Memory]:
         asked = {"query": text, "readable_cube_ids": [self.store.name]} | settings
         asked |= {} if self.options.dedup else {"dedup": "no"}
-        return _memories(self._post("/product/search", _Found, **asked))
+        if not (found := _memories(self._post("/product/search", _Found, **asked))):
+            self._require_embedder()
+        return found
 
     def _misses(self, held: list[Memory]) -> bool:
         """Whether the server misses a memory that it holds: a failed search only looks empty."""

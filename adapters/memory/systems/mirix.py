@@ -43,6 +43,8 @@ class Mirix(Service[MirixOptions, Client]):
     Options = MirixOptions
     key_header = "X-API-Key"
     add_timeout = EXTRACTION_TIMEOUT
+    provider_refused = f"{Service.provider_refused}|LLM(Authentication|PermissionDenied|NotFound)"
+    provider_down = f"{Service.provider_down}|LLM(Connection|RateLimit|Server)Error"
 
     def open(self) -> dict[str, Any]:
         agents = expect(list[_Agent], self.client.get("/agents"), "MIRIX's agents")
@@ -55,6 +57,8 @@ class Mirix(Service[MirixOptions, Client]):
         return {"agent": agents[0].id, "model": agents[0].llm_config.get("model")}
 
     def add(self, session: ChatSession) -> None:
+        """Write between two searches. While its embedder is down, only a search says so."""
+        self._search("before", 1)
         stamp = date_prefix(session.date)
         self._post(
             "/memory/add_sync",
@@ -63,6 +67,7 @@ class Mirix(Service[MirixOptions, Client]):
             occurred_at=session.date and session.date.isoformat(),
             chaining=self.options.chaining,
         )
+        self._search("after", 1)
         self.ledger.record({session.id: Memory("", date=session.date)})
 
     def settled(self) -> bool:

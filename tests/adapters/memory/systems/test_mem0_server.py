@@ -5,6 +5,7 @@ from memtrial.core.errors import CallFailed, OperatorError
 from memtrial.core.records import Query
 from tests.adapters.memory.driving import handicaps
 from tests.adapters.memory.stores import CAT, MAY, QUICK, UNDATED, ScratchStore, many
+from tests.running import dataset, work
 from tests.servers.mem0 import Mem0SelfHosted
 from tests.servers.memory import DROP, MALFORMED, Fault, first
 
@@ -61,12 +62,10 @@ def test_a_bad_model_key_on_the_server_stops_the_trial(store, server):
         store.fill(CAT)
 
 
-def test_the_servers_retired_default_model_stops_the_trial(store, server):
+def test_the_servers_retired_default_model_stops_the_trial(server):
     server.model = "gpt-5-mini"
-    with pytest.raises(OperatorError, match="gpt-5-mini was shut down"):
-        store.fill(CAT)
-    server.base_url = "http://a-gateway.test/v1"
-    assert store.fill(CAT).memories()
+    with pytest.raises(OperatorError, match="MEM0_DEFAULT_LLM_MODEL does not exist"):
+        work(systems=["mem0-server"], dataset=dataset(1))
 
 
 def test_the_report_says_what_the_server_hides(store):

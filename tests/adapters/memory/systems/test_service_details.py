@@ -8,7 +8,7 @@ from memtrial.core.spec.system_spec import SystemSpec
 from memtrial.trial.attempt.adapter import Adapter
 from memtrial.trial.commands.conformance import examine
 from tests.adapters.memory.driving import DATE, QUICK, chat, driven, former
-from tests.running import load_system
+from tests.running import dataset, load_system, work
 from tests.servers.memobase import MemobaseServer
 from tests.servers.memory import Fault, first
 from tests.servers.memorybear import MemoryBearServer
@@ -104,7 +104,7 @@ def test_memos_never_passes_off_the_raw_turns_of_a_failed_extraction_as_memories
     assert failure.value.sign == "provider"
 
 
-@pytest.mark.parametrize(("status", "is_the_providers"), [(401, True), (400, False)])
+@pytest.mark.parametrize(("status", "is_the_providers"), [(429, True), (400, False)])
 def test_memobase_blames_its_model_and_does_not_repeat_a_flush_which_would_seem_to_succeed(
     serve, status, is_the_providers
 ):
@@ -115,10 +115,15 @@ def test_memobase_blames_its_model_and_does_not_repeat_a_flush_which_would_seem_
     assert (failure.value.sign == "provider") == is_the_providers
 
 
-def test_memobase_events_that_got_no_vectors_stop_the_trial(serve):
-    serve(MemobaseServer).embeds = False
-    with pytest.raises(OperatorError, match="without vectors"), driven("memobase", KITE):
-        pass
+def test_memobase_events_that_got_no_vectors_stop_the_trial_and_a_resume_fills_a_new_store(serve):
+    server = serve(MemobaseServer)
+    server.embeds = False
+    with pytest.raises(OperatorError, match="embedder failed"):
+        work(systems=["memobase"], dataset=dataset(1))
+    damaged, server.embeds = set(server.stores), True
+    assert work(systems=["memobase"], dataset=dataset(1)).summary().verified
+    searched = {r.path.rpartition("/")[2] for r in server.requests if "/context/" in r.path}
+    assert damaged and searched and searched.isdisjoint(damaged)
 
 
 def test_memobase_says_that_its_events_are_capped(serve):
