@@ -78,16 +78,12 @@ def make_talk(which: Literal["short", "long"]) -> tuple[Conversation, list[Plant
     for day, (date, lines) in enumerate(script.items(), 1):
         turns = []
         for at, (text, *questions) in enumerate(lines):
-            name = _made_up_name()
+            # Pronounceable, so that a model which rewrites the fact keeps it as a name.
+            name = "".join(map(secrets.choice, ["bdfgklmnprstvz", "aeiou"] * 4)).capitalize()
             turns.append(Turn(f"D{day}:{at + 1}", SPEAKERS[at % 2], text.format(name)))
             facts += [PlantedFact(turns[-1], date, question, name) for question in questions]
         sessions.append(ChatSession(f"D{day}", date, tuple(turns)))
     return Conversation("check", tuple(sessions), ()), facts
-
-
-def _made_up_name() -> str:
-    # Pronounceable, so that a model which rewrites the fact keeps it as a name.
-    return "".join(map(secrets.choice, ["bdfgklmnprstvz", "aeiou"] * 4)).capitalize()
 
 
 @dataclass(frozen=True)

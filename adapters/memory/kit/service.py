@@ -161,11 +161,12 @@ class Client:
         params: Mapping[str, Any] | None = None,
         missing_ok: bool = False,
         reply: bool = True,
+        timeout: httpx.Timeout | float = TIMEOUT,
     ) -> Any:
         """The reply's JSON. None if it is empty, unwanted, or a 404 that `missing_ok` allows."""
         # Joined as text: httpx would read a path that begins with // as naming a host.
         url = f"{self.base_url}/{path.removeprefix('/')}"
-        response = self.http.request(method, url, json=body, params=params or None)
+        response = self.http.request(method, url, json=body, params=params or None, timeout=timeout)
         if missing_ok and response.status_code == 404:
             return None
         raise_refusal(response)

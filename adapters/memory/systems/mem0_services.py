@@ -180,9 +180,7 @@ class Mem0Server(_Mem0Service):
         try:
             return read_results(self.client.post(path, body))
         except StatusError as error:
-            # Every fault of its model provider arrives as a 502.
-            code = dig(parse_json(error.response.content), "code")
-            if code == "provider_bad_request":
+            if (code := dig(parse_json(error.response.content), "code")) == "provider_bad_request":
                 raise CallFailed(str(error)) from None
             if code == "unknown":
                 error.args = (f"{error} {NO_MODEL}",)

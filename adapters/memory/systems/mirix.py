@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from itertools import chain, groupby
 from typing import Any, Literal
 
+import httpx
 from pydantic import BaseModel
 
 from ....core.errors import CallFailed, OperatorError
@@ -18,6 +19,8 @@ from ..kit.splitting import date_prefix, line
 
 # Of each kind of memory.
 BENCHMARK_RESULTS = 15
+# Seconds for a search. The server retries its embedder for 100, which would pass for slowness.
+MAX_WAIT = 45
 
 
 class MirixOptions(Options):
@@ -58,7 +61,7 @@ class Mirix(Service[MirixOptions, Client]):
 
     def add(self, session: ChatSession) -> None:
         """Write between two searches. While its embedder is down, only a search says so."""
-        self._search("before", 1)
+        self._search("before", limit=1)
         stamp = date_prefix(session.date)
         self._post(
             "/memory/add_sync",
@@ -67,31 +70,35 @@ class Mirix(Service[MirixOptions, Client]):
             occurred_at=session.date and session.date.isoformat(),
             chaining=self.options.chaining,
         )
-        self._search("after", 1)
+        self._search("after", limit=1)
         self.ledger.record({session.id: Memory("", date=session.date)})
 
     def settled(self) -> bool:
         """Raise if the store is empty: a write answers success though a memory's agent failed."""
-        if self.ledger.entries and not self._search("", 1):
+        if self.ledger.entries and not self._search("", limit=1):
             raise CallFailed("MIRIX stored no memories. Check the server's model and embedder.")
         return True
 
     def search(self, query: Query) -> list[Memory]:
         if self.options.search == "conversation":
             return self._retrieve(query)
-        items = self._search(query.text, query.limit or BENCHMARK_RESULTS, include_core_memory=True)
+        limit = query.limit or BENCHMARK_RESULTS
+        items = self._search(query.text, limit=limit, include_core_memory=True)
         by_kind = groupby(items, lambda item: item.get("memory_type"))
         kinds = {kind: self._memories(group) for kind, group in by_kind}
         core = kinds.pop("core", [])
         # An empty query lists the latest memories.
-        if not kinds and self._search("", 1):
+        if not kinds and self._search("", limit=1):
             raise swallowed_search("MIRIX")
         # There is no score across kinds, so they take turns. Core memory is not searched.
         return list(dict.fromkeys(take_turns(kinds.values()) + core))
 
-    def _search(self, text: str, limit: int, **more: bool) -> list[dict[str, Any]]:
-        asked = {"query": text, "search_method": "embedding", "limit": limit}
-        reply = self.client.get("/memory/search", user_id=self.store.name, **asked, **more)
+    def _search(self, text: str, **more: int) -> list[dict[str, Any]]:
+        asked = dict(user_id=self.store.name, query=text, search_method="embedding", **more)
+        try:
+            reply = self.client.request("GET", "/memory/search", params=asked, timeout=MAX_WAIT)
+        except httpx.ReadTimeout:
+            raise CallFailed("MIRIX waits for its embedder.", retry=True, sign="provider") from None
         return expect(list[dict[str, Any]], _succeeded(reply), "MIRIX's search", "results")
 
     def _retrieve(self, query: Query) -> list[Memory]:
@@ -100,13 +107,12 @@ class Mirix(Service[MirixOptions, Client]):
         reply = self._post("/memory/retrieve/conversation", messages=messages, limit=query.limit)
         if reply.get("topics") is None:
             # The server hides a failed model call by returning its latest memories.
-            raise CallFailed("MIRIX drew no topics from the question", retry=True)
+            raise CallFailed("MIRIX drew no topics from the question.", retry=True, sign="provider")
         kinds = expect(dict[str, _Kind], reply, "MIRIX", "memories").values()
-        ranked = take_turns(map(self._memory, kind.relevant or kind.items) for kind in kinds)
+        ranked = take_turns(self._memories(kind.relevant or kind.items) for kind in kinds)
         core = (item for kind in kinds for scope in kind.scopes.values() for item in scope.items)
         recent = (item for kind in kinds for item in kind.recent)
-        memories = map(self._memory, chain(core, recent))
-        return list(dict.fromkeys(memory for memory in chain(ranked, memories) if memory.text))
+        return list(dict.fromkeys(ranked + self._memories(chain(core, recent))))
 
     def drop(self) -> None:
         # Deleting the user alone only hides its memories.
@@ -114,13 +120,12 @@ class Mirix(Service[MirixOptions, Client]):
         self.client.delete(f"/users/{self.store.name}")
 
     def about(self) -> About:
-        options = self.options
         differences = departures(
             "one search for a question, not an agent that searches as often as it likes",
             "a message per turn, not one per chat session",
-            changed(options, "search", "chaining", "details"),
+            changed(self.options, "search", "chaining", "details"),
         )
-        mode = f"{options.search} search, model {self.store.handle.get('model')}"
+        mode = f"{self.options.search} search, model {self.store.handle.get('model')}"
         return About(mode=mode, warnings=applicable(differences))
 
     def _post(self, path: str, **body: Any) -> Any:

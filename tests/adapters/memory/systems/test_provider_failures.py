@@ -8,7 +8,7 @@ from tests.servers.hindsight import HindsightServer
 from tests.servers.letta import LettaServer
 from tests.servers.mem0 import Mem0SelfHosted
 from tests.servers.memobase import MemobaseServer
-from tests.servers.memory import Fault, RestServer, first, sdk_error
+from tests.servers.memory import HANG, Fault, RestServer, first, sdk_error
 from tests.servers.memos import MemOSServer
 from tests.servers.mirix import MirixServer
 from tests.servers.supermemory import SupermemoryServer
@@ -93,6 +93,16 @@ def test_an_embedder_that_is_down_is_found_behind_a_write_and_a_search(serve, na
             with pytest.raises(CallFailed) as failure:
                 step()
             assert failure.value.sign == "provider"
+
+
+def test_a_search_of_mirix_that_waits_for_the_embedder_is_not_slow(serve, monkeypatch):
+    server = serve(MirixServer)
+    with driven("mirix", KITE) as store:
+        monkeypatch.setattr("memtrial.adapters.memory.systems.mirix.MAX_WAIT", 0.05)
+        server.fault = first(99, HANG, "/search")
+        with pytest.raises(CallFailed) as failure:
+            store.search(ASK)
+    assert failure.value.sign == "provider"
 
 
 @pytest.mark.parametrize("name", ["memos", "mirix"])
