@@ -77,8 +77,7 @@ class Hindsight(Service[HindsightOptions, hindsight_client.Hindsight]):
             "document_id": session.id,
         }
         self._wrote = True
-        reply = await self.client.aretain_batch(self.store.name, [item])
-        if not reply.success:
+        if not (await self.client.aretain_batch(self.store.name, [item])).success:
             raise CallFailed(f"hindsight did not retain {session.id}")
         turns = tuple(turn.id for turn in session.turns)
         self.ledger.record({session.id: Memory("", turns, session.date)})

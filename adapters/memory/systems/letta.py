@@ -102,8 +102,9 @@ class Letta(Service[LettaOptions, letta_client.Letta]):
             try:
                 # After a 500 the server closes the connection.
                 self.connect().passages.search(archive_id=archive, query="Hello", limit=1)
-            except letta_client.InternalServerError:
-                raise CallFailed(NO_EMBEDDER, retry=True, sign="provider") from None
+            except letta_client.InternalServerError as error:
+                if error.status_code == 500:
+                    raise CallFailed(NO_EMBEDDER, retry=True, sign="provider") from None
             raise
 
     def _archives(self) -> list[str]:

@@ -84,6 +84,15 @@ def test_other_failures_stay_the_systems(serve, name, fault):
     assert fail_a_write(serve, name, fault).sign in ("error", "refused")
 
 
+def test_a_letta_that_is_unavailable_is_not_taken_for_its_embedder(serve):
+    server = serve(LettaServer)
+    with driven("letta", KITE) as store:
+        server.fault = first(99, Fault(503))
+        with pytest.raises(CallFailed) as failure:
+            store.search(ASK)
+    assert failure.value.sign == "unavailable"
+
+
 @pytest.mark.parametrize("name", ["letta", "memos", "mirix"])
 def test_an_embedder_that_is_down_is_found_behind_a_write_and_a_search(serve, name):
     server = serve(WRITES[name][0])
