@@ -61,7 +61,7 @@ class Mirix(Service[MirixOptions, Client]):
 
     def add(self, session: ChatSession) -> None:
         """Write between two searches. While its embedder is down, only a search says so."""
-        self._search("before", limit=1)
+        self._search("before", 1)
         stamp = date_prefix(session.date)
         self._post(
             "/memory/add_sync",
@@ -70,31 +70,31 @@ class Mirix(Service[MirixOptions, Client]):
             occurred_at=session.date and session.date.isoformat(),
             chaining=self.options.chaining,
         )
-        self._search("after", limit=1)
+        self._search("after", 1)
         self.ledger.record({session.id: Memory("", date=session.date)})
 
     def settled(self) -> bool:
         """Raise if the store is empty: a write answers success though a memory's agent failed."""
-        if self.ledger.entries and not self._search("", limit=1):
+        if self.ledger.entries and not self._search("", 1):
             raise CallFailed("MIRIX stored no memories. Check the server's model and embedder.")
         return True
 
     def search(self, query: Query) -> list[Memory]:
         if self.options.search == "conversation":
             return self._retrieve(query)
-        limit = query.limit or BENCHMARK_RESULTS
-        items = self._search(query.text, limit=limit, include_core_memory=True)
+        items = self._search(query.text, query.limit or BENCHMARK_RESULTS, include_core_memory=True)
         by_kind = groupby(items, lambda item: item.get("memory_type"))
         kinds = {kind: self._memories(group) for kind, group in by_kind}
         core = kinds.pop("core", [])
         # An empty query lists the latest memories.
-        if not kinds and self._search("", limit=1):
+        if not kinds and self._search("", 1):
             raise swallowed_search("MIRIX")
         # There is no score across kinds, so they take turns. Core memory is not searched.
         return list(dict.fromkeys(take_turns(kinds.values()) + core))
 
-    def _search(self, text: str, **more: int) -> list[dict[str, Any]]:
-        asked = dict(user_id=self.store.name, query=text, search_method="embedding", **more)
+    def _search(self, text: str, limit: int, **more: bool) -> list[dict[str, Any]]:
+        asked = {"query": text, "search_method": "embedding", "limit": limit}
+        asked |= {"user_id": self.store.name, **more}
         try:
             reply = self.client.request("GET", "/memory/search", params=asked, timeout=MAX_WAIT)
         except httpx.ReadTimeout:
